@@ -1,0 +1,1 @@
+//! The custom resources of capve, their validation and conversion.

@@ -1,0 +1,1 @@
+//! The capve controller manager.

@@ -1,0 +1,1 @@
+//! Every decision that capve makes, as pure functions.

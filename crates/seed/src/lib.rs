@@ -1,0 +1,1 @@
+//! Renders the seed image that a guest boots from.

@@ -1,0 +1,1 @@
+//! A Cluster API test bed made of plain processes.

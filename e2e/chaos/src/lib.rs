@@ -1,0 +1,1 @@
+//! Seeded fault injection against the real controllers.

@@ -1,0 +1,1 @@
+//! Generates files and builds releases.
