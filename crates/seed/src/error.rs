@@ -1,0 +1,55 @@
+use crate::Bootstrap;
+
+/// Why a seed cannot be made. No message quotes the bootstrap data.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The bootstrap Secret names a format that no guest here reads.
+    #[error("the bootstrap data's format is neither cloud-config nor ignition")]
+    UnknownFormat,
+    /// The bootstrap Secret holds nothing.
+    #[error("the bootstrap data is empty")]
+    EmptyBootstrap,
+    /// The bootstrap data is longer than [`Bootstrap::MAX_BYTES`].
+    #[error("the bootstrap data has {0} bytes; the limit is {max}", max = Bootstrap::MAX_BYTES)]
+    OversizedBootstrap(usize),
+    /// The Ignition config does not parse.
+    #[error("the Ignition config is not valid JSON (line {line}, column {column})")]
+    IgnitionSyntax {
+        /// Counted from 1.
+        line: usize,
+        /// Counted from 1.
+        column: usize,
+    },
+    /// The Ignition config is of no version that can be extended.
+    #[error("the Ignition config's ignition.version is missing, or neither 2.x nor 3.x")]
+    IgnitionVersion,
+    /// A part of the Ignition config that must be extended has the wrong type.
+    #[error("the Ignition config's {section}.{list} is not a list")]
+    IgnitionShape {
+        /// The top-level key.
+        section: &'static str,
+        /// The key below it.
+        list: &'static str,
+    },
+    /// The machine's name cannot be a hostname.
+    #[error("{0:?} is not a hostname: use letters, digits, hyphens and dots")]
+    Hostname(String),
+    /// The YAML or ISO writer failed, which no input should cause.
+    #[error("cannot write {what}: {cause}")]
+    Write {
+        /// The file or image.
+        what: &'static str,
+        /// The writer's message.
+        cause: String,
+    },
+}
+
+impl Error {
+    pub(crate) fn write(what: &'static str, cause: &impl ToString) -> Self {
+        Self::Write {
+            what,
+            cause: cause.to_string(),
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! NetworkManager keyfiles, for Fedora CoreOS.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+use super::ini::Ini;
+use crate::{Network, Nic, Route, Rule, Vrf};
+
+/// NetworkManager needs a priority on every rule. This one comes just before the main table's,
+/// which is where the kernel would put a first rule that has none.
+const DEFAULT_RULE_PRIORITY: u32 = 32765;
+
+/// Each profile's file name and contents.
+pub(super) fn profiles(network: &Network) -> Vec<(String, String)> {
+    let nics = network.nics().map(|(id, nic)| {
+        let contents = ethernet(&id, nic, network.vrf_of(nic));
+        (id, contents)
+    });
+    let vrfs = network.vrfs().iter();
+    nics.chain(vrfs.map(|device| (device.name.clone(), vrf(device))))
+        .map(|(id, contents)| (format!("capve-{id}.nmconnection"), contents))
+        .collect()
+}
+
+fn ethernet(id: &str, nic: &Nic, vrf: Option<&Vrf>) -> String {
+    let mut file = Ini::default();
+    file.section("connection")
+        .set("id", id)
+        .set("type", "ethernet")
+        .set_each("master", vrf.map(|vrf| &vrf.name))
+        .set_each("slave-type", vrf.map(|_| "vrf"))
+        .section("ethernet")
+        .set("mac-address", nic.mac)
+        .set_each("mtu", nic.mtu);
+    Settings {
+        addresses: nic.addresses.iter().map(|own| own.address).collect(),
+        dns: &nic.dns,
+        routes: &nic.routes,
+        rules: &nic.rules,
+        nic: Some(nic),
+    }
+    .add_to(&mut file);
+    file.text()
+}
+
+fn vrf(vrf: &Vrf) -> String {
+    let mut file = Ini::default();
+    file.section("connection")
+        .set("id", &vrf.name)
+        .set("type", "vrf")
+        .set("interface-name", &vrf.name)
+        .section("vrf")
+        .set("table", vrf.table);
+    Settings {
+        addresses: Vec::new(),
+        dns: &[],
+        routes: &vrf.routes,
+        rules: &vrf.rules,
+        nic: None,
+    }
+    .add_to(&mut file);
+    file.text()
+}
+
+/// What a profile divides between its `[ipv4]` and `[ipv6]` sections.
+struct Settings<'a> {
+    addresses: Vec<IpNet>,
+    dns: &'a [IpAddr],
+    routes: &'a [Route],
+    rules: &'a [Rule],
+    nic: Option<&'a Nic>,
+}
+
+impl Settings<'_> {
+    fn add_to(&self, file: &mut Ini) {
+        self.add_family(file.section("ipv4"), IpAddr::is_ipv4, "disabled");
+        self.add_family(file.section("ipv6"), IpAddr::is_ipv6, "link-local");
+    }
+
+    fn add_family(&self, file: &mut Ini, in_family: fn(&IpAddr) -> bool, idle_method: &str) {
+        let covers = |prefix: &IpNet| in_family(&prefix.addr());
+        let addresses: Vec<_> = self.addresses.iter().filter(|own| covers(own)).collect();
+        let routes: Vec<_> = self
+            .routes
+            .iter()
+            .filter(|route| covers(&route.to))
+            .collect();
+        let rules = self.rules.iter();
+        let rules: Vec<_> = rules
+            .filter(|rule| rule.from.iter().chain(&rule.to).any(covers))
+            .collect();
+        if addresses.is_empty() && routes.is_empty() && rules.is_empty() {
+            // Name servers are refused here, and could not be reached anyway.
+            file.set("method", idle_method);
+            return;
+        }
+        file.set("method", "manual");
+        for (number, address) in (1..).zip(addresses) {
+            file.set(&format!("address{number}"), address);
+        }
+        let dns = self.dns.iter().filter(|server| in_family(server));
+        let dns: Vec<_> = dns.map(IpAddr::to_string).collect();
+        file.set_each("dns", (!dns.is_empty()).then(|| dns.join(";")));
+        for (number, route) in (1..).zip(routes) {
+            let on_link = self.nic.is_some_and(|nic| nic.needs_on_link(route));
+            file.set(&format!("route{number}"), route_value(route))
+                .set_each(
+                    &format!("route{number}_options"),
+                    route_options(route, on_link),
+                );
+        }
+        for (number, rule) in (1..).zip(rules) {
+            file.set(&format!("routing-rule{number}"), rule_value(rule));
+        }
+    }
+}
+
+fn route_value(route: &Route) -> String {
+    // The unspecified address stands for no next hop.
+    let via = route.via.unwrap_or_else(|| match route.to {
+        IpNet::V4(_) => IpAddr::from([0_u8; 4]),
+        IpNet::V6(_) => IpAddr::from([0_u8; 16]),
+    });
+    match route.metric {
+        Some(metric) => format!("{},{via},{metric}", route.to),
+        None => format!("{},{via}", route.to),
+    }
+}
+
+fn route_options(route: &Route, on_link: bool) -> Option<String> {
+    let options = [
+        on_link.then(|| "onlink=true".to_owned()),
+        route.table.map(|table| format!("table={table}")),
+    ];
+    let options: Vec<_> = options.into_iter().flatten().collect();
+    (!options.is_empty()).then(|| options.join(","))
+}
+
+fn rule_value(rule: &Rule) -> String {
+    let priority = rule.priority.unwrap_or(DEFAULT_RULE_PRIORITY);
+    let words = [
+        Some(format!("priority {priority}")),
+        rule.from.map(|from| format!("from {from}")),
+        rule.to.map(|to| format!("to {to}")),
+        rule.table.map(|table| format!("table {table}")),
+    ];
+    words.into_iter().flatten().collect::<Vec<_>>().join(" ")
+}

@@ -1,0 +1,164 @@
+//! What makes a network unusable. netplan lets much of it through.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Network, NetworkError, Route, Rule, Vrf};
+
+const MAIN_TABLE: u32 = 254;
+const MAX_INTERFACE_NAME: usize = 15;
+
+pub(super) fn all(network: &Network) -> Result<(), NetworkError> {
+    nics(network)?;
+    vrfs(network)?;
+    routes(network)
+}
+
+fn nics(network: &Network) -> Result<(), NetworkError> {
+    if network.nics.is_empty() {
+        return Err(NetworkError::NoNic);
+    }
+    let mut names = BTreeSet::new();
+    let mut macs = BTreeMap::new();
+    for nic in &network.nics {
+        if !names.insert(&nic.name) {
+            return Err(NetworkError::DuplicateName(nic.name.clone()));
+        }
+        if let Some(first) = macs.insert(nic.mac, &nic.name) {
+            return Err(NetworkError::DuplicateMac {
+                first: first.clone(),
+                second: nic.name.clone(),
+                mac: nic.mac,
+            });
+        }
+        rules(&nic.name, &nic.rules)?;
+    }
+    Ok(())
+}
+
+fn vrfs(network: &Network) -> Result<(), NetworkError> {
+    let mut names: BTreeSet<String> = network.nics().map(|(id, _)| id).collect();
+    let mut owners = BTreeMap::new();
+    for vrf in &network.vrfs {
+        if !is_interface_name(&vrf.name) {
+            return Err(NetworkError::VrfName(vrf.name.clone()));
+        }
+        if !names.insert(vrf.name.clone()) {
+            return Err(NetworkError::DuplicateName(vrf.name.clone()));
+        }
+        for interface in &vrf.interfaces {
+            if !network.nics.iter().any(|nic| nic.name == *interface) {
+                return Err(NetworkError::UnknownInterface {
+                    vrf: vrf.name.clone(),
+                    interface: interface.clone(),
+                });
+            }
+            let first = *owners.entry(interface).or_insert(&vrf.name);
+            if *first != vrf.name {
+                return Err(NetworkError::SharedInterface {
+                    interface: interface.clone(),
+                    first: first.clone(),
+                    second: vrf.name.clone(),
+                });
+            }
+        }
+        vrf_rules(vrf)?;
+    }
+    Ok(())
+}
+
+fn is_interface_name(name: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.');
+    (1..=MAX_INTERFACE_NAME).contains(&name.len())
+        && name.chars().all(allowed)
+        && !matches!(name, "." | "..")
+}
+
+fn vrf_rules(vrf: &Vrf) -> Result<(), NetworkError> {
+    let mut tables = vrf.rules.iter().filter_map(|rule| rule.table);
+    if let Some(other) = tables.find(|table| *table != vrf.table) {
+        return Err(NetworkError::ForeignTable {
+            vrf: vrf.name.clone(),
+            table: vrf.table,
+            other,
+        });
+    }
+    rules(&vrf.name, &vrf.rules)
+}
+
+fn rules(device: &str, rules: &[Rule]) -> Result<(), NetworkError> {
+    for rule in rules {
+        match (rule.from, rule.to) {
+            (None, None) => return Err(NetworkError::RuleWithoutMatch(device.to_owned())),
+            (Some(from), Some(to)) if from.addr().is_ipv6() != to.addr().is_ipv6() => {
+                let device = device.to_owned();
+                return Err(NetworkError::MixedRule { device, from, to });
+            }
+            _ if matches!(rule.table, None | Some(0)) => {
+                return Err(NetworkError::RuleWithoutTable(device.to_owned()));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// Every route with its device's name and the table that it lands in.
+fn placed_routes(network: &Network) -> impl Iterator<Item = (&str, u32, &Route)> {
+    let nics = network.nics.iter().map(|nic| {
+        let table = network.vrf_of(nic).map_or(MAIN_TABLE, |vrf| vrf.table);
+        (nic.name.as_str(), table, &nic.routes)
+    });
+    let vrfs = network.vrfs.iter();
+    let vrfs = vrfs.map(|vrf| (vrf.name.as_str(), vrf.table, &vrf.routes));
+    nics.chain(vrfs).flat_map(|(device, table, routes)| {
+        routes
+            .iter()
+            .map(move |route| (device, route.table.unwrap_or(table), route))
+    })
+}
+
+fn routes(network: &Network) -> Result<(), NetworkError> {
+    let mut seen = BTreeMap::new();
+    for (device, table, route) in placed_routes(network) {
+        let to = route.to;
+        if let Some(gateway) = route.via
+            && gateway.is_ipv6() != to.addr().is_ipv6()
+        {
+            return Err(NetworkError::MixedRoute {
+                device: device.to_owned(),
+                network: to,
+                gateway,
+            });
+        }
+        let metric = route.metric.unwrap_or(0);
+        let second = match route.via {
+            Some(via) => format!("{device} (via {via})"),
+            None => device.to_owned(),
+        };
+        match seen.insert((table, to, metric), second.clone()) {
+            None => {}
+            Some(first) if route.is_default() => {
+                return Err(NetworkError::ClashingDefaultRoutes {
+                    first,
+                    second,
+                    table,
+                    metric,
+                });
+            }
+            Some(first) => {
+                return Err(NetworkError::DuplicateRoute {
+                    first,
+                    second,
+                    to,
+                    table,
+                    metric,
+                });
+            }
+        }
+    }
+    if placed_routes(network).any(|(_, _, route)| route.is_default()) {
+        Ok(())
+    } else {
+        Err(NetworkError::NoDefaultRoute)
+    }
+}

@@ -1,0 +1,38 @@
+use std::fmt;
+use std::str::FromStr;
+
+use super::NetworkError;
+
+/// An Ethernet address. It prints in lower case, with colons.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MacAddress([u8; 6]);
+
+impl From<[u8; 6]> for MacAddress {
+    fn from(octets: [u8; 6]) -> Self {
+        Self(octets)
+    }
+}
+
+impl FromStr for MacAddress {
+    type Err = NetworkError;
+
+    fn from_str(text: &str) -> Result<Self, NetworkError> {
+        let octet = |digits| {
+            hex::FromHex::from_hex(digits)
+                .ok()
+                .map(|[octet]: [u8; 1]| octet)
+        };
+        text.split(':')
+            .map(octet)
+            .collect::<Option<Vec<u8>>>()
+            .and_then(|octets| octets.try_into().ok())
+            .map(Self)
+            .ok_or_else(|| NetworkError::unreadable(text, "a MAC address"))
+    }
+}
+
+impl fmt::Display for MacAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.map(|octet| format!("{octet:02x}")).join(":"))
+    }
+}

@@ -1,0 +1,159 @@
+//! The one description of a guest's network, from which every format is rendered.
+
+mod check;
+mod error;
+mod mac;
+mod routing;
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+pub use error::NetworkError;
+pub use mac::MacAddress;
+pub use routing::{Route, Rule};
+
+/// A static address, as an IPAM provider hands it out.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Address {
+    /// The address with its prefix length.
+    pub address: IpNet,
+    /// Makes a default route. It may lie outside the subnet.
+    pub gateway: Option<IpAddr>,
+    /// The metric of that route.
+    pub metric: Option<u32>,
+    /// Whether it comes from the cluster's own pool, and so is the Node's address.
+    pub primary: bool,
+}
+
+/// A network card, which the guest finds by its MAC address.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Nic {
+    /// Its name in Proxmox, such as `net0`.
+    pub name: String,
+    /// Its MAC address.
+    pub mac: MacAddress,
+    /// May be empty.
+    pub addresses: Vec<Address>,
+    /// Name servers.
+    pub dns: Vec<IpAddr>,
+    /// The MTU inside the guest.
+    pub mtu: Option<u32>,
+    /// Routes besides those that gateways make.
+    pub routes: Vec<Route>,
+    /// Routing policy.
+    pub rules: Vec<Rule>,
+}
+
+impl Nic {
+    /// A card with nothing configured.
+    pub fn new(name: impl Into<String>, mac: MacAddress) -> Self {
+        Self {
+            name: name.into(),
+            mac,
+            addresses: Vec::new(),
+            dns: Vec::new(),
+            mtu: None,
+            routes: Vec::new(),
+            rules: Vec::new(),
+        }
+    }
+
+    /// Whether the kernel must be told that the route's next hop is on this link.
+    pub(crate) fn needs_on_link(&self, route: &Route) -> bool {
+        route.via.is_some_and(|via| {
+            let link_local = matches!(via, IpAddr::V6(via) if via.is_unicast_link_local());
+            !link_local && !self.addresses.iter().any(|own| own.address.contains(&via))
+        })
+    }
+
+    /// Addresses from one pool share a gateway, which makes one route.
+    fn gateway_routes(&self) -> Vec<Route> {
+        let mut routes = Vec::new();
+        for address in &self.addresses {
+            let route = Route {
+                to: routing::everywhere(address.address.addr().is_ipv6()),
+                via: address.gateway,
+                metric: address.metric,
+                table: None,
+            };
+            if route.via.is_some() && !routes.contains(&route) {
+                routes.push(route);
+            }
+        }
+        routes
+    }
+}
+
+/// A virtual routing and forwarding device: NICs with a routing table of their own.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Vrf {
+    /// The device's name in the guest.
+    pub name: String,
+    /// Its routing table.
+    pub table: u32,
+    /// The [`Nic::name`] of each member.
+    pub interfaces: Vec<String>,
+    /// Routes, which always go into the VRF's table.
+    pub routes: Vec<Route>,
+    /// Rules that lead into the VRF's table.
+    pub rules: Vec<Rule>,
+}
+
+/// A network that has passed its checks.
+///
+/// Inside it, a NIC's routes begin with those of its gateways, destinations have no host bits, and
+/// everything on a VRF names its table.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Network {
+    nics: Vec<Nic>,
+    vrfs: Vec<Vrf>,
+}
+
+impl Network {
+    /// Refuses what a guest would reject, or would accept and then be unreachable with.
+    pub fn new(mut nics: Vec<Nic>, mut vrfs: Vec<Vrf>) -> Result<Self, NetworkError> {
+        for nic in &mut nics {
+            nic.routes.splice(..0, nic.gateway_routes());
+            drop_host_bits(&mut nic.routes, &mut nic.rules);
+        }
+        for vrf in &mut vrfs {
+            drop_host_bits(&mut vrf.routes, &mut vrf.rules);
+            for route in &mut vrf.routes {
+                route.table = Some(vrf.table);
+            }
+            for rule in &mut vrf.rules {
+                rule.table.get_or_insert(vrf.table);
+            }
+        }
+        let network = Self { nics, vrfs };
+        check::all(&network)?;
+        Ok(network)
+    }
+
+    /// Each NIC with the id that its configuration has in the guest.
+    pub(crate) fn nics(&self) -> impl Iterator<Item = (String, &Nic)> {
+        let with_id = |(position, nic)| (format!("eth{position}"), nic);
+        self.nics.iter().enumerate().map(with_id)
+    }
+
+    pub(crate) fn vrfs(&self) -> &[Vrf] {
+        &self.vrfs
+    }
+
+    pub(crate) fn vrf_of(&self, nic: &Nic) -> Option<&Vrf> {
+        self.vrfs
+            .iter()
+            .find(|vrf| vrf.interfaces.contains(&nic.name))
+    }
+}
+
+fn drop_host_bits(routes: &mut [Route], rules: &mut [Rule]) {
+    let destinations = routes.iter_mut().map(|route| &mut route.to);
+    let matches = rules
+        .iter_mut()
+        .flat_map(|rule| rule.from.iter_mut().chain(&mut rule.to));
+    for prefix in destinations.chain(matches) {
+        *prefix = prefix.trunc();
+    }
+}

@@ -1,0 +1,90 @@
+use secrecy::{ExposeSecret, SecretSlice};
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+
+use crate::{Bootstrap, Error, Format, Instance, Network, ignition, iso, netplan};
+
+/// Without this setting, cloud-init takes a boot with no seed for a new instance, and replaces the
+/// static addresses and the SSH host keys. A script writes it because cloud-init's schema refuses
+/// the key in a cloud-config.
+const KEEP_INSTANCE: &str = "\
+#!/bin/sh
+# The seed is ejected once this machine has joined its cluster. Keep its settings after that.
+mkdir -p /etc/cloud/cloud.cfg.d
+echo 'manual_cache_clean: true' > /etc/cloud/cloud.cfg.d/90-capve-keep-instance.cfg
+";
+
+/// Ignition guests get their network from the config, but their metadata agent opens all four files.
+const NO_NETWORK: &str = "version: 1\nconfig: []\n";
+const NO_VENDOR_DATA: &str = "#cloud-config\n{}\n";
+
+/// The files of one guest's NoCloud volume. `Debug` does not show their contents.
+#[derive(Debug, Clone)]
+pub struct Seed {
+    files: [(&'static str, SecretSlice<u8>); 4],
+}
+
+impl Seed {
+    /// Renders the files. The same inputs give the same bytes.
+    pub fn render(
+        instance: &Instance,
+        network: &Network,
+        bootstrap: &Bootstrap,
+    ) -> Result<Self, Error> {
+        instance.check_hostname()?;
+        let (user_data, network_config, vendor_data) = match bootstrap.format() {
+            Format::CloudConfig => (
+                bootstrap.data().to_vec(),
+                yaml("network-config", &netplan::document(network))?,
+                KEEP_INSTANCE,
+            ),
+            Format::Ignition => (
+                ignition::extend(bootstrap.data(), instance, network)?,
+                NO_NETWORK.into(),
+                NO_VENDOR_DATA,
+            ),
+        };
+        let files = [
+            ("meta-data", yaml("meta-data", &instance.meta_data())?),
+            ("network-config", network_config),
+            ("user-data", user_data),
+            ("vendor-data", vendor_data.into()),
+        ];
+        Ok(Self {
+            files: files.map(|(name, contents)| (name, contents.into())),
+        })
+    }
+
+    /// Each file's name and contents. `user-data` holds the cluster's secrets.
+    pub fn files(&self) -> impl Iterator<Item = (&'static str, &[u8])> {
+        self.files
+            .iter()
+            .map(|(name, contents)| (*name, contents.expose_secret()))
+    }
+
+    /// The ISO 9660 image, labelled `cidata`.
+    ///
+    /// Equal seeds give images of equal size, but not equal bytes, since an image bears the time
+    /// at which it was written. Compare [`Seed::digest`] instead.
+    pub fn iso(&self) -> Result<Vec<u8>, Error> {
+        iso::write(self.files())
+    }
+
+    /// SHA-256 of the files, in hexadecimal: it changes when any input that reaches the guest does.
+    pub fn digest(&self) -> String {
+        let mut hash = Sha256::new();
+        for (name, contents) in self.files() {
+            hash.update(format!("{name} {}\n", contents.len()));
+            hash.update(contents);
+        }
+        hex::encode(hash.finalize())
+    }
+}
+
+/// Quotes every string, as guests read YAML 1.1, where a bare MAC address can be a number.
+fn yaml(name: &'static str, value: &impl Serialize) -> Result<Vec<u8>, Error> {
+    let options = serde_saphyr::ser_options! { quote_all: true, prefer_block_scalars: false };
+    serde_saphyr::to_string_with_options(value, options)
+        .map(String::into_bytes)
+        .map_err(|error| Error::write(name, &error))
+}
