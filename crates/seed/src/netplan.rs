@@ -32,6 +32,8 @@ fn ethernet(nic: &Nic) -> Value {
     })
 }
 
+/// `optional: true` would spare newer guests a wait at boot, but netplan 0.106 refuses the key on a
+/// VRF, and with it the whole file.
 fn vrf(network: &Network, vrf: &Vrf) -> Value {
     let members = network
         .nics()
@@ -39,8 +41,6 @@ fn vrf(network: &Network, vrf: &Vrf) -> Value {
     json!({
         "table": vrf.table,
         "interfaces": members.map(|(id, _)| id).collect::<Value>(),
-        // The device never gets an address; unless it is optional, each boot waits for one.
-        "optional": true,
         "routes": vrf.routes.iter().map(|each| route(each, false)).collect::<Value>(),
         "routing-policy": vrf.rules.iter().map(rule).collect::<Value>(),
     })

@@ -14,16 +14,17 @@ const DEFAULT_RULE_PRIORITY: u32 = 32765;
 /// Each profile's file name and contents.
 pub(super) fn profiles(network: &Network) -> Vec<(String, String)> {
     let nics = network.nics().map(|(id, nic)| {
-        let contents = ethernet(&id, nic, network.vrf_of(nic));
+        let contents = ethernet(network, &id, nic);
         (id, contents)
     });
     let vrfs = network.vrfs().iter();
-    nics.chain(vrfs.map(|device| (device.name.clone(), vrf(device))))
+    nics.chain(vrfs.map(|device| (device.name.clone(), vrf(network, device))))
         .map(|(id, contents)| (format!("capve-{id}.nmconnection"), contents))
         .collect()
 }
 
-fn ethernet(id: &str, nic: &Nic, vrf: Option<&Vrf>) -> String {
+fn ethernet(network: &Network, id: &str, nic: &Nic) -> String {
+    let vrf = network.vrf_of(nic);
     let mut file = Ini::default();
     file.section("connection")
         .set("id", id)
@@ -33,18 +34,19 @@ fn ethernet(id: &str, nic: &Nic, vrf: Option<&Vrf>) -> String {
         .section("ethernet")
         .set("mac-address", nic.mac)
         .set_each("mtu", nic.mtu);
-    Settings {
-        addresses: nic.addresses.iter().map(|own| own.address).collect(),
-        dns: &nic.dns,
-        routes: &nic.routes,
-        rules: &nic.rules,
+    let mut settings = Settings {
         nic: Some(nic),
+        routes: nic.routes.clone(),
+        rules: nic.rules.clone(),
+    };
+    if let Some(vrf) = vrf {
+        settings.take_share_of(network, vrf);
     }
-    .add_to(&mut file);
+    settings.add_to(&mut file);
     file.text()
 }
 
-fn vrf(vrf: &Vrf) -> String {
+fn vrf(network: &Network, vrf: &Vrf) -> String {
     let mut file = Ini::default();
     file.section("connection")
         .set("id", &vrf.name)
@@ -52,35 +54,58 @@ fn vrf(vrf: &Vrf) -> String {
         .set("interface-name", &vrf.name)
         .section("vrf")
         .set("table", vrf.table);
-    Settings {
-        addresses: Vec::new(),
-        dns: &[],
-        routes: &vrf.routes,
-        rules: &vrf.rules,
-        nic: None,
-    }
-    .add_to(&mut file);
+    let mut settings = Settings::default();
+    settings.take_share_of(network, vrf);
+    settings.add_to(&mut file);
     file.text()
 }
 
 /// What a profile divides between its `[ipv4]` and `[ipv6]` sections.
+#[derive(Default)]
 struct Settings<'a> {
-    addresses: Vec<IpNet>,
-    dns: &'a [IpAddr],
-    routes: &'a [Route],
-    rules: &'a [Rule],
+    /// `None` in the profile of a VRF.
     nic: Option<&'a Nic>,
+    routes: Vec<Route>,
+    rules: Vec<Rule>,
 }
 
 impl Settings<'_> {
-    fn add_to(&self, file: &mut Ini) {
-        self.add_family(file.section("ipv4"), IpAddr::is_ipv4, "disabled");
-        self.add_family(file.section("ipv6"), IpAddr::is_ipv6, "link-local");
+    /// NetworkManager can refuse routing on a device with no address, as a VRF is. So each of a
+    /// VRF's routes and rules goes to the member that reaches its next hop, or else to the first.
+    fn take_share_of(&mut self, network: &Network, vrf: &Vrf) {
+        let members = || {
+            let nics = network.nics().map(|(_, nic)| nic);
+            nics.filter(|nic| vrf.interfaces.contains(&nic.name))
+        };
+        let first = members().next();
+        let carrier = |route| members().find(|nic| !nic.needs_on_link(route)).or(first);
+        let own = self.nic;
+        self.routes
+            .extend(vrf.routes.iter().filter(|route| carrier(route) == own));
+        if first == own {
+            self.rules.extend(&vrf.rules);
+        }
     }
 
-    fn add_family(&self, file: &mut Ini, in_family: fn(&IpAddr) -> bool, idle_method: &str) {
+    fn add_to(&self, file: &mut Ini) {
+        self.add_family(
+            file.section("ipv4"),
+            IpAddr::is_ipv4,
+            ["disabled", "manual"],
+        );
+        self.add_family(file.section("ipv6"), IpAddr::is_ipv6, ["link-local"; 2]);
+    }
+
+    /// The methods are for a family with no address: without routing, and with it.
+    fn add_family(
+        &self,
+        file: &mut Ini,
+        in_family: fn(&IpAddr) -> bool,
+        [idle, routing_only]: [&str; 2],
+    ) {
         let covers = |prefix: &IpNet| in_family(&prefix.addr());
-        let addresses: Vec<_> = self.addresses.iter().filter(|own| covers(own)).collect();
+        let addresses = self.nic.iter().flat_map(|nic| &nic.addresses);
+        let addresses: Vec<_> = addresses.map(|own| own.address).filter(covers).collect();
         let routes: Vec<_> = self
             .routes
             .iter()
@@ -90,18 +115,20 @@ impl Settings<'_> {
         let rules: Vec<_> = rules
             .filter(|rule| rule.from.iter().chain(&rule.to).any(covers))
             .collect();
-        if addresses.is_empty() && routes.is_empty() && rules.is_empty() {
-            // Name servers are refused here, and could not be reached anyway.
-            file.set("method", idle_method);
-            return;
-        }
-        file.set("method", "manual");
+        let method = match (addresses.is_empty(), routes.is_empty() && rules.is_empty()) {
+            (false, _) => "manual",
+            (true, true) => idle,
+            (true, false) => routing_only,
+        };
+        file.set("method", method);
+        // The other methods refuse name servers, which could not be reached anyway.
+        let dns = self.nic.iter().flat_map(|nic| &nic.dns);
+        let dns = dns.filter(|server| in_family(server) && !addresses.is_empty());
+        let dns: Vec<_> = dns.map(IpAddr::to_string).collect();
+        file.set_each("dns", (!dns.is_empty()).then(|| dns.join(";")));
         for (number, address) in (1..).zip(addresses) {
             file.set(&format!("address{number}"), address);
         }
-        let dns = self.dns.iter().filter(|server| in_family(server));
-        let dns: Vec<_> = dns.map(IpAddr::to_string).collect();
-        file.set_each("dns", (!dns.is_empty()).then(|| dns.join(";")));
         for (number, route) in (1..).zip(routes) {
             let on_link = self.nic.is_some_and(|nic| nic.needs_on_link(route));
             file.set(&format!("route{number}"), route_value(route))

@@ -9,13 +9,8 @@ use super::MacAddress;
 #[non_exhaustive]
 #[expect(missing_docs, reason = "each message documents its variant and fields")]
 pub enum NetworkError {
-    #[error("{text:?} is not {expected}")]
-    Unreadable {
-        text: String,
-        expected: &'static str,
-    },
-    #[error("\"default\" and \"all\" need is6 when no address beside them gives the family")]
-    UnknownFamily,
+    #[error("{0:?} is not a MAC address")]
+    Mac(String),
     #[error("the machine has no network device")]
     NoNic,
     #[error("there is no default route: give a pool a gateway, or add a route to \"default\"")]
@@ -74,13 +69,4 @@ pub enum NetworkError {
     },
     #[error("VRF {vrf} has table {table}, but one of its rules names table {other}")]
     ForeignTable { vrf: String, table: u32, other: u32 },
-}
-
-impl NetworkError {
-    pub(super) fn unreadable(text: &str, expected: &'static str) -> Self {
-        Self::Unreadable {
-            text: text.to_owned(),
-            expected,
-        }
-    }
 }

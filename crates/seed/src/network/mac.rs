@@ -27,7 +27,7 @@ impl FromStr for MacAddress {
             .collect::<Option<Vec<u8>>>()
             .and_then(|octets| octets.try_into().ok())
             .map(Self)
-            .ok_or_else(|| NetworkError::unreadable(text, "a MAC address"))
+            .ok_or_else(|| NetworkError::Mac(text.to_owned()))
     }
 }
 
