@@ -1,1 +1,22 @@
-//! Generates files and builds releases.
+//! Generates the project's files and builds its releases.
+
+mod crds;
+mod files;
+mod image;
+mod release;
+mod render;
+
+use std::path::Path;
+
+pub use crds::{check_crds, write_crds};
+pub use image::{ImageName, write_image};
+pub use release::{example_variables, flavors, write_release};
+
+/// The version of the release, as clusterctl names it.
+pub const VERSION: &str = concat!("v", env!("CARGO_PKG_VERSION"));
+
+/// The root of the repository.
+pub fn root() -> &'static Path {
+    let package = Path::new(env!("CARGO_MANIFEST_DIR"));
+    package.parent().unwrap_or(package)
+}

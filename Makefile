@@ -1,0 +1,42 @@
+CARGO ?= cargo
+SEEDS ?= 100
+BIN := $(or $(CARGO_TARGET_DIR),target)/debug
+
+.PHONY: help build lint test demo up down chaos generate release
+
+help: ## List these commands
+	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+# Cargo picks features by what is built. Building it all gives the features that `cargo test` uses,
+# so dependencies compile once for every command below.
+build: ## Build the programs and the tests
+	$(CARGO) build --workspace --all-targets
+
+lint: build ## Check formatting, lints and that generated files are fresh
+	$(CARGO) fmt --all --check
+	$(CARGO) clippy --workspace --all-targets -- -D warnings
+	$(BIN)/xtask generate --check
+
+test: build ## Install the test bed's programs and run every test
+	$(BIN)/bed tools
+	$(CARGO) test --workspace
+
+demo: build ## Create, scale and delete a cluster on the simulator
+	$(BIN)/bed demo
+
+up: build ## Start a test bed that stays up; then source .testbed/env
+	$(BIN)/bed up
+
+# Only builds if it must, so that a bed can be stopped while the code does not compile.
+down: ## Stop that test bed
+	@test -x $(BIN)/bed || $(MAKE) build
+	$(BIN)/bed down
+
+chaos: ## Run SEEDS seeded fault runs
+	$(CARGO) run --release --package capve-chaos -- --seeds $(SEEDS)
+
+generate: ## Write api/crds/ from the Rust types
+	$(CARGO) xtask generate
+
+release: ## Write the clusterctl release and the image to dist/; takes REGISTRY or IMAGE
+	$(CARGO) xtask release

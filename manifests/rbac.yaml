@@ -1,0 +1,112 @@
+<% from "manifests/macros.yaml" import metadata %>
+<% macro role(kind, name) %>
+apiVersion: rbac.authorization.k8s.io/v1
+kind: << kind >>
+<< metadata(name, namespaced=(kind == "Role")) >>
+<%- endmacro %>
+<% macro binding(kind, name) %>
+apiVersion: rbac.authorization.k8s.io/v1
+kind: << kind >>Binding
+<< metadata(name ~ "binding", namespaced=(kind == "Role")) >>
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: << kind >>
+  name: capmox-<< name >>
+subjects:
+  - kind: ServiceAccount
+    name: capmox-controller-manager
+    namespace: capmox-system
+<%- endmacro %>
+apiVersion: v1
+kind: ServiceAccount
+<< metadata("controller-manager") >>
+---
+<< role("ClusterRole", "manager-role") >>
+rules:
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [proxmoxclusters, proxmoxmachines]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [proxmoxclusters/status, proxmoxmachines/status]
+    verbs: [patch]
+  # Owner references that block deletion need this.
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [proxmoxclusters/finalizers, proxmoxmachines/finalizers]
+    verbs: [update]
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [clusters, machines]
+    verbs: [get, list, watch]
+  # Bootstrap data is read; credentials are watched, and patched to hold a finalizer.
+  - apiGroups: [""]
+    resources: [secrets]
+    verbs: [get, list, watch, patch]
+  - apiGroups: [ipam.cluster.x-k8s.io]
+    resources: [ipaddressclaims, inclusterippools]
+    verbs: [list, watch, create, patch, delete]
+  - apiGroups: [ipam.cluster.x-k8s.io]
+    resources: [ipaddresses]
+    verbs: [list, watch, patch]
+  # A machine may name a pool of any IPAM provider's kind.
+  - apiGroups: [ipam.cluster.x-k8s.io]
+    resources: ["*"]
+    verbs: [get]
+  - apiGroups: [events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+  # These three rewrite objects that are stored at an old version.
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [proxmoxclustertemplates, proxmoxmachinetemplates]
+    verbs: [list, patch]
+<% for resource, verb in [("customresourcedefinitions", "get"), ("customresourcedefinitions/status", "patch")] %>
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [<< resource >>]
+    verbs: [<< verb >>]
+    resourceNames:
+<% for name in crd_names %>
+      - << name >>
+<% endfor %>
+<% endfor %>
+---
+<< binding("ClusterRole", "manager-role") >>
+---
+<< role("Role", "leader-election-role") >>
+rules:
+  # Kubernetes cannot limit `create` to one name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [controller-leader-elect-capmox]
+    verbs: [get, update]
+---
+<< binding("Role", "leader-election-role") >>
+---
+# Lets the manager check who asks for its metrics.
+<< role("ClusterRole", "proxy-role") >>
+rules:
+  - apiGroups: [authentication.k8s.io]
+    resources: [tokenreviews]
+    verbs: [create]
+  - apiGroups: [authorization.k8s.io]
+    resources: [subjectaccessreviews]
+    verbs: [create]
+---
+<< binding("ClusterRole", "proxy-role") >>
+---
+# The remaining roles are for users to bind.
+<< role("ClusterRole", "metrics-reader") >>
+rules:
+  - nonResourceURLs: [/metrics]
+    verbs: [get]
+<% for name, verbs in [("viewer", "get, list, watch"), ("editor", "get, list, watch, create, update, patch, delete")] %>
+---
+<< role("ClusterRole", "proxmoxmachine-" ~ name ~ "-role") >>
+rules:
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [proxmoxmachines]
+    verbs: [<< verbs >>]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [proxmoxmachines/status]
+    verbs: [get]
+<% endfor %>

@@ -1,0 +1,6 @@
+<% extends "templates/base.yaml" %>
+
+<% block source %>
+      templateSelector:
+        matchTags: [${TEMPLATE_TAGS}]
+<% endblock %>

@@ -1,0 +1,2 @@
+<% extends "templates/base.yaml" %>
+<% set guest = {"ignition": true} %>

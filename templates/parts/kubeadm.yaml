@@ -1,0 +1,103 @@
+<# Pieces of a kubeadm cluster. #>
+<% import "templates/parts/kube-vip.yaml" as kube_vip %>
+
+<% macro pod_network() %>
+pods:
+  cidrBlocks: [192.168.0.0/16]
+<%- endmacro %>
+
+<# The provider ID comes from the seed: from its meta-data, or with Ignition from /etc/proxmox-env. #>
+<% macro registration(role, ignition=false, node_labels=none) %>
+nodeRegistration:
+<% if role not in ["control-plane", "worker"] %>
+  taints:
+    - key: node-role.kubernetes.io/<< role >>
+      effect: NoSchedule
+<% endif %>
+  kubeletExtraArgs:
+<% if node_labels %>
+    - name: node-labels
+      value: "<< node_labels >>"
+<% endif %>
+    - name: provider-id
+      value: "proxmox://<< "$${COREOS_CUSTOM_INSTANCE_ID}" if ignition else "{{ ds.meta_data.instance_id }}" >>"
+<%- endmacro %>
+
+<% macro registrations(role, ignition=false, node_labels=none) %>
+<% if role == "control-plane" %>
+initConfiguration:
+  << registration(role, ignition, node_labels) | indent(2) >>
+<% endif %>
+joinConfiguration:
+  << registration(role, ignition, node_labels) | indent(2) >>
+<%- endmacro %>
+
+<% macro users(keys, ignition=false) %>
+<% if ignition %>
+- name: core
+  sudo: ALL=(ALL) NOPASSWD:ALL
+<% else %>
+- name: root
+<% endif %>
+  sshAuthorizedKeys: << keys >>
+<%- endmacro %>
+
+<# A kubeadm config's spec. #>
+<% macro config(role, ignition=false, node_labels=none, ipvs=false) %>
+<% set control_plane = role == "control-plane" %>
+users:
+  << users("[${VM_SSH_KEYS}]", ignition) | indent(2) >>
+<% if ignition %>
+format: ignition
+ignition:
+  containerLinuxConfig:
+    additionalConfig: |
+      systemd:
+        units:
+          - name: kubeadm.service
+            enabled: true
+            dropins:
+              - name: 10-proxmox.conf
+                contents: |
+                  [Unit]
+                  Wants=network-online.target containerd.service
+                  After=network-online.target containerd.service
+                  [Service]
+                  EnvironmentFile=/etc/proxmox-env
+<% endif %>
+<% if control_plane %>
+files:
+  - << kube_vip.first_machine_script() | indent(4) >>
+  - << kube_vip.pod_file(
+         '"${CONTROL_PLANE_ENDPOINT_IP}"',
+         '"6443"',
+         '${VIP_NETWORK_INTERFACE:=""}',
+         "${KUBE_VIP_IMAGE:=" ~ kube_vip.default_image ~ "}",
+       ) | indent(4) >>
+<% if ipvs %>
+  - path: /etc/kubernetes/kube-proxy-ipvs.yaml
+    owner: root:root
+    permissions: "0644"
+    content: |
+      ---
+      apiVersion: kubeproxy.config.k8s.io/v1alpha1
+      kind: KubeProxyConfiguration
+      mode: ipvs
+      ipvs:
+        strictARP: true
+<% endif %>
+<% endif %>
+<% if control_plane or ignition %>
+preKubeadmCommands:
+<% if ignition %>
+  - sed -i "s|[$]{COREOS_CUSTOM_INSTANCE_ID}|$COREOS_CUSTOM_INSTANCE_ID|" /etc/kubeadm.yml
+<% endif %>
+<% if control_plane %>
+  - /etc/kube-vip-prepare.sh
+<% if ipvs %>
+  - test ! -f /run/kubeadm/kubeadm.yaml || cat /etc/kubernetes/kube-proxy-ipvs.yaml >> /run/kubeadm/kubeadm.yaml
+<% endif %>
+<% endif %>
+<% endif %>
+<< registrations(role, ignition, node_labels) >>
+<%- endmacro %>

@@ -1,0 +1,54 @@
+//! Expands the Jinja in `manifests/` and `templates/`.
+//!
+//! Their output is itself full of `${VARIABLES}` that are not yet valid YAML values, so it is
+//! composed as text. Jinja's usual braces belong to cloud-init and to ClusterClass patches.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, anyhow};
+use minijinja::syntax::SyntaxConfig;
+use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, path_loader};
+
+use crate::{crds, image, root};
+
+pub(crate) struct Renderer(Environment<'static>);
+
+impl Renderer {
+    pub(crate) fn new(image: &str) -> Result<Self> {
+        let mut jinja = Environment::new();
+        jinja.set_syntax(
+            SyntaxConfig::builder()
+                .block_delimiters("<%", "%>")
+                .variable_delimiters("<<", ">>")
+                .comment_delimiters("<#", "#>")
+                .trim_blocks(true)
+                .keep_trailing_newline(true)
+                .build()?,
+        );
+        jinja.set_auto_escape_callback(|_| AutoEscape::None);
+        jinja.set_undefined_behavior(UndefinedBehavior::Strict);
+        jinja.set_loader(path_loader(root()));
+
+        let (names, crds): (Vec<_>, Vec<_>) = crds::by_name()?.into_iter().unzip();
+        let schemas: BTreeMap<_, _> = crds.iter().map(crds::spec_schema).collect::<Result<_>>()?;
+        let crds: Vec<_> = crds
+            .iter()
+            .map(crds::for_components)
+            .collect::<Result<_>>()?;
+        jinja.add_global("crd_names", names);
+        jinja.add_global("crds", crds);
+        jinja.add_global("spec_schemas", Value::from(schemas));
+        jinja.add_global("image", image);
+        jinja.add_global("user", image::USER);
+        Ok(Self(jinja))
+    }
+
+    /// `path` is relative to the root of the repository.
+    pub(crate) fn render(&self, path: &str) -> Result<String> {
+        self.0
+            .get_template(path)
+            .and_then(|template| template.render(()))
+            // The alternate form shows the line at fault.
+            .map_err(|error| anyhow!("cannot render {path}: {error:#}"))
+    }
+}
