@@ -1,0 +1,12 @@
+//! The calls, grouped as Proxmox groups them. Each file holds its calls' types too.
+
+pub mod access;
+pub mod agent;
+pub mod cluster;
+pub mod node;
+pub mod qemu;
+pub mod resources;
+pub mod storage;
+pub mod tasks;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,129 @@
+//! Storages and their volumes.
+
+use std::collections::BTreeSet;
+
+use bytes::Bytes;
+use sha2::{Digest, Sha256};
+
+use crate::client::Call;
+use crate::wire::Object;
+use crate::{Client, Error, NodeName, StorageId, Upid, Vmid, VolumeId};
+
+/// A storage as its node sees it now.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Storage {
+    /// Its name.
+    pub id: StorageId,
+    /// Its plugin, such as `dir`, `lvmthin` or `rbd`.
+    pub kind: String,
+    /// What it may hold, such as `images` and `iso`.
+    pub content: BTreeSet<String>,
+    /// Whether it is enabled on this node, and reachable from it.
+    pub is_available: bool,
+    /// Whether every node sees the same content.
+    pub is_shared: bool,
+    /// Its size.
+    pub total_bytes: Option<u64>,
+    /// Its free space.
+    pub available_bytes: Option<u64>,
+}
+
+/// A disk image or file on a storage.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Volume {
+    /// Its id.
+    pub id: VolumeId,
+    /// Its size; for a file that is being uploaded, so far.
+    pub size_bytes: u64,
+    /// The guest that owns it. ISO images have no owner.
+    pub vmid: Option<Vmid>,
+    /// When it was made, in Unix seconds.
+    pub created: Option<i64>,
+}
+
+impl Client {
+    /// The node's storages that the caller may use or audit, sorted by name.
+    pub async fn storages(&self, node: &NodeName) -> Result<Vec<Storage>, Error> {
+        let call = Call::get("/nodes/{node}/storage", &[node]);
+        let storage = |row: Object| {
+            Some(Storage {
+                id: row.get("storage").parse()?,
+                kind: row.get("type").string().unwrap_or_default(),
+                content: row.get("content").comma_list(),
+                is_available: row.get("enabled").flag() && row.get("active").flag(),
+                is_shared: row.get("shared").flag(),
+                total_bytes: row.get("total").number(),
+                available_bytes: row.get("avail").number(),
+            })
+        };
+        let mut storages: Vec<_> = self.call(call).await?.rows()?.filter_map(storage).collect();
+        storages.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(storages)
+    }
+
+    /// The volumes of one content type (`iso`, `images`) that the caller may see, sorted by id.
+    pub async fn storage_content(
+        &self,
+        node: &NodeName,
+        storage: &StorageId,
+        content: &str,
+        owner: Option<Vmid>,
+    ) -> Result<Vec<Volume>, Error> {
+        let call = Call::get("/nodes/{node}/storage/{storage}/content", &[node, storage])
+            .param("content", content)
+            .optional("vmid", owner);
+        let volume = |row: Object| {
+            Some(Volume {
+                id: row.get("volid").parse()?,
+                size_bytes: row.get("size").number().unwrap_or(0),
+                vmid: row.get("vmid").vmid(),
+                created: row.get("ctime").number(),
+            })
+        };
+        let mut volumes: Vec<_> = self.call(call).await?.rows()?.filter_map(volume).collect();
+        volumes.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(volumes)
+    }
+
+    /// Uploads an image as [`VolumeId::iso`], replacing any file of that name. The file may be
+    /// partial until the task, which checks its SHA-256, has ended. That task runs on the node
+    /// that took the request, which need not be `node`.
+    pub async fn upload_iso(
+        &self,
+        node: &NodeName,
+        storage: &StorageId,
+        file_name: &str,
+        image: Bytes,
+    ) -> Result<Upid, Error> {
+        VolumeId::iso(storage, file_name)?;
+        let (content_type, body) = multipart(file_name, &image);
+        let call = Call::post("/nodes/{node}/storage/{storage}/upload", &[node, storage]);
+        self.call(call.body(content_type, body)).await?.task()
+    }
+
+    /// Deletes a volume, even one that a VM uses. A file that is already gone is no error.
+    pub async fn delete_volume(&self, node: &NodeName, volume: &VolumeId) -> Result<Upid, Error> {
+        let route = "/nodes/{node}/storage/{storage}/content/{volume}";
+        let call = Call::delete(route, &[node, &volume.storage(), volume]);
+        self.call(call).await?.task()
+    }
+}
+
+/// Proxmox's parser takes these fields in this order only, with `Content-Disposition` first.
+fn multipart(file_name: &str, image: &[u8]) -> (String, Bytes) {
+    let checksum = hex::encode(Sha256::digest(image));
+    // An image cannot contain its own hash, which makes that a safe boundary.
+    let boundary = format!("capve{}", &checksum[..48]);
+    let part = format!("--{boundary}\r\nContent-Disposition: form-data; name=");
+    let head = format!(
+        "{part}\"content\"\r\n\r\niso\r\n\
+         {part}\"checksum-algorithm\"\r\n\r\nsha256\r\n\
+         {part}\"checksum\"\r\n\r\n{checksum}\r\n\
+         {part}\"filename\"; filename=\"{file_name}\"\r\n\
+         Content-Type: application/octet-stream\r\n\r\n"
+    );
+    let tail = format!("\r\n--{boundary}--\r\n");
+    let body = [head.as_bytes(), image, tail.as_bytes()].concat();
+    let content_type = format!("multipart/form-data; boundary={boundary}");
+    (content_type, body.into())
+}

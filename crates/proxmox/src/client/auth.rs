@@ -1,0 +1,103 @@
+//! Proves who is calling: a token in every request, or a ticket got with the password.
+
+use std::time::Duration;
+
+use http::header::{AUTHORIZATION, COOKIE};
+use http::{HeaderMap, HeaderName, HeaderValue};
+use secrecy::ExposeSecret;
+use tokio::time::Instant;
+
+use super::credentials::Scheme;
+use super::{Call, Client, Reply};
+use crate::wire::Object;
+use crate::{Error, ErrorKind};
+
+/// Half of a ticket's life.
+const RENEW_AFTER: Duration = Duration::from_hours(1);
+const CSRF_TOKEN: HeaderName = HeaderName::from_static("csrfpreventiontoken");
+
+/// The outcome of the latest login, and when it ended.
+#[derive(Default)]
+pub(super) struct Session(Option<(Instant, Result<HeaderMap, Error>)>);
+
+impl Client {
+    pub(super) async fn send_authenticated(
+        &self,
+        call: &Call,
+        began: Instant,
+    ) -> Result<Reply, Error> {
+        let credentials = &self.0.credentials;
+        if credentials.scheme == Scheme::Token {
+            let secret = credentials.secret.expose_secret();
+            let token = sensitive(&format!("PVEAPIToken={}={secret}", credentials.user()))?;
+            let headers = HeaderMap::from_iter([(AUTHORIZATION, token)]);
+            return self.send(call, headers, began).await;
+        }
+        let (issued, ticket) = self.ticket(began, None).await?;
+        match self.send(call, ticket, began).await {
+            // A ticket can die early, as when the server's key or clock changes. The call was
+            // turned away at the door, so even a change is safe to send again.
+            Err(error) if error.kind() == ErrorKind::Unauthorized => {
+                let (_, ticket) = self.ticket(began, Some(issued)).await?;
+                self.send(call, ticket, began).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// A ticket's time of issue and its headers; never the one issued at `refused`.
+    async fn ticket(
+        &self,
+        began: Instant,
+        refused: Option<Instant>,
+    ) -> Result<(Instant, HeaderMap), Error> {
+        let asked = Instant::now();
+        let mut session = self.before_sending(began, self.0.session.lock()).await?;
+        match &session.0 {
+            Some((at, Ok(ticket))) if at.elapsed() < RENEW_AFTER && Some(*at) != refused => {
+                return Ok((*at, ticket.clone()));
+            }
+            // Proxmox delays each refusal, so those who waited for a login share its failure.
+            Some((at, Err(error))) if *at > asked => return Err(error.clone()),
+            _ => {}
+        }
+        // Whatever became of the login, the call that needs it has not been sent.
+        let outcome = self.log_in(began).await;
+        let outcome = outcome.map_err(|error| error.with_may_have_run(false));
+        let at = Instant::now();
+        session.0 = Some((at, outcome.clone()));
+        Ok((at, outcome?))
+    }
+
+    async fn log_in(&self, began: Instant) -> Result<HeaderMap, Error> {
+        let call = Call::post("/access/ticket", &[])
+            .param("username", self.user())
+            .param("password", self.0.credentials.secret.expose_secret());
+        let reply = self.send(&call, HeaderMap::new(), began).await?;
+        let login: Object = reply.data()?;
+        if login.get("NeedTFA").flag() {
+            let message = format!("{} needs a second factor; use an API token", self.user());
+            return Err(Error::new(ErrorKind::Unauthorized, message));
+        }
+        let ticket = login.get("ticket").text();
+        let (ticket, csrf_token) = ticket
+            .zip(login.get("CSRFPreventionToken").text())
+            .ok_or_else(|| Error::bad_reply("it has no ticket"))?;
+        Ok(HeaderMap::from_iter([
+            (COOKIE, sensitive(&format!("PVEAuthCookie={ticket}"))?),
+            (CSRF_TOKEN, sensitive(csrf_token)?),
+        ]))
+    }
+}
+
+fn sensitive(text: &str) -> Result<HeaderValue, Error> {
+    let refuse = |_| {
+        Error::new(
+            ErrorKind::Unauthorized,
+            "the credentials do not fit a header",
+        )
+    };
+    let mut value = HeaderValue::from_str(text).map_err(refuse)?;
+    value.set_sensitive(true);
+    Ok(value)
+}

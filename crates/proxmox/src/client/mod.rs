@@ -1,0 +1,169 @@
+//! Carries out calls: authentication, the limit on requests in flight, deadlines and retries.
+
+mod auth;
+mod call;
+mod credentials;
+mod options;
+mod reply;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::HeaderMap;
+use jiff::fmt::rfc2822::DateTimeParser;
+use parking_lot::Mutex;
+use secrecy::ExposeSecret;
+use tokio::sync::Semaphore;
+use tokio::time::{Instant, sleep, timeout};
+
+use self::auth::Session;
+pub(crate) use self::call::Call;
+pub use self::credentials::Credentials;
+pub use self::options::{CallReport, Observer, Options};
+use self::reply::Reply;
+use crate::{Error, ErrorKind, Transport};
+
+/// The pauses before each retry of a read.
+const BACKOFF: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(400)];
+/// Retries bridge a blip. A failure that took this long is no blip, and the caller should hear.
+const RETRY_WINDOW: Duration = Duration::from_secs(5);
+
+/// A connection to one Proxmox cluster as one user. Clones are cheap and share everything.
+///
+/// Reads are retried when the connection fails. Changes never are: see [`Error::may_have_run`].
+#[derive(Clone)]
+pub struct Client(Arc<Shared>);
+
+struct Shared {
+    transport: Arc<dyn Transport>,
+    credentials: Credentials,
+    options: Options,
+    slots: Semaphore,
+    session: tokio::sync::Mutex<Session>,
+    /// The latest `Date` header in Unix seconds, and when it came.
+    server_clock: Mutex<Option<(i64, Instant)>>,
+}
+
+impl Client {
+    /// Makes a client. Nothing is sent until the first call.
+    pub fn new(transport: Arc<dyn Transport>, credentials: Credentials, options: Options) -> Self {
+        Self(Arc::new(Shared {
+            transport,
+            credentials,
+            slots: Semaphore::new(options.max_in_flight.get().min(Semaphore::MAX_PERMITS)),
+            options,
+            session: tokio::sync::Mutex::default(),
+            server_clock: Mutex::default(),
+        }))
+    }
+
+    /// The user, or the token's full id: what [`Upid::user`](crate::Upid::user) shows.
+    pub fn user(&self) -> &str {
+        self.0.credentials.user()
+    }
+
+    /// The server's time now in Unix seconds, reckoned from the `Date` header of its latest reply.
+    /// It may be behind by two seconds and that reply's travel time, but is never ahead.
+    pub fn server_time(&self) -> Option<i64> {
+        let (date, received) = (*self.0.server_clock.lock())?;
+        date.checked_add_unsigned(received.elapsed().as_secs())
+    }
+
+    pub(crate) async fn call(&self, call: Call) -> Result<Reply, Error> {
+        let began = Instant::now();
+        let mut pauses = BACKOFF.into_iter();
+        loop {
+            let error = match self.send_authenticated(&call, began).await {
+                Ok(reply) => return Ok(reply),
+                Err(error) => error,
+            };
+            let is_blip = matches!(
+                error.kind(),
+                ErrorKind::Unreachable | ErrorKind::Interrupted
+            ) && began.elapsed() < RETRY_WINDOW.min(self.0.options.timeout / 2);
+            match pauses.next() {
+                Some(pause) if is_blip && call.is_repeatable() => sleep(pause).await,
+                _ => return Err(error),
+            }
+        }
+    }
+
+    /// Sends one request of a call that `began` earlier, once a slot is free.
+    async fn send(&self, call: &Call, auth: HeaderMap, began: Instant) -> Result<Reply, Error> {
+        let request = call.to_request(auth)?;
+        let _slot = self.before_sending(began, self.0.slots.acquire()).await?;
+
+        let options = &self.0.options;
+        let deadline = if call.is_for_agent {
+            options.agent_timeout
+        } else {
+            options.timeout
+        };
+        let sent = Instant::now();
+        let outcome = match timeout(deadline, self.0.transport.send(request)).await {
+            Ok(Ok(response)) => {
+                self.note_server_time(response.headers());
+                Reply::from_response(response, self.0.credentials.secret.expose_secret())
+            }
+            Ok(Err(error)) => Err(error.into()),
+            Err(_) => {
+                let message = format!("Proxmox did not answer within {deadline:?}");
+                Err(Error::new(ErrorKind::Timeout, message).with_may_have_run(true))
+            }
+        };
+        self.report(call, sent.elapsed(), outcome.as_ref().err());
+        outcome
+    }
+
+    /// Waits for something that the call needs, for as long as the call may still be sent.
+    async fn before_sending<T>(
+        &self,
+        began: Instant,
+        wait: impl Future<Output = T>,
+    ) -> Result<T, Error> {
+        let limit = self.0.options.timeout;
+        match timeout(limit.saturating_sub(began.elapsed()), wait).await {
+            Ok(value) if began.elapsed() < limit => Ok(value),
+            _ => {
+                let message = format!("not sent: earlier calls to Proxmox took over {limit:?}");
+                Err(Error::new(ErrorKind::Timeout, message))
+            }
+        }
+    }
+
+    fn note_server_time(&self, headers: &HeaderMap) {
+        let parse = |date| DateTimeParser::new().parse_timestamp(date).ok();
+        if let Some(date) = headers.get(http::header::DATE).and_then(parse) {
+            *self.0.server_clock.lock() = Some((date.as_second(), Instant::now()));
+        }
+    }
+
+    fn report(&self, call: &Call, duration: Duration, error: Option<&Error>) {
+        tracing::debug!(
+            method = %call.method,
+            path = call.path,
+            ?duration,
+            error = error.map(tracing::field::display),
+            "called Proxmox"
+        );
+        if let Some(observer) = &self.0.options.observer {
+            observer(&CallReport {
+                method: call.method.clone(),
+                route: call.route,
+                duration,
+                error: error.map(Error::kind),
+            });
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client")
+            .field("user", &self.user())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,96 @@
+//! Reads Proxmox's replies: the `data` of a success, or the message of a failure.
+
+use bytes::Bytes;
+use http::{Response, StatusCode};
+use hyper::ext::ReasonPhrase;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+
+use crate::wire::{Object, Scalar};
+use crate::{Error, Upid};
+
+/// The body of a successful reply.
+pub(crate) struct Reply(String);
+
+#[derive(Deserialize)]
+struct Success<T> {
+    // Naming the function makes the key required even where `T` is an `Option`.
+    #[serde(deserialize_with = "T::deserialize", bound = "T: Deserialize<'de>")]
+    data: T,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Failure<'a> {
+    message: Scalar<'a>,
+    errors: Option<Object<'a>>,
+}
+
+impl Reply {
+    /// Sorts a response. `secret` is blanked out of errors, in case a proxy repeats the request.
+    pub(super) fn from_response(response: Response<Bytes>, secret: &str) -> Result<Self, Error> {
+        let (head, body) = response.into_parts();
+        // One guest's notes in the wrong encoding must not make a whole list unreadable.
+        let body = String::from_utf8(body.into())
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned());
+        if head.status == StatusCode::OK {
+            return Ok(Self(body));
+        }
+        // Before late 8.3, and for errors of the HTTP layer, only the status line has the message.
+        let failure: Failure = serde_json::from_str(&body).unwrap_or_default();
+        let reason = match head.extensions.get::<ReasonPhrase>() {
+            Some(reason) => String::from_utf8_lossy(reason.as_bytes()),
+            None => head.status.canonical_reason().unwrap_or_default().into(),
+        };
+        let text = failure.message.text().unwrap_or(&reason);
+        let parameters = failure.errors.unwrap_or_default().strings();
+        let parameters = parameters.map(|(name, problem)| (name, blank(&problem, secret)));
+        let text = blank(text, secret);
+        Err(Error::from_reply(head.status, &text, parameters.collect()))
+    }
+
+    pub fn data<'a, T: Deserialize<'a>>(&'a self) -> Result<T, Error> {
+        // serde's own messages quote the input, which may be a ticket.
+        let refuse = |error: serde_json::Error| {
+            Error::bad_reply(if error.is_data() {
+                "its JSON has another shape"
+            } else {
+                "it is not complete JSON"
+            })
+        };
+        let success: Success<T> = serde_json::from_str(&self.0).map_err(refuse)?;
+        Ok(success.data)
+    }
+
+    /// The rows of a list, less any that cannot be read.
+    pub fn rows<'a, T: Deserialize<'a>>(&'a self) -> Result<impl Iterator<Item = T>, Error> {
+        let rows: Vec<&RawValue> = self.data()?;
+        let read = |row: &'a RawValue| serde_json::from_str(row.get()).ok();
+        Ok(rows.into_iter().filter_map(read))
+    }
+
+    /// Checks that it was Proxmox that said yes.
+    pub fn done(&self) -> Result<(), Error> {
+        self.data().map(|IgnoredAny| ())
+    }
+
+    pub fn task(&self) -> Result<Upid, Error> {
+        let task = self.optional_task()?;
+        task.ok_or_else(|| Error::bad_reply("it has no task id"))
+    }
+
+    pub fn optional_task(&self) -> Result<Option<Upid>, Error> {
+        let text: Option<String> = self.data()?;
+        let task = text.map(|text| text.parse()).transpose();
+        task.map_err(Error::bad_reply)
+    }
+}
+
+fn blank(text: &str, secret: &str) -> String {
+    // A very short password occurs in ordinary words, where blanks would only give it away.
+    if secret.len() < 8 {
+        return text.to_owned();
+    }
+    text.replace(secret, "[secret]")
+}

@@ -1,0 +1,201 @@
+//! How a call fails, and how a value is refused.
+
+mod kind;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Write as _};
+use std::sync::Arc;
+
+use http::StatusCode;
+
+pub use self::kind::ErrorKind;
+use crate::{Fingerprint, TransportError};
+
+/// Keeps a message short enough for an event or a condition, whatever the server sent.
+const MAX_MESSAGE_CHARS: usize = 700;
+const MAX_QUOTED_CHARS: usize = 100;
+
+/// A failed call. Its text is one bounded line, and holds no secret.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error(Arc<Details>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    may_have_run: bool,
+    status: Option<StatusCode>,
+    parameters: BTreeMap<String, String>,
+    fingerprint: Option<Fingerprint>,
+}
+
+/// What a refused caller lacks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MissingPrivilege {
+    /// Where the privilege is needed, such as `/vms/100`.
+    pub path: String,
+    /// The privilege, such as `VM.Audit`. Alternatives are joined by `|`.
+    pub privilege: String,
+}
+
+impl Error {
+    /// An error of a call that had no effect.
+    pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
+        Self(Arc::new(Details {
+            kind,
+            message: one_line(message.as_ref(), MAX_MESSAGE_CHARS),
+            may_have_run: false,
+            status: None,
+            parameters: BTreeMap::new(),
+            fingerprint: None,
+        }))
+    }
+
+    /// What went wrong, as a category.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// Whether Proxmox may have carried out the call, or may yet. If so, look before repeating it.
+    ///
+    /// False means that the call was never sent, or that Proxmox refused it for a known reason.
+    pub fn may_have_run(&self) -> bool {
+        self.0.may_have_run
+    }
+
+    /// The reply's HTTP status, if it was an error.
+    pub fn status(&self) -> Option<StatusCode> {
+        self.0.status
+    }
+
+    /// What is wrong with each refused parameter.
+    pub fn parameter_errors(&self) -> &BTreeMap<String, String> {
+        &self.0.parameters
+    }
+
+    /// The fingerprint of the certificate that was refused.
+    pub fn fingerprint(&self) -> Option<Fingerprint> {
+        self.0.fingerprint
+    }
+
+    /// The privilege that was lacking, if Proxmox named it.
+    pub fn missing_privilege(&self) -> Option<MissingPrivilege> {
+        let (_, rest) = self.0.message.split_once("Permission check failed (")?;
+        let (path, rest) = rest.split_once(", ")?;
+        let privilege = rest.split([')', ' ']).next()?;
+        path.starts_with('/').then(|| MissingPrivilege {
+            path: path.to_owned(),
+            privilege: privilege.to_owned(),
+        })
+    }
+
+    pub(crate) fn from_reply(
+        status: StatusCode,
+        text: &str,
+        parameters: BTreeMap<String, String>,
+    ) -> Self {
+        let mut message = text.trim().to_owned();
+        for (index, (name, problem)) in parameters.iter().enumerate() {
+            let separator = if index == 0 { "" } else { ";" };
+            let _ = write!(message, "{separator} {name}: {}", problem.trim());
+        }
+        let kind = ErrorKind::of_reply(status, &message);
+        let may_have_run = match kind {
+            ErrorKind::Interrupted => true,
+            ErrorKind::BadReply => status.is_success(),
+            // Proxmox's HTTP layer gives 501 and 506 before any handler runs.
+            _ if matches!(status.as_u16(), 501 | 506) => false,
+            ErrorKind::Other | ErrorKind::NoSpace => status.is_server_error(),
+            // The change is already stored as pending when plugging it in fails.
+            _ => message.contains("hotplug problem"),
+        };
+        let message = match (kind, status.as_u16()) {
+            (ErrorKind::Unauthorized, _) => format!("Proxmox refused the credentials: {message}"),
+            (_, 595) => format!("Proxmox cannot reach the node (HTTP 595 {message})"),
+            (_, 400 | 403 | 500) if !message.is_empty() => message,
+            (_, code) => format!("HTTP {code} {message}"),
+        };
+        Self::new(kind, message).with(|details| {
+            details.may_have_run = may_have_run;
+            details.status = Some(status);
+            details.parameters = parameters;
+        })
+    }
+
+    pub(crate) fn bad_reply(problem: impl fmt::Display) -> Self {
+        let message = format!("the reply is not what Proxmox VE sends: {problem}");
+        Self::new(ErrorKind::BadReply, message).with_may_have_run(true)
+    }
+
+    pub(crate) fn with_may_have_run(self, may_have_run: bool) -> Self {
+        self.with(|details| details.may_have_run = may_have_run)
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Details)) -> Self {
+        change(Arc::make_mut(&mut self.0));
+        self
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<TransportError> for Error {
+    fn from(error: TransportError) -> Self {
+        let (kind, may_have_run, fingerprint) = match error {
+            TransportError::NotSent(_) => (ErrorKind::Unreachable, false, None),
+            TransportError::MaybeSent(_) => (ErrorKind::Interrupted, true, None),
+            TransportError::ReplyTooLarge => (ErrorKind::BadReply, true, None),
+            TransportError::Certificate { fingerprint, .. } => {
+                (ErrorKind::Certificate, false, Some(fingerprint))
+            }
+        };
+        Self::new(kind, error.to_string()).with(|details| {
+            details.may_have_run = may_have_run;
+            details.fingerprint = fingerprint;
+        })
+    }
+}
+
+impl From<ParseError> for Error {
+    fn from(error: ParseError) -> Self {
+        Self::new(ErrorKind::InvalidParameter, error.0)
+    }
+}
+
+/// A value that Proxmox would not take, with the reason.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct ParseError(String);
+
+impl ParseError {
+    pub(crate) fn new(what: &str, value: &str, cause: impl fmt::Display) -> Self {
+        let value = shorten(value, MAX_QUOTED_CHARS);
+        Self(format!("{value:?} is not a valid {what}: {cause}"))
+    }
+
+    /// For values that may hold a secret.
+    pub(crate) fn unquoted(what: &str, cause: impl fmt::Display) -> Self {
+        Self(format!("the {what} is not valid: {cause}"))
+    }
+}
+
+fn one_line(text: &str, max_chars: usize) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control());
+    let words = words.filter(|word| !word.is_empty()).take(max_chars);
+    shorten(&words.collect::<Vec<_>>().join(" "), max_chars)
+}
+
+fn shorten(text: &str, max_chars: usize) -> String {
+    match text.char_indices().nth(max_chars) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text.to_owned(),
+    }
+}

@@ -1,0 +1,11 @@
+//! The way to a Proxmox server: where it is, why to believe it, and the connection.
+
+pub mod endpoint;
+pub mod https;
+#[cfg(test)]
+mod loopback_tests;
+#[cfg(test)]
+mod tests;
+pub mod transport;
+pub mod trust;
+mod verifier;

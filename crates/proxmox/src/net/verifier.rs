@@ -1,0 +1,146 @@
+//! Checks a server's certificate as a [`Trust`] says.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, LazyLock};
+
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{CertificateError, DigitallySignedStruct, OtherError, RootCertStore, SignatureScheme};
+
+use crate::{Fingerprint, TransportError, Trust};
+
+/// Read once, when first needed. An image without a CA bundle simply has none.
+static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots
+});
+
+#[derive(Debug)]
+pub(super) struct Verifier {
+    /// Certificates that pass as they are.
+    pins: BTreeSet<Fingerprint>,
+    unpinned: Unpinned,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+/// What becomes of any other certificate.
+#[derive(Debug)]
+enum Unpinned {
+    Refuse,
+    Verify(RootCertStore),
+    Accept,
+}
+
+impl Verifier {
+    pub fn new(trust: &Trust, algorithms: WebPkiSupportedAlgorithms) -> Self {
+        let (pins, unpinned) = match trust {
+            Trust::SystemRoots => (BTreeSet::new(), Unpinned::Verify(SYSTEM_ROOTS.clone())),
+            Trust::Ca(bundle) => {
+                let mut roots = SYSTEM_ROOTS.clone();
+                roots.add_parsable_certificates(bundle.0.iter().cloned());
+                // Proxmox does not send its CA, so what people save from a browser or from
+                // `openssl s_client` is the node's own certificate.
+                let pins = bundle.0.iter().map(|der| Fingerprint::of(der)).collect();
+                (pins, Unpinned::Verify(roots))
+            }
+            Trust::Pinned(pins) => (pins.clone(), Unpinned::Refuse),
+            Trust::Insecure => (BTreeSet::new(), Unpinned::Accept),
+        };
+        Self {
+            pins,
+            unpinned,
+            algorithms,
+        }
+    }
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        certificate: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        host: &ServerName<'_>,
+        _ocsp_response: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, rustls::Error> {
+        let fingerprint = Fingerprint::of(certificate);
+        let verify = |roots| {
+            let parsed = ParsedCertificate::try_from(certificate)?;
+            let algorithms = self.algorithms.all;
+            verify_server_cert_signed_by_trust_anchor(
+                &parsed,
+                roots,
+                intermediates,
+                now,
+                algorithms,
+            )?;
+            verify_server_name(&parsed, host)
+        };
+        let verdict = match &self.unpinned {
+            _ if self.pins.contains(&fingerprint) => Ok(()),
+            Unpinned::Accept => Ok(()),
+            Unpinned::Refuse => Err("it does not have the pinned fingerprint".to_owned()),
+            Unpinned::Verify(roots) => verify(roots).map_err(explain),
+        };
+        match verdict {
+            Ok(()) => Ok(ServerCertVerified::assertion()),
+            Err(cause) => {
+                let refusal = Arc::new(TransportError::Certificate { fingerprint, cause });
+                Err(CertificateError::Other(OtherError(refusal)).into())
+            }
+        }
+    }
+
+    // Anyone can show a pinned certificate. These signatures prove that the server has its key.
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls12_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, rustls::Error> {
+        verify_tls13_signature(message, certificate, signature, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
+
+fn explain(error: rustls::Error) -> String {
+    use CertificateError as Why;
+    let rustls::Error::InvalidCertificate(why) = error else {
+        return error.to_string();
+    };
+    let cause = match why {
+        Why::UnknownIssuer | Why::BadSignature => "no known CA has signed it",
+        Why::Expired | Why::ExpiredContext { .. } => "it has expired",
+        Why::NotValidYet | Why::NotValidYetContext { .. } => "it is not valid yet",
+        Why::NotValidForName | Why::NotValidForNameContext { .. } => {
+            "it does not name the URL's host (Proxmox's own certificate lists only the names and \
+             address that the node had when it was made; use one of those in the URL)"
+        }
+        other => return other.to_string(),
+    };
+    cause.to_owned()
+}
+
+/// The refusal that a [`Verifier`] put into this error, if any.
+pub(super) fn refusal(error: &rustls::Error) -> Option<&TransportError> {
+    match error {
+        rustls::Error::InvalidCertificate(CertificateError::Other(other)) => other.0.downcast_ref(),
+        _ => None,
+    }
+}
