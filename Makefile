@@ -17,9 +17,10 @@ lint: build ## Check formatting, lints and that generated files are fresh
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
 	$(BIN)/xtask generate --check
 
+# Scenarios mostly wait, and limit their own number, so they want more threads than there are cores.
 test: build ## Install the test bed's programs and run every test
 	$(BIN)/bed tools
-	$(CARGO) test --workspace
+	$(CARGO) test --workspace -- --test-threads=32
 
 demo: build ## Create, scale and delete a cluster on the simulator
 	$(BIN)/bed demo

@@ -117,11 +117,16 @@ impl Tool {
 
 /// Unpacks a package, with those that it needs and the system lacks, and returns their root.
 fn unpack(package: &str) -> io::Result<PathBuf> {
-    let cache = env::var_os("XDG_CACHE_HOME")
-        .map(PathBuf::from)
-        .or_else(|| Some(env::home_dir()?.join(".cache")))
+    let setting = |name| {
+        env::var_os(name)
+            .filter(|value| !value.is_empty())
+            .map(PathBuf::from)
+    };
+    let cache = setting("CAPVE_CACHE")
+        .or_else(|| Some(setting("XDG_CACHE_HOME")?.join("capve")))
+        .or_else(|| Some(env::home_dir()?.join(".cache/capve")))
         .ok_or_else(|| io::Error::other("there is no home directory"))?
-        .join("capve/validators");
+        .join("validators");
     let lists = cache.join("lists");
     fs::create_dir_all(lists.join("partial"))?;
     let lock = File::create(cache.join("lock"))?;
