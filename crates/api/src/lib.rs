@@ -1,1 +1,22 @@
-//! The custom resources of capve, their validation and conversion.
+//! The custom resources of capve, their validation and conversion, and small views of the
+//! Cluster API kinds that the controllers read. Nothing here does I/O.
+
+pub mod capi;
+mod convert;
+mod crd;
+pub mod keys;
+mod kind;
+pub mod net;
+mod schema;
+pub mod v1alpha1;
+pub mod v1alpha2;
+pub mod validate;
+
+pub use self::{
+    convert::{ConversionError, convert},
+    crd::crds,
+    kind::Kind,
+};
+
+/// The API group of capve's kinds.
+pub const GROUP: &str = "infrastructure.cluster.x-k8s.io";

@@ -1,0 +1,1230 @@
+# Written by `make generate` from crates/api. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    cert-manager.io/inject-ca-from: capmox-system/capmox-serving-cert
+  labels:
+    cluster.x-k8s.io/provider: infrastructure-proxmox
+    cluster.x-k8s.io/v1beta1: v1alpha2
+    cluster.x-k8s.io/v1beta2: v1alpha2
+  name: proxmoxclusters.infrastructure.cluster.x-k8s.io
+spec:
+  conversion:
+    strategy: Webhook
+    webhook:
+      clientConfig:
+        service:
+          name: capmox-webhook-service
+          namespace: capmox-system
+          path: /convert
+      conversionReviewVersions:
+      - v1
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: ProxmoxCluster
+    listKind: ProxmoxClusterList
+    plural: proxmoxclusters
+    singular: proxmoxcluster
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.labels.cluster\.x-k8s\.io/cluster-name
+      name: Cluster
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .spec.controlPlaneEndpoint.host
+      name: Endpoint
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The Proxmox VE side of a Cluster.
+        properties:
+          spec:
+            description: "What the machines of one cluster share: credentials, hosts and address pools."
+            properties:
+              allowedNodes:
+                description: The Proxmox hosts that machines may be placed on.
+                items:
+                  type: string
+                maxItems: 1024
+                type: array
+              cloneSpec:
+                description: A place for ClusterClass patches to write to. The controllers do not read it.
+                properties:
+                  machineSpec:
+                    additionalProperties:
+                      description: The VM to make.
+                      properties:
+                        allowedNodes:
+                          description: >-
+                            The Proxmox hosts that this machine may be placed on, in place of the cluster's
+                            list.
+                          items:
+                            type: string
+                          maxItems: 1024
+                          type: array
+                        checks:
+                          description: Turns off checks of the guest.
+                          properties:
+                            skipCloudInitStatus:
+                              description: Do not ask cloud-init whether the bootstrap succeeded.
+                              type: boolean
+                            skipQemuGuestAgent:
+                              description: Do not use the QEMU guest agent at all.
+                              type: boolean
+                          type: object
+                        description:
+                          description: The VM's description.
+                          type: string
+                        disks:
+                          description: Changes to the template's disks.
+                          properties:
+                            bootVolume:
+                              description: Grows the boot disk before the first start. It cannot be changed afterwards.
+                              properties:
+                                disk:
+                                  description: The disk's key in the VM's configuration, such as scsi0.
+                                  type: string
+                                sizeGb:
+                                  description: The size in GiB. A disk cannot shrink.
+                                  format: int64
+                                  maximum: 4294967295.0
+                                  minimum: 5.0
+                                  type: integer
+                              required:
+                              - disk
+                              - sizeGb
+                              type: object
+                          type: object
+                        format:
+                          description: The format of a disk image.
+                          enum:
+                          - raw
+                          - qcow2
+                          - vmdk
+                          type: string
+                        full:
+                          default: true
+                          description: Copy the template's disks. If false, a template gives a linked clone.
+                          type: boolean
+                        memoryMiB:
+                          description: Memory in MiB, a multiple of 8. Unset or 0 keeps the template's.
+                          format: int64
+                          maximum: 4294967295.0
+                          minimum: 0.0
+                          multipleOf: 8.0
+                          type: integer
+                        metadataSettings:
+                          description: Additions to the guest's instance metadata.
+                          properties:
+                            providerIDInjection:
+                              description: Add the provider ID under the key provider-id.
+                              type: boolean
+                          type: object
+                        network:
+                          description: Network devices, addresses and routing.
+                          properties:
+                            additionalDevices:
+                              description: Further devices, named from net1 upwards without gaps.
+                              items:
+                                description: A network device other than net0.
+                                properties:
+                                  bridge:
+                                    description: The bridge or SDN VNet to attach to.
+                                    minLength: 1
+                                    type: string
+                                  dnsServers:
+                                    description: Name servers, in place of the cluster's.
+                                    items:
+                                      type: string
+                                    maxItems: 64
+                                    minItems: 1
+                                    type: array
+                                  ipv4PoolRef:
+                                    description: The pool of the device's IPv4 address.
+                                    properties:
+                                      apiGroup:
+                                        description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                        type: string
+                                      kind:
+                                        description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                        type: string
+                                      name:
+                                        description: The pool's name.
+                                        type: string
+                                    required:
+                                    - kind
+                                    - name
+                                    type: object
+                                    x-kubernetes-map-type: atomic
+                                  ipv6PoolRef:
+                                    description: The pool of the device's IPv6 address.
+                                    properties:
+                                      apiGroup:
+                                        description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                        type: string
+                                      kind:
+                                        description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                        type: string
+                                      name:
+                                        description: The pool's name.
+                                        type: string
+                                    required:
+                                    - kind
+                                    - name
+                                    type: object
+                                    x-kubernetes-map-type: atomic
+                                  linkMtu:
+                                    description: The MTU in the guest, at least 1280.
+                                    format: int32
+                                    maximum: 65535.0
+                                    minimum: 0.0
+                                    type: integer
+                                    x-kubernetes-validations:
+                                    - message: must be 1, or from 576 to 65520
+                                      rule: self == 1 || (self >= 576 && self <= 65520)
+                                  model:
+                                    default: virtio
+                                    description: The emulated hardware.
+                                    enum:
+                                    - e1000
+                                    - virtio
+                                    - rtl8139
+                                    - vmxnet3
+                                    type: string
+                                  mtu:
+                                    description: "The MTU on the hypervisor's side: at least 1280, or 1 for the bridge's."
+                                    format: int32
+                                    maximum: 65535.0
+                                    minimum: 0.0
+                                    type: integer
+                                    x-kubernetes-validations:
+                                    - message: must be 1, or from 576 to 65520
+                                      rule: self == 1 || (self >= 576 && self <= 65520)
+                                  name:
+                                    description: The device's key in the VM's configuration.
+                                    minLength: 1
+                                    type: string
+                                  routes:
+                                    description: Routes through this device.
+                                    items:
+                                      description: A route in the guest.
+                                      properties:
+                                        metric:
+                                          description: The route's metric. The lowest wins.
+                                          format: int64
+                                          maximum: 4294967295.0
+                                          minimum: 0.0
+                                          type: integer
+                                        table:
+                                          description: The routing table, if not the main one or the VRF's.
+                                          format: int64
+                                          type: integer
+                                        to:
+                                          description: "The destination: a CIDR block, one address, or \"default\"."
+                                          type: string
+                                        via:
+                                          description: The gateway's address.
+                                          type: string
+                                      type: object
+                                    maxItems: 1024
+                                    minItems: 1
+                                    type: array
+                                  routingPolicy:
+                                    description: Routing rules.
+                                    items:
+                                      description: A rule that chooses a routing table. It needs to, from or both.
+                                      properties:
+                                        from:
+                                          description: The source to match.
+                                          type: string
+                                        priority:
+                                          description: The rule's place in the order of all rules. The lowest comes first.
+                                          format: int64
+                                          maximum: 4294967295.0
+                                          minimum: 0.0
+                                          type: integer
+                                          x-kubernetes-validations:
+                                          - message: must not be 0, 32765 or 32766, which are reserved
+                                            rule: self > 0 && self != 32765 && self != 32766
+                                        table:
+                                          description: The table to use. In a VRF it can only be the VRF's.
+                                          format: int64
+                                          type: integer
+                                        to:
+                                          description: The destination to match.
+                                          type: string
+                                      type: object
+                                    maxItems: 1024
+                                    minItems: 1
+                                    type: array
+                                  vlan:
+                                    description: The VLAN tag.
+                                    format: int32
+                                    maximum: 4094.0
+                                    minimum: 1.0
+                                    type: integer
+                                required:
+                                - name
+                                type: object
+                              maxItems: 31
+                              type: array
+                              x-kubernetes-list-map-keys:
+                              - name
+                              x-kubernetes-list-type: map
+                            default:
+                              description: >-
+                                The device net0, which is on vmbr0 if this is unset. Its addresses come from
+                                the cluster's pools, except in a family for which it names a pool.
+                              properties:
+                                bridge:
+                                  description: The bridge or SDN VNet to attach to.
+                                  minLength: 1
+                                  type: string
+                                dnsServers:
+                                  description: Name servers, in place of the cluster's.
+                                  items:
+                                    type: string
+                                  maxItems: 64
+                                  minItems: 1
+                                  type: array
+                                ipv4PoolRef:
+                                  description: The pool of the device's IPv4 address.
+                                  properties:
+                                    apiGroup:
+                                      description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                      type: string
+                                    kind:
+                                      description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                      type: string
+                                    name:
+                                      description: The pool's name.
+                                      type: string
+                                  required:
+                                  - kind
+                                  - name
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                ipv6PoolRef:
+                                  description: The pool of the device's IPv6 address.
+                                  properties:
+                                    apiGroup:
+                                      description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                      type: string
+                                    kind:
+                                      description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                      type: string
+                                    name:
+                                      description: The pool's name.
+                                      type: string
+                                  required:
+                                  - kind
+                                  - name
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                model:
+                                  default: virtio
+                                  description: The emulated hardware.
+                                  enum:
+                                  - e1000
+                                  - virtio
+                                  - rtl8139
+                                  - vmxnet3
+                                  type: string
+                                mtu:
+                                  description: "The MTU on the hypervisor's side: at least 1280, or 1 for the bridge's."
+                                  format: int32
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                                  x-kubernetes-validations:
+                                  - message: must be 1, or from 576 to 65520
+                                    rule: self == 1 || (self >= 576 && self <= 65520)
+                                vlan:
+                                  description: The VLAN tag.
+                                  format: int32
+                                  maximum: 4094.0
+                                  minimum: 1.0
+                                  type: integer
+                              type: object
+                            vrfs:
+                              description: VRF devices in the guest.
+                              items:
+                                description: A VRF device in the guest.
+                                properties:
+                                  interfaces:
+                                    description: The network devices in the VRF, by name.
+                                    items:
+                                      type: string
+                                    maxItems: 32
+                                    type: array
+                                  name:
+                                    description: The device's name in the guest.
+                                    minLength: 3
+                                    type: string
+                                  routes:
+                                    description: Routes through this device.
+                                    items:
+                                      description: A route in the guest.
+                                      properties:
+                                        metric:
+                                          description: The route's metric. The lowest wins.
+                                          format: int64
+                                          maximum: 4294967295.0
+                                          minimum: 0.0
+                                          type: integer
+                                        table:
+                                          description: The routing table, if not the main one or the VRF's.
+                                          format: int64
+                                          type: integer
+                                        to:
+                                          description: "The destination: a CIDR block, one address, or \"default\"."
+                                          type: string
+                                        via:
+                                          description: The gateway's address.
+                                          type: string
+                                      type: object
+                                    maxItems: 1024
+                                    minItems: 1
+                                    type: array
+                                  routingPolicy:
+                                    description: Routing rules.
+                                    items:
+                                      description: A rule that chooses a routing table. It needs to, from or both.
+                                      properties:
+                                        from:
+                                          description: The source to match.
+                                          type: string
+                                        priority:
+                                          description: The rule's place in the order of all rules. The lowest comes first.
+                                          format: int64
+                                          maximum: 4294967295.0
+                                          minimum: 0.0
+                                          type: integer
+                                          x-kubernetes-validations:
+                                          - message: must not be 0, 32765 or 32766, which are reserved
+                                            rule: self > 0 && self != 32765 && self != 32766
+                                        table:
+                                          description: The table to use. In a VRF it can only be the VRF's.
+                                          format: int64
+                                          type: integer
+                                        to:
+                                          description: The destination to match.
+                                          type: string
+                                      type: object
+                                    maxItems: 1024
+                                    minItems: 1
+                                    type: array
+                                  table:
+                                    description: The VRF's routing table.
+                                    format: int64
+                                    maximum: 4294967295.0
+                                    minimum: 0.0
+                                    type: integer
+                                    x-kubernetes-validations:
+                                    - message: must not be 0, 254 or 255, which are the kernel's
+                                      rule: self > 0 && self != 254 && self != 255
+                                required:
+                                - name
+                                - table
+                                type: object
+                              maxItems: 64
+                              type: array
+                              x-kubernetes-list-map-keys:
+                              - name
+                              x-kubernetes-list-type: map
+                          type: object
+                        numCores:
+                          description: Cores in each socket, if not the template's.
+                          format: int64
+                          maximum: 4294967295.0
+                          minimum: 1.0
+                          type: integer
+                        numSockets:
+                          description: CPU sockets, if not the template's.
+                          format: int64
+                          maximum: 4294967295.0
+                          minimum: 1.0
+                          type: integer
+                        pool:
+                          description: The Proxmox resource pool that the VM joins.
+                          type: string
+                        providerID:
+                          description: The VM's identity. The controller sets it, once.
+                          maxLength: 512
+                          type: string
+                        snapName:
+                          description: The snapshot of the source VM to clone.
+                          type: string
+                        sourceNode:
+                          description: The host of the template named by templateID.
+                          minLength: 1
+                          type: string
+                        storage:
+                          description: The storage for the disks of a full clone, if not the template's.
+                          type: string
+                        tags:
+                          description: Proxmox tags to add to those that the VM inherits.
+                          items:
+                            pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
+                            type: string
+                          maxItems: 256
+                          minItems: 1
+                          type: array
+                          x-kubernetes-list-type: set
+                        target:
+                          description: The one host that the machine may be placed on, in place of allowedNodes.
+                          type: string
+                        templateID:
+                          description: >-
+                            The VMID of the template to clone. Give this and sourceNode, or
+                            templateSelector.
+                          format: int64
+                          type: integer
+                        templateSelector:
+                          description: Finds the template by its tags, on any host.
+                          properties:
+                            matchPolicy:
+                              default: exact
+                              description: >-
+                                With exact the template has these tags and no others. With uniqueSubset it may
+                                have more. With bestSubset the one with the fewest other tags wins.
+                              enum:
+                              - exact
+                              - uniqueSubset
+                              - bestSubset
+                              type: string
+                            matchTags:
+                              description: The tags to look for, in any case.
+                              items:
+                                pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
+                                type: string
+                              maxItems: 256
+                              minItems: 1
+                              type: array
+                              x-kubernetes-list-type: set
+                          required:
+                          - matchTags
+                          type: object
+                        virtualMachineID:
+                          description: The VM's VMID. The controller sets it.
+                          format: int64
+                          type: integer
+                        vmIDRange:
+                          description: The VMIDs to choose from.
+                          properties:
+                            end:
+                              description: The highest VMID.
+                              format: int64
+                              maximum: 999999999.0
+                              minimum: 100.0
+                              type: integer
+                            start:
+                              description: The lowest VMID.
+                              format: int64
+                              maximum: 999999999.0
+                              minimum: 100.0
+                              type: integer
+                          required:
+                          - end
+                          - start
+                          type: object
+                          x-kubernetes-validations:
+                          - fieldPath: .end
+                            message: must not be below start
+                            rule: self.end >= self.start
+                      type: object
+                    description: The machines of each role.
+                    maxProperties: 16
+                    type: object
+                  sshAuthorizedKeys:
+                    description: Public SSH keys.
+                    items:
+                      type: string
+                    maxItems: 1024
+                    type: array
+                  virtualIPNetworkInterface:
+                    description: The guest's interface for the control plane's virtual IP.
+                    type: string
+                required:
+                - machineSpec
+                type: object
+              controlPlaneEndpoint:
+                description: Where the cluster's API server is reached.
+                properties:
+                  host:
+                    description: A host name or an IP address.
+                    maxLength: 512
+                    type: string
+                  port:
+                    description: The TCP port.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 0.0
+                    type: integer
+                type: object
+              credentialsRef:
+                description: >-
+                  The Secret with this cluster's Proxmox credentials. Without it the manager's
+                  own are used.
+                properties:
+                  name:
+                    description: The Secret's name.
+                    type: string
+                  namespace:
+                    description: The Secret's namespace, if it is not the ProxmoxCluster's.
+                    type: string
+                type: object
+                x-kubernetes-map-type: atomic
+              dnsServers:
+                description: The name servers of every network device that has none of its own.
+                items:
+                  type: string
+                maxItems: 64
+                minItems: 1
+                type: array
+              externalManagedControlPlane:
+                description: >-
+                  The control plane runs elsewhere, and its provider fills in
+                  controlPlaneEndpoint.
+                type: boolean
+              ipv4Config:
+                description: The IPv4 pool. This or ipv6Config is required.
+                properties:
+                  addresses:
+                    description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
+                    items:
+                      type: string
+                    maxItems: 4096
+                    type: array
+                  gateway:
+                    description: The default gateway.
+                    type: string
+                  metric:
+                    default: 100
+                    description: The metric of the default route.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  prefix:
+                    description: The prefix length that machines get with their address.
+                    format: int32
+                    maximum: 128.0
+                    minimum: 0.0
+                    type: integer
+                required:
+                - addresses
+                - prefix
+                type: object
+              ipv6Config:
+                description: The IPv6 pool. This or ipv4Config is required.
+                properties:
+                  addresses:
+                    description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
+                    items:
+                      type: string
+                    maxItems: 4096
+                    type: array
+                  gateway:
+                    description: The default gateway.
+                    type: string
+                  metric:
+                    default: 100
+                    description: The metric of the default route.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  prefix:
+                    description: The prefix length that machines get with their address.
+                    format: int32
+                    maximum: 128.0
+                    minimum: 0.0
+                    type: integer
+                required:
+                - addresses
+                - prefix
+                type: object
+              schedulerHints:
+                description: Tunes the placement of machines.
+                properties:
+                  memoryAdjustment:
+                    description: "The percentage of a host's memory that its guests may be given in all: 100 if unset, more to overcommit, 0 to ignore what the other guests have."
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
+            required:
+            - dnsServers
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .ipv4Config
+              message: ipv4Config or ipv6Config is required
+              optionalOldSelf: true
+              rule: >-
+                has(self.ipv4Config) || has(self.ipv6Config) || (oldSelf.hasValue() &&
+                !(has(oldSelf.value().ipv4Config) || has(oldSelf.value().ipv6Config)))
+          status:
+            description: What was last observed of a ProxmoxCluster.
+            properties:
+              conditions:
+                description: The cluster's state.
+                items:
+                  description: One aspect of an object's state.
+                  properties:
+                    lastTransitionTime:
+                      description: When status last changed.
+                      format: date-time
+                      type: string
+                    message:
+                      description: The cause, for people.
+                      type: string
+                    reason:
+                      description: The cause, as one word.
+                      type: string
+                    severity:
+                      description: Error, Warning or Info.
+                      type: string
+                    status:
+                      description: True, False or Unknown.
+                      type: string
+                    type:
+                      description: The aspect.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - status
+                  - type
+                  type: object
+                type: array
+              failureMessage:
+                description: A final failure, for people. capve does not set it.
+                type: string
+              failureReason:
+                description: A final failure, as one word. capve does not set it.
+                type: string
+              inClusterIpPoolRef:
+                description: The InClusterIPPools made for this cluster.
+                items:
+                  description: An object in the same namespace.
+                  properties:
+                    name:
+                      default: ""
+                      description: The object's name.
+                      type: string
+                  type: object
+                  x-kubernetes-map-type: atomic
+                type: array
+              nodeLocations:
+                description: The host of each machine.
+                properties:
+                  controlPlane:
+                    description: Control plane machines.
+                    items:
+                      description: The host of one machine.
+                      properties:
+                        machine:
+                          description: The ProxmoxMachine.
+                          properties:
+                            name:
+                              default: ""
+                              description: The object's name.
+                              type: string
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        node:
+                          description: The Proxmox host.
+                          type: string
+                      required:
+                      - machine
+                      - node
+                      type: object
+                    type: array
+                  workers:
+                    description: All other machines.
+                    items:
+                      description: The host of one machine.
+                      properties:
+                        machine:
+                          description: The ProxmoxMachine.
+                          properties:
+                            name:
+                              default: ""
+                              description: The object's name.
+                              type: string
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        node:
+                          description: The Proxmox host.
+                          type: string
+                      required:
+                      - machine
+                      - node
+                      type: object
+                    type: array
+                type: object
+              ready:
+                default: false
+                description: True once provisioning has finished.
+                type: boolean
+            type: object
+        type: object
+    served: true
+    storage: false
+    subresources:
+      status: {}
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.labels.cluster\.x-k8s\.io/cluster-name
+      name: Cluster
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].reason
+      name: Reason
+      type: string
+    - jsonPath: .spec.controlPlaneEndpoint.host
+      name: Endpoint
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha2
+    schema:
+      openAPIV3Schema:
+        description: The Proxmox VE side of a Cluster.
+        properties:
+          spec:
+            description: "What the machines of one cluster share: credentials, hosts and address pools."
+            properties:
+              allowedNodes:
+                description: >-
+                  The Proxmox hosts that machines may be placed on. If neither this nor a
+                  machine's own list names any, the VM goes to its template's host.
+                items:
+                  type: string
+                maxItems: 1024
+                type: array
+                x-kubernetes-list-type: set
+              cleanup:
+                description: What else is removed when the cluster is deleted.
+                properties:
+                  csiVolumes:
+                    description: Whether something outlives its cluster.
+                    enum:
+                    - Keep
+                    - Delete
+                    type: string
+                type: object
+              controlPlaneEndpoint:
+                description: >-
+                  Where the cluster's API server is reached. No load balancer is made for it, and
+                  an IP address must lie outside the pools.
+                properties:
+                  host:
+                    description: A host name or an IP address.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  port:
+                    description: The TCP port.
+                    format: int32
+                    maximum: 65535.0
+                    minimum: 1.0
+                    type: integer
+                type: object
+              credentialsRef:
+                description: >-
+                  The Secret with this cluster's Proxmox credentials. Without it the manager's
+                  own are used.
+                properties:
+                  name:
+                    description: The Secret's name.
+                    type: string
+                  namespace:
+                    description: The Secret's namespace, if it is not the ProxmoxCluster's.
+                    type: string
+                type: object
+                x-kubernetes-map-type: atomic
+              dnsServers:
+                description: The name servers of every network device that has none of its own.
+                items:
+                  type: string
+                maxItems: 64
+                minItems: 1
+                type: array
+                x-kubernetes-list-type: set
+              externalManagedControlPlane:
+                default: false
+                description: >-
+                  The control plane runs elsewhere, and its provider fills in
+                  controlPlaneEndpoint.
+                type: boolean
+              ipv4Config:
+                description: The IPv4 pool of the zone "default". This or ipv6Config is required.
+                properties:
+                  addresses:
+                    description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
+                    items:
+                      type: string
+                    maxItems: 4096
+                    type: array
+                    x-kubernetes-list-type: set
+                  gateway:
+                    description: The default gateway. Without one the pool gives no default route.
+                    type: string
+                  metric:
+                    default: 100
+                    description: The metric of the default route.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  prefix:
+                    description: The prefix length that machines get with their address.
+                    format: int32
+                    maximum: 128.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - addresses
+                - prefix
+                type: object
+                x-kubernetes-validations:
+                - message: addresses must not be empty
+                  rule: self.addresses.size() > 0
+              ipv6Config:
+                description: The IPv6 pool of the zone "default". This or ipv4Config is required.
+                properties:
+                  addresses:
+                    description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
+                    items:
+                      type: string
+                    maxItems: 4096
+                    type: array
+                    x-kubernetes-list-type: set
+                  gateway:
+                    description: The default gateway. Without one the pool gives no default route.
+                    type: string
+                  metric:
+                    default: 100
+                    description: The metric of the default route.
+                    format: int64
+                    maximum: 4294967295.0
+                    minimum: 0.0
+                    type: integer
+                  prefix:
+                    description: The prefix length that machines get with their address.
+                    format: int32
+                    maximum: 128.0
+                    minimum: 1.0
+                    type: integer
+                required:
+                - addresses
+                - prefix
+                type: object
+                x-kubernetes-validations:
+                - message: addresses must not be empty
+                  rule: self.addresses.size() > 0
+              schedulerHints:
+                description: Tunes the placement of machines.
+                properties:
+                  memoryAdjustment:
+                    description: "The percentage of a host's memory that its guests may be given in all: 100 if unset, more to overcommit, 0 to ignore what the other guests have."
+                    format: int64
+                    minimum: 0.0
+                    type: integer
+                type: object
+              zoneConfig:
+                description: >-
+                  Further pools, which a machine chooses with network.zone. Zones do not affect
+                  placement.
+                items:
+                  description: The pools and name servers of one zone.
+                  properties:
+                    dnsServers:
+                      description: The name servers of the zone's machines.
+                      items:
+                        type: string
+                      maxItems: 64
+                      minItems: 1
+                      type: array
+                      x-kubernetes-list-type: set
+                    ipv4Config:
+                      description: The zone's IPv4 pool.
+                      properties:
+                        addresses:
+                          description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
+                          items:
+                            type: string
+                          maxItems: 4096
+                          type: array
+                          x-kubernetes-list-type: set
+                        gateway:
+                          description: The default gateway. Without one the pool gives no default route.
+                          type: string
+                        metric:
+                          default: 100
+                          description: The metric of the default route.
+                          format: int64
+                          maximum: 4294967295.0
+                          minimum: 0.0
+                          type: integer
+                        prefix:
+                          description: The prefix length that machines get with their address.
+                          format: int32
+                          maximum: 128.0
+                          minimum: 1.0
+                          type: integer
+                      required:
+                      - addresses
+                      - prefix
+                      type: object
+                      x-kubernetes-validations:
+                      - message: addresses must not be empty
+                        rule: self.addresses.size() > 0
+                    ipv6Config:
+                      description: The zone's IPv6 pool.
+                      properties:
+                        addresses:
+                          description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
+                          items:
+                            type: string
+                          maxItems: 4096
+                          type: array
+                          x-kubernetes-list-type: set
+                        gateway:
+                          description: The default gateway. Without one the pool gives no default route.
+                          type: string
+                        metric:
+                          default: 100
+                          description: The metric of the default route.
+                          format: int64
+                          maximum: 4294967295.0
+                          minimum: 0.0
+                          type: integer
+                        prefix:
+                          description: The prefix length that machines get with their address.
+                          format: int32
+                          maximum: 128.0
+                          minimum: 1.0
+                          type: integer
+                      required:
+                      - addresses
+                      - prefix
+                      type: object
+                      x-kubernetes-validations:
+                      - message: addresses must not be empty
+                        rule: self.addresses.size() > 0
+                    zone:
+                      description: The zone's name.
+                      pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
+                      type: string
+                  required:
+                  - dnsServers
+                  - zone
+                  type: object
+                maxItems: 256
+                type: array
+                x-kubernetes-list-map-keys:
+                - zone
+                x-kubernetes-list-type: map
+            required:
+            - dnsServers
+            type: object
+            x-kubernetes-validations:
+            - fieldPath: .ipv4Config
+              message: ipv4Config or ipv6Config is required
+              optionalOldSelf: true
+              rule: >-
+                has(self.ipv4Config) || has(self.ipv6Config) || (oldSelf.hasValue() &&
+                !(has(oldSelf.value().ipv4Config) || has(oldSelf.value().ipv6Config)))
+          status:
+            description: What was last observed of a ProxmoxCluster.
+            properties:
+              conditions:
+                description: The cluster's state. Ready says what it waits for.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed. If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              inClusterIPPoolRef:
+                description: The InClusterIPPools made for this cluster.
+                items:
+                  description: An object in the same namespace.
+                  properties:
+                    name:
+                      default: ""
+                      description: The object's name.
+                      type: string
+                  type: object
+                  x-kubernetes-map-type: atomic
+                type: array
+                x-kubernetes-list-type: atomic
+              inClusterZoneRef:
+                description: The pools of each zone.
+                items:
+                  description: The pools of one zone.
+                  properties:
+                    inClusterIPPoolRefV4:
+                      description: The zone's IPv4 pool.
+                      properties:
+                        name:
+                          default: ""
+                          description: The object's name.
+                          type: string
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    inClusterIPPoolRefV6:
+                      description: The zone's IPv6 pool.
+                      properties:
+                        name:
+                          default: ""
+                          description: The object's name.
+                          type: string
+                      type: object
+                      x-kubernetes-map-type: atomic
+                    zone:
+                      default: default
+                      description: The zone's name.
+                      pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
+                      type: string
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - zone
+                x-kubernetes-list-type: map
+              initialization:
+                description: How far the first provisioning has come.
+                properties:
+                  provisioned:
+                    description: >-
+                      True once provisioning has finished. It stays true; later trouble shows in
+                      conditions.
+                    type: boolean
+                type: object
+              nodeLocations:
+                description: The host of each machine.
+                properties:
+                  controlPlane:
+                    description: Control plane machines.
+                    items:
+                      description: The host of one machine.
+                      properties:
+                        machine:
+                          description: The ProxmoxMachine.
+                          properties:
+                            name:
+                              default: ""
+                              description: The object's name.
+                              type: string
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        node:
+                          description: The Proxmox host.
+                          type: string
+                        zone:
+                          description: The machine's zone.
+                          pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
+                          type: string
+                      required:
+                      - machine
+                      - node
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                  workers:
+                    description: All other machines.
+                    items:
+                      description: The host of one machine.
+                      properties:
+                        machine:
+                          description: The ProxmoxMachine.
+                          properties:
+                            name:
+                              default: ""
+                              description: The object's name.
+                              type: string
+                          type: object
+                          x-kubernetes-map-type: atomic
+                        node:
+                          description: The Proxmox host.
+                          type: string
+                        zone:
+                          description: The machine's zone.
+                          pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
+                          type: string
+                      required:
+                      - machine
+                      - node
+                      type: object
+                    type: array
+                    x-kubernetes-list-type: atomic
+                type: object
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

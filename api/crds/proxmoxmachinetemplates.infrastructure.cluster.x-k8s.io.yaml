@@ -1,0 +1,1097 @@
+# Written by `make generate` from crates/api. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    cert-manager.io/inject-ca-from: capmox-system/capmox-serving-cert
+  labels:
+    cluster.x-k8s.io/provider: infrastructure-proxmox
+    cluster.x-k8s.io/v1beta1: v1alpha2
+    cluster.x-k8s.io/v1beta2: v1alpha2
+  name: proxmoxmachinetemplates.infrastructure.cluster.x-k8s.io
+spec:
+  conversion:
+    strategy: Webhook
+    webhook:
+      clientConfig:
+        service:
+          name: capmox-webhook-service
+          namespace: capmox-system
+          path: /convert
+      conversionReviewVersions:
+      - v1
+  group: infrastructure.cluster.x-k8s.io
+  names:
+    categories:
+    - cluster-api
+    kind: ProxmoxMachineTemplate
+    listKind: ProxmoxMachineTemplateList
+    plural: proxmoxmachinetemplates
+    shortNames:
+    - pmt
+    singular: proxmoxmachinetemplate
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: The pattern from which a control plane or a MachineSet makes ProxmoxMachines.
+        properties:
+          spec:
+            description: "The ProxmoxMachine to make. It cannot be changed: make a new template to roll machines out."
+            properties:
+              template:
+                description: What each new ProxmoxMachine starts with.
+                properties:
+                  metadata:
+                    description: Its labels and annotations.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Its annotations.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Its labels.
+                        type: object
+                    type: object
+                  spec:
+                    description: Its spec.
+                    properties:
+                      allowedNodes:
+                        description: >-
+                          The Proxmox hosts that this machine may be placed on, in place of the cluster's
+                          list.
+                        items:
+                          type: string
+                        maxItems: 1024
+                        type: array
+                      checks:
+                        description: Turns off checks of the guest.
+                        properties:
+                          skipCloudInitStatus:
+                            description: Do not ask cloud-init whether the bootstrap succeeded.
+                            type: boolean
+                          skipQemuGuestAgent:
+                            description: Do not use the QEMU guest agent at all.
+                            type: boolean
+                        type: object
+                      description:
+                        description: The VM's description.
+                        type: string
+                      disks:
+                        description: Changes to the template's disks.
+                        properties:
+                          bootVolume:
+                            description: Grows the boot disk before the first start. It cannot be changed afterwards.
+                            properties:
+                              disk:
+                                description: The disk's key in the VM's configuration, such as scsi0.
+                                type: string
+                              sizeGb:
+                                description: The size in GiB. A disk cannot shrink.
+                                format: int64
+                                maximum: 4294967295.0
+                                minimum: 5.0
+                                type: integer
+                            required:
+                            - disk
+                            - sizeGb
+                            type: object
+                        type: object
+                      format:
+                        description: The format of a disk image.
+                        enum:
+                        - raw
+                        - qcow2
+                        - vmdk
+                        type: string
+                      full:
+                        default: true
+                        description: Copy the template's disks. If false, a template gives a linked clone.
+                        type: boolean
+                      memoryMiB:
+                        description: Memory in MiB, a multiple of 8. Unset or 0 keeps the template's.
+                        format: int64
+                        maximum: 4294967295.0
+                        minimum: 0.0
+                        multipleOf: 8.0
+                        type: integer
+                      metadataSettings:
+                        description: Additions to the guest's instance metadata.
+                        properties:
+                          providerIDInjection:
+                            description: Add the provider ID under the key provider-id.
+                            type: boolean
+                        type: object
+                      network:
+                        description: Network devices, addresses and routing.
+                        properties:
+                          additionalDevices:
+                            description: Further devices, named from net1 upwards without gaps.
+                            items:
+                              description: A network device other than net0.
+                              properties:
+                                bridge:
+                                  description: The bridge or SDN VNet to attach to.
+                                  minLength: 1
+                                  type: string
+                                dnsServers:
+                                  description: Name servers, in place of the cluster's.
+                                  items:
+                                    type: string
+                                  maxItems: 64
+                                  minItems: 1
+                                  type: array
+                                ipv4PoolRef:
+                                  description: The pool of the device's IPv4 address.
+                                  properties:
+                                    apiGroup:
+                                      description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                      type: string
+                                    kind:
+                                      description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                      type: string
+                                    name:
+                                      description: The pool's name.
+                                      type: string
+                                  required:
+                                  - kind
+                                  - name
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                ipv6PoolRef:
+                                  description: The pool of the device's IPv6 address.
+                                  properties:
+                                    apiGroup:
+                                      description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                      type: string
+                                    kind:
+                                      description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                      type: string
+                                    name:
+                                      description: The pool's name.
+                                      type: string
+                                  required:
+                                  - kind
+                                  - name
+                                  type: object
+                                  x-kubernetes-map-type: atomic
+                                linkMtu:
+                                  description: The MTU in the guest, at least 1280.
+                                  format: int32
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                                  x-kubernetes-validations:
+                                  - message: must be 1, or from 576 to 65520
+                                    rule: self == 1 || (self >= 576 && self <= 65520)
+                                model:
+                                  default: virtio
+                                  description: The emulated hardware.
+                                  enum:
+                                  - e1000
+                                  - virtio
+                                  - rtl8139
+                                  - vmxnet3
+                                  type: string
+                                mtu:
+                                  description: "The MTU on the hypervisor's side: at least 1280, or 1 for the bridge's."
+                                  format: int32
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                                  x-kubernetes-validations:
+                                  - message: must be 1, or from 576 to 65520
+                                    rule: self == 1 || (self >= 576 && self <= 65520)
+                                name:
+                                  description: The device's key in the VM's configuration.
+                                  minLength: 1
+                                  type: string
+                                routes:
+                                  description: Routes through this device.
+                                  items:
+                                    description: A route in the guest.
+                                    properties:
+                                      metric:
+                                        description: The route's metric. The lowest wins.
+                                        format: int64
+                                        maximum: 4294967295.0
+                                        minimum: 0.0
+                                        type: integer
+                                      table:
+                                        description: The routing table, if not the main one or the VRF's.
+                                        format: int64
+                                        type: integer
+                                      to:
+                                        description: "The destination: a CIDR block, one address, or \"default\"."
+                                        type: string
+                                      via:
+                                        description: The gateway's address.
+                                        type: string
+                                    type: object
+                                  maxItems: 1024
+                                  minItems: 1
+                                  type: array
+                                routingPolicy:
+                                  description: Routing rules.
+                                  items:
+                                    description: A rule that chooses a routing table. It needs to, from or both.
+                                    properties:
+                                      from:
+                                        description: The source to match.
+                                        type: string
+                                      priority:
+                                        description: The rule's place in the order of all rules. The lowest comes first.
+                                        format: int64
+                                        maximum: 4294967295.0
+                                        minimum: 0.0
+                                        type: integer
+                                        x-kubernetes-validations:
+                                        - message: must not be 0, 32765 or 32766, which are reserved
+                                          rule: self > 0 && self != 32765 && self != 32766
+                                      table:
+                                        description: The table to use. In a VRF it can only be the VRF's.
+                                        format: int64
+                                        type: integer
+                                      to:
+                                        description: The destination to match.
+                                        type: string
+                                    type: object
+                                  maxItems: 1024
+                                  minItems: 1
+                                  type: array
+                                vlan:
+                                  description: The VLAN tag.
+                                  format: int32
+                                  maximum: 4094.0
+                                  minimum: 1.0
+                                  type: integer
+                              required:
+                              - name
+                              type: object
+                            maxItems: 31
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - name
+                            x-kubernetes-list-type: map
+                          default:
+                            description: >-
+                              The device net0, which is on vmbr0 if this is unset. Its addresses come from
+                              the cluster's pools, except in a family for which it names a pool.
+                            properties:
+                              bridge:
+                                description: The bridge or SDN VNet to attach to.
+                                minLength: 1
+                                type: string
+                              dnsServers:
+                                description: Name servers, in place of the cluster's.
+                                items:
+                                  type: string
+                                maxItems: 64
+                                minItems: 1
+                                type: array
+                              ipv4PoolRef:
+                                description: The pool of the device's IPv4 address.
+                                properties:
+                                  apiGroup:
+                                    description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                    type: string
+                                  kind:
+                                    description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                    type: string
+                                  name:
+                                    description: The pool's name.
+                                    type: string
+                                required:
+                                - kind
+                                - name
+                                type: object
+                                x-kubernetes-map-type: atomic
+                              ipv6PoolRef:
+                                description: The pool of the device's IPv6 address.
+                                properties:
+                                  apiGroup:
+                                    description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                    type: string
+                                  kind:
+                                    description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                    type: string
+                                  name:
+                                    description: The pool's name.
+                                    type: string
+                                required:
+                                - kind
+                                - name
+                                type: object
+                                x-kubernetes-map-type: atomic
+                              model:
+                                default: virtio
+                                description: The emulated hardware.
+                                enum:
+                                - e1000
+                                - virtio
+                                - rtl8139
+                                - vmxnet3
+                                type: string
+                              mtu:
+                                description: "The MTU on the hypervisor's side: at least 1280, or 1 for the bridge's."
+                                format: int32
+                                maximum: 65535.0
+                                minimum: 0.0
+                                type: integer
+                                x-kubernetes-validations:
+                                - message: must be 1, or from 576 to 65520
+                                  rule: self == 1 || (self >= 576 && self <= 65520)
+                              vlan:
+                                description: The VLAN tag.
+                                format: int32
+                                maximum: 4094.0
+                                minimum: 1.0
+                                type: integer
+                            type: object
+                          vrfs:
+                            description: VRF devices in the guest.
+                            items:
+                              description: A VRF device in the guest.
+                              properties:
+                                interfaces:
+                                  description: The network devices in the VRF, by name.
+                                  items:
+                                    type: string
+                                  maxItems: 32
+                                  type: array
+                                name:
+                                  description: The device's name in the guest.
+                                  minLength: 3
+                                  type: string
+                                routes:
+                                  description: Routes through this device.
+                                  items:
+                                    description: A route in the guest.
+                                    properties:
+                                      metric:
+                                        description: The route's metric. The lowest wins.
+                                        format: int64
+                                        maximum: 4294967295.0
+                                        minimum: 0.0
+                                        type: integer
+                                      table:
+                                        description: The routing table, if not the main one or the VRF's.
+                                        format: int64
+                                        type: integer
+                                      to:
+                                        description: "The destination: a CIDR block, one address, or \"default\"."
+                                        type: string
+                                      via:
+                                        description: The gateway's address.
+                                        type: string
+                                    type: object
+                                  maxItems: 1024
+                                  minItems: 1
+                                  type: array
+                                routingPolicy:
+                                  description: Routing rules.
+                                  items:
+                                    description: A rule that chooses a routing table. It needs to, from or both.
+                                    properties:
+                                      from:
+                                        description: The source to match.
+                                        type: string
+                                      priority:
+                                        description: The rule's place in the order of all rules. The lowest comes first.
+                                        format: int64
+                                        maximum: 4294967295.0
+                                        minimum: 0.0
+                                        type: integer
+                                        x-kubernetes-validations:
+                                        - message: must not be 0, 32765 or 32766, which are reserved
+                                          rule: self > 0 && self != 32765 && self != 32766
+                                      table:
+                                        description: The table to use. In a VRF it can only be the VRF's.
+                                        format: int64
+                                        type: integer
+                                      to:
+                                        description: The destination to match.
+                                        type: string
+                                    type: object
+                                  maxItems: 1024
+                                  minItems: 1
+                                  type: array
+                                table:
+                                  description: The VRF's routing table.
+                                  format: int64
+                                  maximum: 4294967295.0
+                                  minimum: 0.0
+                                  type: integer
+                                  x-kubernetes-validations:
+                                  - message: must not be 0, 254 or 255, which are the kernel's
+                                    rule: self > 0 && self != 254 && self != 255
+                              required:
+                              - name
+                              - table
+                              type: object
+                            maxItems: 64
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - name
+                            x-kubernetes-list-type: map
+                        type: object
+                      numCores:
+                        description: Cores in each socket, if not the template's.
+                        format: int64
+                        maximum: 4294967295.0
+                        minimum: 1.0
+                        type: integer
+                      numSockets:
+                        description: CPU sockets, if not the template's.
+                        format: int64
+                        maximum: 4294967295.0
+                        minimum: 1.0
+                        type: integer
+                      pool:
+                        description: The Proxmox resource pool that the VM joins.
+                        type: string
+                      providerID:
+                        description: The VM's identity. The controller sets it, once.
+                        maxLength: 512
+                        type: string
+                      snapName:
+                        description: The snapshot of the source VM to clone.
+                        type: string
+                      sourceNode:
+                        description: The host of the template named by templateID.
+                        minLength: 1
+                        type: string
+                      storage:
+                        description: The storage for the disks of a full clone, if not the template's.
+                        type: string
+                      tags:
+                        description: Proxmox tags to add to those that the VM inherits.
+                        items:
+                          pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
+                          type: string
+                        maxItems: 256
+                        minItems: 1
+                        type: array
+                        x-kubernetes-list-type: set
+                      target:
+                        description: The one host that the machine may be placed on, in place of allowedNodes.
+                        type: string
+                      templateID:
+                        description: >-
+                          The VMID of the template to clone. Give this and sourceNode, or
+                          templateSelector.
+                        format: int64
+                        type: integer
+                      templateSelector:
+                        description: Finds the template by its tags, on any host.
+                        properties:
+                          matchPolicy:
+                            default: exact
+                            description: >-
+                              With exact the template has these tags and no others. With uniqueSubset it may
+                              have more. With bestSubset the one with the fewest other tags wins.
+                            enum:
+                            - exact
+                            - uniqueSubset
+                            - bestSubset
+                            type: string
+                          matchTags:
+                            description: The tags to look for, in any case.
+                            items:
+                              pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
+                              type: string
+                            maxItems: 256
+                            minItems: 1
+                            type: array
+                            x-kubernetes-list-type: set
+                        required:
+                        - matchTags
+                        type: object
+                      virtualMachineID:
+                        description: The VM's VMID. The controller sets it.
+                        format: int64
+                        type: integer
+                      vmIDRange:
+                        description: The VMIDs to choose from.
+                        properties:
+                          end:
+                            description: The highest VMID.
+                            format: int64
+                            maximum: 999999999.0
+                            minimum: 100.0
+                            type: integer
+                          start:
+                            description: The lowest VMID.
+                            format: int64
+                            maximum: 999999999.0
+                            minimum: 100.0
+                            type: integer
+                        required:
+                        - end
+                        - start
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .end
+                          message: must not be below start
+                          rule: self.end >= self.start
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .sourceNode
+                      message: must not be set together with templateSelector
+                      optionalOldSelf: true
+                      rule: "!has(self.sourceNode) || !has(self.templateSelector) || (oldSelf.hasValue() && !(!has(oldSelf.value().sourceNode) || !has(oldSelf.value().templateSelector)))"
+                    - fieldPath: .templateID
+                      message: must not be set together with templateSelector
+                      optionalOldSelf: true
+                      rule: "!has(self.templateID) || !has(self.templateSelector) || (oldSelf.hasValue() && !(!has(oldSelf.value().templateID) || !has(oldSelf.value().templateSelector)))"
+                    - fieldPath: .format
+                      message: needs a full clone, but full is false
+                      optionalOldSelf: true
+                      rule: >-
+                        self.full || !has(self.format) || (oldSelf.hasValue() && !(oldSelf.value().full
+                        || !has(oldSelf.value().format)))
+                    - fieldPath: .storage
+                      message: needs a full clone, but full is false
+                      optionalOldSelf: true
+                      rule: >-
+                        self.full || !has(self.storage) || (oldSelf.hasValue() &&
+                        !(oldSelf.value().full || !has(oldSelf.value().storage)))
+                required:
+                - spec
+                type: object
+            required:
+            - template
+            type: object
+        type: object
+    served: true
+    storage: false
+  - additionalPrinterColumns:
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha2
+    schema:
+      openAPIV3Schema:
+        description: The pattern from which a control plane or a MachineSet makes ProxmoxMachines.
+        properties:
+          spec:
+            description: "The ProxmoxMachine to make. It cannot be changed: make a new template to roll machines out."
+            properties:
+              template:
+                description: What each new ProxmoxMachine starts with.
+                properties:
+                  metadata:
+                    description: Its labels and annotations.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        description: Its annotations.
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        description: Its labels.
+                        type: object
+                    type: object
+                  spec:
+                    description: Its spec.
+                    properties:
+                      allowedNodes:
+                        description: >-
+                          The Proxmox hosts that this machine may be placed on, in place of the cluster's
+                          list.
+                        items:
+                          type: string
+                        maxItems: 1024
+                        type: array
+                        x-kubernetes-list-type: set
+                      checks:
+                        description: Turns off checks of the guest. No check delays provisioning.
+                        properties:
+                          skipCloudInitStatus:
+                            description: Do not ask cloud-init whether the bootstrap succeeded.
+                            type: boolean
+                          skipQemuGuestAgent:
+                            description: Do not use the QEMU guest agent at all.
+                            type: boolean
+                        type: object
+                      description:
+                        description: The VM's description. capve adds its ownership mark below this text.
+                        type: string
+                      disks:
+                        description: Changes to the template's disks.
+                        properties:
+                          bootVolume:
+                            description: Grows the boot disk before the first start. It cannot be changed afterwards.
+                            properties:
+                              disk:
+                                description: The disk's key in the VM's configuration, such as scsi0.
+                                type: string
+                              sizeGb:
+                                description: The size in GiB. A disk cannot shrink.
+                                format: int64
+                                maximum: 4294967295.0
+                                minimum: 5.0
+                                type: integer
+                            required:
+                            - disk
+                            - sizeGb
+                            type: object
+                        type: object
+                      format:
+                        description: The format of a disk image.
+                        enum:
+                        - raw
+                        - qcow2
+                        - vmdk
+                        type: string
+                      full:
+                        default: true
+                        description: Copy the template's disks. If false, a template gives a linked clone.
+                        type: boolean
+                      memoryMiB:
+                        description: Memory in MiB, a multiple of 8. Unset or 0 keeps the template's.
+                        format: int64
+                        maximum: 4294967295.0
+                        minimum: 0.0
+                        multipleOf: 8.0
+                        type: integer
+                      metadataSettings:
+                        description: Additions to the guest's instance metadata.
+                        properties:
+                          providerIDInjection:
+                            description: Add the provider ID under the key provider-id.
+                            type: boolean
+                        type: object
+                      network:
+                        description: Network devices, addresses and routing.
+                        properties:
+                          networkDevices:
+                            description: The VM's network devices, named from net0 upwards without gaps.
+                            items:
+                              description: A network device of the VM.
+                              properties:
+                                bridge:
+                                  description: The bridge or SDN VNet to attach to.
+                                  minLength: 1
+                                  type: string
+                                defaultIPv4:
+                                  description: >-
+                                    Take an address from the zone's IPv4 pool, if it has one. At most one device
+                                    may; if none does, the first is chosen, unless it says false and has an ipPoolRef.
+                                  type: boolean
+                                defaultIPv6:
+                                  description: >-
+                                    Take an address from the zone's IPv6 pool, if it has one. At most one device
+                                    may; if none does, the first is chosen, unless it says false and has an ipPoolRef.
+                                  type: boolean
+                                dnsServers:
+                                  description: Name servers, in place of the cluster's.
+                                  items:
+                                    type: string
+                                  maxItems: 64
+                                  minItems: 1
+                                  type: array
+                                  x-kubernetes-list-type: set
+                                ipPoolRef:
+                                  description: Pools of any IPAM provider, each of which adds one address.
+                                  items:
+                                    description: A pool of an IPAM provider.
+                                    properties:
+                                      apiGroup:
+                                        description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                        type: string
+                                      kind:
+                                        description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                        type: string
+                                      name:
+                                        description: The pool's name.
+                                        type: string
+                                    required:
+                                    - kind
+                                    - name
+                                    type: object
+                                    x-kubernetes-map-type: atomic
+                                  maxItems: 64
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                linkMtu:
+                                  description: The MTU in the guest, at least 1280.
+                                  format: int32
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                                  x-kubernetes-validations:
+                                  - message: must be 1, or from 576 to 65520
+                                    rule: self == 1 || (self >= 576 && self <= 65520)
+                                model:
+                                  default: virtio
+                                  description: The emulated hardware.
+                                  enum:
+                                  - e1000
+                                  - virtio
+                                  - rtl8139
+                                  - vmxnet3
+                                  type: string
+                                mtu:
+                                  description: "The MTU on the hypervisor's side: at least 1280, or 1 for the bridge's."
+                                  format: int32
+                                  maximum: 65535.0
+                                  minimum: 0.0
+                                  type: integer
+                                  x-kubernetes-validations:
+                                  - message: must be 1, or from 576 to 65520
+                                    rule: self == 1 || (self >= 576 && self <= 65520)
+                                name:
+                                  default: net0
+                                  description: The device's key in the VM's configuration.
+                                  pattern: ^net[0-9]+$
+                                  type: string
+                                queues:
+                                  description: The number of packet queues.
+                                  format: int32
+                                  maximum: 65535.0
+                                  minimum: 1.0
+                                  type: integer
+                                routes:
+                                  description: >-
+                                    Routes through this device, besides the default route of each pool with a
+                                    gateway.
+                                  items:
+                                    description: A route in the guest.
+                                    properties:
+                                      is6:
+                                        description: Whether "default" means IPv6. Needed only without via.
+                                        type: boolean
+                                      metric:
+                                        description: The route's metric. The lowest wins.
+                                        format: int64
+                                        maximum: 4294967295.0
+                                        minimum: 0.0
+                                        type: integer
+                                      table:
+                                        description: The routing table, if not the main one or the VRF's.
+                                        format: int64
+                                        type: integer
+                                      to:
+                                        description: "The destination: a CIDR block, one address, or \"default\"."
+                                        type: string
+                                      via:
+                                        description: The gateway's address.
+                                        type: string
+                                    type: object
+                                  maxItems: 1024
+                                  minItems: 1
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                routingPolicy:
+                                  description: Routing rules. Each needs a table.
+                                  items:
+                                    description: A rule that chooses a routing table. It needs to, from or both.
+                                    properties:
+                                      from:
+                                        description: "The source to match: a CIDR block, one address, or \"all\"."
+                                        type: string
+                                      is6:
+                                        description: Whether "all" means IPv6. Needed only if neither to nor from is an address.
+                                        type: boolean
+                                      priority:
+                                        description: The rule's place in the order of all rules. The lowest comes first.
+                                        format: int64
+                                        maximum: 4294967295.0
+                                        minimum: 0.0
+                                        type: integer
+                                        x-kubernetes-validations:
+                                        - message: must not be 0, 32765 or 32766, which are reserved
+                                          rule: self > 0 && self != 32765 && self != 32766
+                                      table:
+                                        description: The table to use. In a VRF it can only be the VRF's.
+                                        format: int64
+                                        type: integer
+                                      to:
+                                        description: "The destination to match: a CIDR block, one address, or \"all\"."
+                                        type: string
+                                    type: object
+                                  maxItems: 1024
+                                  minItems: 1
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                vlan:
+                                  description: The VLAN tag.
+                                  format: int32
+                                  maximum: 4094.0
+                                  minimum: 1.0
+                                  type: integer
+                              type: object
+                            maxItems: 32
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - name
+                            x-kubernetes-list-type: map
+                          vrfs:
+                            description: VRF devices in the guest.
+                            items:
+                              description: A VRF device in the guest.
+                              properties:
+                                interfaces:
+                                  description: The network devices in the VRF, by name.
+                                  items:
+                                    type: string
+                                  maxItems: 32
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                name:
+                                  description: The device's name in the guest.
+                                  minLength: 3
+                                  type: string
+                                routes:
+                                  description: Routes in the VRF.
+                                  items:
+                                    description: A route in the guest.
+                                    properties:
+                                      is6:
+                                        description: Whether "default" means IPv6. Needed only without via.
+                                        type: boolean
+                                      metric:
+                                        description: The route's metric. The lowest wins.
+                                        format: int64
+                                        maximum: 4294967295.0
+                                        minimum: 0.0
+                                        type: integer
+                                      table:
+                                        description: The routing table, if not the main one or the VRF's.
+                                        format: int64
+                                        type: integer
+                                      to:
+                                        description: "The destination: a CIDR block, one address, or \"default\"."
+                                        type: string
+                                      via:
+                                        description: The gateway's address.
+                                        type: string
+                                    type: object
+                                  maxItems: 1024
+                                  minItems: 1
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                routingPolicy:
+                                  description: Routing rules that lead to the VRF's table.
+                                  items:
+                                    description: A rule that chooses a routing table. It needs to, from or both.
+                                    properties:
+                                      from:
+                                        description: "The source to match: a CIDR block, one address, or \"all\"."
+                                        type: string
+                                      is6:
+                                        description: Whether "all" means IPv6. Needed only if neither to nor from is an address.
+                                        type: boolean
+                                      priority:
+                                        description: The rule's place in the order of all rules. The lowest comes first.
+                                        format: int64
+                                        maximum: 4294967295.0
+                                        minimum: 0.0
+                                        type: integer
+                                        x-kubernetes-validations:
+                                        - message: must not be 0, 32765 or 32766, which are reserved
+                                          rule: self > 0 && self != 32765 && self != 32766
+                                      table:
+                                        description: The table to use. In a VRF it can only be the VRF's.
+                                        format: int64
+                                        type: integer
+                                      to:
+                                        description: "The destination to match: a CIDR block, one address, or \"all\"."
+                                        type: string
+                                    type: object
+                                  maxItems: 1024
+                                  minItems: 1
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                table:
+                                  description: The VRF's routing table.
+                                  format: int64
+                                  maximum: 4294967295.0
+                                  minimum: 0.0
+                                  type: integer
+                                  x-kubernetes-validations:
+                                  - message: must not be 0, 254 or 255, which are the kernel's
+                                    rule: self > 0 && self != 254 && self != 255
+                              required:
+                              - name
+                              - table
+                              type: object
+                            maxItems: 64
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - name
+                            x-kubernetes-list-type: map
+                          zone:
+                            description: >-
+                              The entry of the cluster's zoneConfig whose pools this machine uses, if not
+                              "default".
+                            pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
+                            type: string
+                        required:
+                        - networkDevices
+                        type: object
+                      numCores:
+                        description: Cores in each socket, if not the template's.
+                        format: int64
+                        maximum: 4294967295.0
+                        minimum: 1.0
+                        type: integer
+                      numSockets:
+                        description: CPU sockets, if not the template's.
+                        format: int64
+                        maximum: 4294967295.0
+                        minimum: 1.0
+                        type: integer
+                      pool:
+                        description: The Proxmox resource pool that the VM joins.
+                        type: string
+                      providerID:
+                        description: >-
+                          The VM's identity, "proxmox://" and its SMBIOS UUID. The controller sets it,
+                          once.
+                        maxLength: 46
+                        pattern: ^proxmox://[a-fA-F0-9]{8}(-[a-fA-F0-9]{4}){3}-[a-fA-F0-9]{12}$
+                        type: string
+                      shutdownTimeoutSeconds:
+                        description: "How long deletion waits for the guest to shut down before it stops the VM by force: 60 if unset, 0 to stop it at once."
+                        format: int64
+                        maximum: 3600.0
+                        minimum: 0.0
+                        type: integer
+                      snapName:
+                        description: The snapshot of the source VM to clone.
+                        type: string
+                      sourceNode:
+                        description: The host of the template named by templateID.
+                        minLength: 1
+                        type: string
+                      storage:
+                        description: The storage for the disks of a full clone, if not the template's.
+                        type: string
+                      tags:
+                        description: Proxmox tags to add to those that the VM inherits.
+                        items:
+                          pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
+                          type: string
+                        maxItems: 256
+                        minItems: 1
+                        type: array
+                        x-kubernetes-list-type: set
+                      templateID:
+                        description: >-
+                          The VMID of the template to clone. Give this and sourceNode, or
+                          templateSelector.
+                        format: int64
+                        type: integer
+                      templateSelector:
+                        description: Finds the template by its tags, on any host.
+                        properties:
+                          matchPolicy:
+                            default: exact
+                            description: >-
+                              With exact the template has these tags and no others. With uniqueSubset it may
+                              have more. With bestSubset the one with the fewest other tags wins.
+                            enum:
+                            - exact
+                            - uniqueSubset
+                            - bestSubset
+                            type: string
+                          matchTags:
+                            description: The tags to look for, in any case.
+                            items:
+                              pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
+                              type: string
+                            maxItems: 256
+                            minItems: 1
+                            type: array
+                            x-kubernetes-list-type: set
+                        required:
+                        - matchTags
+                        type: object
+                      virtualMachineID:
+                        description: >-
+                          The VM's VMID. The controller sets it, and picks another if someone else takes
+                          it first.
+                        format: int64
+                        type: integer
+                      vmIDRange:
+                        description: The VMIDs to choose from.
+                        properties:
+                          end:
+                            description: The highest VMID.
+                            format: int64
+                            maximum: 999999999.0
+                            minimum: 100.0
+                            type: integer
+                          start:
+                            description: The lowest VMID.
+                            format: int64
+                            maximum: 999999999.0
+                            minimum: 100.0
+                            type: integer
+                        required:
+                        - end
+                        - start
+                        type: object
+                        x-kubernetes-validations:
+                        - fieldPath: .end
+                          message: must not be below start
+                          rule: self.end >= self.start
+                    required:
+                    - network
+                    type: object
+                    x-kubernetes-validations:
+                    - fieldPath: .sourceNode
+                      message: is required without templateSelector
+                      optionalOldSelf: true
+                      rule: >-
+                        has(self.sourceNode) || has(self.templateSelector) || (oldSelf.hasValue() &&
+                        !(has(oldSelf.value().sourceNode) || has(oldSelf.value().templateSelector)))
+                    - fieldPath: .sourceNode
+                      message: must not be set together with templateSelector
+                      optionalOldSelf: true
+                      rule: "!has(self.sourceNode) || !has(self.templateSelector) || (oldSelf.hasValue() && !(!has(oldSelf.value().sourceNode) || !has(oldSelf.value().templateSelector)))"
+                    - fieldPath: .templateID
+                      message: is required without templateSelector
+                      optionalOldSelf: true
+                      rule: >-
+                        has(self.templateID) || has(self.templateSelector) || (oldSelf.hasValue() &&
+                        !(has(oldSelf.value().templateID) || has(oldSelf.value().templateSelector)))
+                    - fieldPath: .templateID
+                      message: must not be set together with templateSelector
+                      optionalOldSelf: true
+                      rule: "!has(self.templateID) || !has(self.templateSelector) || (oldSelf.hasValue() && !(!has(oldSelf.value().templateID) || !has(oldSelf.value().templateSelector)))"
+                    - fieldPath: .format
+                      message: needs a full clone, but full is false
+                      optionalOldSelf: true
+                      rule: >-
+                        self.full || !has(self.format) || (oldSelf.hasValue() && !(oldSelf.value().full
+                        || !has(oldSelf.value().format)))
+                    - fieldPath: .storage
+                      message: needs a full clone, but full is false
+                      optionalOldSelf: true
+                      rule: >-
+                        self.full || !has(self.storage) || (oldSelf.hasValue() &&
+                        !(oldSelf.value().full || !has(oldSelf.value().storage)))
+                required:
+                - spec
+                type: object
+            required:
+            - template
+            type: object
+        required:
+        - spec
+        type: object
+    served: true
+    storage: true

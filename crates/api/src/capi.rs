@@ -1,0 +1,284 @@
+//! The parts of Cluster API's kinds that capve reads.
+//!
+//! These views drop every other field, so change an existing object by patch and never by replace.
+
+use kube::CustomResource;
+use serde::{Deserialize, Serialize};
+
+use crate::v1alpha2::{ApiEndpoint, Condition, LocalRef};
+
+/// The API group of Clusters and Machines.
+pub const GROUP: &str = "cluster.x-k8s.io";
+/// The API group of address claims, addresses and the in-cluster provider's pools.
+pub const IPAM_GROUP: &str = "ipam.cluster.x-k8s.io";
+
+/// An object of any kind in the same namespace.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct TypedRef {
+    /// Its API group.
+    pub api_group: String,
+    /// Its kind.
+    pub kind: String,
+    /// Its name.
+    pub name: String,
+}
+
+/// The spec of a Cluster.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "cluster.x-k8s.io",
+    version = "v1beta2",
+    kind = "Cluster",
+    status = "ClusterStatus"
+)]
+#[kube(
+    namespaced,
+    schema = "disabled",
+    derive = "Default",
+    derive = "PartialEq",
+    doc = "A Cluster."
+)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterSpec {
+    /// No controller may act on the cluster's objects.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paused: Option<bool>,
+    /// Where its API server is reached.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub control_plane_endpoint: Option<ApiEndpoint>,
+    /// Its infrastructure cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub infrastructure_ref: Option<TypedRef>,
+}
+
+/// The status of a Cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ClusterStatus {
+    /// How far the first provisioning has come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub initialization: Option<ClusterInitialization>,
+}
+
+/// How far the first provisioning of a Cluster has come.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ClusterInitialization {
+    /// Its infrastructure cluster is provisioned.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub infrastructure_provisioned: Option<bool>,
+    /// Its API server takes requests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub control_plane_initialized: Option<bool>,
+}
+
+impl Cluster {
+    /// Whether `spec.paused` is true.
+    pub fn is_paused(&self) -> bool {
+        self.spec.paused == Some(true)
+    }
+
+    /// Whether `status.initialization.infrastructureProvisioned` is true.
+    pub fn is_infrastructure_provisioned(&self) -> bool {
+        self.initialization()
+            .and_then(|done| done.infrastructure_provisioned)
+            == Some(true)
+    }
+
+    /// Whether `status.initialization.controlPlaneInitialized` is true.
+    pub fn is_control_plane_initialized(&self) -> bool {
+        self.initialization()
+            .and_then(|done| done.control_plane_initialized)
+            == Some(true)
+    }
+
+    fn initialization(&self) -> Option<&ClusterInitialization> {
+        self.status.as_ref()?.initialization.as_ref()
+    }
+}
+
+/// The spec of a Machine.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "cluster.x-k8s.io",
+    version = "v1beta2",
+    kind = "Machine",
+    status = "MachineStatus"
+)]
+#[kube(
+    namespaced,
+    schema = "disabled",
+    derive = "Default",
+    derive = "PartialEq",
+    doc = "A Machine."
+)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineSpec {
+    /// The name of its Cluster.
+    pub cluster_name: String,
+    /// Its Kubernetes version.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<String>,
+    /// Where its bootstrap data is.
+    pub bootstrap: Bootstrap,
+    /// Its infrastructure machine.
+    pub infrastructure_ref: TypedRef,
+    /// The failure domain that it must be in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure_domain: Option<String>,
+}
+
+/// Where a Machine's bootstrap data is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Bootstrap {
+    /// The Secret, once it exists.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub data_secret_name: Option<String>,
+}
+
+/// The status of a Machine.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct MachineStatus {
+    /// Its Node, once that has joined.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_ref: Option<LocalRef>,
+}
+
+impl Machine {
+    /// The name of its Node, once that has joined.
+    pub fn node_name(&self) -> Option<&str> {
+        Some(&self.status.as_ref()?.node_ref.as_ref()?.name)
+    }
+}
+
+/// The spec of an IPAddressClaim.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "ipam.cluster.x-k8s.io",
+    version = "v1beta2",
+    kind = "IPAddressClaim"
+)]
+#[kube(
+    status = "IPAddressClaimStatus",
+    doc = "A request for one address from a pool."
+)]
+#[kube(
+    namespaced,
+    schema = "disabled",
+    derive = "Default",
+    derive = "PartialEq"
+)]
+#[serde(default, rename_all = "camelCase")]
+pub struct IPAddressClaimSpec {
+    /// The name of its Cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_name: Option<String>,
+    /// The pool to take the address from.
+    pub pool_ref: TypedRef,
+}
+
+/// The status of an IPAddressClaim.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct IPAddressClaimStatus {
+    /// Its IPAddress, once it has one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address_ref: Option<LocalRef>,
+    /// Why it has none, if the IPAM provider says.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+}
+
+impl IPAddressClaim {
+    /// The name of its IPAddress, once it has one.
+    pub fn address_name(&self) -> Option<&str> {
+        let name = &self.status.as_ref()?.address_ref.as_ref()?.name;
+        (!name.is_empty()).then_some(name)
+    }
+}
+
+/// The spec of an IPAddress.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "ipam.cluster.x-k8s.io",
+    version = "v1beta2",
+    kind = "IPAddress"
+)]
+#[kube(
+    plural = "ipaddresses",
+    doc = "An address that an IPAM provider handed out."
+)]
+#[kube(
+    namespaced,
+    schema = "disabled",
+    derive = "Default",
+    derive = "PartialEq"
+)]
+#[serde(default, rename_all = "camelCase")]
+pub struct IPAddressSpec {
+    /// The claim that it answers.
+    pub claim_ref: LocalRef,
+    /// The pool that it is from.
+    pub pool_ref: TypedRef,
+    /// The address.
+    pub address: String,
+    /// The prefix length of its subnet.
+    pub prefix: u8,
+    /// The subnet's gateway.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<String>,
+}
+
+/// The spec of an InClusterIPPool.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "ipam.cluster.x-k8s.io",
+    version = "v1alpha2",
+    kind = "InClusterIPPool"
+)]
+#[kube(
+    status = "InClusterIPPoolStatus",
+    doc = "A pool of the in-cluster IPAM provider."
+)]
+#[kube(
+    namespaced,
+    schema = "disabled",
+    derive = "Default",
+    derive = "PartialEq"
+)]
+#[serde(default, rename_all = "camelCase")]
+pub struct InClusterIPPoolSpec {
+    /// Addresses, ranges and CIDR blocks, all of one family.
+    pub addresses: Vec<String>,
+    /// The prefix length of the subnet.
+    pub prefix: u8,
+    /// The subnet's gateway.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<String>,
+    /// How long a released address rests. Not every version of the provider knows this field.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address_reuse_grace_period_seconds: Option<u32>,
+}
+
+/// The status of an InClusterIPPool.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct InClusterIPPoolStatus {
+    /// How full it is.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ip_addresses: Option<PoolUsage>,
+}
+
+/// How full a pool is.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PoolUsage {
+    /// All its addresses.
+    pub total: i64,
+    /// Those handed out.
+    pub used: i64,
+    /// Those left.
+    pub free: i64,
+}

@@ -1,0 +1,102 @@
+//! The CEL rules on a whole spec, which differ between an object and its template.
+
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    JSONSchemaProps, ValidationRule,
+};
+
+use crate::Kind;
+
+pub fn add(kind: Kind, is_stored_version: bool, root: &mut JSONSchemaProps) {
+    let Some(spec) = descend(root, kind.spec_pointer()) else {
+        return;
+    };
+    let mut rules = match kind {
+        Kind::Cluster | Kind::ClusterTemplate => vec![ratcheted(
+            "ipv4Config",
+            "has(self.ipv4Config) || has(self.ipv6Config)",
+            "ipv4Config or ipv6Config is required",
+        )],
+        // The ClusterClasses written for v1alpha1 leave the source to a patch.
+        Kind::MachineTemplate => machine_rules(is_stored_version),
+        Kind::Machine => machine_rules(true),
+    };
+
+    // A template gets no such rules: CEL cannot tell a ClusterClass's dry run from a real edit.
+    if kind == Kind::Machine {
+        rules.push(at(
+            "providerID",
+            "!has(oldSelf.providerID) || oldSelf.providerID == '' || \
+             (has(self.providerID) && self.providerID == oldSelf.providerID)",
+            "cannot be changed once set: it is the VM's identity",
+        ));
+        if let Some(volume) = descend(spec, "/disks/bootVolume") {
+            volume.x_kubernetes_validations =
+                Some(vec![rule("self == oldSelf", "cannot be changed")]);
+        }
+    }
+    spec.x_kubernetes_validations = Some(rules);
+}
+
+fn machine_rules(needs_source: bool) -> Vec<ValidationRule> {
+    let mut rules = Vec::new();
+    for field in ["sourceNode", "templateID"] {
+        if needs_source {
+            let either = format!("has(self.{field}) || has(self.templateSelector)");
+            rules.push(ratcheted(
+                field,
+                &either,
+                "is required without templateSelector",
+            ));
+        }
+        let not_both = format!("!has(self.{field}) || !has(self.templateSelector)");
+        rules.push(ratcheted(
+            field,
+            &not_both,
+            "must not be set together with templateSelector",
+        ));
+    }
+    for field in ["format", "storage"] {
+        let is_full = format!("self.full || !has(self.{field})");
+        rules.push(ratcheted(
+            field,
+            &is_full,
+            "needs a full clone, but full is false",
+        ));
+    }
+    rules
+}
+
+/// A rule that spares an object which already broke it. The API server does that by itself only
+/// while nothing at all changes in the spec.
+fn ratcheted(field: &str, holds: &str, message: &str) -> ValidationRule {
+    let held = holds.replace("self.", "oldSelf.value().");
+    let expression = format!("{holds} || (oldSelf.hasValue() && !({held}))");
+    ValidationRule {
+        optional_old_self: Some(true),
+        ..at(field, &expression, message)
+    }
+}
+
+fn at(field: &str, expression: &str, message: &str) -> ValidationRule {
+    ValidationRule {
+        field_path: Some(format!(".{field}")),
+        ..rule(expression, message)
+    }
+}
+
+fn rule(expression: &str, message: &str) -> ValidationRule {
+    ValidationRule {
+        rule: expression.to_owned(),
+        message: Some(message.to_owned()),
+        ..ValidationRule::default()
+    }
+}
+
+fn descend<'a>(schema: &'a mut JSONSchemaProps, pointer: &str) -> Option<&'a mut JSONSchemaProps> {
+    pointer
+        .split('/')
+        .skip(1)
+        .try_fold(schema, |schema, field| {
+            schema.properties.as_mut()?.get_mut(field)
+        })
+}

@@ -1,0 +1,249 @@
+//! ProxmoxCluster.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Condition, Initialization, LocalRef};
+use crate::schema::{ZONE, atomic_list, atomic_map, default_to, keyed_by, rule, set};
+
+/// What the machines of one cluster share: credentials, hosts and address pools.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "infrastructure.cluster.x-k8s.io",
+    version = "v1alpha2",
+    kind = "ProxmoxCluster",
+    namespaced,
+    status = "ProxmoxClusterStatus",
+    category = "cluster-api",
+    derive = "Default",
+    derive = "PartialEq",
+    doc = "The Proxmox VE side of a Cluster."
+)]
+#[serde(rename_all = "camelCase")]
+pub struct ProxmoxClusterSpec {
+    /// Where the cluster's API server is reached. No load balancer is made for it, and an IP
+    /// address must lie outside the pools.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub control_plane_endpoint: Option<ApiEndpoint>,
+    /// The control plane runs elsewhere, and its provider fills in controlPlaneEndpoint.
+    #[schemars(transform = default_to(false))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub external_managed_control_plane: Option<bool>,
+    /// The Proxmox hosts that machines may be placed on. If neither this nor a machine's own list
+    /// names any, the VM goes to its template's host.
+    #[schemars(length(max = 1024), transform = set)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allowed_nodes: Vec<String>,
+    /// Tunes the placement of machines.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scheduler_hints: Option<SchedulerHints>,
+    /// The IPv4 pool of the zone "default". This or ipv6Config is required.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ipv4_config: Option<IpConfig>,
+    /// The IPv6 pool of the zone "default". This or ipv4Config is required.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ipv6_config: Option<IpConfig>,
+    /// The name servers of every network device that has none of its own.
+    #[schemars(length(min = 1, max = 64), transform = set)]
+    pub dns_servers: Vec<String>,
+    /// Further pools, which a machine chooses with network.zone. Zones do not affect placement.
+    #[schemars(length(max = 256), transform = keyed_by("zone"))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub zone_config: Vec<ZoneConfig>,
+    /// The Secret with this cluster's Proxmox credentials. Without it the manager's own are used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub credentials_ref: Option<SecretRef>,
+    /// What else is removed when the cluster is deleted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cleanup: Option<Cleanup>,
+}
+
+/// The address of a Kubernetes API server.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ApiEndpoint {
+    /// A host name or an IP address.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    #[schemars(length(min = 1, max = 512))]
+    pub host: String,
+    /// The TCP port.
+    #[schemars(range(min = 1, max = 65535))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub port: Option<i32>,
+}
+
+impl ApiEndpoint {
+    /// Whether both host and port are given.
+    pub fn is_complete(&self) -> bool {
+        !self.host.is_empty() && self.port.is_some_and(|port| port > 0)
+    }
+}
+
+/// Tunes the placement of machines.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SchedulerHints {
+    /// The percentage of a host's memory that its guests may be given in all: 100 if unset, more to
+    /// overcommit, 0 to ignore what the other guests have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_adjustment: Option<u64>,
+}
+
+/// A pool of addresses of one family.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = rule("self.addresses.size() > 0", "addresses must not be empty"))]
+pub struct IpConfig {
+    /// Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
+    #[schemars(length(max = 4096), transform = set)]
+    pub addresses: Vec<String>,
+    /// The prefix length that machines get with their address.
+    #[schemars(range(min = 1, max = 128))]
+    pub prefix: u8,
+    /// The default gateway. Without one the pool gives no default route.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gateway: Option<String>,
+    /// The metric of the default route.
+    #[schemars(transform = default_to(100))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metric: Option<u32>,
+}
+
+/// The pools and name servers of one zone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ZoneConfig {
+    /// The zone's name.
+    #[schemars(pattern(ZONE))]
+    pub zone: String,
+    /// The zone's IPv4 pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ipv4_config: Option<IpConfig>,
+    /// The zone's IPv6 pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ipv6_config: Option<IpConfig>,
+    /// The name servers of the zone's machines.
+    #[schemars(length(min = 1, max = 64), transform = set)]
+    pub dns_servers: Vec<String>,
+}
+
+/// A Secret.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = atomic_map)]
+pub struct SecretRef {
+    /// The Secret's name.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub name: String,
+    /// The Secret's namespace, if it is not the ProxmoxCluster's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+}
+
+/// What else is removed when the cluster is deleted.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Cleanup {
+    /// Delete removes the volumes that the Proxmox CSI plugin made for this cluster, except those
+    /// whose reclaim policy is Retain. Keep, the default, leaves them all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub csi_volumes: Option<CleanupPolicy>,
+}
+
+/// Whether something outlives its cluster.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum CleanupPolicy {
+    /// It stays.
+    #[default]
+    Keep,
+    /// It is removed with the cluster.
+    Delete,
+}
+
+/// What was last observed of a ProxmoxCluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProxmoxClusterStatus {
+    /// The cluster's state. Ready says what it waits for.
+    #[schemars(length(max = 32), transform = keyed_by("type"))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// How far the first provisioning has come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub initialization: Option<Initialization>,
+    /// The InClusterIPPools made for this cluster.
+    #[schemars(transform = atomic_list)]
+    #[serde(
+        rename = "inClusterIPPoolRef",
+        default,
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub in_cluster_ip_pool_ref: Vec<LocalRef>,
+    /// The pools of each zone.
+    #[schemars(transform = keyed_by("zone"))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub in_cluster_zone_ref: Vec<ZonePools>,
+    /// The host of each machine.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_locations: Option<NodeLocations>,
+}
+
+impl ProxmoxCluster {
+    /// Whether `status.initialization.provisioned` is true.
+    pub fn is_provisioned(&self) -> bool {
+        self.status
+            .as_ref()
+            .and_then(|status| status.initialization.as_ref())
+            == Some(&Initialization::PROVISIONED)
+    }
+}
+
+/// The pools of one zone.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ZonePools {
+    /// The zone's name.
+    #[serde(default = "default_zone")]
+    #[schemars(pattern(ZONE))]
+    pub zone: String,
+    /// The zone's IPv4 pool.
+    #[serde(
+        rename = "inClusterIPPoolRefV4",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub ipv4: Option<LocalRef>,
+    /// The zone's IPv6 pool.
+    #[serde(
+        rename = "inClusterIPPoolRefV6",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub ipv6: Option<LocalRef>,
+}
+
+fn default_zone() -> String {
+    super::DEFAULT_ZONE.to_owned()
+}
+
+/// The host of each machine, by role.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeLocations {
+    /// Control plane machines.
+    #[schemars(transform = atomic_list)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub control_plane: Vec<NodeLocation>,
+    /// All other machines.
+    #[schemars(transform = atomic_list)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub workers: Vec<NodeLocation>,
+}
+
+/// The host of one machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct NodeLocation {
+    /// The ProxmoxMachine.
+    pub machine: LocalRef,
+    /// The Proxmox host.
+    pub node: String,
+    /// The machine's zone.
+    #[schemars(pattern(ZONE))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
+}

@@ -1,0 +1,34 @@
+//! Types that several kinds share.
+
+pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::schema::atomic_map;
+
+/// The zone of a cluster's top-level pools, and of a machine that names none.
+pub const DEFAULT_ZONE: &str = "default";
+
+/// An object in the same namespace.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = atomic_map)]
+pub struct LocalRef {
+    /// The object's name.
+    #[serde(default)]
+    pub name: String,
+}
+
+/// How far the first provisioning has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Initialization {
+    /// True once provisioning has finished. It stays true; later trouble shows in conditions.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub provisioned: Option<bool>,
+}
+
+impl Initialization {
+    /// Provisioning has finished.
+    pub const PROVISIONED: Self = Self {
+        provisioned: Some(true),
+    };
+}

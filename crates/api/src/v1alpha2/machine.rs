@@ -1,0 +1,213 @@
+//! ProxmoxMachine and its spec.
+
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{NetworkSpec, ProxmoxMachineStatus};
+use crate::schema::{PROVIDER_ID, TAG, default_to, field_rule, set};
+
+/// The VM to make.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "infrastructure.cluster.x-k8s.io",
+    version = "v1alpha2",
+    kind = "ProxmoxMachine",
+    namespaced,
+    status = "ProxmoxMachineStatus",
+    shortname = "moxm",
+    category = "cluster-api",
+    category = "proxmox",
+    derive = "Default",
+    derive = "PartialEq",
+    doc = "The Proxmox VE virtual machine of a Machine."
+)]
+#[serde(rename_all = "camelCase")]
+pub struct ProxmoxMachineSpec {
+    /// The host of the template named by templateID.
+    #[schemars(length(min = 1))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_node: Option<String>,
+    /// The VMID of the template to clone. Give this and sourceNode, or templateSelector.
+    #[serde(rename = "templateID", skip_serializing_if = "Option::is_none")]
+    pub template_id: Option<i64>,
+    /// Finds the template by its tags, on any host.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template_selector: Option<TemplateSelector>,
+    /// The VM's description. capve adds its ownership mark below this text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    /// The disk format of a full clone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format: Option<DiskFormat>,
+    /// Copy the template's disks. If false, a template gives a linked clone.
+    #[schemars(transform = default_to(true))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub full: Option<bool>,
+    /// The Proxmox resource pool that the VM joins.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    /// The snapshot of the source VM to clone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snap_name: Option<String>,
+    /// The storage for the disks of a full clone, if not the template's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage: Option<String>,
+    /// The VM's identity, "proxmox://" and its SMBIOS UUID. The controller sets it, once.
+    #[schemars(length(max = 46), pattern(PROVIDER_ID))]
+    #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
+    pub provider_id: Option<String>,
+    /// The VM's VMID. The controller sets it, and picks another if someone else takes it first.
+    #[serde(rename = "virtualMachineID", skip_serializing_if = "Option::is_none")]
+    pub virtual_machine_id: Option<i64>,
+    /// CPU sockets, if not the template's.
+    #[schemars(range(min = 1))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub num_sockets: Option<u32>,
+    /// Cores in each socket, if not the template's.
+    #[schemars(range(min = 1))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub num_cores: Option<u32>,
+    /// Memory in MiB, a multiple of 8. Unset or 0 keeps the template's.
+    #[schemars(extend("multipleOf" = 8))]
+    #[serde(rename = "memoryMiB", skip_serializing_if = "Option::is_none")]
+    pub memory_mib: Option<u32>,
+    /// Changes to the template's disks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disks: Option<Disks>,
+    /// Network devices, addresses and routing.
+    pub network: NetworkSpec,
+    /// The VMIDs to choose from.
+    #[serde(rename = "vmIDRange", skip_serializing_if = "Option::is_none")]
+    pub vm_id_range: Option<VmIdRange>,
+    /// Turns off checks of the guest. No check delays provisioning.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checks: Option<Checks>,
+    /// Additions to the guest's instance metadata.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metadata_settings: Option<MetadataSettings>,
+    /// The Proxmox hosts that this machine may be placed on, in place of the cluster's list.
+    #[schemars(length(max = 1024), transform = set)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub allowed_nodes: Vec<String>,
+    /// Proxmox tags to add to those that the VM inherits.
+    #[schemars(length(min = 1, max = 256), inner(pattern(TAG)), transform = set)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
+    /// How long deletion waits for the guest to shut down before it stops the VM by force: 60 if
+    /// unset, 0 to stop it at once.
+    #[schemars(range(max = 3600))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub shutdown_timeout_seconds: Option<u32>,
+}
+
+impl ProxmoxMachineSpec {
+    /// Whether the clone copies the template's disks.
+    pub fn is_full_clone(&self) -> bool {
+        self.full.unwrap_or(true)
+    }
+}
+
+/// Finds a template by its tags. Exactly one must match.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct TemplateSelector {
+    /// The tags to look for, in any case.
+    #[schemars(length(min = 1, max = 256), inner(pattern(TAG)), transform = set)]
+    pub match_tags: Vec<String>,
+    /// With exact the template has these tags and no others. With uniqueSubset it may have more.
+    /// With bestSubset the one with the fewest other tags wins.
+    #[serde(default)]
+    pub match_policy: MatchPolicy,
+}
+
+/// How a template's tags must relate to the wanted ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub enum MatchPolicy {
+    /// They are the same.
+    #[default]
+    Exact,
+    /// It may have more.
+    UniqueSubset,
+    /// It may have more, and the template with the fewest wins.
+    BestSubset,
+}
+
+/// The format of a disk image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DiskFormat {
+    /// A plain image.
+    Raw,
+    /// QEMU's copy-on-write format.
+    Qcow2,
+    /// VMware's format.
+    Vmdk,
+}
+
+impl DiskFormat {
+    /// The name that Proxmox uses.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Raw => "raw",
+            Self::Qcow2 => "qcow2",
+            Self::Vmdk => "vmdk",
+        }
+    }
+}
+
+/// Changes to the template's disks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Disks {
+    /// Grows the boot disk before the first start. It cannot be changed afterwards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boot_volume: Option<DiskSize>,
+}
+
+/// The size of one disk.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DiskSize {
+    /// The disk's key in the VM's configuration, such as scsi0.
+    pub disk: String,
+    /// The size in GiB. A disk cannot shrink.
+    #[schemars(range(min = 5))]
+    pub size_gb: u32,
+}
+
+/// A range of VMIDs, both ends included.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[schemars(transform = field_rule(".end", "self.end >= self.start", "must not be below start"))]
+pub struct VmIdRange {
+    /// The lowest VMID.
+    #[schemars(range(min = 100, max = 999_999_999))]
+    pub start: u32,
+    /// The highest VMID.
+    #[schemars(range(min = 100, max = 999_999_999))]
+    pub end: u32,
+}
+
+/// Turns off checks of the guest.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Checks {
+    /// Do not ask cloud-init whether the bootstrap succeeded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skip_cloud_init_status: Option<bool>,
+    /// Do not use the QEMU guest agent at all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub skip_qemu_guest_agent: Option<bool>,
+}
+
+/// Additions to the guest's instance metadata.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct MetadataSettings {
+    /// Add the provider ID under the key provider-id.
+    #[serde(
+        rename = "providerIDInjection",
+        skip_serializing_if = "Option::is_none"
+    )]
+    pub provider_id_injection: Option<bool>,
+}

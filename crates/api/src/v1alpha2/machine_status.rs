@@ -1,0 +1,133 @@
+//! The status of a ProxmoxMachine.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Condition, Initialization, ProxmoxMachine};
+use crate::schema::{atomic_list, keyed_by, set};
+
+/// What was last observed of a ProxmoxMachine. It is only a report, and is rebuilt if lost.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProxmoxMachineStatus {
+    /// The machine's state. Ready says what it waits for.
+    #[schemars(length(max = 32), transform = keyed_by("type"))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// How far the first provisioning has come.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub initialization: Option<Initialization>,
+    /// The host name and addresses that Cluster API copies to the Machine.
+    #[schemars(transform = atomic_list)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<MachineAddress>,
+    /// "pending" until the machine is provisioned, then "ready".
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vm_status: Option<String>,
+    /// Whether the VM runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub power_state: Option<PowerState>,
+    /// True once the VM has been given its bootstrap data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bootstrap_data_provided: Option<bool>,
+    /// The addresses of each network device. The entry "default" repeats those from the zone's pools.
+    #[schemars(transform = keyed_by("net"))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ip_addresses: Vec<DeviceAddresses>,
+    /// The state of each network device.
+    #[schemars(transform = atomic_list)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub network: Vec<DeviceStatus>,
+    /// The Proxmox host that has the VM.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub proxmox_node: Option<String>,
+    /// The Proxmox task that the machine waits for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task_ref: Option<String>,
+    /// When CAPMOX would have retried a failed task. capve does not set it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_after: Option<Time>,
+}
+
+impl ProxmoxMachine {
+    /// Whether `status.initialization.provisioned` is true.
+    pub fn is_provisioned(&self) -> bool {
+        self.status
+            .as_ref()
+            .and_then(|status| status.initialization.as_ref())
+            == Some(&Initialization::PROVISIONED)
+    }
+}
+
+/// Whether a VM runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum PowerState {
+    /// It runs.
+    Running,
+    /// It is off.
+    Stopped,
+    /// It is paused or suspended.
+    Paused,
+    /// Its host does not say.
+    Unknown,
+}
+
+/// A name or address of a machine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct MachineAddress {
+    /// What sort of name or address it is.
+    #[serde(rename = "type")]
+    pub type_: AddressType,
+    /// The name or address.
+    #[schemars(length(min = 1, max = 256))]
+    pub address: String,
+}
+
+/// The sorts of name and address that Cluster API knows.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum AddressType {
+    /// The host name.
+    Hostname,
+    /// An address that is reachable from outside the cluster.
+    ExternalIP,
+    /// An address that is reachable within the cluster.
+    InternalIP,
+    /// A DNS name that resolves outside the cluster.
+    ExternalDNS,
+    /// A DNS name that resolves within the cluster.
+    InternalDNS,
+}
+
+/// The addresses of one network device, without prefix lengths.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct DeviceAddresses {
+    /// The device's name, or "default".
+    pub net: String,
+    /// Its IPv4 addresses.
+    #[schemars(transform = set)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ipv4: Vec<String>,
+    /// Its IPv6 addresses.
+    #[schemars(transform = set)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ipv6: Vec<String>,
+}
+
+/// The state of one network device.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DeviceStatus {
+    /// Whether its link is up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connected: Option<bool>,
+    /// Its addresses.
+    #[schemars(transform = set)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ip_addrs: Vec<String>,
+    /// Its MAC address.
+    pub mac_addr: String,
+    /// The device's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network_name: Option<String>,
+}

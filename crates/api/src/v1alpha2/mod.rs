@@ -1,0 +1,13 @@
+//! `infrastructure.cluster.x-k8s.io/v1alpha2`: the stored version, and the one the controllers use.
+//!
+//! The doc comments on fields are the descriptions that `kubectl explain` shows. Numbers are signed
+//! wherever a stored object may hold a negative one, so that it can still be read and deleted.
+
+mod cluster;
+mod common;
+mod machine;
+mod machine_status;
+mod network;
+mod template;
+
+pub use self::{cluster::*, common::*, machine::*, machine_status::*, network::*, template::*};

@@ -1,0 +1,139 @@
+//! Checks of a cluster's spec.
+
+use std::net::IpAddr;
+
+use super::{FieldError, Report};
+use crate::{
+    net::{AddressRange, excerpt, family_name, parse_address},
+    v1alpha2::{ApiEndpoint, IpConfig, ProxmoxClusterSpec},
+};
+
+/// Every mistake in the spec of a ProxmoxCluster.
+///
+/// A missing control plane endpoint is none: the Cluster or the control plane may supply it.
+pub fn cluster_spec(spec: &ProxmoxClusterSpec) -> Vec<FieldError> {
+    Report::collect("spec", |report| check(spec, report))
+}
+
+/// Every mistake in `spec.template.spec` of a ProxmoxClusterTemplate.
+pub fn cluster_template_spec(spec: &ProxmoxClusterSpec) -> Vec<FieldError> {
+    Report::collect("spec.template.spec", |report| check(spec, report))
+}
+
+fn check(spec: &ProxmoxClusterSpec, report: &mut Report<'_>) {
+    let endpoint = spec
+        .control_plane_endpoint
+        .as_ref()
+        .filter(|_| spec.external_managed_control_plane != Some(true))
+        .and_then(|endpoint| check_endpoint(endpoint, &mut report.field("controlPlaneEndpoint")));
+
+    if spec.ipv4_config.is_none() && spec.ipv6_config.is_none() {
+        report
+            .field("ipv4Config")
+            .error("ipv4Config or ipv6Config is required");
+    }
+    check_pools([&spec.ipv4_config, &spec.ipv6_config], endpoint, report);
+    report.dns_servers(&spec.dns_servers);
+
+    for (index, zone) in spec.zone_config.iter().enumerate() {
+        let mut report = report.item("zoneConfig", index);
+        check_pools(
+            [&zone.ipv4_config, &zone.ipv6_config],
+            endpoint,
+            &mut report,
+        );
+        report.dns_servers(&zone.dns_servers);
+    }
+
+    if spec
+        .credentials_ref
+        .as_ref()
+        .is_some_and(|secret| secret.name.is_empty())
+    {
+        report.field("credentialsRef.name").error("is required");
+    }
+}
+
+/// Returns the endpoint's address, unless it is given by name.
+fn check_endpoint(endpoint: &ApiEndpoint, report: &mut Report<'_>) -> Option<IpAddr> {
+    let host = &endpoint.host;
+    // Not trimmed, unlike other addresses: Cluster API copies this text into kubeconfigs.
+    let address = host.parse().ok();
+    if !host.is_empty() {
+        if address.is_none() && !is_host_name(host) {
+            report.field("host").error(format_args!(
+                "{:?} is not a host name or an IP address; leave out any scheme, port or space",
+                excerpt(host)
+            ));
+        }
+        if !endpoint.is_complete() {
+            report.field("port").error("is required with host");
+        }
+    }
+    address
+}
+
+fn is_host_name(host: &str) -> bool {
+    let name = host.strip_suffix('.').unwrap_or(host);
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && !label.starts_with('-')
+            && !label.ends_with('-')
+            && label
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    let is_mistyped_address = name
+        .bytes()
+        .all(|byte| byte.is_ascii_digit() || byte == b'.');
+    name.split('.').all(is_label) && !is_mistyped_address
+}
+
+fn check_pools(
+    [ipv4, ipv6]: [&Option<IpConfig>; 2],
+    endpoint: Option<IpAddr>,
+    report: &mut Report<'_>,
+) {
+    for (field, pool, is_ipv6) in [("ipv4Config", ipv4, false), ("ipv6Config", ipv6, true)] {
+        if let Some(pool) = pool {
+            check_pool(pool, is_ipv6, endpoint, &mut report.field(field));
+        }
+    }
+}
+
+fn check_pool(pool: &IpConfig, is_ipv6: bool, endpoint: Option<IpAddr>, report: &mut Report<'_>) {
+    let family = family_name(is_ipv6);
+    if pool.addresses.is_empty() {
+        report.field("addresses").error("must not be empty");
+    }
+    for (index, text) in pool.addresses.iter().enumerate() {
+        let mut report = report.item("addresses", index);
+        let Some(range) = report.parsed(text.parse::<AddressRange>()) else {
+            continue;
+        };
+        if range.is_ipv6() != is_ipv6 {
+            report.error(format_args!("{range} is not {family}"));
+        } else if let Some(endpoint) = endpoint.filter(|&endpoint| range.contains(endpoint)) {
+            report.error(format_args!(
+                "{range} contains the control plane endpoint {endpoint}, which a machine could then be given"
+            ));
+        }
+    }
+
+    let longest = if is_ipv6 { 128 } else { 32 };
+    if !(1..=longest).contains(&pool.prefix) {
+        report.field("prefix").error(format_args!(
+            "{} is not an {family} prefix length (1 to {longest})",
+            pool.prefix
+        ));
+    }
+
+    if let Some(text) = pool.gateway.as_deref().filter(|text| !text.is_empty()) {
+        let mut report = report.field("gateway");
+        if let Some(gateway) = report.parsed(parse_address(text))
+            && gateway.is_ipv6() != is_ipv6
+        {
+            report.error(format_args!("{gateway} is not {family}"));
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! The checks that a schema cannot make.
+//!
+//! Admission runs them, and so do the controllers, for objects that were stored without it.
+
+mod cluster;
+mod machine;
+mod network;
+
+use std::fmt::Display;
+
+pub use self::{
+    cluster::{cluster_spec, cluster_template_spec},
+    machine::{machine_spec, machine_template_spec},
+};
+
+/// A mistake in one field.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{path}: {message}")]
+pub struct FieldError {
+    /// The field, such as `spec.network.networkDevices[1].mtu`.
+    pub path: String,
+    /// What is wrong with it.
+    pub message: String,
+}
+
+impl FieldError {
+    /// A mistake at `path`.
+    #[expect(
+        clippy::needless_pass_by_value,
+        reason = "callers hand over temporaries"
+    )]
+    pub fn new(path: impl Into<String>, message: impl ToString) -> Self {
+        Self {
+            path: path.into(),
+            message: message.to_string(),
+        }
+    }
+}
+
+/// Collects the mistakes below one field.
+struct Report<'a> {
+    path: String,
+    errors: &'a mut Vec<FieldError>,
+}
+
+impl Report<'_> {
+    fn collect(root: &str, check: impl FnOnce(&mut Report<'_>)) -> Vec<FieldError> {
+        let mut errors = Vec::new();
+        check(&mut Report {
+            path: root.to_owned(),
+            errors: &mut errors,
+        });
+        errors
+    }
+
+    fn field(&mut self, name: impl Display) -> Report<'_> {
+        Report {
+            path: format!("{}.{name}", self.path),
+            errors: self.errors,
+        }
+    }
+
+    fn item(&mut self, list: &str, index: usize) -> Report<'_> {
+        self.field(format_args!("{list}[{index}]"))
+    }
+
+    fn error(&mut self, message: impl Display) {
+        self.errors.push(FieldError::new(&self.path, message));
+    }
+
+    /// The value, or nothing after noting why there is none.
+    fn parsed<T>(&mut self, result: Result<T, impl Display>) -> Option<T> {
+        result.map_err(|error| self.error(error)).ok()
+    }
+
+    /// Like [`Self::parsed`], for an error whose path is relative to this field.
+    fn resolved<T>(&mut self, result: Result<T, FieldError>) -> Option<T> {
+        result
+            .map_err(|error| self.field(error.path).error(error.message))
+            .ok()
+    }
+
+    fn dns_servers(&mut self, servers: &[String]) {
+        for (index, server) in servers.iter().enumerate() {
+            self.item("dnsServers", index)
+                .parsed(crate::net::parse_address(server));
+        }
+    }
+}

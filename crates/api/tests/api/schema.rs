@@ -1,0 +1,170 @@
+use std::{collections::BTreeMap, path::Path};
+
+use serde_json::Value;
+
+use crate::{crds, schemas, yaml};
+
+/// Every node of a schema's spec and status, by its path.
+fn fields(root: &Value) -> BTreeMap<String, &Value> {
+    fn walk<'a>(path: String, schema: &'a Value, found: &mut BTreeMap<String, &'a Value>) {
+        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
+            if !path.is_empty() || ["spec", "status"].contains(&name.as_str()) {
+                walk(format!("{path}.{name}"), field, found);
+            }
+        }
+        for (key, mark) in [("items", "[]"), ("additionalProperties", "{}")] {
+            if schema[key].is_object() {
+                walk(format!("{path}{mark}"), &schema[key], found);
+            }
+        }
+        found.insert(path, schema);
+    }
+    let mut found = BTreeMap::new();
+    walk(String::new(), root, &mut found);
+    found
+}
+
+#[test]
+fn every_field_is_described_in_text_that_clusterctl_leaves_alone() {
+    for crd in crds() {
+        let text = crd.to_string();
+        assert!(!text.contains("${") && !text.contains("$$"));
+        for (version, schema) in schemas(&crd) {
+            for (path, field) in fields(schema) {
+                assert!(
+                    path.ends_with([']', '}']) || field["description"].is_string(),
+                    "{version} {path}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn every_list_in_a_spec_is_bounded() {
+    for crd in crds() {
+        for (version, schema) in schemas(&crd) {
+            for (path, field) in fields(schema) {
+                let is_spec_list = path.starts_with(".spec") && field["type"] == "array";
+                assert!(
+                    !is_spec_list || field["maxItems"].is_number(),
+                    "{version} {path}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn no_template_has_a_rule_that_would_refuse_a_cluster_class_dry_run() {
+    for crd in crds().iter().filter(|crd| {
+        crd["spec"]["names"]["kind"]
+            .as_str()
+            .unwrap()
+            .ends_with("Template")
+    }) {
+        for (version, schema) in schemas(crd) {
+            for (path, field) in fields(schema) {
+                for rule in list(&field["x-kubernetes-validations"]) {
+                    let compares = rule["rule"].as_str().unwrap().contains("oldSelf")
+                        && rule["optionalOldSelf"] != true;
+                    assert!(!compares, "{version} {path}");
+                }
+            }
+        }
+    }
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The ways in which our field would refuse or treat differently what theirs accepts.
+fn differences(theirs: &Value, ours: &Value) -> Vec<&'static str> {
+    let is_subset =
+        |small: &Value, large: &Value| list(small).iter().all(|value| list(large).contains(value));
+    let merges = |schema: &Value| {
+        let kind = schema["x-kubernetes-list-type"]
+            .as_str()
+            .unwrap_or("atomic")
+            .to_owned();
+        (
+            kind,
+            schema["x-kubernetes-list-map-keys"].clone(),
+            schema["x-kubernetes-map-type"].clone(),
+        )
+    };
+    let at_least =
+        |key: &str| ours[key].as_f64().unwrap_or(0.0) <= theirs[key].as_f64().unwrap_or(0.0);
+    let at_most = |key: &str| {
+        ours[key]
+            .as_f64()
+            .zip(theirs[key].as_f64())
+            .is_none_or(|(ours, theirs)| ours >= theirs)
+    };
+    [
+        ("type", theirs["type"] == ours["type"]),
+        ("default", theirs["default"] == ours["default"]),
+        (
+            "enum",
+            ours["enum"].is_null()
+                || (theirs["enum"].is_array() && is_subset(&theirs["enum"], &ours["enum"])),
+        ),
+        (
+            "required",
+            is_subset(&ours["required"], &theirs["required"]),
+        ),
+        ("merge strategy", merges(theirs) == merges(ours)),
+        (
+            "pattern",
+            ours["pattern"].is_null() || theirs["pattern"].is_string(),
+        ),
+        (
+            "lower bound",
+            ["minimum", "minLength", "minItems"]
+                .into_iter()
+                .all(at_least),
+        ),
+        (
+            "upper bound",
+            ["maximum", "maxLength", "maxItems"]
+                .into_iter()
+                .all(at_most),
+        ),
+    ]
+    .into_iter()
+    .filter_map(|(aspect, agrees)| (!agrees).then_some(aspect))
+    .collect()
+}
+
+/// Set `CAPMOX_CRDS` to the folder `config/crd/bases` of CAPMOX's source.
+#[test]
+fn whatever_capmox_accepts_has_a_place_here() {
+    let Some(folder) = std::env::var_os("CAPMOX_CRDS") else {
+        eprintln!("skipped: CAPMOX_CRDS is not set");
+        return;
+    };
+    let mut problems = Vec::new();
+    for ours in crds() {
+        let plural = ours["spec"]["names"]["plural"].as_str().unwrap();
+        let file = Path::new(&folder).join(format!("{}_{plural}.yaml", capve_api::GROUP));
+        let theirs = yaml(&std::fs::read_to_string(file).unwrap());
+        assert_eq!(theirs["spec"]["names"], ours["spec"]["names"]);
+
+        let our_schemas: BTreeMap<_, _> = schemas(&ours).collect();
+        for (version, schema) in schemas(&theirs) {
+            let our_fields = fields(our_schemas[&version]);
+            for (path, field) in fields(schema) {
+                let found = our_fields
+                    .get(&path)
+                    .map_or(vec!["missing"], |ours| differences(field, ours));
+                problems.extend(
+                    found
+                        .iter()
+                        .map(|aspect| format!("{plural} {version} {path}: {aspect}")),
+                );
+            }
+        }
+    }
+    assert!(problems.is_empty(), "{problems:#?}");
+}
