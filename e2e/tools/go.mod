@@ -1,6 +1,6 @@
 module capve.invalid/e2e/tools
 
-go 1.26.8
+go 1.26.2
 
 tool (
 	sigs.k8s.io/cluster-api

@@ -1,1 +1,36 @@
 //! A Cluster API test bed made of plain processes.
+//!
+//! A [`Bed`] is a management cluster with the real clusterctl, Cluster API managers and IPAM
+//! provider, and capve's shipped binary under its shipped RBAC. A [`Site`] is a simulated Proxmox
+//! whose guests become the Nodes of workload clusters. A [`Scenario`] is one test on both.
+
+pub mod checks;
+pub mod wait;
+
+mod api_server;
+mod bed;
+mod etcd;
+mod host;
+mod net;
+mod objects;
+mod pki;
+mod process;
+mod providers;
+mod report;
+mod scenario;
+mod site;
+mod tools;
+mod tunnel;
+mod workload;
+
+pub use bed::{Bed, Options, Variables};
+pub use host::{binaries, repository};
+pub use net::Subnet;
+pub use objects::{Kind, Kube, Object, parse_yaml};
+pub use process::signal;
+pub use providers::{Program, Provider, Replica};
+pub use report::report;
+pub use rustix::process::Signal;
+pub use scenario::{CLUSTER, CREDENTIALS, Scenario, Setup, block_on};
+pub use site::{Site, TOKEN, variables};
+pub use tools::{KUBERNETES_VERSION, Tools};

@@ -1,0 +1,188 @@
+//! A simulated Proxmox installation, served over HTTPS.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context as _, Result, ensure};
+use capve_sim::config::{Config, TEMPLATE_VMID, Version};
+use capve_sim::state::{OPERATOR, Origin, SETUP, Vm, Volume};
+use capve_sim::{Server, Simulator};
+use serde_json::{Value, json};
+use tokio::task::JoinSet;
+
+use crate::bed::{Bed, Variables};
+use crate::host::repository;
+use crate::net::Subnet;
+use crate::tools::KUBERNETES_VERSION;
+use crate::workload::Guests;
+
+/// The token that has the README's privileges and no others.
+pub const TOKEN: &str = "capve@pve!capve";
+const ROLE: &str = "Capve";
+
+/// A Proxmox installation. It, and its workload clusters, run until it is dropped.
+pub struct Site {
+    /// The simulator, to inspect and to disturb.
+    pub sim: Simulator,
+    /// Its HTTPS server.
+    pub server: Server,
+    /// The secret of [`TOKEN`].
+    pub secret: String,
+    /// Where the reasons are written why a guest did not become a Node.
+    pub(crate) guest_log: PathBuf,
+    hosts: Vec<String>,
+    guests: JoinSet<()>,
+}
+
+impl Site {
+    /// Serves `config` with [`TOKEN`] added, and makes Nodes of the guests that run kubeadm. Their
+    /// clusters are stored in `bed`'s etcd, but any bed can manage them.
+    pub async fn start(bed: &Bed, config: Config) -> Result<Self> {
+        let mut site = Self::without_nodes(config).await?;
+        site.guest_log = bed
+            .host
+            .log(&format!("guests-{}", site.server.address().port()));
+        let guests = Guests::new(bed.host.clone(), bed.etcd.url(), site.guest_log.clone());
+        site.guests.spawn(guests.follow(site.sim.clone()));
+        Ok(site)
+    }
+
+    /// As [`Self::start`], but nobody looks at the guests.
+    pub async fn without_nodes(config: Config) -> Result<Self> {
+        let secret = uuid::Uuid::new_v4().to_string();
+        let readme = std::fs::read_to_string(repository().join("README.md"))
+            .unwrap_or_else(|_| TEMPORARY.into());
+        let privileges = documented_privileges(&readme)?;
+        let mut config =
+            config
+                .with_role(ROLE, &privileges)
+                .with_token(TOKEN, &secret, &[("/", ROLE)]);
+        config.epoch = SystemTime::UNIX_EPOCH.elapsed()?.as_secs();
+        if let Some(schemas) = std::env::var_os("PVE_API_SCHEMAS").filter(|dir| !dir.is_empty()) {
+            let file = match config.version {
+                Version::V8 => "pve-8.4.json",
+                Version::V9 => "pve-9.1.json",
+            };
+            config.schema = Some(Path::new(&schemas).join(file));
+        }
+        let hosts = config.nodes.iter().map(|node| node.name.clone()).collect();
+        let sim = Simulator::new(config)?;
+        let server = sim
+            .serve(SocketAddr::from((Ipv4Addr::LOCALHOST, 0)))
+            .await?;
+        Ok(Self {
+            sim,
+            server,
+            secret,
+            guest_log: PathBuf::new(),
+            hosts,
+            guests: JoinSet::new(),
+        })
+    }
+
+    /// The keys of a credentials Secret for [`TOKEN`], with the certificate verified.
+    pub fn credentials(&self) -> Value {
+        json!({ "url": self.server.url(), "token": TOKEN, "secret": self.secret, "root_ca": self.server.ca_pem() })
+    }
+
+    /// The same as variables for `clusterctl init`.
+    pub fn credential_variables(&self) -> Variables {
+        variables([
+            ("PROXMOX_URL", self.server.url()),
+            ("PROXMOX_TOKEN", TOKEN.into()),
+            ("PROXMOX_SECRET", self.secret.clone()),
+            ("PROXMOX_ROOT_CA", self.server.ca_pem().into()),
+        ])
+    }
+
+    /// The credentials, and the default flavor's variables for a cluster in `subnet`.
+    pub fn cluster_variables(&self, subnet: Subnet) -> Variables {
+        let mut all = variables([
+            ("KUBERNETES_VERSION", format!("v{KUBERNETES_VERSION}")),
+            ("CONTROL_PLANE_MACHINE_COUNT", "1".into()),
+            ("WORKER_MACHINE_COUNT", "1".into()),
+            ("CONTROL_PLANE_ENDPOINT_IP", subnet.endpoint().to_string()),
+            ("NODE_IP_RANGES", format!("[{}]", subnet.range())),
+            ("IP_PREFIX", "24".into()),
+            ("GATEWAY", subnet.gateway().to_string()),
+            ("DNS_SERVERS", format!("[{}]", subnet.gateway())),
+            ("BRIDGE", "vmbr0".into()),
+            ("PROXMOX_SOURCENODE", "pve1".into()),
+            ("TEMPLATE_VMID", TEMPLATE_VMID.to_string()),
+            ("ALLOWED_NODES", format!("[{}]", self.hosts.join(","))),
+            ("BOOT_VOLUME_DEVICE", "scsi0".into()),
+            ("VM_SSH_KEYS", "ssh-ed25519 AAAA test-bed".into()),
+        ]);
+        all.extend(self.credential_variables());
+        all
+    }
+
+    /// The VMs that were made through the API.
+    pub fn vms(&self) -> Vec<Vm> {
+        self.sim
+            .vms()
+            .into_iter()
+            .filter(|vm| is_from_api(&vm.created))
+            .collect()
+    }
+
+    /// The one VM of that name that was made through the API.
+    pub fn vm(&self, name: &str) -> Result<Vm> {
+        let mut named = self.vms().into_iter().filter(|vm| vm.name() == Some(name));
+        let vm = named
+            .next()
+            .with_context(|| format!("there is no VM named {name}"))?;
+        ensure!(
+            named.next().is_none(),
+            "there is more than one VM named {name}"
+        );
+        Ok(vm)
+    }
+
+    /// The disks and seeds that were made through the API.
+    pub fn volumes(&self) -> Vec<Volume> {
+        self.sim
+            .volumes()
+            .into_iter()
+            .filter(|volume| is_from_api(&volume.created))
+            .collect()
+    }
+
+    /// Fails if any request departed from Proxmox's API schema.
+    pub fn check_schema(&self) -> Result<()> {
+        let violations = self.sim.state().violations;
+        ensure!(
+            violations.is_empty(),
+            "requests departed from the API schema: {violations:#?}"
+        );
+        Ok(())
+    }
+}
+
+fn is_from_api(origin: &Origin) -> bool {
+    ![SETUP, OPERATOR].contains(&origin.caller.as_str())
+}
+
+/// Builds [`Variables`] from pairs.
+pub fn variables<const N: usize>(pairs: [(&str, String); N]) -> Variables {
+    pairs
+        .into_iter()
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect()
+}
+
+const TEMPORARY: &str = r#"pveum role add Capve --privs "Sys.Audit VM.Audit VM.Clone VM.Allocate VM.PowerMgmt VM.Config.Options VM.Config.CPU VM.Config.Memory VM.Config.HWType VM.Config.Disk VM.Config.CDROM VM.Config.Network VM.Config.Cloudinit Datastore.Audit Datastore.AllocateSpace Datastore.AllocateTemplate Datastore.Allocate SDN.Use Pool.Audit""#;
+
+/// Reads the role from the README's own command, so that the two cannot drift apart.
+fn documented_privileges(readme: &str) -> Result<Vec<&str>> {
+    let command = format!("pveum role add {ROLE} --privs \"");
+    let list = readme
+        .split_once(&command)
+        .and_then(|(_, rest)| rest.split_once('"'));
+    let (list, _) = list.with_context(|| format!("README.md has no line `{command}...\"`"))?;
+    Ok(list
+        .split([' ', ',', '\n', '\\'])
+        .filter(|word| !word.is_empty())
+        .collect())
+}

@@ -1,0 +1,143 @@
+//! Workload clusters, made from the simulator's guests and from nothing else: a wrong seed means
+//! no Node.
+
+mod cluster;
+mod kubeadm;
+mod node;
+mod port_forward;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Write as _;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, bail};
+use capve_sim::Simulator;
+use capve_sim::guests::{Guest, Status};
+
+use self::cluster::Cluster;
+use self::kubeadm::{Command, Kubeadm};
+use crate::host::Host;
+
+struct Node {
+    config: Kubeadm,
+    up: bool,
+}
+
+/// Plays kubeadm and the kubelet for the guests of one site.
+pub(crate) struct Guests {
+    host: Arc<Host>,
+    etcd_url: String,
+    log: PathBuf,
+    /// By control plane endpoint.
+    clusters: BTreeMap<String, Cluster>,
+    /// By the serial number of the VM.
+    nodes: BTreeMap<u64, Node>,
+    /// What was last logged about each VM.
+    problems: BTreeMap<u64, String>,
+}
+
+impl Guests {
+    pub(crate) fn new(host: Arc<Host>, etcd_url: String, log: PathBuf) -> Self {
+        Self {
+            host,
+            etcd_url,
+            log,
+            clusters: BTreeMap::new(),
+            nodes: BTreeMap::new(),
+            problems: BTreeMap::new(),
+        }
+    }
+
+    pub(crate) async fn follow(mut self, sim: Simulator) {
+        let mut changes = sim.changes();
+        loop {
+            changes.mark_unchanged();
+            let guests = sim.guests();
+            let running: Vec<_> = guests
+                .iter()
+                .filter(|it| it.ready().is_some())
+                .map(|it| it.serial)
+                .collect();
+            let silent = self
+                .nodes
+                .iter()
+                .filter(|(serial, node)| node.up && !running.contains(serial));
+            for serial in silent.map(|(serial, _)| *serial).collect::<Vec<_>>() {
+                let outcome = self.halt(serial).await;
+                self.note(serial, "a stopped guest", outcome);
+            }
+            for guest in &guests {
+                let outcome = self.boot(guest).await;
+                self.note(guest.serial, &format!("VM {}", guest.vmid), outcome);
+            }
+            // The timeout is for what failed and is worth another try.
+            let _ = tokio::time::timeout(Duration::from_secs(1), changes.changed()).await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+    }
+
+    async fn boot(&mut self, guest: &Guest) -> Result<()> {
+        if let Status::Failed(cause) = &guest.status {
+            bail!("its bootstrap failed: {cause}");
+        }
+        let Some(system) = guest.ready() else {
+            return Ok(());
+        };
+        if !self.nodes.contains_key(&guest.serial) {
+            let Some(config) = Kubeadm::read(system)? else {
+                return Ok(());
+            };
+            if let Command::Init(cluster) = &config.command {
+                // An earlier cluster may still hold the endpoint's address.
+                self.clusters.remove(&config.endpoint);
+                let cluster = Cluster::init(&self.host, &self.etcd_url, &config, cluster).await?;
+                self.clusters.insert(config.endpoint.clone(), cluster);
+            }
+            cluster_of(&mut self.clusters, &config)?
+                .admit(&config)
+                .await?;
+            self.nodes.insert(guest.serial, Node { config, up: false });
+        }
+        if let Some(node) = self.nodes.get_mut(&guest.serial).filter(|node| !node.up) {
+            cluster_of(&mut self.clusters, &node.config)?
+                .boot(&self.host, &node.config)
+                .await?;
+            node.up = true;
+        }
+        Ok(())
+    }
+
+    async fn halt(&mut self, serial: u64) -> Result<()> {
+        self.nodes.entry(serial).and_modify(|node| node.up = false);
+        let Some(Node { config, .. }) = self.nodes.get(&serial) else {
+            return Ok(());
+        };
+        let has_control_plane = self.nodes.values().any(|other| {
+            other.up && other.config.is_control_plane && other.config.endpoint == config.endpoint
+        });
+        cluster_of(&mut self.clusters, config)?
+            .halt(&config.node_name, has_control_plane)
+            .await
+    }
+
+    fn note(&mut self, serial: u64, subject: &str, outcome: Result<()>) {
+        let Err(error) = outcome else { return };
+        let line = format!("{subject}: {error:#}");
+        if self.problems.insert(serial, line.clone()).as_ref() != Some(&line) {
+            let log = File::options().create(true).append(true).open(&self.log);
+            let _ = log.and_then(|mut log| writeln!(log, "{line}"));
+        }
+    }
+}
+
+fn cluster_of<'a>(
+    clusters: &'a mut BTreeMap<String, Cluster>,
+    guest: &Kubeadm,
+) -> Result<&'a mut Cluster> {
+    clusters
+        .get_mut(&guest.endpoint)
+        .with_context(|| format!("no cluster answers at {}", guest.endpoint))
+}

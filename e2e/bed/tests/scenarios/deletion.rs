@@ -1,0 +1,154 @@
+//! A machine can be deleted at any step of its creation, and leaves nothing.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use capve_bed::wait::{holds, until};
+use capve_bed::{Kind, Scenario};
+use capve_sim::faults::{Fault, Rule};
+use serde_json::json;
+
+/// How long a step is drawn out, so that the deletion falls within it.
+const HELD: Duration = Duration::from_secs(6);
+const SLOW_CALL: Fault = Fault::Delay { duration: HELD };
+const SLOW_TASK: Fault = Fault::TaskSlow { duration: HELD };
+
+const CLONE: &str = "/nodes/{node}/qemu/{vmid}/clone";
+const CONFIG: &str = "/nodes/{node}/qemu/{vmid}/config";
+const RESIZE: &str = "/nodes/{node}/qemu/{vmid}/resize";
+const UPLOAD: &str = "/nodes/{node}/storage/{storage}/upload";
+const START: &str = "/nodes/{node}/qemu/{vmid}/status/start";
+
+/// Deletes the Machine, and checks that by the time it is gone all that it had is gone for good.
+async fn delete_and_find_nothing(s: &Scenario<'_>) -> Result<()> {
+    s.kube.delete(Kind::MACHINE, "doomed").await?;
+    s.gone(Kind::PROXMOX_MACHINE, "doomed").await?;
+    holds(
+        HELD,
+        "no VM, disk or seed, even after a late call",
+        || async {
+            let (vms, volumes) = (s.site.vms(), s.site.volumes());
+            ensure!(
+                vms.is_empty() && volumes.is_empty(),
+                "found {vms:?} and {volumes:?}"
+            );
+            Ok(())
+        },
+    )
+    .await?;
+    until("the address to be released", || async {
+        ensure!(
+            s.kube.list(Kind::CLAIM).await?.is_empty(),
+            "its claim is still there"
+        );
+        Ok(())
+    })
+    .await
+}
+
+fn delete_during(route: &str, fault: &Fault) -> Result<()> {
+    Scenario::light().run(async |s| {
+        for method in ["POST", "PUT"] {
+            s.site
+                .sim
+                .inject(Rule::new(fault.clone()).on(method, route).times(1));
+        }
+        s.add_cluster(json!({})).await?;
+        s.add_machine("doomed", json!({})).await?;
+        until(&format!("a call to {route}"), || async {
+            ensure!(
+                s.site.sim.fired().contains_key(&fault.name()),
+                "there was none"
+            );
+            Ok(())
+        })
+        .await?;
+        delete_and_find_nothing(s).await
+    })
+}
+
+#[test]
+fn while_it_waits_for_bootstrap_data() -> Result<()> {
+    Scenario::light().run(async |s| {
+        let [_bootstrap, infrastructure, cluster] = s.cluster_objects(&json!({}));
+        s.apply_all([infrastructure, cluster]).await?;
+        s.add_machine("doomed", json!({})).await?;
+        s.blocked(
+            Kind::PROXMOX_MACHINE,
+            "doomed",
+            "WaitingForBootstrapData",
+            &[],
+        )
+        .await?;
+        delete_and_find_nothing(s).await
+    })
+}
+
+#[test]
+fn while_it_waits_for_an_address() -> Result<()> {
+    Scenario::light().run(async |s| {
+        // A pool never gives out its gateway, so this one is empty.
+        s.add_cluster(json!({ "ipv4Config": { "addresses": [s.subnet.gateway()] } }))
+            .await?;
+        s.add_machine("doomed", json!({})).await?;
+        s.blocked(
+            Kind::PROXMOX_MACHINE,
+            "doomed",
+            "WaitingForStaticIPAllocation",
+            &[],
+        )
+        .await?;
+        delete_and_find_nothing(s).await
+    })
+}
+
+#[test]
+fn while_the_clone_call_is_on_its_way() -> Result<()> {
+    delete_during(CLONE, &SLOW_CALL)
+}
+
+#[test]
+fn while_it_is_cloned() -> Result<()> {
+    delete_during(CLONE, &SLOW_TASK)
+}
+
+#[test]
+fn while_it_is_configured() -> Result<()> {
+    delete_during(CONFIG, &SLOW_CALL)
+}
+
+#[test]
+fn while_its_disk_grows() -> Result<()> {
+    delete_during(RESIZE, &SLOW_TASK)
+}
+
+#[test]
+fn while_its_seed_is_on_its_way() -> Result<()> {
+    delete_during(UPLOAD, &SLOW_CALL)
+}
+
+#[test]
+fn while_its_seed_is_copied_into_place() -> Result<()> {
+    delete_during(UPLOAD, &SLOW_TASK)
+}
+
+#[test]
+fn while_it_starts() -> Result<()> {
+    delete_during(START, &SLOW_TASK)
+}
+
+#[test]
+fn before_its_node_has_joined() -> Result<()> {
+    Scenario::light().run(async |s| {
+        s.add_cluster(json!({})).await?;
+        s.add_machine("doomed", json!({})).await?;
+        s.provisioned("doomed").await?;
+        assert!(
+            s.site
+                .volumes()
+                .iter()
+                .any(|volume| volume.content == "iso")
+        );
+        delete_and_find_nothing(s).await
+    })
+}

@@ -1,0 +1,93 @@
+//! The manager as a process: its scope, and its exit.
+
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use capve_bed::wait::until;
+use capve_bed::{CLUSTER, Kind, Scenario, Signal, Site};
+use capve_sim::Config;
+use capve_sim::faults::{Fault, Rule};
+use serde_json::{Value, json};
+
+fn cluster_with_one_machine(s: &Scenario<'_>) -> impl Iterator<Item = Value> + use<> {
+    s.cluster_objects(&json!({}))
+        .into_iter()
+        .chain(s.machine_objects("one", &json!({})))
+}
+
+/// With `--flag=value`, the manager serves `s` and ignores an older cluster in another namespace.
+async fn serves_only(
+    s: &Scenario<'_>,
+    flag: &str,
+    value: &str,
+    objects: impl Iterator<Item = Value>,
+) -> Result<()> {
+    let manager = s.bed.manager();
+    manager.set_flags(&[&format!("--{flag}={value}")]).await?;
+    let other = Scenario::on(s.bed, Site::without_nodes(Config::typical()).await?).await?;
+    other.apply_all(cluster_with_one_machine(&other)).await?;
+    s.apply_all(objects).await?;
+    s.provisioned("one").await?;
+    s.delete_clusters().await?;
+
+    for (kind, name) in [
+        (Kind::PROXMOX_CLUSTER, CLUSTER),
+        (Kind::PROXMOX_MACHINE, "one"),
+    ] {
+        let object = other.kube.get(kind, name).await?;
+        assert!(
+            object["status"].is_null() && object.items("/metadata/finalizers").is_empty(),
+            "{object:?}"
+        );
+    }
+    assert_eq!(other.site.sim.calls(), []);
+    // Without the flag it is served, so the flag was all that held it back.
+    manager.set_flags(&[&format!("--{flag}=")]).await?;
+    other
+        .check(async |other| other.provisioned("one").await.map(drop))
+        .await
+}
+
+#[test]
+fn the_namespace_flag_limits_it_to_one_namespace() -> Result<()> {
+    Scenario::alone()
+        .run(async |s| serves_only(s, "namespace", &s.namespace, cluster_with_one_machine(s)).await)
+}
+
+#[test]
+fn the_watch_filter_flag_limits_it_to_labelled_objects() -> Result<()> {
+    Scenario::alone().run(async |s| {
+        let labelled = cluster_with_one_machine(s).map(|mut object| {
+            if object["kind"] != "Secret" {
+                object["metadata"]["labels"]["cluster.x-k8s.io/watch-filter"] = json!("blue");
+            }
+            object
+        });
+        serves_only(s, "watch-filter", "blue", labelled).await
+    })
+}
+
+#[test]
+fn sigterm_during_a_clone_is_a_clean_exit_and_the_successor_carries_on() -> Result<()> {
+    Scenario::alone().run(async |s| {
+        let slow = Fault::TaskSlow {
+            duration: Duration::from_secs(5),
+        };
+        s.site
+            .sim
+            .inject(Rule::new(slow).on("POST", "/nodes/{node}/qemu/{vmid}/clone"));
+        s.apply_all(cluster_with_one_machine(s)).await?;
+        until("the clone to begin", || async {
+            ensure!(!s.site.vms().is_empty(), "there is no VM");
+            Ok(())
+        })
+        .await?;
+
+        let manager = s.bed.manager();
+        let exit = manager.end(&manager.replicas()[0], Signal::TERM).await?;
+        assert_eq!(exit.code(), Some(0));
+        s.provisioned("one").await?;
+        assert_eq!((s.site.vms().len(), s.site.sim.state().ended.len()), (1, 0));
+        Ok(())
+    })
+}
