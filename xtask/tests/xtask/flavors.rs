@@ -1,0 +1,279 @@
+use std::collections::BTreeSet;
+use std::fs;
+use std::process::Command;
+
+use capve_seed::{Address, Bootstrap, Format, Instance, Network, Nic, Seed};
+use serde_json::{Value, json};
+
+use crate::clusterctl::{Objects, Release, items};
+
+const COMMON: &str = "KUBERNETES_VERSION CONTROL_PLANE_ENDPOINT_IP NODE_IP_RANGES IP_PREFIX GATEWAY \
+    DNS_SERVERS BRIDGE PROXMOX_SOURCENODE TEMPLATE_VMID BOOT_VOLUME_DEVICE VM_SSH_KEYS";
+
+const LOAD_BALANCER: &str = "LOAD_BALANCER_MACHINE_COUNT NODE_IPV6_RANGES IPV6_GATEWAY \
+    SECONDARY_BRIDGE SECONDARY_IP_RANGES SECONDARY_IP_PREFIX EXT_SERVICE_BRIDGE LB_BGP_IPV4_RANGES \
+    LB_BGP_IPV6_RANGE LB_BGP_IPV4_PREFIX LB_BGP_IPV6_PREFIX METALLB_IPV4_ASN METALLB_IPV4_RANGE \
+    METALLB_IPV4_BGP_SECRET METALLB_IPV4_BGP_PEER METALLB_IPV4_BGP_PEER2 METALLB_IPV4_BGP_PEER_ASN \
+    METALLB_IPV4_BGP_PEER2_ASN METALLB_IPV6_ASN METALLB_IPV6_RANGE METALLB_IPV6_BGP_SECRET \
+    METALLB_IPV6_BGP_PEER METALLB_IPV6_BGP_PEER2 METALLB_IPV6_BGP_PEER_ASN METALLB_IPV6_BGP_PEER2_ASN";
+
+/// Each flavor, the variables that it requires besides the common ones, and those that it does not.
+/// Users' scripts rely on these.
+const REQUIRED: [(&str, &str, &str); 12] = [
+    ("default", "", ""),
+    (
+        "auto-image",
+        "TEMPLATE_TAGS",
+        "PROXMOX_SOURCENODE TEMPLATE_VMID",
+    ),
+    ("calico", "", ""),
+    ("cilium", "", "BOOT_VOLUME_DEVICE"),
+    ("cilium-load-balancer", LOAD_BALANCER, "BOOT_VOLUME_DEVICE"),
+    (
+        "dual-stack",
+        "NODE_IPV6_RANGES IPV6_PREFIX IPV6_GATEWAY",
+        "",
+    ),
+    (
+        "external-creds",
+        "PROXMOX_URL PROXMOX_TOKEN PROXMOX_SECRET",
+        "",
+    ),
+    ("flatcar", "", ""),
+    (
+        "multiple-vlans",
+        "SECONDARY_BRIDGE SECONDARY_IP_RANGES SECONDARY_IP_PREFIX SECONDARY_GATEWAY",
+        "",
+    ),
+    ("proxmox-labels", "", ""),
+    ("talos", "TALOS_VERSION TALOS_CCM_MANIFEST", "VM_SSH_KEYS"),
+    ("topology", "", ""),
+];
+
+fn kubeadm_config(objects: &Objects) -> &Value {
+    &objects.get("KubeadmControlPlane", "demo-control-plane")["spec"]["kubeadmConfigSpec"]
+}
+
+fn written_file<'a>(objects: &'a Objects, path: &str) -> &'a str {
+    let file = items(&kubeadm_config(objects)["files"])
+        .iter()
+        .find(|file| file["path"] == path);
+    file.unwrap()["content"].as_str().unwrap()
+}
+
+#[test]
+fn each_flavor_requires_exactly_its_documented_variables() {
+    assert_eq!(
+        xtask::flavors().unwrap(),
+        REQUIRED.map(|(flavor, ..)| flavor)
+    );
+    let release = Release::new();
+    for (flavor, more, fewer) in REQUIRED {
+        let complaint = release.generate_cluster(flavor, &[]).unwrap_err();
+        let missing = complaint
+            .split(['[', ']'])
+            .nth(1)
+            .unwrap_or_else(|| panic!("{complaint}"));
+        let expected = COMMON.split(' ').filter(|name| !fewer.contains(name));
+        let expected: BTreeSet<_> = expected.chain(more.split_whitespace()).collect();
+        assert_eq!(
+            missing.split(", ").collect::<BTreeSet<_>>(),
+            expected,
+            "{flavor}"
+        );
+    }
+}
+
+#[test]
+fn each_flavor_holds_what_it_refers_to_and_uses_only_meta_data_that_a_seed_has() {
+    let release = Release::new();
+    let keys = meta_data_keys();
+    for flavor in xtask::flavors().unwrap() {
+        let objects = release.cluster(&flavor, &[]);
+        objects.get("Cluster", "demo");
+        for value in objects.descendants() {
+            // ConfigMaps with a CNI are the user's to supply.
+            if let (Some(kind), Some(name)) = (value["kind"].as_str(), value["name"].as_str())
+                && kind != "ConfigMap"
+            {
+                objects.get(kind, name);
+            }
+            for rest in value
+                .as_str()
+                .unwrap_or_default()
+                .split("ds.meta_data.")
+                .skip(1)
+            {
+                let key = rest.split(' ').next().unwrap();
+                assert!(
+                    keys.contains(key),
+                    "{flavor} uses {key}; a seed has {keys:?}"
+                );
+            }
+        }
+    }
+}
+
+/// As cloud-init's templates spell them.
+fn meta_data_keys() -> BTreeSet<String> {
+    let address = Address {
+        address: "192.0.2.10/24".parse().unwrap(),
+        gateway: "192.0.2.1".parse().ok(),
+        metric: None,
+        primary: true,
+    };
+    let nic = Nic {
+        addresses: vec![address],
+        ..Nic::new("net0", [2; 6].into())
+    };
+    let instance = Instance {
+        proxmox_node: Some("pve1".to_owned()),
+        zone: Some("default".to_owned()),
+        ..Instance::new(uuid::Uuid::nil(), "demo")
+    };
+    let bootstrap = Bootstrap::new(Format::CloudConfig, b"#cloud-config".to_vec()).unwrap();
+    let seed = Seed::render(
+        &instance,
+        &Network::new(vec![nic], vec![]).unwrap(),
+        &bootstrap,
+    )
+    .unwrap();
+    let (_, meta_data) = seed.files().find(|(name, _)| *name == "meta-data").unwrap();
+    let meta_data: serde_json::Map<String, Value> = serde_saphyr::from_slice(meta_data).unwrap();
+    meta_data.keys().map(|key| key.replace('-', "_")).collect()
+}
+
+#[test]
+fn the_default_flavor_has_the_sizes_and_names_of_capmox() {
+    let objects = Release::new().cluster("default", &[]);
+    objects.get("MachineDeployment", "demo-workers");
+    for name in ["demo-control-plane", "demo-worker"] {
+        assert_eq!(
+            objects.get("ProxmoxMachineTemplate", name)["spec"]["template"]["spec"],
+            json!({
+                "sourceNode": "pve1", "templateID": 9000, "full": true, "format": "qcow2",
+                "numSockets": 2, "numCores": 4, "memoryMiB": 16384,
+                "disks": { "bootVolume": { "disk": "scsi0", "sizeGb": 100 } },
+                "network": { "networkDevices": [{ "name": "net0", "bridge": "vmbr0", "model": "virtio" }] },
+            })
+        );
+    }
+    assert_eq!(
+        items(&kubeadm_config(&objects)["users"][0]["sshAuthorizedKeys"]).len(),
+        2
+    );
+}
+
+#[test]
+fn kube_vip_uses_the_super_admin_only_on_the_first_machine_of_a_recent_cluster() {
+    let objects = Release::new().cluster("default", &[("VIP_NETWORK_INTERFACE", "ens18")]);
+    for (kind, kubeadm_help, kubeconfig) in [
+        (
+            "InitConfiguration",
+            "super-admin",
+            "/etc/kubernetes/super-admin.conf",
+        ),
+        ("InitConfiguration", "admin", "/etc/kubernetes/admin.conf"),
+        (
+            "JoinConfiguration",
+            "super-admin",
+            "/etc/kubernetes/admin.conf",
+        ),
+    ] {
+        let root = tempfile::tempdir().unwrap();
+        let manifest = root.path().join("etc/kubernetes/manifests/kube-vip.yaml");
+        fs::create_dir_all(manifest.parent().unwrap()).unwrap();
+        fs::write(
+            &manifest,
+            written_file(&objects, "/etc/kubernetes/manifests/kube-vip.yaml"),
+        )
+        .unwrap();
+        fs::write(
+            root.path().join("etc/kubeadm.yml"),
+            format!("kind: {kind}\n"),
+        )
+        .unwrap();
+        let script = written_file(&objects, "/etc/kube-vip-prepare.sh").replace(" /", " ./");
+        let script = format!("kubeadm() {{ echo {kubeadm_help}; }}\n{script}");
+        let status = Command::new("sh")
+            .current_dir(root.path())
+            .args(["-c", &script])
+            .status();
+        assert!(status.unwrap().success());
+
+        let pod = &Objects::parse(&fs::read_to_string(manifest).unwrap()).0[0]["spec"];
+        assert_eq!(pod["volumes"][0]["hostPath"]["path"], kubeconfig);
+        let container = &pod["containers"][0];
+        assert_eq!(
+            container["volumeMounts"][0]["mountPath"],
+            "/etc/kubernetes/admin.conf"
+        );
+        for (name, value) in [("address", "192.0.2.9"), ("vip_interface", "ens18")] {
+            assert!(items(&container["env"]).contains(&json!({ "name": name, "value": value })));
+        }
+    }
+}
+
+#[test]
+fn flatcar_fills_in_the_provider_id_before_kubeadm_runs() {
+    let objects = Release::new().cluster("flatcar", &[]);
+    let config = kubeadm_config(&objects);
+    let argument = &config["joinConfiguration"]["nodeRegistration"]["kubeletExtraArgs"][0];
+    let root = tempfile::tempdir().unwrap();
+    let file = root.path().join("kubeadm.yml");
+    fs::write(&file, argument["value"].as_str().unwrap()).unwrap();
+    let command = config["preKubeadmCommands"][0]
+        .as_str()
+        .unwrap()
+        .replace("/etc/", "./");
+    let mut shell = Command::new("sh");
+    shell
+        .current_dir(root.path())
+        .env("COREOS_CUSTOM_INSTANCE_ID", "6f1c2a9e");
+    assert!(shell.args(["-c", &command]).status().unwrap().success());
+    assert_eq!(fs::read_to_string(file).unwrap(), "proxmox://6f1c2a9e");
+}
+
+#[test]
+fn a_bgp_password_stays_text() {
+    let password = r#"0123 'a' "b": #c"#;
+    let objects = Release::new().cluster(
+        "cilium-load-balancer",
+        &[("METALLB_IPV6_BGP_SECRET", password)],
+    );
+    let config = objects.get("ConfigMap", "metallb-demo")["data"]["metallb-config"].as_str();
+    let metallb = Objects::parse(config.unwrap());
+    assert_eq!(metallb.of_kind("BGPPeer").len(), 4);
+    assert_eq!(
+        metallb.get("BGPPeer", "ext-switch2-v6")["spec"]["password"],
+        password
+    );
+    let routers = &metallb.get("FRRConfiguration", "frr-route-import")["spec"]["bgp"]["routers"];
+    assert_eq!(routers[1]["neighbors"][1]["password"], password);
+}
+
+#[test]
+fn the_class_comes_with_the_topology_flavor_and_types_its_variables() {
+    let release = Release::new();
+    let objects = release.cluster("topology", &[]);
+    let definitions = items(&objects.get("ClusterClass", "proxmox-kubeadm")["spec"]["variables"]);
+    for variable in items(&objects.get("Cluster", "demo")["spec"]["topology"]["variables"]) {
+        let definition = definitions
+            .iter()
+            .find(|each| each["name"] == variable["name"])
+            .unwrap();
+        let fields = &definition["schema"]["openAPIV3Schema"]["properties"];
+        for field in variable["value"]
+            .as_object()
+            .into_iter()
+            .flat_map(|value| value.keys())
+        {
+            assert!(
+                fields[field]["type"].is_string(),
+                "{}.{field}",
+                variable["name"]
+            );
+        }
+        assert!(fields.get("providerID").is_none());
+    }
+}

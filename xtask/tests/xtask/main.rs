@@ -1,0 +1,9 @@
+//! Reads releases as their users do: with clusterctl, and by unpacking the image.
+
+#![cfg(test)]
+
+mod clusterctl;
+mod components;
+mod flavors;
+mod generate;
+mod image;
