@@ -1,7 +1,12 @@
 //! Conversion of random objects. They are made from the schemas, so new fields are covered too.
 
-use capve_api::{convert, keys::annotation, v1alpha2};
+use capve_api::{
+    convert,
+    keys::annotation,
+    v1alpha2::{ProxmoxCluster, ProxmoxClusterTemplate, ProxmoxMachine, ProxmoxMachineTemplate},
+};
 use proptest::{collection, option, prelude::*, sample::select, test_runner::TestRunner};
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use crate::{V1ALPHA1, V1ALPHA2, crds, schemas, seeded};
@@ -175,20 +180,13 @@ fn whatever_is_written_over_a_converted_object_is_read_back() {
 fn the_controllers_can_read_whatever_was_stored_at_either_version() {
     for_random_objects(Quality::WellTyped, |object, _, _| {
         let object = convert(object, V1ALPHA2)?;
-        match object["kind"].as_str() {
-            Some("ProxmoxCluster") => {
-                drop(serde_json::from_value::<v1alpha2::ProxmoxCluster>(object)?)
-            }
-            Some("ProxmoxMachine") => {
-                drop(serde_json::from_value::<v1alpha2::ProxmoxMachine>(object)?)
-            }
-            Some("ProxmoxClusterTemplate") => drop(serde_json::from_value::<
-                v1alpha2::ProxmoxClusterTemplate,
-            >(object)?),
-            _ => drop(serde_json::from_value::<v1alpha2::ProxmoxMachineTemplate>(
-                object,
-            )?),
-        }
+        let error = match object["kind"].as_str() {
+            Some("ProxmoxCluster") => ProxmoxCluster::deserialize(&object).err(),
+            Some("ProxmoxMachine") => ProxmoxMachine::deserialize(&object).err(),
+            Some("ProxmoxClusterTemplate") => ProxmoxClusterTemplate::deserialize(&object).err(),
+            _ => ProxmoxMachineTemplate::deserialize(&object).err(),
+        };
+        prop_assert!(error.is_none(), "{error:?}");
         Ok(())
     });
 }
