@@ -1,1 +1,28 @@
 //! A Proxmox VE simulator.
+//!
+//! A [`Simulator`] is one installation. Clients reach it in process through
+//! [`Simulator::handle`], or over HTTPS through [`Simulator::serve`]. Tests disturb it with
+//! [`faults`] and judge the outcome from its [`state`] and its [`guests`].
+//!
+//! All that takes time is an event on tokio's clock and all chance comes from
+//! [`Config::seed`], so under paused time a run is instant and replays exactly.
+
+pub mod config;
+pub mod faults;
+pub mod guests;
+pub mod state;
+
+mod access;
+mod api;
+mod control;
+mod error;
+mod seconds;
+mod server;
+mod simulator;
+mod wire;
+mod world;
+
+pub use config::Config;
+pub use error::Error;
+pub use server::Server;
+pub use simulator::{ConnectionDropped, Simulator};

@@ -1,0 +1,169 @@
+//! Who is calling: tokens, tickets and their CSRF tokens.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use bytes::Bytes;
+use http::{Method, Request};
+use sha2::{Digest, Sha256};
+
+use super::{Access, Standing, user_of};
+use crate::{
+    config::Version,
+    wire::{Failure, Result, header, unescape},
+};
+
+const TICKET_LIFETIME_SECONDS: u64 = 2 * 3600;
+
+/// What a request claims.
+pub enum Credentials {
+    None,
+    Token {
+        id: String,
+        secret: String,
+    },
+    Ticket {
+        ticket: String,
+        csrf: Option<String>,
+        needs_csrf: bool,
+    },
+}
+
+impl Credentials {
+    pub fn of(request: &Request<Bytes>) -> Self {
+        let authorization = header(request, "authorization").unwrap_or_default();
+        let cookies = header(request, "cookie").unwrap_or_default().split(';');
+        let mut places = cookies.chain([authorization]);
+        if let Some(ticket) = places.find_map(|each| each.trim().strip_prefix("PVEAuthCookie=")) {
+            return Self::Ticket {
+                ticket: unescape(ticket),
+                csrf: header(request, "csrfpreventiontoken").map(String::from),
+                needs_csrf: request.method() != Method::GET
+                    && !request.uri().path().ends_with("/upload"),
+            };
+        }
+        let token = authorization.strip_prefix("PVEAPIToken");
+        let Some(token) = token
+            .and_then(|rest| rest.strip_prefix(['=', ' ']))
+            .map(unescape)
+        else {
+            return Self::None;
+        };
+        let (id, secret) = token.rsplit_once('=').unwrap_or_default();
+        Self::Token {
+            id: id.into(),
+            secret: secret.into(),
+        }
+    }
+
+    pub fn claimed(&self) -> &str {
+        match self {
+            Self::None => "",
+            Self::Token { id, .. } => id,
+            Self::Ticket { ticket, .. } => ticket.split(':').nth(1).unwrap_or_default(),
+        }
+    }
+}
+
+impl Access {
+    pub fn authenticate(&self, credentials: &Credentials, now: u64) -> Result<()> {
+        let who = credentials.claimed();
+        let verdict = match credentials {
+            Credentials::None => return Err(Failure::bare(401, "No ticket")),
+            Credentials::Token { id, secret } => self.check_token(id, secret),
+            Credentials::Ticket { ticket, .. } => self.check_ticket(who, ticket, now),
+        };
+        verdict.map_err(|cause| match self.version {
+            Version::V8 => Failure::bare(401, cause),
+            Version::V9 => Failure::bare(401, "Authentication failed!"),
+        })?;
+        if let Credentials::Ticket {
+            csrf,
+            needs_csrf: true,
+            ..
+        } = credentials
+            && !is_signed(csrf.as_deref().unwrap_or_default(), 0, now, |at| {
+                self.csrf(who, at)
+            })
+        {
+            return Err(Failure::bare(401, "Permission denied - invalid csrf token"));
+        }
+        Ok(())
+    }
+
+    /// Gives a ticket and its CSRF token for a password, or for a ticket that is still valid.
+    pub fn log_in(&self, user: &str, password: &str, now: u64) -> Result<(String, String)> {
+        let known = user == user_of(user) && self.check_standing(user).is_ok();
+        if known
+            && (self.has_secret(user, password) || self.check_ticket(user, password, now).is_ok())
+        {
+            Ok((self.ticket(user, now), self.csrf(user, now)))
+        } else {
+            Err(Failure::new(401, "authentication failure"))
+        }
+    }
+
+    fn has_secret(&self, who: &str, secret: &str) -> bool {
+        self.accounts
+            .get(who)
+            .and_then(|account| account.secret.as_deref())
+            == Some(secret)
+    }
+
+    fn check_token(&self, id: &str, secret: &str) -> Result<(), String> {
+        if id == user_of(id) {
+            return Err("no tokenid specified".into());
+        }
+        self.check_standing(user_of(id))?;
+        self.check_standing(id)?;
+        if self.has_secret(id, secret) {
+            Ok(())
+        } else {
+            Err("invalid token value!".into())
+        }
+    }
+
+    fn check_ticket(&self, user: &str, ticket: &str, now: u64) -> Result<(), String> {
+        if !is_signed(ticket, 2, now, |at| self.ticket(user, at)) {
+            return Err("permission denied - invalid PVE ticket".into());
+        }
+        self.check_standing(user)
+    }
+
+    fn check_standing(&self, who: &str) -> Result<(), String> {
+        let standing = self
+            .accounts
+            .get(who)
+            .map_or(Standing::Revoked, |account| account.standing);
+        match (standing, who.split_once('!')) {
+            (Standing::Good, _) => Ok(()),
+            (Standing::Expired, Some(_)) => Err(format!("token '{who}' access expired")),
+            (Standing::Expired, None) => Err(format!("user '{who}' access expired")),
+            (Standing::Revoked, Some((user, name))) => {
+                Err(format!("no such token '{name}' for user '{user}'"))
+            }
+            (Standing::Revoked, None) => Err(format!("no such user ('{who}')")),
+        }
+    }
+
+    fn ticket(&self, user: &str, at: u64) -> String {
+        format!("PVE:{user}:{at:08X}::{}", self.sign("ticket", user, at))
+    }
+
+    fn csrf(&self, user: &str, at: u64) -> String {
+        format!("{at:08X}:{}", self.sign("csrf", user, at))
+    }
+
+    /// In base64, so that clients meet the `+`, `/` and `=` of real tickets.
+    fn sign(&self, purpose: &str, user: &str, at: u64) -> String {
+        let digest = Sha256::digest(format!("{}/{purpose}/{user}/{at}", self.key));
+        STANDARD.encode(digest)
+    }
+}
+
+/// Whether `text` is what `issue` gave at the time in its field `field`, and is still fresh.
+fn is_signed(text: &str, field: usize, now: u64, issue: impl Fn(u64) -> String) -> bool {
+    let issued = text
+        .split(':')
+        .nth(field)
+        .and_then(|hex| u64::from_str_radix(hex, 16).ok());
+    issued.is_some_and(|at| now.saturating_sub(at) < TICKET_LIFETIME_SECONDS && issue(at) == text)
+}

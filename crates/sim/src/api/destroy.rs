@@ -1,0 +1,91 @@
+//! Destroying a VM.
+
+use std::collections::BTreeSet;
+
+use super::{Call, rights};
+use crate::{
+    config::Kind,
+    faults::Fault,
+    wire::{Answer, Params, Result, data, die},
+    world::{Script, Settings, World},
+};
+
+pub fn destroy(world: &mut World, call: &mut Call) -> Result<Answer> {
+    let (node, vmid, params) = (call.node(), call.vmid(), call.params.clone());
+    let skip_lock = rights::skip_lock(world, &params)?;
+    check(world, vmid, &params)?;
+    let (duration, step) = (world.jittered(|timing| timing.destroy), world.timing.step);
+    let script = world
+        .locking(node, vmid)
+        .run(move |world, worker| {
+            check(world, vmid, &params)?;
+            if !skip_lock {
+                world.vm(vmid)?.check_lock()?;
+            }
+            world.require_writable(params.text("node"), vmid)?;
+            worker.next(
+                Script::default()
+                    .work(duration)
+                    .then(free_volumes(world, vmid, &params)?),
+            );
+            Ok(())
+        })
+        .run(move |world, _| {
+            let stub = Settings::from([("lock".into(), "destroyed".into())]);
+            world.edit(vmid, "config", |vm| {
+                (vm.config, vm.pending) = (stub, [].into());
+            })
+        })
+        .sleep(step)
+        .run(move |world, _| world.remove_access(vmid))
+        .sleep(step)
+        .run(move |world, _| {
+            world.unregister(vmid);
+            Ok(())
+        });
+    data(world.spawn(node, "qmdestroy", vmid, script)?)
+}
+
+fn check(world: &World, vmid: u32, params: &Params) -> Result<()> {
+    let vm = world.qemu(params.text("node"), vmid)?;
+    vm.check_protection(&format!("VM {vmid}"))?;
+    if vm.record.ha.is_some() && !params.flag("purge") {
+        die!("unable to remove VM {vmid} - used in HA resources and purge parameter not set.");
+    }
+    if vm.record.running {
+        die!("VM {vmid} is running - destroy failed");
+    }
+    Ok(())
+}
+
+fn free_volumes(world: &World, vmid: u32, params: &Params) -> Result<Script> {
+    let (node, vm) = (params.text("node"), world.vm(vmid)?);
+    let mut volids = BTreeSet::from_iter(vm.owned_volumes());
+    if params.flag("destroy-unreferenced-disks") {
+        volids.extend(world.disks_named_for(node, vmid));
+    }
+    let mut script = Script::default();
+    for volid in volids {
+        let child = format!("{volid}/");
+        if vm.record.kind == Kind::Template
+            && world
+                .volumes
+                .all()
+                .any(|other| other.record.volid.starts_with(&child))
+        {
+            die!("base volume '{volid}' is still in use by linked cloned");
+        }
+        let (lock, node) = (world.storage_lock(node, &volid)?, node.to_owned());
+        script = script.then(world.on_storage(lock, move |world, worker| {
+            if matches!(worker.fault, Some(Fault::DisksLeak)) {
+                worker.warn(&format!(
+                    "Could not remove disk '{volid}', check manually: Input/output error"
+                ));
+            } else {
+                world.free(&node, &volid);
+            }
+            Ok(())
+        }));
+    }
+    Ok(script)
+}

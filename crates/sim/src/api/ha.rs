@@ -1,0 +1,89 @@
+//! HA resources. Only their requested state is kept.
+
+use serde_json::{Value, json};
+
+use super::Call;
+use crate::{
+    config::{Kind, Version},
+    state::Vm,
+    wire::{Answer, Result, data, die},
+    world::World,
+};
+
+fn row(vm: &Vm) -> Option<Value> {
+    let kind = if vm.kind == Kind::Container {
+        "ct"
+    } else {
+        "vm"
+    };
+    Some(json!({ "sid": format!("{kind}:{}", vm.vmid), "type": kind, "state": vm.ha.as_ref()? }))
+}
+
+fn named<'a>(world: &'a World, call: &Call) -> Option<&'a Vm> {
+    let vmid = call.params.text("sid").rsplit(':').next()?.parse().ok()?;
+    world.vms.get(&vmid).map(|vm| &vm.record)
+}
+
+fn managed<'a>(world: &'a World, call: &Call) -> Result<&'a Vm> {
+    let vm = named(world, call).filter(|vm| vm.ha.is_some());
+    vm.ok_or_else(|| format!("no such resource '{}'", call.params.text("sid")).into())
+}
+
+fn set_state(world: &mut World, call: &Call, vmid: u32, default: &str) -> Result<Answer> {
+    world.require_quorum()?;
+    match (call.params.get("group"), world.version) {
+        (Some(_), Version::V9) => {
+            die!("invalid parameter 'group': ha groups have been migrated to rules")
+        }
+        (Some(group), Version::V8) => die!("no such ha group '{group}'"),
+        (None, _) => {}
+    }
+    let state = call.params.get("state").unwrap_or(default);
+    data(world.request_ha(vmid, if state == "enabled" { "started" } else { state })?)
+}
+
+pub fn list(world: &mut World, call: &mut Call) -> Result<Answer> {
+    let rows = world.vms.values().filter_map(|vm| row(&vm.record));
+    data(
+        rows.filter(|row| {
+            call.params
+                .get("type")
+                .is_none_or(|kind| row["type"] == kind)
+        })
+        .collect::<Vec<_>>(),
+    )
+}
+
+pub fn read(world: &mut World, call: &mut Call) -> Result<Answer> {
+    data(row(managed(world, call)?))
+}
+
+pub fn add(world: &mut World, call: &mut Call) -> Result<Answer> {
+    match named(world, call) {
+        None => die!(
+            "unable to add resource '{}' - no such guest",
+            call.params.text("sid")
+        ),
+        Some(Vm {
+            ha: Some(_), vmid, ..
+        }) => die!("create resource failed: resource ID 'vm:{vmid}' already defined"),
+        Some(&Vm { vmid, .. }) => set_state(world, call, vmid, "started"),
+    }
+}
+
+pub fn update(world: &mut World, call: &mut Call) -> Result<Answer> {
+    let vm = managed(world, call)?;
+    let (vmid, state) = (vm.vmid, vm.ha.clone().unwrap_or_default());
+    set_state(world, call, vmid, &state)
+}
+
+pub fn remove(world: &mut World, call: &mut Call) -> Result<Answer> {
+    world.require_quorum()?;
+    let Ok(&Vm { vmid, .. }) = managed(world, call) else {
+        die!(
+            "cannot delete service '{}', not HA managed!",
+            call.params.text("sid")
+        );
+    };
+    data(world.edit(vmid, "ha", |vm| vm.ha = None)?)
+}

@@ -1,0 +1,236 @@
+//! Start, stop, shutdown, resume and migrate.
+
+use std::time::Duration;
+
+use super::{Call, rights};
+use crate::{
+    guests::Behaviour,
+    wire::{Answer, Failure, Result, data, die},
+    world::{Script, World},
+};
+
+const SHUTDOWN_SECONDS: u32 = 60;
+
+fn is_under_ha(world: &World, vmid: u32) -> bool {
+    world.vm(vmid).is_ok_and(|vm| {
+        vm.record
+            .ha
+            .as_ref()
+            .is_some_and(|state| state != "ignored")
+    })
+}
+
+/// A task that only files a request, so its `OK` says nothing about the VM.
+fn ask_ha(world: &mut World, call: &Call, kind: &str, state: &'static str) -> Result<Answer> {
+    let vmid = call.vmid();
+    let script = Script::default()
+        .work(world.timing.step)
+        .run(move |world, _| {
+            world.require_quorum()?;
+            world.request_ha(vmid, state)
+        });
+    data(world.spawn(call.node(), kind, vmid, script)?)
+}
+
+/// A script that locks the VM and runs `rest` if the VM is running.
+fn if_running(
+    world: &World,
+    call: &Call,
+    rest: impl FnOnce(&mut World) -> Result<Script> + Send + 'static,
+) -> Result<Script> {
+    let (node, vmid, skip_lock) = (
+        call.node().to_owned(),
+        call.vmid(),
+        rights::skip_lock(world, &call.params)?,
+    );
+    Ok(world.locking(&node, vmid).run(move |world, worker| {
+        let vm = world.qemu(&node, vmid)?;
+        if vm.record.running {
+            if !skip_lock {
+                vm.check_lock()?;
+            }
+            worker.next(rest(world)?);
+        }
+        Ok(())
+    }))
+}
+
+fn power_off_after(duration: Duration, vmid: u32) -> Script {
+    Script::default().work(duration).run(move |world, _| {
+        world.power_off(vmid);
+        Ok(())
+    })
+}
+
+pub fn start(world: &mut World, call: &mut Call) -> Result<Answer> {
+    rights::skip_lock(world, &call.params)?;
+    world.require_quorum()?;
+    if is_under_ha(world, call.vmid()) {
+        return ask_ha(world, call, "hastart", "started");
+    }
+    data(spawn_start(world, call.node(), call.vmid())?)
+}
+
+pub fn spawn_start(world: &mut World, node: &str, vmid: u32) -> Result<String> {
+    let (here, duration) = (node.to_owned(), world.jittered(|timing| timing.start));
+    let script = world
+        .locking(node, vmid)
+        .run(move |world, _| {
+            world
+                .qemu(&here, vmid)
+                .and_then(|_| world.check_startable(vmid))
+        })
+        .work(duration)
+        .run(move |world, _| world.power_on(vmid));
+    world.spawn(node, "qmstart", vmid, script)
+}
+
+pub fn stop(world: &mut World, call: &mut Call) -> Result<Answer> {
+    let (vmid, overrule) = (call.vmid(), call.params.flag("overrule-shutdown"));
+    if is_under_ha(world, vmid) {
+        if overrule {
+            return Err(Failure::parameter(
+                "overrule-shutdown",
+                "Not applicable for HA resources.",
+            ));
+        }
+        return ask_ha(world, call, "hastop", "stopped");
+    }
+    let script = if_running(world, call, move |world| {
+        Ok(power_off_after(world.jittered(|timing| timing.stop), vmid))
+    })?;
+    if overrule {
+        let running = world
+            .host(call.node())?
+            .running_tasks
+            .iter()
+            .map(|&index| &world.tasks[index]);
+        let shutdowns = running
+            .filter(|task| task.record.kind == "qmshutdown" && task.record.id == vmid.to_string());
+        for worker in shutdowns.map(|task| task.worker).collect::<Vec<_>>() {
+            world.interrupt(worker);
+        }
+    }
+    data(world.spawn(call.node(), "qmstop", vmid, script)?)
+}
+
+pub fn shutdown(world: &mut World, call: &mut Call) -> Result<Answer> {
+    let (vmid, force) = (call.vmid(), call.params.flag("forceStop"));
+    let paused = world
+        .vm(vmid)
+        .is_ok_and(|vm| vm.run.as_ref().is_some_and(|run| run.paused));
+    if paused && !force {
+        die!("VM is paused - cannot shutdown");
+    }
+    if is_under_ha(world, vmid) {
+        return ask_ha(world, call, "hastop", "stopped");
+    }
+    let timeout = Duration::from_secs(
+        call.params
+            .number("timeout")
+            .unwrap_or(SHUTDOWN_SECONDS)
+            .into(),
+    );
+    let script = if_running(world, call, move |world| {
+        let needed = world.jittered(|timing| if paused { timing.stop } else { timing.shutdown });
+        let obeys = world.behaviour(world.vm(vmid)?) != Behaviour::IgnoresShutdown;
+        if paused || (obeys && needed <= timeout) {
+            return Ok(power_off_after(needed, vmid));
+        }
+        Ok(Script::default().work(timeout).run(move |world, worker| {
+            if !force && world.vm(vmid)?.record.running {
+                die!("VM quit/powerdown failed - got timeout");
+            }
+            worker
+                .log
+                .push("VM quit/powerdown failed - terminating now with SIGTERM".into());
+            world.power_off(vmid);
+            Ok(())
+        }))
+    })?;
+    data(world.spawn(call.node(), "qmshutdown", vmid, script)?)
+}
+
+pub fn resume(world: &mut World, call: &mut Call) -> Result<Answer> {
+    rights::skip_lock(world, &call.params)?;
+    let (node, vmid, duration) = (
+        call.node().to_owned(),
+        call.vmid(),
+        world.jittered(|timing| timing.stop),
+    );
+    let script = world
+        .locking(&node, vmid)
+        .work(duration)
+        .run(move |world, _| {
+            world.qemu(&node, vmid)?;
+            world.set_paused(vmid, false)
+        });
+    data(world.spawn(call.node(), "qmresume", vmid, script)?)
+}
+
+pub fn migrate(world: &mut World, call: &mut Call) -> Result<Answer> {
+    let (node, vmid, target) = (
+        call.node(),
+        call.vmid(),
+        call.params.text("target").to_owned(),
+    );
+    if target == node {
+        return Err(Failure::parameter("target", "target is local node."));
+    }
+    world.require_quorum()?;
+    world.host(&target)?;
+    let vm = world.qemu(node, vmid)?;
+    vm.check_lock()?;
+    if vm.record.running && !call.params.flag("online") {
+        die!("can't migrate running VM without --online");
+    }
+    let may_copy = !vm.record.running || call.params.flag("with-local-disks");
+    let duration = world.jittered(|timing| timing.migrate);
+    let source = node.to_owned();
+    let script = world.locking(node, vmid).run(move |world, worker| {
+        if let Err(cause) = check_migration(world, &source, vmid, &target, may_copy) {
+            worker.log.push(format!("ERROR: {}", cause.line()));
+            die!("migration aborted");
+        }
+        world.set_key(vmid, "lock", Some("migrate".into()))?;
+        worker.on_failure(move |world, _| {
+            world.set_key(vmid, "lock", None).ok();
+            Failure::new(500, "migration aborted")
+        });
+        worker.next(Script::default().work(duration).run(move |world, _| {
+            check_online(world, &target)?;
+            world.relocate(vmid, &target)?;
+            world.set_key(vmid, "lock", None)
+        }));
+        Ok(())
+    });
+    if is_under_ha(world, vmid) {
+        let source = node.to_owned();
+        let request = Script::default()
+            .run(move |world, _| world.spawn(&source, "qmigrate", vmid, script).map(drop));
+        return data(world.spawn(node, "hamigrate", vmid, request)?);
+    }
+    data(world.spawn(node, "qmigrate", vmid, script)?)
+}
+
+fn check_migration(
+    world: &World,
+    source: &str,
+    vmid: u32,
+    target: &str,
+    may_copy: bool,
+) -> Result<()> {
+    world.qemu(source, vmid)?.check_lock()?;
+    check_online(world, target)?;
+    if !world.migratable_disks(vmid, target)?.is_empty() && !may_copy {
+        die!("can't live migrate attached local disks without with-local-disks option");
+    }
+    Ok(())
+}
+
+fn check_online(world: &World, node: &str) -> Result<()> {
+    if !world.host(node)?.online() {
+        die!("Can't connect to destination address using public key");
+    }
+    Ok(())
+}

@@ -1,0 +1,188 @@
+//! The privileges that calls, config keys and volumes need.
+
+use super::routes::Need;
+use crate::{
+    access::ROOT,
+    config::Version,
+    wire::{Failure, Params, Result, die},
+    world::{
+        World,
+        devices::{Drive, Nic, family, is_drive, property},
+        volumes::{content_of, owner_of, storage_of},
+    },
+};
+
+pub fn check(world: &World, need: &Need, params: &Params) -> Result<()> {
+    match need {
+        Need::Nothing | Need::Login => Ok(()),
+        Need::Custom(check) => check(world, params),
+        Need::AnyOf(path, privileges) => match path.split_once('{') {
+            None => world.require(path, privileges),
+            Some((prefix, name)) => world.require(
+                &format!("{prefix}{}", params.text(name.trim_end_matches('}'))),
+                privileges,
+            ),
+        },
+    }
+}
+
+pub fn clone(world: &World, params: &Params) -> Result<()> {
+    world.require(&format!("/vms/{}", params.text("vmid")), &["VM.Clone"])?;
+    allocate(world, params.text("newid"), params.get("pool"))
+}
+
+/// The right to make a VM: on its id, or on the pool that it will join.
+pub fn allocate(world: &World, vmid: &str, pool: Option<&str>) -> Result<()> {
+    let on_pool = pool.is_some_and(|pool| world.may(&format!("/pool/{pool}"), &["VM.Allocate"]));
+    if on_pool || world.may(&format!("/vms/{vmid}"), &["VM.Allocate"]) {
+        Ok(())
+    } else {
+        Err(Failure::new(403, "Permission check failed"))
+    }
+}
+
+pub fn pool_exists(world: &World, pool: Option<&str>) -> Result<()> {
+    match pool.filter(|pool| !world.pools.contains_key(*pool)) {
+        Some(pool) => Err(Failure::forbidden(format_args!(
+            "pool '{pool}' does not exist"
+        ))),
+        None => Ok(()),
+    }
+}
+
+pub fn agent(world: &World, params: &Params, lesser: Option<&'static str>) -> Result<()> {
+    let privileges: Vec<_> = match world.version {
+        Version::V8 => vec!["VM.Monitor"],
+        Version::V9 => lesser
+            .into_iter()
+            .chain(["VM.GuestAgent.Unrestricted"])
+            .collect(),
+    };
+    world.require(&format!("/vms/{}", params.text("vmid")), &privileges)
+}
+
+pub fn is_root(world: &World) -> bool {
+    world.cause.caller == ROOT
+}
+
+/// Whether the caller asks to ignore the config's lock, which only root may.
+pub fn skip_lock(world: &World, params: &Params) -> Result<bool> {
+    if params.flag("skiplock") && !is_root(world) {
+        return Err(Failure::parameter(
+            "skiplock",
+            "Only root may use this option.",
+        ));
+    }
+    Ok(params.flag("skiplock"))
+}
+
+/// The privilege for setting or removing a config key. `pool` is the one that a new VM will join.
+pub fn key(
+    world: &World,
+    vmid: u32,
+    pool: Option<&str>,
+    key: &str,
+    value: Option<&str>,
+) -> Result<()> {
+    let drive = value
+        .filter(|_| is_drive(key))
+        .map(Drive::parse)
+        .unwrap_or_default();
+    let any_of: &[&str] = match family(key) {
+        _ if is_root(world) => return Ok(()),
+        _ if drive.is_cloud_init() => &["VM.Config.Cloudinit"],
+        _ if drive.is_cdrom() => &["VM.Config.CDROM"],
+        _ if is_drive(key) && value.is_none() => return Ok(()),
+        _ if is_drive(key) => &["VM.Config.Disk"],
+        "unused" | "boot" | "bootdisk" | "vmstatestorage" => &["VM.Config.Disk"],
+        "cores" | "cpu" | "cpulimit" | "cpuunits" | "numa" | "smp" | "sockets" | "vcpus" => {
+            &["VM.Config.CPU"]
+        }
+        "memory" | "balloon" | "shares" | "allow-ksm" => &["VM.Config.Memory"],
+        "net" => &["VM.Config.Network"],
+        "hostpci" if value.is_some_and(|value| property(value, "host", "mapping").is_none()) => {
+            die!("only root can set '{key}' config for non-mapped devices");
+        }
+        "acpi" | "hotplug" | "kvm" | "machine" | "scsihw" | "smbios" | "tablet" | "vga"
+        | "watchdog" | "audio" | "rng" | "serial" | "usb" | "hostpci" => &["VM.Config.HWType"],
+        "agent" | "autostart" | "bios" | "description" | "keyboard" | "localtime"
+        | "migrate_downtime" | "migrate_speed" | "name" | "onboot" | "ostype" | "protection"
+        | "reboot" | "startdate" | "startup" | "tdf" | "template" | "tags" => {
+            &["VM.Config.Options"]
+        }
+        "cicustom" | "cipassword" | "citype" | "ciuser" | "ciupgrade" | "nameserver"
+        | "searchdomain" | "sshkeys" | "ipconfig" => &["VM.Config.Cloudinit", "VM.Config.Network"],
+        _ => die!("only root can set '{key}' config"),
+    };
+    // Version 9 checks a new VM's tags on its own path, where a pool's roles do not reach yet.
+    let pool = pool.filter(|_| key != "tags" || world.version == Version::V8);
+    if pool.is_some_and(|pool| world.may(&format!("/pool/{pool}"), any_of)) {
+        return Ok(());
+    }
+    world.require(&format!("/vms/{vmid}"), any_of)
+}
+
+/// The privileges on what a device uses: its bridge, storage, volume or mapping.
+pub fn device(world: &World, node: &str, key: &str, value: &str) -> Result<()> {
+    match family(key) {
+        "net" => bridge(world, node, &Nic::parse(value)),
+        "hostpci" => property(value, "host", "mapping").map_or(Ok(()), |id| {
+            world.require(&format!("/mapping/pci/{id}"), &["Mapping.Use"])
+        }),
+        _ if is_drive(key) => {
+            let drive = Drive::parse(value);
+            match drive.volume() {
+                Some((storage, name))
+                    if name == "cloudinit" || drive.requested_size().is_some() =>
+                {
+                    allocate_space(world, storage)?;
+                    drive
+                        .options
+                        .get("import-from")
+                        .map_or(Ok(()), |source| volume(world, source))
+                }
+                Some(_) => volume(world, &drive.file),
+                None if drive.file.starts_with('/') && !is_root(world) => {
+                    die!("Only root can pass arbitrary filesystem paths.")
+                }
+                None => Ok(()),
+            }
+        }
+        _ => Ok(()),
+    }
+}
+
+fn bridge(world: &World, node: &str, nic: &Nic) -> Result<()> {
+    let Some(bridge) = nic.bridge() else {
+        return Ok(());
+    };
+    let zone = world.host(node)?.zone_of(bridge).unwrap_or("localnetwork");
+    let vlan = nic
+        .options
+        .get("tag")
+        .map(|tag| format!("/{tag}"))
+        .unwrap_or_default();
+    world.require(&format!("/sdn/zones/{zone}/{bridge}{vlan}"), &["SDN.Use"])
+}
+
+pub fn allocate_space(world: &World, storage: &str) -> Result<()> {
+    world.require(&format!("/storage/{storage}"), &["Datastore.AllocateSpace"])
+}
+
+/// The right to see and attach an existing volume.
+pub fn volume(world: &World, volid: &str) -> Result<()> {
+    let path = format!("/storage/{}", world.storage(storage_of(volid))?.name);
+    if world.may(&path, &["Datastore.Allocate"]) {
+        return Ok(());
+    }
+    match (content_of(volid), owner_of(volid)) {
+        ("iso" | "vztmpl" | "import", _) => {
+            world.require(&path, &["Datastore.AllocateSpace", "Datastore.Audit"])
+        }
+        (_, Some(owner)) => {
+            world.require(&path, &["Datastore.Audit"])?;
+            world.require(&format!("/vms/{owner}"), &["VM.Config.Disk"])
+        }
+        _ => world.require(&path, &["Datastore.Allocate"]),
+    }
+}

@@ -1,0 +1,211 @@
+//! What an installation consists of when the simulator starts.
+
+mod timing;
+mod typical;
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+pub use timing::Timing;
+pub use typical::*;
+
+use crate::guests::Behaviour;
+
+/// One Proxmox VE installation. The default is the three-host site of [`Config::typical`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The cluster's name. With `seed`, it tells one installation from another.
+    pub name: String,
+    /// The Proxmox VE release to behave as.
+    pub version: Version,
+    /// The source of all chance: jitter, MAC addresses, UUIDs and random faults.
+    pub seed: u64,
+    /// The Unix time at which the simulated clock starts.
+    pub epoch: u64,
+    /// How long things take.
+    #[serde(deserialize_with = "timing::profile_or_custom")]
+    pub timing: Timing,
+    /// A Proxmox API schema to check every request against.
+    pub schema: Option<PathBuf>,
+    /// The hosts. Requests arrive at the first, so nothing answers while it is down.
+    pub nodes: Vec<Node>,
+    /// The storages.
+    pub storages: Vec<Storage>,
+    /// The resource pools.
+    pub pools: Vec<String>,
+    /// The templates, VMs and containers that exist from the start.
+    pub vms: Vec<VmSpec>,
+    /// The users and their tokens.
+    pub users: Vec<User>,
+    /// Custom roles and their privileges. The built-in roles always exist.
+    pub roles: BTreeMap<String, Vec<String>>,
+    /// The access control list.
+    pub acls: Vec<Acl>,
+    /// How a guest behaves unless its VM or template says otherwise.
+    pub guest: Behaviour,
+}
+
+/// A Proxmox VE release, written `8` or `9`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "u8", into = "u8")]
+pub enum Version {
+    /// Proxmox VE 8.4.
+    V8,
+    /// Proxmox VE 9.
+    V9,
+}
+
+impl TryFrom<u8> for Version {
+    type Error = String;
+
+    fn try_from(major: u8) -> Result<Self, String> {
+        match major {
+            8 => Ok(Self::V8),
+            9 => Ok(Self::V9),
+            _ => Err(format!("version {major} is neither 8 nor 9")),
+        }
+    }
+}
+
+impl From<Version> for u8 {
+    fn from(version: Version) -> Self {
+        match version {
+            Version::V8 => 8,
+            Version::V9 => 9,
+        }
+    }
+}
+
+/// A host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Node {
+    /// Its name.
+    pub name: String,
+    /// Its memory.
+    pub memory_mib: u64,
+    /// Its logical processors. No VM with more can start on it.
+    pub cores: u32,
+    /// Its Linux bridges.
+    pub bridges: Vec<String>,
+    /// Its SDN vnets, each with its zone.
+    pub vnets: BTreeMap<String, String>,
+}
+
+/// A storage.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Storage {
+    /// Its id.
+    pub name: String,
+    /// Its plugin: `dir`, `nfs`, `cifs` and `cephfs` hold files; `rbd`, `lvmthin`, `zfspool` and
+    /// `lvm` hold block devices, and `lvm` has no linked clones.
+    #[serde(rename = "type")]
+    pub kind: String,
+    /// What it may hold: `images`, `iso`, `rootdir`, `vztmpl`, `import`, `snippets`, `backup`.
+    pub content: Vec<String>,
+    /// Whether all hosts see the same volumes. If not, each has a storage of its own.
+    #[serde(default)]
+    pub shared: bool,
+    /// Its capacity.
+    pub size_gib: u64,
+    /// The hosts that have it; all if empty.
+    #[serde(default)]
+    pub nodes: Vec<String>,
+}
+
+/// A VM, template or container that is put in place without an API call.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct VmSpec {
+    /// Its id.
+    pub vmid: u32,
+    /// Its host; the first if empty.
+    pub node: String,
+    /// Its name.
+    pub name: String,
+    /// What it is.
+    pub kind: Kind,
+    /// Whether it runs.
+    pub running: bool,
+    /// Its pool.
+    pub pool: Option<String>,
+    /// Its tags.
+    pub tags: Vec<String>,
+    /// The names of its snapshots.
+    pub snapshots: Vec<String>,
+    /// Further config keys as the API takes them: `scsi0: ceph:10` makes a 10 GiB disk.
+    pub config: BTreeMap<String, String>,
+    /// How its guest, and that of each clone, behaves.
+    pub guest: Option<Behaviour>,
+}
+
+/// What a VMID stands for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// A QEMU virtual machine.
+    #[default]
+    Vm,
+    /// A QEMU template.
+    Template,
+    /// An LXC container.
+    Container,
+}
+
+/// A user.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct User {
+    /// Its id, `name@realm`.
+    pub id: String,
+    /// Its password, if it may log in.
+    pub password: Option<String>,
+    /// Its API tokens.
+    pub tokens: Vec<Token>,
+}
+
+/// An API token.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Token {
+    /// The part of its id after `!`.
+    pub name: String,
+    /// Its secret.
+    pub secret: String,
+    /// Whether it is limited to what both its own ACL entries and its user's allow.
+    #[serde(default = "yes")]
+    pub privsep: bool,
+}
+
+/// An entry of the access control list.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Acl {
+    /// Where it applies, such as `/pool/capi`.
+    pub path: String,
+    /// A user's or a token's full id.
+    pub who: String,
+    /// The role granted.
+    pub role: String,
+    /// Whether it reaches the paths below.
+    #[serde(default = "yes")]
+    pub propagate: bool,
+}
+
+impl Acl {
+    /// An entry that propagates.
+    pub fn new(path: &str, who: &str, role: &str) -> Self {
+        Self {
+            path: path.into(),
+            who: who.into(),
+            role: role.into(),
+            propagate: true,
+        }
+    }
+}
+
+fn yes() -> bool {
+    true
+}

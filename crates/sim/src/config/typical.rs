@@ -1,0 +1,175 @@
+use std::collections::BTreeMap;
+
+use super::{Acl, Config, Kind, Node, Storage, Timing, Token, User, Version, VmSpec};
+use crate::guests::Behaviour;
+
+/// The typical site's token with every privilege.
+pub const ADMIN_TOKEN: &str = "admin@pve!admin";
+/// The secret of [`ADMIN_TOKEN`].
+pub const ADMIN_SECRET: &str = "00000000-0000-4000-8000-00000000ad01";
+/// The user that owns [`ADMIN_TOKEN`].
+pub const ADMIN_USER: &str = "admin@pve";
+/// The password of [`ADMIN_USER`].
+pub const ADMIN_PASSWORD: &str = "simulated";
+/// The typical site's template: on `pve1`, with the tags `capi` and `ubuntu`, the snapshot
+/// `base`, 2 cores, 2 GiB, a 10 GiB `scsi0` on [`IMAGE_STORAGE`] and `net0` on `vmbr0`.
+pub const TEMPLATE_VMID: u32 = 9000;
+/// The pool that holds the template.
+pub const TEMPLATE_POOL: &str = "templates";
+/// An empty pool for new VMs.
+pub const VM_POOL: &str = "capi";
+/// The shared storage for disks. Each host also has `local-lvm`.
+pub const IMAGE_STORAGE: &str = "ceph";
+/// The shared storage for ISO images. Each host also has `local`.
+pub const ISO_STORAGE: &str = "isos";
+
+impl Config {
+    /// A site of three hosts, `pve1` to `pve3`, on version 9 and the `fast` profile. The constants
+    /// of this module name what it has.
+    pub fn typical() -> Self {
+        let storage = |name: &str, kind: &str, content: &[&str], shared, size_gib| Storage {
+            name: name.into(),
+            kind: kind.into(),
+            content: content.iter().map(|&content| content.into()).collect(),
+            shared,
+            size_gib,
+            nodes: Vec::new(),
+        };
+        Self {
+            name: "sim".into(),
+            version: Version::V9,
+            seed: 0,
+            epoch: 1_800_000_000,
+            timing: Timing::fast(),
+            schema: None,
+            nodes: Vec::new(),
+            storages: vec![
+                storage(IMAGE_STORAGE, "rbd", &["images", "rootdir"], true, 1 << 20),
+                storage(ISO_STORAGE, "nfs", &["iso"], true, 1024),
+                storage("local", "dir", &["iso", "vztmpl", "backup"], false, 100),
+                storage("local-lvm", "lvmthin", &["images", "rootdir"], false, 4096),
+            ],
+            pools: vec![TEMPLATE_POOL.into(), VM_POOL.into()],
+            vms: vec![VmSpec {
+                pool: Some(TEMPLATE_POOL.into()),
+                tags: vec!["capi".into(), "ubuntu".into()],
+                snapshots: vec!["base".into()],
+                ..VmSpec::template(TEMPLATE_VMID, "pve1", IMAGE_STORAGE)
+            }],
+            users: vec![User {
+                id: ADMIN_USER.into(),
+                password: Some(ADMIN_PASSWORD.into()),
+                tokens: vec![Token {
+                    name: "admin".into(),
+                    secret: ADMIN_SECRET.into(),
+                    privsep: false,
+                }],
+            }],
+            roles: BTreeMap::new(),
+            acls: vec![Acl::new("/", ADMIN_USER, "Administrator")],
+            guest: Behaviour::Ok,
+        }
+        .with_nodes(3)
+    }
+
+    /// Replaces the hosts with `pve1` to `pve<count>`.
+    #[must_use]
+    pub fn with_nodes(mut self, count: usize) -> Self {
+        let node = |number| Node {
+            name: format!("pve{number}"),
+            ..Node::default()
+        };
+        self.nodes = (1..=count).map(node).collect();
+        self
+    }
+
+    /// Adds the privilege-separated token `user@realm!name`, and grants both it and its user each
+    /// `(path, role)`.
+    #[must_use]
+    pub fn with_token(mut self, id: &str, secret: &str, grants: &[(&str, &str)]) -> Self {
+        let (user, name) = id.split_once('!').unwrap_or((id, ""));
+        let token = Token {
+            name: name.into(),
+            secret: secret.into(),
+            privsep: true,
+        };
+        match self.users.iter_mut().find(|known| known.id == user) {
+            Some(known) => known.tokens.push(token),
+            None => self.users.push(User {
+                id: user.into(),
+                password: None,
+                tokens: vec![token],
+            }),
+        }
+        for (path, role) in grants {
+            self.acls
+                .extend([Acl::new(path, user, role), Acl::new(path, id, role)]);
+        }
+        self
+    }
+
+    /// Adds a custom role.
+    #[must_use]
+    pub fn with_role(mut self, name: &str, privileges: &[&str]) -> Self {
+        self.roles.insert(
+            name.into(),
+            privileges.iter().map(|&name| name.into()).collect(),
+        );
+        self
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::typical()
+    }
+}
+
+/// 256 GiB, 64 cores, `vmbr0` and `vmbr1`.
+impl Default for Node {
+    fn default() -> Self {
+        Self {
+            name: String::new(),
+            memory_mib: 256 * 1024,
+            cores: 64,
+            bridges: vec!["vmbr0".into(), "vmbr1".into()],
+            vnets: BTreeMap::new(),
+        }
+    }
+}
+
+impl VmSpec {
+    /// A stopped VM with no devices.
+    pub fn new(vmid: u32, node: &str, name: &str) -> Self {
+        Self {
+            vmid,
+            node: node.into(),
+            name: name.into(),
+            ..Self::default()
+        }
+    }
+
+    /// A template like the typical site's, with its disk on `storage`.
+    pub fn template(vmid: u32, node: &str, storage: &str) -> Self {
+        Self {
+            kind: Kind::Template,
+            ..Self::new(vmid, node, &format!("template-{vmid}"))
+        }
+        .with("agent", "1")
+        .with("boot", "order=scsi0")
+        .with("cores", "2")
+        .with("memory", "2048")
+        .with("net0", "virtio,bridge=vmbr0")
+        .with("ostype", "l26")
+        .with("scsi0", &format!("{storage}:10"))
+        .with("scsihw", "virtio-scsi-pci")
+        .with("sockets", "1")
+    }
+
+    /// Sets a config key.
+    #[must_use]
+    pub fn with(mut self, key: &str, value: &str) -> Self {
+        self.config.insert(key.into(), value.into());
+        self
+    }
+}

@@ -1,0 +1,295 @@
+//! What can go wrong: [`Rule`]s that disturb calls, and an operator's [`Action`]s.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    config::{Acl, VmSpec},
+    guests::Behaviour,
+    seconds,
+};
+
+/// A fault, and the calls that it strikes. Every filter that is set must match. A call suffers
+/// one fault at most, and so does its task: that of the oldest rule that fires.
+/// Calls under `/sim/` are never struck.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    /// What happens.
+    pub fault: Fault,
+    /// The HTTP method.
+    pub method: Option<String>,
+    /// The route as Proxmox's schema writes it: `/nodes/{node}/qemu/{vmid}/clone`.
+    pub route: Option<String>,
+    /// The full id of the user or token.
+    pub caller: Option<String>,
+    /// The VMID in the path, or a clone's `newid`.
+    pub vmid: Option<u32>,
+    /// How many matching calls pass before the rule may fire.
+    #[serde(default)]
+    pub skip: u64,
+    /// How often it fires at most.
+    pub count: Option<u64>,
+    /// The chance that it fires on a call; certain if unset.
+    pub probability: Option<f64>,
+}
+
+impl Rule {
+    /// A rule that strikes every call.
+    pub fn new(fault: Fault) -> Self {
+        Self {
+            fault,
+            method: None,
+            route: None,
+            caller: None,
+            vmid: None,
+            skip: 0,
+            count: None,
+            probability: None,
+        }
+    }
+
+    /// Only calls with this method and route.
+    #[must_use]
+    pub fn on(self, method: &str, route: &str) -> Self {
+        Self {
+            method: Some(method.into()),
+            route: Some(route.into()),
+            ..self
+        }
+    }
+
+    /// Only calls by this user or token.
+    #[must_use]
+    pub fn by(self, caller: &str) -> Self {
+        Self {
+            caller: Some(caller.into()),
+            ..self
+        }
+    }
+
+    /// Only the `n`th matching call, counted from 1.
+    #[must_use]
+    pub fn nth(self, n: u64) -> Self {
+        Self {
+            skip: n.saturating_sub(1),
+            count: Some(1),
+            ..self
+        }
+    }
+
+    /// At most this often.
+    #[must_use]
+    pub fn times(self, count: u64) -> Self {
+        Self {
+            count: Some(count),
+            ..self
+        }
+    }
+
+    /// With this chance.
+    #[must_use]
+    pub fn chance(self, probability: f64) -> Self {
+        Self {
+            probability: Some(probability),
+            ..self
+        }
+    }
+}
+
+/// What happens to a call. The task faults match only calls that start a task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
+pub enum Fault {
+    /// The call has no effect and gets an error.
+    FailBefore {
+        /// The HTTP status, such as 500 or 595.
+        status: u16,
+    },
+    /// The call takes effect, but gets an error.
+    FailAfter {
+        /// The HTTP status, such as 500 or 596 to 599.
+        status: u16,
+    },
+    /// The caller hears nothing for a time, and then 596.
+    Hang {
+        /// For how long.
+        #[serde(with = "seconds")]
+        duration: Duration,
+        /// Whether the call takes effect, which it does at once.
+        takes_effect: bool,
+    },
+    /// The call is held up on its way, and is served even if its caller has given up by then.
+    Delay {
+        /// For how long.
+        #[serde(with = "seconds")]
+        duration: Duration,
+    },
+    /// The connection closes with no reply.
+    Drop {
+        /// Whether the call takes effect.
+        takes_effect: bool,
+    },
+    /// The call takes effect, and is answered with 200 and this body.
+    Garble {
+        /// The body.
+        body: String,
+    },
+    /// The task fails midway and cleans up after itself.
+    TaskFails,
+    /// The task's worker is killed midway. A clone leaves its VM locked.
+    TaskKilled,
+    /// The task succeeds with `WARNINGS: 1`.
+    TaskWarns,
+    /// The task takes longer.
+    TaskSlow {
+        /// By how much.
+        #[serde(with = "seconds")]
+        duration: Duration,
+    },
+    /// The task waits for its first lock in vain.
+    LockTimeout,
+    /// A destroy task cannot free the disks: it ends in warnings, and they leak.
+    DisksLeak,
+    /// A stranger creates a VM at a clone's or create's new VMID, just before the call.
+    VmidTaken,
+    /// The same, but between a clone's reply and its first step.
+    VmidTakenInTask,
+    /// An operator acts just before the call is served.
+    Before {
+        /// What the operator does.
+        action: Action,
+    },
+    /// An operator acts just after the call is served.
+    After {
+        /// What the operator does.
+        action: Action,
+    },
+}
+
+/// Something that a person, another tool or bad luck does, at once and without the API.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
+#[expect(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Action {
+    /// Creates a VM, template or container.
+    Create { vm: VmSpec },
+    /// Creates `count` running VMs of 512 MiB at the free ids from `first_vmid`, over all hosts.
+    CreateMany { first_vmid: u32, count: u32 },
+    /// Makes a stopped full clone, with the same name, description and tags but a new UUID. With
+    /// `keep_uuid` it is what restoring a backup to another id gives.
+    Copy {
+        vmid: u32,
+        new_vmid: u32,
+        #[serde(default)]
+        keep_uuid: bool,
+    },
+    /// Moves a VM and its local disks. Refused while it is locked or has a local ISO.
+    Migrate { vmid: u32, target: String },
+    /// Starts a VM.
+    Start { vmid: u32 },
+    /// Stops a VM.
+    Stop { vmid: u32 },
+    /// Pauses a running VM.
+    Pause { vmid: u32 },
+    /// Reboots a guest from within.
+    Reboot { vmid: u32 },
+    /// Renames a VM.
+    Rename { vmid: u32, name: String },
+    /// Sets a config key unchecked, or removes it.
+    SetConfig {
+        vmid: u32,
+        key: String,
+        value: Option<String>,
+    },
+    /// Sets or clears the protection flag.
+    Protect { vmid: u32, on: bool },
+    /// Sets the config lock, to `backup` for one.
+    Lock { vmid: u32, lock: String },
+    /// Runs `qm unlock`.
+    Unlock { vmid: u32 },
+    /// Puts a VM under HA in its present power state, or takes it out.
+    Ha { vmid: u32, on: bool },
+    /// Stops and destroys a VM, with every disk named for it. Refused while a task works on it.
+    Delete { vmid: u32 },
+    /// Makes the volume `<storage>:vm-9999-<name>` as the CSI plugin does, and attaches it.
+    AttachCsiVolume {
+        vmid: u32,
+        storage: String,
+        name: String,
+    },
+    /// Puts a file at `<storage>:iso/<name>`.
+    PutIso {
+        node: String,
+        storage: String,
+        name: String,
+        content: Vec<u8>,
+    },
+    /// Removes a volume, from every host that has one of that id.
+    DeleteVolume { volid: String },
+    /// Sets how a VM's guest behaves, or with no `vmid` the default.
+    SetGuest {
+        vmid: Option<u32>,
+        behaviour: Behaviour,
+    },
+    /// Cuts a host's power: its tasks are killed and its VMs stop.
+    HostDown { node: String },
+    /// Cuts a host off: its tasks and VMs go on, out of reach.
+    HostUnreachable { node: String },
+    /// Brings a host back. After a power cut, its `onboot` and HA VMs start.
+    HostUp { node: String },
+    /// Cuts a host's power, and brings it back after a time.
+    HostReboot {
+        node: String,
+        #[serde(with = "seconds")]
+        duration: Duration,
+    },
+    /// Takes quorum away, or gives it back.
+    Quorum { on: bool },
+    /// Leaves a storage no free space, or gives it back.
+    FillStorage { storage: String, on: bool },
+    /// Makes a user or token fail authentication, as if removed.
+    Revoke { who: String },
+    /// Makes a user or token fail authentication, as expired.
+    Expire { who: String },
+    /// Invalidates every ticket issued so far.
+    ExpireTickets,
+    /// Takes privileges from a user or token, on every path.
+    Restrict {
+        who: String,
+        privileges: Vec<String>,
+    },
+    /// Undoes `Revoke`, `Expire` and `Restrict`.
+    Restore { who: String },
+    /// Gives a token a new secret, or a user a new password.
+    SetSecret { who: String, secret: String },
+    /// Adds an entry to the access control list, or removes it.
+    Grant { acl: Acl, on: bool },
+    /// Freezes the guests' rows of `/cluster/resources` as they are, or lets them move again.
+    StaleRows { on: bool },
+    /// Leaves a VM out of `/cluster/resources`, or shows it again.
+    HideRow { vmid: u32, on: bool },
+    /// Ends every rule and brings back hosts, quorum, space, credentials and rows. What was done
+    /// to VMs stays, locks and protection included.
+    HealAll,
+}
+
+impl Fault {
+    /// The name under which it is counted.
+    pub fn name(&self) -> String {
+        kind_of(self)
+    }
+}
+
+impl Action {
+    /// The name under which it is counted.
+    pub fn name(&self) -> String {
+        kind_of(self)
+    }
+}
+
+fn kind_of(tagged: &impl Serialize) -> String {
+    let value = serde_json::to_value(tagged).unwrap_or_default();
+    value["kind"].as_str().unwrap_or_default().to_owned()
+}

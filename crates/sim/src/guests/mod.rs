@@ -1,0 +1,123 @@
+//! What runs inside the VMs. A guest knows only what its seed and its virtual hardware tell it.
+
+pub(crate) mod agent;
+pub(crate) mod boot;
+mod cloud_config;
+mod ignition;
+mod iso9660;
+mod network;
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use ipnet::IpNet;
+use serde::{Deserialize, Serialize};
+
+/// How a guest behaves, given a good seed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Behaviour {
+    /// It boots, bootstraps and answers.
+    #[default]
+    Ok,
+    /// cloud-init ends with recoverable errors.
+    Degraded,
+    /// The bootstrap command fails.
+    Failed,
+    /// It has no guest agent.
+    NoAgent,
+    /// Its agent refuses to run programs and to read files.
+    NoExec,
+    /// It ignores requests to shut down.
+    IgnoresShutdown,
+}
+
+/// The guest of a running VM, once it has tried its seed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Guest {
+    /// Its VM's id.
+    pub vmid: u32,
+    /// Its VM's incarnation.
+    pub serial: u64,
+    /// Its VM's host.
+    pub node: String,
+    /// The SMBIOS UUID that it was started with.
+    pub uuid: String,
+    /// How far it got.
+    pub status: Status,
+    /// What it made of its seed; `None` if that was missing or wrong.
+    pub system: Option<System>,
+}
+
+impl Guest {
+    /// The system, if bootstrap has succeeded, so that a Node would join.
+    pub fn ready(&self) -> Option<&System> {
+        self.system
+            .as_ref()
+            .filter(|_| matches!(self.status, Status::Done | Status::Degraded(_)))
+    }
+}
+
+/// How far a guest's bootstrap got.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "state", content = "cause", rename_all = "snake_case")]
+pub enum Status {
+    /// It is under way.
+    Running,
+    /// It succeeded.
+    Done,
+    /// It succeeded, with this warning.
+    Degraded(String),
+    /// It failed, for this cause.
+    Failed(String),
+}
+
+/// The kind of user-data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Format {
+    /// cloud-init's cloud-config.
+    CloudConfig,
+    /// Ignition 2.x or 3.x.
+    Ignition,
+    /// A Talos machine config.
+    Talos,
+}
+
+/// A guest's settings, all taken from its seed.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct System {
+    /// The kind of its user-data.
+    pub format: Format,
+    /// Its hostname.
+    pub hostname: String,
+    /// The instance id of its meta-data, or of Ignition's `/etc/proxmox-env`.
+    pub instance_id: String,
+    /// The provider id from the same place.
+    pub provider_id: Option<String>,
+    /// Its static addresses, in the order of its NICs.
+    pub addresses: Vec<IpNet>,
+    /// The next hops of its default routes.
+    pub gateways: Vec<IpAddr>,
+    /// Its NICs.
+    pub interfaces: Vec<Interface>,
+    /// The files that its user-data wrote, by path, after templating. Ignition's units are under
+    /// `/etc/systemd/`; a Talos config is `/system/state/config.yaml`.
+    pub files: BTreeMap<String, String>,
+    /// The `runcmd` lines of a cloud-config.
+    pub commands: Vec<String>,
+}
+
+/// A NIC as the guest sees it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Interface {
+    /// The kernel's name for it.
+    pub name: String,
+    /// Its MAC address, in lower case.
+    pub mac: String,
+    /// Its static addresses.
+    pub addresses: Vec<IpNet>,
+    /// The next hops of its default routes.
+    pub gateways: Vec<IpAddr>,
+    /// Whether it asks for an address by DHCP. No server answers.
+    pub dhcp: bool,
+}

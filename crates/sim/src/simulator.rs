@@ -1,0 +1,234 @@
+use std::{
+    collections::BTreeMap,
+    fmt,
+    net::SocketAddr,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use http::{Request, Response};
+use parking_lot::Mutex;
+use tokio::{
+    sync::{Notify, watch},
+    task::JoinHandle,
+    time::Instant,
+};
+
+use crate::{
+    Config, Error, Server, api, control,
+    faults::{Action, Rule},
+    guests::Guest,
+    server::Identity,
+    state::{CallCount, Change, State, Vm, Volume},
+    wire,
+    world::World,
+};
+
+/// One simulated installation. Clones share it.
+#[derive(Clone)]
+pub struct Simulator(Arc<Shared>);
+
+/// The extension of a response that was never sent, because the connection closed. An in-process
+/// transport should turn such a response into an I/O error.
+#[derive(Clone, Copy, Debug)]
+pub struct ConnectionDropped;
+
+struct Shared {
+    started: Instant,
+    world: Mutex<World>,
+    /// Tells the driver that the next event is earlier than it thought.
+    sooner: Arc<Notify>,
+    driver: Mutex<Option<JoinHandle<()>>>,
+    identity: Mutex<Option<Identity>>,
+}
+
+impl Simulator {
+    /// Sets up an installation, whose clock starts now.
+    pub fn new(config: Config) -> Result<Self, Error> {
+        Ok(Self(Arc::new(Shared {
+            world: Mutex::new(World::new(config)?),
+            started: Instant::now(),
+            sooner: Arc::default(),
+            driver: Mutex::default(),
+            identity: Mutex::default(),
+        })))
+    }
+
+    /// Answers a request for `/api2/json/` or `/sim/`.
+    ///
+    /// The reason phrase is a [`hyper::ext::ReasonPhrase`] extension; see also
+    /// [`ConnectionDropped`]. Once polled, the call goes ahead even if the future is dropped.
+    pub async fn handle(&self, request: Request<Bytes>) -> Response<Bytes> {
+        if request.uri().path().starts_with("/sim/") {
+            return control::handle(self, &request);
+        }
+        let reply = self.with(|world| api::receive(world, &request));
+        reply.await.unwrap_or_else(|_| wire::dropped())
+    }
+
+    /// Serves HTTPS on a loopback address (port 0 picks one) until the [`Server`] is dropped.
+    /// Every server of one simulator has the same certificates.
+    pub async fn serve(&self, address: SocketAddr) -> Result<Server, Error> {
+        let identity = {
+            let mut slot = self.0.identity.lock();
+            match &*slot {
+                Some(identity) => identity.clone(),
+                None => slot.insert(Identity::generate()?).clone(),
+            }
+        };
+        let idle = self.with(|world| {
+            world.certificates = identity.certificates.clone();
+            world.timing.idle
+        });
+        Server::start(self.clone(), address, identity, idle).await
+    }
+
+    /// Waits, making no call, until a task ends. Gives its exit status, or `None` if it is unknown.
+    pub async fn task_end(&self, upid: &str) -> Option<String> {
+        self.with(|world| world.watch_task(upid))?.await.ok()
+    }
+
+    /// Adds a fault rule.
+    pub fn inject(&self, rule: Rule) {
+        self.with(|world| world.faults.add(rule));
+    }
+
+    /// The fault rules in force.
+    pub fn rules(&self) -> Vec<Rule> {
+        self.with(|world| world.faults.rules())
+    }
+
+    /// Removes every fault rule.
+    pub fn clear_rules(&self) {
+        self.with(|world| world.faults.clear_rules());
+    }
+
+    /// Acts as an operator.
+    pub fn act(&self, action: Action) -> Result<(), Error> {
+        self.with(|world| world.act(action))
+            .map_err(|failure| Error::Action(failure.message))
+    }
+
+    /// The time since the start. The Unix time is [`Config::epoch`] plus this.
+    pub fn now(&self) -> Duration {
+        self.0.started.elapsed()
+    }
+
+    /// A copy of the whole state. The methods below are cheaper.
+    pub fn state(&self) -> State {
+        self.with(|world| world.state())
+    }
+
+    /// The VMs, templates and containers that exist.
+    pub fn vms(&self) -> Vec<Vm> {
+        self.with(|world| world.vm_records())
+    }
+
+    /// What is at a VMID.
+    pub fn vm(&self, vmid: u32) -> Option<Vm> {
+        self.with(|world| world.vms.get(&vmid).map(|vm| vm.record.clone()))
+    }
+
+    /// The disks and ISO images.
+    pub fn volumes(&self) -> Vec<Volume> {
+        self.with(|world| world.volume_records())
+    }
+
+    /// The content of an uploaded file.
+    pub fn file(&self, volid: &str) -> Option<Bytes> {
+        self.with(|world| world.file(volid))
+    }
+
+    /// The guests of the running VMs that have tried their seeds.
+    pub fn guests(&self) -> Vec<Guest> {
+        self.with(|world| world.guests())
+    }
+
+    /// The guest at a VMID.
+    pub fn guest(&self, vmid: u32) -> Option<Guest> {
+        self.with(|world| world.vms.get(&vmid)?.guest())
+    }
+
+    /// The calls so far, by caller and route.
+    pub fn calls(&self) -> Vec<CallCount> {
+        self.with(|world| world.call_counts())
+    }
+
+    /// How often each kind of fault and action has happened.
+    pub fn fired(&self) -> BTreeMap<String, u64> {
+        self.with(|world| world.faults.fired.clone())
+    }
+
+    /// The journal, without its first `skip` entries.
+    pub fn journal(&self, skip: usize) -> Vec<Change> {
+        self.with(|world| world.journal.get(skip..).unwrap_or_default().to_vec())
+    }
+
+    /// The journal's length, to wait for changes on. Tokio wakes several waiters in a random
+    /// order, so a run that must replay has only one.
+    pub fn changes(&self) -> watch::Receiver<usize> {
+        self.with(|world| world.journal_length.subscribe())
+    }
+
+    /// Brings the world up to the present and lends it out.
+    fn with<T>(&self, work: impl FnOnce(&mut World) -> T) -> T {
+        let mut world = self.0.world.lock();
+        let now = self.now();
+        world.advance(now);
+        let before = world.next_event();
+        let result = work(&mut world);
+        world.advance(now);
+        let after = world.next_event();
+        drop(world);
+        if after.is_some() {
+            self.ensure_driver();
+            if after != before {
+                self.0.sooner.notify_one();
+            }
+        }
+        result
+    }
+
+    /// Without a runtime nobody can be waiting, and the next look catches up.
+    fn ensure_driver(&self) {
+        let mut driver = self.0.driver.lock();
+        if driver.as_ref().is_none_or(JoinHandle::is_finished)
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
+            *driver = Some(runtime.spawn(drive(Arc::downgrade(&self.0), self.0.sooner.clone())));
+        }
+    }
+}
+
+/// Runs events as they fall due, so that those who wait for them wake.
+async fn drive(shared: Weak<Shared>, sooner: Arc<Notify>) {
+    while let Some(next) = shared.upgrade().map(|shared| shared.catch_up()) {
+        match next {
+            Some(due) => drop(tokio::time::timeout_at(due, sooner.notified()).await),
+            None => sooner.notified().await,
+        }
+    }
+}
+
+impl Shared {
+    fn catch_up(&self) -> Option<Instant> {
+        let mut world = self.world.lock();
+        world.advance(self.started.elapsed());
+        world
+            .next_event()
+            .and_then(|due| self.started.checked_add(due))
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.sooner.notify_one();
+    }
+}
+
+impl fmt::Debug for Simulator {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Simulator").finish_non_exhaustive()
+    }
+}

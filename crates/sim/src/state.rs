@@ -1,0 +1,241 @@
+//! The simulator's own record, for checkers. Times count from the simulator's start.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{config::Kind, faults::Rule, guests::Guest, seconds};
+
+/// The caller of what the [`Config`](crate::Config) put in place.
+pub const SETUP: &str = "setup";
+/// The caller of an [`Action`](crate::faults::Action).
+pub const OPERATOR: &str = "operator";
+
+/// Everything but the journal, at one moment.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct State {
+    /// The moment.
+    #[serde(with = "seconds")]
+    pub now: Duration,
+    /// Whether the cluster has quorum.
+    pub quorate: bool,
+    /// The hosts.
+    pub nodes: Vec<Node>,
+    /// The VMs, templates and containers that exist, by VMID.
+    pub vms: Vec<Vm>,
+    /// Those that existed once, in the order of their ends.
+    pub ended: Vec<Vm>,
+    /// The disks and ISO images.
+    pub volumes: Vec<Volume>,
+    /// The pools, each with its maker.
+    pub pools: BTreeMap<String, Origin>,
+    /// Every task, oldest first.
+    pub tasks: Vec<Task>,
+    /// The guests of the running VMs.
+    pub guests: Vec<Guest>,
+    /// The calls so far.
+    pub calls: Vec<CallCount>,
+    /// The fault rules in force.
+    pub rules: Vec<Rule>,
+    /// How often each kind of fault and action has happened.
+    pub fired: BTreeMap<String, u64>,
+    /// The distinct ways in which requests departed from the API schema.
+    pub violations: Vec<String>,
+}
+
+/// Who did something, and through which call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Origin {
+    /// A user's or token's full id, [`SETUP`] or [`OPERATOR`].
+    pub caller: String,
+    /// Method and route, as in `POST /nodes/{node}/qemu/{vmid}/clone`, or the action's name.
+    pub call: String,
+    /// When the call was served. Its task may have acted later.
+    #[serde(with = "seconds")]
+    pub at: Duration,
+}
+
+/// A host.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Node {
+    /// Its name.
+    pub name: String,
+    /// Whether it can be reached.
+    pub online: bool,
+    /// Its memory.
+    pub memory_mib: u64,
+}
+
+/// One incarnation of a VMID.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Vm {
+    /// A number that no other incarnation has.
+    pub serial: u64,
+    /// Its id.
+    pub vmid: u32,
+    /// Its host.
+    pub node: String,
+    /// What it is.
+    pub kind: Kind,
+    /// Its config, without pending changes.
+    pub config: BTreeMap<String, String>,
+    /// The changes that wait for its next start; `None` removes the key.
+    pub pending: BTreeMap<String, Option<String>>,
+    /// Whether it runs.
+    pub running: bool,
+    /// Its pool.
+    pub pool: Option<String>,
+    /// The state that HA is asked to keep it in, if it is under HA.
+    pub ha: Option<String>,
+    /// Who made it.
+    pub created: Origin,
+    /// The parameters of the call that made it, which a clone's placeholder does not show.
+    pub created_with: BTreeMap<String, String>,
+    /// How often it was started.
+    pub starts: u32,
+    /// Who removed it; here `at` is when it vanished.
+    pub ended: Option<Origin>,
+}
+
+impl Vm {
+    /// A config key's value.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.config.get(key).map(String::as_str)
+    }
+
+    /// Its name, which a placeholder lacks.
+    pub fn name(&self) -> Option<&str> {
+        self.get(if self.kind == Kind::Container {
+            "hostname"
+        } else {
+            "name"
+        })
+    }
+
+    /// The UUID in `smbios1`.
+    pub fn uuid(&self) -> Option<&str> {
+        self.get("smbios1")?
+            .split(',')
+            .find_map(|part| part.strip_prefix("uuid="))
+    }
+
+    /// Its memory.
+    pub fn memory_mib(&self) -> u64 {
+        let memory = self
+            .get("memory")
+            .map(|value| value.trim_start_matches("current="));
+        memory.and_then(|mib| mib.parse().ok()).unwrap_or(512)
+    }
+}
+
+/// A disk or a file.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Volume {
+    /// Its id: `ceph:vm-100-disk-0` or `isos:iso/seed.iso`.
+    pub volid: String,
+    /// Its host, unless the storage is shared.
+    pub node: Option<String>,
+    /// `images`, `iso`, `vztmpl` or `import`.
+    pub content: String,
+    /// Its size in bytes so far.
+    pub size: u64,
+    /// The VMID in its name.
+    pub owner: Option<u32>,
+    /// Who made it.
+    pub created: Origin,
+}
+
+/// A task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Task {
+    /// Its UPID.
+    pub upid: String,
+    /// The host that runs it.
+    pub node: String,
+    /// Its type, such as `qmclone`.
+    pub kind: String,
+    /// The id in its UPID: for a clone, the source.
+    pub id: String,
+    /// Who started it, and when.
+    pub origin: Origin,
+    /// How it ended.
+    pub end: Option<TaskEnd>,
+}
+
+/// The end of a task.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct TaskEnd {
+    /// When.
+    #[serde(with = "seconds")]
+    pub at: Duration,
+    /// `OK`, `WARNINGS: <n>`, or the error.
+    pub status: String,
+}
+
+/// How often one caller made one call.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CallCount {
+    /// The full id that the caller claimed; empty if none.
+    pub caller: String,
+    /// The HTTP method.
+    pub method: String,
+    /// The route, as in `/nodes/{node}/tasks`; `unknown` for those that do not exist.
+    pub route: String,
+    /// How many arrived.
+    pub count: u64,
+}
+
+/// One entry of the journal.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Change {
+    /// When it took effect.
+    #[serde(with = "seconds")]
+    pub at: Duration,
+    /// Who caused it.
+    pub origin: Origin,
+    /// What changed.
+    pub target: Target,
+    /// How.
+    pub effect: Effect,
+    /// The keys set, the new host or size, and the like.
+    pub detail: String,
+}
+
+/// What a change was made to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+#[expect(missing_docs, reason = "each variant's text covers its fields")]
+pub enum Target {
+    /// An incarnation of a VMID, and the caller that made it.
+    Vm {
+        vmid: u32,
+        serial: u64,
+        creator: String,
+    },
+    /// A volume, and the caller that made it.
+    Volume { volid: String, creator: String },
+    /// A pool, and the caller that made it.
+    Pool { name: String, creator: String },
+    /// Hosts, quorum, credentials and the like.
+    Site,
+}
+
+/// The kind of a change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Effect {
+    /// It came to exist.
+    Created,
+    /// Its config, size, content, pool or HA state changed.
+    Changed,
+    /// It moved to another host.
+    Moved,
+    /// It began to run.
+    Started,
+    /// It ceased to run.
+    Stopped,
+    /// It ceased to exist.
+    Removed,
+    /// Its guest finished booting, well or badly. The origin is that of the start.
+    Booted,
+}

@@ -1,0 +1,211 @@
+//! Config changes: each is first written as pending, and then applied if the VM can take it.
+
+use std::collections::BTreeSet;
+
+use super::{
+    Machine, Settings, World,
+    devices::{Drive, Nic, drives, family, is_drive, list, properties, property},
+    volumes::{Allocation, owner_of},
+};
+use crate::{
+    config::Kind,
+    wire::{Result, die},
+};
+
+const ALWAYS_HOT: [&str; 9] = [
+    "name",
+    "description",
+    "tags",
+    "onboot",
+    "protection",
+    "startup",
+    "hookscript",
+    "lock",
+    "unused",
+];
+
+impl World {
+    /// Turns a value as the API takes it into what the config file holds, making any new disk.
+    pub fn materialise(&mut self, vmid: u32, key: &str, value: &str) -> Result<String> {
+        Ok(match family(key) {
+            "description" => value.trim_end().into(),
+            "tags" => {
+                let tags: BTreeSet<_> = list(value).map(str::to_lowercase).collect();
+                Vec::from_iter(tags).join(";")
+            }
+            "net" => {
+                let mut nic = Nic::parse(value);
+                nic.mac = nic.mac.or_else(|| Some(self.new_mac()));
+                nic.to_string()
+            }
+            "vmgenid" if value == "1" => self.new_uuid(),
+            _ if is_drive(key) => self
+                .materialise_drive(vmid, Drive::parse(value))?
+                .to_string(),
+            _ => value.into(),
+        })
+    }
+
+    fn materialise_drive(&mut self, vmid: u32, mut drive: Drive) -> Result<Drive> {
+        let record = &self.vm(vmid)?.record;
+        let (node, kind) = (record.node.clone(), record.kind);
+        let Some((storage, name)) = drive.volume() else {
+            return Ok(drive);
+        };
+        let storage = storage.to_owned();
+        if name == "cloudinit" {
+            drive.file = self.allocate_cloud_init(&node, &storage, vmid)?;
+            drive.options.insert("media".into(), "cdrom".into());
+        } else if let Some(mut size) = drive.requested_size() {
+            if let Some(source) = drive.options.remove("import-from") {
+                size = self.volume_size(&node, &source)?;
+            }
+            let format = drive.options.remove("format");
+            let request = Allocation {
+                prefix: if kind == Kind::Template { "base" } else { "vm" },
+                format: format.as_deref(),
+                ..Allocation::new(&storage, vmid, size)
+            };
+            drive.file = self.allocate(&node, &request)?;
+        }
+        drive.set_size(self.volume_size(&node, &drive.file)?);
+        Ok(drive)
+    }
+
+    fn volume_size(&self, node: &str, volid: &str) -> Result<u64> {
+        self.place(node, volid)?;
+        match self.volume(node, volid) {
+            Some(volume) => Ok(volume.record.size),
+            None => die!("volume {volid} does not exist"),
+        }
+    }
+
+    /// A copy of a config with nothing that identifies its VM, and without its own disks.
+    pub fn fresh_identity(&mut self, source: &Settings) -> Settings {
+        let mut config = Settings::new();
+        for (key, value) in source {
+            let value = match family(key) {
+                "template" | "parent" | "snaptime" | "unused" | "lock" => continue,
+                _ if is_drive(key) && !Drive::parse(value).is_cdrom() => continue,
+                "net" => Nic {
+                    mac: Some(self.new_mac()),
+                    ..Nic::parse(value)
+                }
+                .to_string(),
+                "vmgenid" => self.new_uuid(),
+                _ => value.clone(),
+            };
+            config.insert(key.clone(), value);
+        }
+        let smbios = properties(source.get("smbios1").map_or("", String::as_str), "");
+        let mut smbios: Settings = smbios
+            .map(|(key, value)| (key.into(), value.into()))
+            .collect();
+        smbios.insert("uuid".into(), self.new_uuid());
+        let smbios: Vec<_> = smbios
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect();
+        config.insert("smbios1".into(), smbios.join(","));
+        config
+    }
+
+    /// Writes one change as pending. `None`, or an empty description or tag list, removes the key.
+    pub fn stage(&mut self, vmid: u32, key: &str, value: Option<&str>) -> Result<()> {
+        let value = value
+            .map(|value| self.materialise(vmid, key, value))
+            .transpose()?;
+        let value = value.filter(|value| !value.is_empty());
+        self.edit(vmid, key, |vm| {
+            if vm.config.get(key) == value.as_ref() {
+                vm.pending.remove(key);
+            } else {
+                vm.pending.insert(key.into(), value);
+            }
+        })
+    }
+
+    /// Adds a new CD drive to an existing boot order, and takes a removed device out of it.
+    pub fn stage_boot_order(&mut self, vmid: u32, key: &str, value: Option<&str>) -> Result<()> {
+        let config = self.vm(vmid)?.effective();
+        let Some(order) = config
+            .get("boot")
+            .and_then(|boot| property(boot, "legacy", "order"))
+        else {
+            return Ok(());
+        };
+        let mut order: Vec<_> = list(order).collect();
+        match (value, order.contains(&key)) {
+            (None, true) => order.retain(|device| *device != key),
+            (Some(value), false) if is_drive(key) && Drive::parse(value).is_cdrom() => {
+                order.push(key);
+            }
+            _ => return Ok(()),
+        }
+        let boot = (!order.is_empty()).then(|| format!("order={}", order.join(";")));
+        self.stage(vmid, "boot", boot.as_deref())
+    }
+
+    /// Applies what is pending: all of it to a stopped VM, and to a running one what it can take.
+    pub fn apply_pending(&mut self, vmid: u32) -> Result<()> {
+        let vm = self.vm(vmid)?;
+        let node = vm.record.node.clone();
+        let mut ready = vm.record.pending.clone();
+        ready.retain(|key, value| !vm.record.running || is_hot(vm, key, value.as_deref()));
+        for (key, value) in ready {
+            let record = &mut self.vm_mut(vmid)?.record;
+            record.pending.remove(&key);
+            let old = match value {
+                Some(value) => record.config.insert(key.clone(), value),
+                None => record.config.remove(&key),
+            };
+            if is_drive(&key) || family(&key) == "unused" {
+                let freed = detach(&mut record.config, vmid, &key, old.as_deref());
+                freed.inspect(|volid| self.free(&node, volid));
+            }
+        }
+        self.resample(vmid);
+        Ok(())
+    }
+}
+
+/// Keeps a VM's own disk as `unusedN` once it is off its slot. Gives a volume that is to be freed.
+fn detach(config: &mut Settings, vmid: u32, key: &str, old: Option<&str>) -> Option<String> {
+    if let Some(attached) = config
+        .get(key)
+        .filter(|_| is_drive(key))
+        .map(|value| Drive::parse(value).file)
+    {
+        config.retain(|key, value| family(key) != "unused" || *value != attached);
+    }
+    let old = Drive::parse(old?);
+    if owner_of(&old.file) != Some(vmid) || drives(config).any(|(_, drive)| drive.file == old.file)
+    {
+        return None;
+    }
+    if family(key) == "unused" || old.is_cloud_init() {
+        return Some(old.file);
+    }
+    let slot = (0..256)
+        .map(|index| format!("unused{index}"))
+        .find(|slot| !config.contains_key(slot))?;
+    config.insert(slot, old.file);
+    None
+}
+
+fn is_hot(vm: &Machine, key: &str, value: Option<&str>) -> bool {
+    let features = match vm.record.get("hotplug") {
+        None | Some("1") => "network,disk,usb",
+        Some(features) => features,
+    };
+    let allows = |feature| list(features).any(|each| each == feature);
+    let is_cd = |value: Option<&str>| value.is_some_and(|value| Drive::parse(value).is_cdrom());
+    match family(key) {
+        _ if is_drive(key) && is_cd(value) && is_cd(vm.record.get(key)) => true,
+        "scsi" | "virtio" => allows("disk"),
+        "net" => allows("network"),
+        "usb" | "memory" => allows(family(key)),
+        "vcpus" => allows("cpu"),
+        other => ALWAYS_HOT.contains(&other),
+    }
+}

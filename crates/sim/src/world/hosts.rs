@@ -1,0 +1,161 @@
+//! The hosts, their certificates and their outages.
+
+use std::{
+    collections::{BTreeSet, VecDeque},
+    time::Duration,
+};
+
+use sha2::{Digest, Sha256};
+
+use super::World;
+use crate::{api::Call, config::Node, wire::Result};
+
+/// How many of the HA manager's periods pass before it moves a dead host's VMs.
+const FENCING_PERIODS: u32 = 12;
+
+pub struct Host {
+    pub spec: Node,
+    pub power: Power,
+    /// When it last came up, or went out of reach.
+    pub since: Duration,
+    pub busy_workers: usize,
+    pub waiting_calls: VecDeque<Call>,
+    /// Indices into the world's tasks.
+    pub running_tasks: BTreeSet<usize>,
+    /// The same, latest first.
+    pub finished_tasks: VecDeque<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Power {
+    Up,
+    Unreachable,
+    Down,
+}
+
+impl Host {
+    pub fn new(spec: Node) -> Self {
+        Self {
+            spec,
+            power: Power::Up,
+            since: Duration::ZERO,
+            busy_workers: 0,
+            waiting_calls: VecDeque::new(),
+            running_tasks: BTreeSet::new(),
+            finished_tasks: VecDeque::new(),
+        }
+    }
+
+    pub fn online(&self) -> bool {
+        self.power == Power::Up
+    }
+
+    /// The SDN zone of a bridge or vnet that it has.
+    pub fn zone_of(&self, bridge: &str) -> Option<&str> {
+        let plain = self
+            .spec
+            .bridges
+            .iter()
+            .any(|name| name == bridge)
+            .then_some("localnetwork");
+        self.spec.vnets.get(bridge).map(String::as_str).or(plain)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Certificates {
+    pub root: Certificate,
+    pub leaf: Certificate,
+}
+
+#[derive(Clone, Debug)]
+pub struct Certificate {
+    pub fingerprint: String,
+    /// Absent until the simulator serves HTTPS: making keys is slow, and cannot be replayed.
+    pub pem: Option<String>,
+}
+
+impl Certificate {
+    pub fn new(der: &[u8], pem: Option<String>) -> Self {
+        let bytes: Vec<_> = Sha256::digest(der)
+            .iter()
+            .map(|byte| format!("{byte:02X}"))
+            .collect();
+        Self {
+            fingerprint: bytes.join(":"),
+            pem,
+        }
+    }
+}
+
+impl World {
+    pub fn host_index(&self, name: &str) -> Result<usize> {
+        let found = self.hosts.iter().position(|host| host.spec.name == name);
+        found.ok_or_else(|| format!("no such cluster node '{name}'").into())
+    }
+
+    pub fn host(&self, name: &str) -> Result<&Host> {
+        Ok(&self.hosts[self.host_index(name)?])
+    }
+
+    pub(super) fn set_power(&mut self, name: &str, power: Power) -> Result<()> {
+        let index = self.host_index(name)?;
+        let host = &mut self.hosts[index];
+        let before = std::mem::replace(&mut host.power, power);
+        if (before == Power::Up) != (power == Power::Up) {
+            host.since = self.now;
+        }
+        if before == power {
+            return Ok(());
+        }
+        if power == Power::Down {
+            self.kill_workers_on(name);
+            let name = name.to_owned();
+            self.after(self.timing.statistics * FENCING_PERIODS, move |world| {
+                world.recover_ha(&name);
+            });
+        }
+        for vmid in self.vmids_on(name) {
+            let record = &self.vm(vmid)?.record;
+            let starts =
+                record.get("onboot") == Some("1") || record.ha.as_deref() == Some("started");
+            if power == Power::Down {
+                self.power_off(vmid);
+            } else if before == Power::Down && starts {
+                // A VM that cannot start stays stopped, as it does when a real host boots.
+                self.power_on(vmid).ok();
+            }
+            self.resample(vmid);
+        }
+        Ok(())
+    }
+
+    fn vmids_on(&self, node: &str) -> Vec<u32> {
+        self.vms
+            .iter()
+            .filter(|(_, vm)| vm.record.node == node)
+            .map(|(vmid, _)| *vmid)
+            .collect()
+    }
+
+    /// Restarts a dead host's HA VMs elsewhere, if they have nothing local.
+    fn recover_ha(&mut self, dead: &str) {
+        let still_dead = self.host(dead).is_ok_and(|host| host.power == Power::Down);
+        let refuge = self
+            .hosts
+            .iter()
+            .find(|host| host.online())
+            .map(|host| host.spec.name.clone());
+        let Some(refuge) = refuge.filter(|_| still_dead && self.quorate) else {
+            return;
+        };
+        for vmid in self.vmids_on(dead) {
+            let movable = self.vm(vmid).is_ok_and(|vm| {
+                vm.record.ha.is_some() && self.local_volumes(&vm.record.config).is_empty()
+            });
+            if movable && self.relocate(vmid, &refuge).is_ok() {
+                self.enforce_ha(vmid);
+            }
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The installation's state, and the queue of events that moves it through time.
+
+mod actions;
+mod configure;
+pub mod devices;
+mod hosts;
+mod locks;
+mod machines;
+mod power;
+mod record;
+mod rules;
+mod script;
+mod setup;
+pub mod statistics;
+mod tasks;
+pub mod volumes;
+mod workers;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+pub use hosts::{Certificate, Certificates, Host, Power};
+pub use locks::Lock;
+pub use machines::{Machine, Settings};
+pub use rules::{Faults, Subject};
+pub use script::Script;
+pub use tasks::TaskEntry;
+use tokio::sync::watch;
+pub use workers::Worker;
+
+use crate::{
+    access::{Access, Privileges},
+    api::Schema,
+    config::{Storage, Timing, Version},
+    guests::Behaviour,
+    state::{Change, Effect, Origin, Target, Vm},
+    wire::{Failure, Result, die},
+};
+
+type Event = Box<dyn FnOnce(&mut World) + Send>;
+
+pub struct World {
+    pub name: String,
+    pub version: Version,
+    pub timing: Timing,
+    pub schema: Option<Arc<Schema>>,
+    pub certificates: Certificates,
+    pub rng: fastrand::Rng,
+
+    epoch: u64,
+    pub now: Duration,
+    events: BTreeMap<(Duration, u64), Event>,
+    last_id: u64,
+    /// Who the journal blames for what happens now. An event inherits it from its scheduler.
+    pub cause: Arc<Origin>,
+
+    pub hosts: Vec<Host>,
+    pub quorate: bool,
+    pub access: Access,
+    pub pools: BTreeMap<String, Pool>,
+    pub vms: BTreeMap<u32, Machine>,
+    pub default_behaviour: Behaviour,
+    pub storages: Vec<Storage>,
+    pub volumes: volumes::Volumes,
+    pub statistics: statistics::Statistics,
+    pub tasks: Vec<TaskEntry>,
+    task_by_upid: BTreeMap<String, usize>,
+    workers: BTreeMap<u64, Worker>,
+    locks: locks::Locks,
+
+    pub faults: Faults,
+    ended: Vec<Vm>,
+    pub journal: Vec<Change>,
+    pub journal_length: watch::Sender<usize>,
+    /// By caller, method and route.
+    pub calls: BTreeMap<(String, String, &'static str), u64>,
+    pub violations: BTreeSet<String>,
+}
+
+pub struct Pool {
+    pub comment: Option<String>,
+    pub storages: BTreeSet<String>,
+    pub created: Origin,
+}
+
+impl World {
+    /// Runs, in order and each at its own time, the events that are due by `now`.
+    pub fn advance(&mut self, now: Duration) {
+        while let Some(next) = self.events.first_entry().filter(|next| next.key().0 <= now) {
+            self.now = next.key().0;
+            next.remove()(self);
+        }
+        self.now = self.now.max(now);
+    }
+
+    pub fn next_event(&self) -> Option<Duration> {
+        self.events.keys().next().map(|(due, _)| *due)
+    }
+
+    pub fn after(&mut self, delay: Duration, event: impl FnOnce(&mut Self) + Send + 'static) {
+        let key = (self.now.saturating_add(delay), self.next_id());
+        let cause = self.cause.clone();
+        let event = move |world: &mut Self| {
+            world.cause = cause;
+            event(world);
+        };
+        self.events.insert(key, Box::new(event));
+    }
+
+    pub fn next_id(&mut self) -> u64 {
+        self.last_id += 1;
+        self.last_id
+    }
+
+    pub fn unix(&self, time: Duration) -> u64 {
+        self.epoch + time.as_secs()
+    }
+
+    /// One of the profile's durations, varied by its jitter.
+    pub fn jittered(&mut self, pick: impl FnOnce(&Timing) -> Duration) -> Duration {
+        let factor = 1.0 + self.timing.jitter * (2.0 * self.rng.f64() - 1.0);
+        pick(&self.timing).mul_f64(factor)
+    }
+
+    pub fn blame(&mut self, caller: &str, call: String) {
+        self.cause = Arc::new(Origin {
+            caller: caller.into(),
+            call,
+            at: self.now,
+        });
+    }
+
+    pub fn origin(&self) -> Origin {
+        Origin::clone(&self.cause)
+    }
+
+    pub fn note(&mut self, target: Target, effect: Effect, detail: impl Into<String>) {
+        let (at, origin, detail) = (self.now, self.origin(), detail.into());
+        self.journal.push(Change {
+            at,
+            origin,
+            target,
+            effect,
+            detail,
+        });
+        self.journal_length.send_replace(self.journal.len());
+    }
+
+    pub fn require_quorum(&self) -> Result<()> {
+        if !self.quorate {
+            die!("cluster not ready - no quorum?");
+        }
+        Ok(())
+    }
+
+    /// The privileges of `who` at an ACL path, with those that a pool passes to its members.
+    pub fn privileges(&self, who: &str, path: &str) -> Privileges {
+        let pool = match path.rsplit_once('/') {
+            Some(("/vms", vmid)) => vmid
+                .parse()
+                .ok()
+                .and_then(|vmid| self.vms.get(&vmid)?.record.pool.as_ref()),
+            Some(("/storage", storage)) => self
+                .pools
+                .iter()
+                .find(|(_, pool)| pool.storages.contains(storage))
+                .map(|(id, _)| id),
+            _ => None,
+        };
+        self.access.privileges(who, path, pool.map(String::as_str))
+    }
+
+    /// Whether the present caller has any of these privileges.
+    pub fn may(&self, path: &str, any_of: &[&str]) -> bool {
+        let held = self.privileges(&self.cause.caller, path);
+        any_of.iter().any(|name| held.has(name))
+    }
+
+    pub fn require(&self, path: &str, any_of: &[&str]) -> Result<()> {
+        if self.may(path, any_of) {
+            Ok(())
+        } else {
+            Err(Failure::forbidden(format_args!(
+                "{path}, {}",
+                any_of.join("|")
+            )))
+        }
+    }
+}

@@ -1,0 +1,247 @@
+//! Starting and stopping, the guest's boot, and the HA manager.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use bytes::Bytes;
+
+use super::{
+    Machine, World,
+    devices::{drives, nics},
+};
+use crate::{
+    config::Kind,
+    guests::{
+        Behaviour, Guest, Status,
+        boot::{self, Installed},
+    },
+    state::Effect,
+    wire::{Result, die},
+};
+
+/// One run of a QEMU process.
+pub struct Run {
+    pub since: Duration,
+    pub paused: bool,
+    pub pid: u64,
+    /// Tells the events of this boot from those of an earlier one.
+    boot: u64,
+    uuid: String,
+    /// The images that QEMU opened, which it can read even after they are deleted.
+    media: BTreeMap<String, Bytes>,
+    pub guest: Option<Booted>,
+    /// The agent's programs whose status has not been collected, by pid.
+    pub programs: BTreeMap<u64, Vec<String>>,
+}
+
+pub struct Booted {
+    pub status: Status,
+    pub installed: Option<Installed>,
+}
+
+impl Machine {
+    pub fn guest(&self) -> Option<Guest> {
+        let run = self.run.as_ref()?;
+        let booted = run.guest.as_ref()?;
+        Some(Guest {
+            vmid: self.record.vmid,
+            serial: self.record.serial,
+            node: self.record.node.clone(),
+            uuid: run.uuid.clone(),
+            status: booted.status.clone(),
+            system: booted
+                .installed
+                .as_ref()
+                .map(|installed| installed.system.clone()),
+        })
+    }
+}
+
+impl World {
+    pub fn behaviour(&self, vm: &Machine) -> Behaviour {
+        vm.behaviour.unwrap_or(self.default_behaviour)
+    }
+
+    pub fn check_startable(&self, vmid: u32) -> Result<()> {
+        let vm = self.vm(vmid)?;
+        if vm.record.kind == Kind::Template {
+            die!("you can't start a vm if it's a template");
+        }
+        vm.check_lock()?;
+        if vm.record.running {
+            die!("VM {vmid} already running");
+        }
+        Ok(())
+    }
+
+    pub fn power_on(&mut self, vmid: u32) -> Result<()> {
+        self.check_startable(vmid)?;
+        self.apply_pending(vmid)?;
+        let vm = self.vm(vmid)?;
+        let host = self.host(&vm.record.node)?;
+        let mut media = BTreeMap::new();
+        let attached = drives(&vm.record.config).filter(|(key, _)| !key.starts_with("unused"));
+        for (_, drive) in attached.filter(|(_, drive)| drive.volume().is_some()) {
+            let Some(volume) = self.volume(&vm.record.node, &drive.file) else {
+                die!("volume '{}' does not exist", drive.file);
+            };
+            media.insert(drive.file, volume.bytes.clone());
+        }
+        if vm.cpus() > u64::from(host.spec.cores) {
+            die!("MAX {} vcpus allowed per VM on this node", host.spec.cores);
+        }
+        for nic in nics(&vm.record.config) {
+            if let Some(bridge) = nic.bridge().filter(|bridge| host.zone_of(bridge).is_none()) {
+                die!("bridge '{bridge}' does not exist");
+            }
+        }
+        self.begin_run(vmid, media)?;
+        self.reboot(vmid)
+    }
+
+    /// Marks a VM as running. Nothing boots in it until [`Self::reboot`].
+    pub(super) fn begin_run(&mut self, vmid: u32, media: BTreeMap<String, Bytes>) -> Result<()> {
+        let (since, pid) = (self.now, self.next_id() + 1000);
+        let vm = self.vm_mut(vmid)?;
+        let uuid = vm.record.uuid().unwrap_or_default().to_lowercase();
+        let programs = BTreeMap::new();
+        vm.run = Some(Run {
+            since,
+            paused: false,
+            pid,
+            boot: 0,
+            uuid,
+            media,
+            guest: None,
+            programs,
+        });
+        vm.record.running = true;
+        vm.record.starts += 1;
+        self.note_vm(vmid, Effect::Started, "");
+        Ok(())
+    }
+
+    pub fn power_off(&mut self, vmid: u32) {
+        if let Some(vm) = self.vms.get_mut(&vmid).filter(|vm| vm.record.running) {
+            (vm.run, vm.record.running) = (None, false);
+            self.note_vm(vmid, Effect::Stopped, "");
+        }
+    }
+
+    pub fn run_mut(&mut self, vmid: u32) -> Result<&mut Run> {
+        self.vm_mut(vmid)?
+            .run
+            .as_mut()
+            .ok_or_else(|| format!("VM {vmid} not running").into())
+    }
+
+    pub fn set_paused(&mut self, vmid: u32, paused: bool) -> Result<()> {
+        self.run_mut(vmid)?.paused = paused;
+        self.note_vm(
+            vmid,
+            Effect::Changed,
+            if paused { "paused" } else { "resumed" },
+        );
+        Ok(())
+    }
+
+    pub(super) fn reboot(&mut self, vmid: u32) -> Result<()> {
+        let boot = self.next_id();
+        let run = self.run_mut(vmid)?;
+        (run.boot, run.guest) = (boot, None);
+        let delay = self.jittered(|timing| timing.boot);
+        self.after(delay, move |world| {
+            world.boot(vmid, boot);
+        });
+        Ok(())
+    }
+
+    fn boot(&mut self, vmid: u32, boot: u64) -> Option<()> {
+        let vm = self.vms.get(&vmid)?;
+        let run = vm.run.as_ref().filter(|run| run.boot == boot)?;
+        let discs = drives(&vm.record.config).filter(|(_, drive)| drive.is_cdrom());
+        let discs = discs.filter_map(|(_, drive)| {
+            let stored = self
+                .volume(&vm.record.node, &drive.file)
+                .map(|volume| &volume.bytes);
+            stored.or(run.media.get(&drive.file)).cloned()
+        });
+        let macs: Vec<_> = nics(&vm.record.config)
+            .into_iter()
+            .filter_map(|nic| nic.mac)
+            .collect();
+        let outcome = boot::boot(&discs.collect::<Vec<_>>(), &macs, vm.installed.as_ref());
+        let ending = match (&outcome, self.behaviour(vm)) {
+            (Err(cause), _) => Status::Failed(cause.clone()),
+            (_, Behaviour::Failed) => Status::Failed("the bootstrap command failed".into()),
+            (
+                Ok(Installed {
+                    warning: Some(warning),
+                    ..
+                }),
+                _,
+            ) => Status::Degraded(warning.clone()),
+            (_, Behaviour::Degraded) => Status::Degraded("a module reported a warning".into()),
+            _ => Status::Done,
+        };
+        self.run_mut(vmid).ok()?.guest = Some(Booted {
+            status: Status::Running,
+            installed: outcome.ok(),
+        });
+        let delay = self.jittered(|timing| timing.bootstrap);
+        self.after(delay, move |world| {
+            world.finish_boot(vmid, boot, ending);
+        });
+        Some(())
+    }
+
+    fn finish_boot(&mut self, vmid: u32, boot: u64, ending: Status) -> Option<()> {
+        let vm = self.vms.get_mut(&vmid)?;
+        let booted = vm
+            .run
+            .as_mut()
+            .filter(|run| run.boot == boot)?
+            .guest
+            .as_mut()?;
+        let detail = format!("{ending:?}");
+        booted.status = ending;
+        vm.installed.clone_from(&booted.installed);
+        self.note_vm(vmid, Effect::Booted, detail);
+        Some(())
+    }
+
+    /// Files a request with the HA manager, which acts on its next round.
+    pub fn request_ha(&mut self, vmid: u32, state: &str) -> Result<()> {
+        self.edit(vmid, "ha", |vm| vm.ha = Some(state.into()))?;
+        let serial = self.vm(vmid)?.record.serial;
+        self.after(self.timing.statistics, move |world| {
+            if world.vm(vmid).is_ok_and(|vm| vm.record.serial == serial) {
+                world.enforce_ha(vmid);
+            }
+        });
+        Ok(())
+    }
+
+    pub(super) fn enforce_ha(&mut self, vmid: u32) {
+        let Ok(vm) = self.vm(vmid) else { return };
+        if !self
+            .host(&vm.record.node)
+            .is_ok_and(|host| host.online() && self.quorate)
+        {
+            return;
+        }
+        match vm.record.ha.as_deref() {
+            // The manager gives up on a VM that cannot start.
+            Some("started") => drop(self.power_on(vmid)),
+            Some("stopped" | "disabled") => self.power_off(vmid),
+            _ => {}
+        }
+    }
+
+    /// Has the HA manager look at all its VMs, after something kept it from acting.
+    pub(super) fn enforce_all_ha(&mut self) {
+        let managed = self.vms.iter().filter(|(_, vm)| vm.record.ha.is_some());
+        for vmid in managed.map(|(vmid, _)| *vmid).collect::<Vec<_>>() {
+            self.enforce_ha(vmid);
+        }
+    }
+}
