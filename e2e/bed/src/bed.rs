@@ -27,6 +27,22 @@ const IMAGE: &str = "capve.invalid/manager:test-bed";
 /// The variables that clusterctl puts into components and templates.
 pub type Variables = BTreeMap<String, String>;
 
+/// Builds [`Variables`] from pairs.
+pub fn variables<const N: usize>(pairs: [(&str, String); N]) -> Variables {
+    pairs
+        .into_iter()
+        .map(|(name, value)| (name.to_owned(), value))
+        .collect()
+}
+
+/// The variables that turn on what some flavors need: ClusterClasses and Ignition.
+pub fn feature_gates() -> Variables {
+    variables(
+        ["CLUSTER_TOPOLOGY", "EXP_KUBEADM_BOOTSTRAP_FORMAT_IGNITION"]
+            .map(|gate| (gate, "true".into())),
+    )
+}
+
 /// How a bed differs from the usual one.
 #[derive(Clone, Debug, Default)]
 pub struct Options {

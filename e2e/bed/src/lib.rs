@@ -23,7 +23,7 @@ mod tools;
 mod tunnel;
 mod workload;
 
-pub use bed::{Bed, Options, Variables};
+pub use bed::{Bed, Options, Variables, feature_gates, variables};
 pub use host::{binaries, repository};
 pub use net::Subnet;
 pub use objects::{Kind, Kube, Object, parse_yaml};
@@ -32,5 +32,5 @@ pub use providers::{Program, Provider, Replica};
 pub use report::report;
 pub use rustix::process::Signal;
 pub use scenario::{CLUSTER, CREDENTIALS, Scenario, Setup, block_on};
-pub use site::{Site, TOKEN, variables};
+pub use site::{Site, TOKEN};
 pub use tools::{KUBERNETES_VERSION, Tools};

@@ -11,7 +11,7 @@ use capve_sim::{Server, Simulator};
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use crate::bed::{Bed, Variables};
+use crate::bed::{Bed, Variables, variables};
 use crate::host::repository;
 use crate::net::Subnet;
 use crate::tools::KUBERNETES_VERSION;
@@ -162,14 +162,6 @@ impl Site {
 
 fn is_from_api(origin: &Origin) -> bool {
     ![SETUP, OPERATOR].contains(&origin.caller.as_str())
-}
-
-/// Builds [`Variables`] from pairs.
-pub fn variables<const N: usize>(pairs: [(&str, String); N]) -> Variables {
-    pairs
-        .into_iter()
-        .map(|(name, value)| (name.to_owned(), value))
-        .collect()
 }
 
 const TEMPORARY: &str = r#"pveum role add Capve --privs "Sys.Audit VM.Audit VM.Clone VM.Allocate VM.PowerMgmt VM.Config.Options VM.Config.CPU VM.Config.Memory VM.Config.HWType VM.Config.Disk VM.Config.CDROM VM.Config.Network VM.Config.Cloudinit Datastore.Audit Datastore.AllocateSpace Datastore.AllocateTemplate Datastore.Allocate SDN.Use Pool.Audit""#;

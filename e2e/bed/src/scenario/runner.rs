@@ -12,7 +12,7 @@ use tokio::sync::{OnceCell, Semaphore};
 
 use super::{CREDENTIALS, Scenario};
 use crate::objects::Kind;
-use crate::{Bed, Options, Site, report, variables};
+use crate::{Bed, Options, Site, feature_gates, report};
 
 /// A bed that lives until the test program ends, or why it could not start.
 type SharedBed = OnceCell<Result<Bed, String>>;
@@ -175,8 +175,7 @@ impl Setup {
 
 async fn start(name: &str) -> Result<Bed> {
     let bed = Box::pin(Bed::start(name, Options::default())).await?;
-    bed.install(&variables([("CLUSTER_TOPOLOGY", "true".into())]))
-        .await?;
+    bed.install(&feature_gates()).await?;
     Ok(bed)
 }
 

@@ -4,6 +4,7 @@
 
 #![cfg(test)]
 
+mod bed;
 mod control;
 mod credentials;
 mod deletion;

@@ -1,13 +1,16 @@
 //! A bed that outlasts the command that started it.
 
 use std::fs::{self, File, TryLockError};
+use std::os::fd::AsFd as _;
 use std::os::unix::fs::{PermissionsExt as _, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
 
 use anyhow::{Context as _, Result, bail, ensure};
 use capve_bed::wait::until;
-use capve_bed::{Bed, Options, Signal, Site, Tools, binaries, repository, variables};
+use capve_bed::{
+    Bed, Options, Signal, Site, Tools, binaries, feature_gates, repository, variables,
+};
 use capve_sim::Config;
 use capve_sim::config::{ADMIN_SECRET, ADMIN_TOKEN};
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
@@ -107,15 +110,15 @@ pub async fn serve() -> Result<()> {
         let bed = Bed::start("up", Options::default()).await?;
         let site = Site::start(&bed, Config::typical()).await?;
         let mut settings = site.credential_variables();
-        settings.insert("CLUSTER_TOPOLOGY".into(), "true".into());
+        settings.extend(feature_gates());
         bed.install(&settings).await?;
         write_env(&bed, &site)?;
         std::future::pending().await
     };
     // `up` sends a byte when it has seen the bed ready. If it dies before, so does the bed.
     let abandoned = async {
-        let mut lifeline =
-            tokio::net::unix::pipe::OpenOptions::new().open_receiver("/dev/stdin")?;
+        let input = std::io::stdin().as_fd().try_clone_to_owned()?;
+        let mut lifeline = tokio::net::unix::pipe::Receiver::from_owned_fd(input)?;
         lifeline.read_u8().await.context("`up` was interrupted")?;
         std::future::pending().await
     };
