@@ -28,7 +28,17 @@ pub fn has_header(user_data: &str) -> bool {
     user_data.trim_start().starts_with(HEADER) || template_body(user_data).is_some()
 }
 
+/// Whether vendor-data sets `manual_cache_clean`, itself or by a script. A script is not run: one
+/// of its lines must name the setting and a file that cloud-init reads.
 pub fn keeps_cache(vendor_data: &str) -> bool {
+    if vendor_data.starts_with("#!") {
+        return vendor_data.lines().any(|line| {
+            !line.starts_with('#')
+                && ["manual_cache_clean: true", "/etc/cloud/cloud.cfg.d/"]
+                    .iter()
+                    .all(|part| line.contains(part))
+        });
+    }
     vendor_data.starts_with(HEADER)
         && yaml("vendor-data", vendor_data).is_ok_and(|config| config["manual_cache_clean"] == true)
 }

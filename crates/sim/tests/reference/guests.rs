@@ -162,7 +162,18 @@ async fn a_missing_key_degrades_the_run() {
 
 #[tokio::test(start_paused = true)]
 async fn a_reboot_without_the_seed_keeps_the_address_only_with_vendor_data() {
-    for (vendor_data, addresses) in [("", 0), ("#cloud-config\nmanual_cache_clean: true\n", 1)] {
+    for (vendor_data, addresses) in [
+        ("", 0),
+        ("#cloud-config\nmanual_cache_clean: true\n", 1),
+        (
+            "#!/bin/sh\necho 'manual_cache_clean: true' > /etc/cloud/cloud.cfg.d/9.cfg\n",
+            1,
+        ),
+        (
+            "#!/bin/sh\necho 'manual_cache_clean: true' > /etc/9.cfg\n",
+            0,
+        ),
+    ] {
         let files = [
             META_DATA,
             ("user-data", USER_DATA),
@@ -228,10 +239,10 @@ async fn ignition_and_talos_boot_too() {
 async fn a_guest_can_be_made_to_misbehave() {
     let site = start(seed(USER_DATA, NETWORK)).await;
     let behave = |behaviour| {
-        site.act(Action::SetGuest {;
+        site.act(Action::SetGuest {
             vmid: None,
             behaviour,
-        })
+        });
     };
     behave(Behaviour::Failed);
     assert!(settled(&site).await.ready().is_none());
