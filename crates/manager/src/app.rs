@@ -1,0 +1,199 @@
+//! The process: starts the servers and the controllers, and stops them in order.
+
+use std::{process::ExitCode, time::Duration};
+
+use anyhow::{Context, bail};
+use axum::{Router, routing::get};
+use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    task::JoinSet,
+};
+use tokio_util::sync::CancellationToken;
+use tracing::{error, info, warn};
+
+use crate::{
+    controllers::{self, Clock, Metrics, Platform},
+    diagnostics,
+    election::Candidate,
+    flags::Flags,
+    kube_client::{self, RateLimit},
+    logging::{self, Verbosity},
+    migration,
+    serve::{BindAddress, Server, ServingCertificate, crypto_provider},
+    webhooks,
+};
+
+/// Anyone can cause a token review, so they are limited apart from the controllers' calls.
+const REVIEW_LIMIT: RateLimit = RateLimit {
+    per_second: 20.0,
+    burst: 40,
+};
+
+/// Runs the manager with the process's arguments and environment.
+pub fn main() -> ExitCode {
+    let flags = Flags::parse_go_style(std::env::args_os()).unwrap_or_else(|error| error.exit());
+    let verbosity = logging::init(flags.logging.logging_format, flags.logging.v);
+    // Only fails if a provider is installed already.
+    let _ = crypto_provider().install_default();
+
+    // The work is waiting on the network, and each further thread costs memory.
+    let runtime = tokio::runtime::Builder::new_multi_thread()
+        .worker_threads(2)
+        .enable_all()
+        .build();
+    let result = runtime
+        .context("cannot start the runtime")
+        .and_then(|runtime| {
+            let result = runtime.block_on(Box::pin(run(&flags, verbosity)));
+            // A name lookup that hangs must not hold up the exit.
+            runtime.shutdown_timeout(Duration::ZERO);
+            result
+        });
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            error!("{error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(flags: &Flags, verbosity: Verbosity) -> anyhow::Result<()> {
+    info!(version = env!("CARGO_PKG_VERSION"), "starting capve");
+    for notice in flags.notices() {
+        warn!("{notice}");
+    }
+    let stop = stop_on_signal()?;
+    let kube = kube_client::connect(flags.kubernetes.kubeconfig.as_deref()).await?;
+
+    let mut registry = Registry::default();
+    let metrics = Metrics::register(&mut registry);
+    let is_leader = Gauge::<i64>::default();
+    registry.register(
+        "capve_leader",
+        "1 if this replica runs the controllers",
+        is_leader.clone(),
+    );
+
+    // The servers outlive the controllers, whose last writes still pass through the webhooks.
+    let close = CancellationToken::new();
+    let mut servers = JoinSet::new();
+    for server in bind_servers(flags, &kube, registry, verbosity).await? {
+        servers.spawn(server.run(close.clone()));
+    }
+
+    let work = async {
+        is_leader.set(1);
+        let settings = flags.settings(|name| std::env::var(name).ok());
+        let client = flags.kubernetes.rate_limit().apply(kube.clone());
+        let migrate = async {
+            if settings.namespace.is_none() {
+                migration::run(client.clone()).await;
+            }
+            std::future::pending::<()>().await;
+        };
+        tokio::select! {
+            biased;
+            () = controllers::run(settings.clone(), Platform::new(client.clone(), metrics)) => {}
+            () = migrate => {}
+        }
+    };
+    let result = lead(flags, &kube, Box::pin(work), &stop).await;
+
+    close.cancel();
+    servers.join_all().await;
+    result
+}
+
+/// Does `work`, as the only replica if leaders are elected, until `stop`.
+async fn lead(
+    flags: &Flags,
+    kube: &kube::Client,
+    work: impl Future<Output = ()>,
+    stop: &CancellationToken,
+) -> anyhow::Result<()> {
+    if flags.election.leader_elect {
+        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        let namespace =
+            variable("POD_NAMESPACE").unwrap_or_else(|| kube.default_namespace().to_owned());
+        let host = variable("POD_NAME").or_else(|| variable("HOSTNAME"));
+        let identity = format!(
+            "{}_{}",
+            host.as_deref().unwrap_or("capve"),
+            uuid::Uuid::new_v4()
+        );
+        let timing = flags.election.timing();
+        Candidate::new(kube.clone(), &namespace, identity, timing, Clock::System)
+            .lead(work, stop)
+            .await?;
+    } else {
+        stop.run_until_cancelled(work).await;
+    }
+    if !stop.is_cancelled() {
+        bail!("the controllers stopped by themselves");
+    }
+    Ok(())
+}
+
+/// Binds every port before any is served, so that a probe that passes vouches for all of them.
+async fn bind_servers(
+    flags: &Flags,
+    kube: &kube::Client,
+    registry: Registry,
+    verbosity: Verbosity,
+) -> anyhow::Result<Vec<Server>> {
+    let flags = &flags.serving;
+    let tls = flags.tls_policy();
+    let mut servers = Vec::new();
+
+    if flags.enable_webhooks {
+        let folder = &flags.webhook_cert_dir;
+        let certificate = ServingCertificate::from_files(
+            folder.join(&flags.webhook_cert_name),
+            folder.join(&flags.webhook_key_name),
+        )
+        .context(
+            "cannot load the webhook certificate (see --webhook-cert-dir and --enable-webhooks)",
+        )?;
+        let address = BindAddress::new(flags.webhook_bind_address, flags.webhook_port);
+        let server = Server::bind("webhooks", &address, webhooks::router()).await?;
+        servers.push(server.with_tls(certificate, &tls)?);
+    }
+
+    if let Some(address) = &flags.diagnostics_address.0 {
+        servers.push(if flags.insecure_diagnostics {
+            Server::bind("metrics", address, diagnostics::open_router(registry)).await?
+        } else {
+            let router =
+                diagnostics::guarded_router(registry, verbosity, REVIEW_LIMIT.apply(kube.clone()));
+            Server::bind("diagnostics", address, router)
+                .await?
+                .with_tls(ServingCertificate::self_signed()?, &tls)?
+        });
+    }
+
+    if let Some(address) = &flags.health_probe_bind_address.0 {
+        let ok = || get(async || "ok");
+        let router = Router::new().route("/healthz", ok()).route("/readyz", ok());
+        servers.push(Server::bind("probes", address, router).await?);
+    }
+    Ok(servers)
+}
+
+fn stop_on_signal() -> anyhow::Result<CancellationToken> {
+    let mut terminate = signal(SignalKind::terminate()).context("cannot handle SIGTERM")?;
+    let mut interrupt = signal(SignalKind::interrupt()).context("cannot handle SIGINT")?;
+    let stop = CancellationToken::new();
+    let trigger = stop.clone();
+    tokio::spawn(async move {
+        tokio::select! {
+            biased;
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        info!("stopping");
+        trigger.cancel();
+    });
+    Ok(stop)
+}

@@ -1,0 +1,134 @@
+//! The command line: CAPMOX's flags, Cluster API's conventional ones, and ours.
+
+mod controllers;
+mod go;
+mod groups;
+#[cfg(test)]
+mod tests;
+
+use std::ffi::OsString;
+
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, error::ErrorKind};
+
+use self::{
+    controllers::{ControllerFlags, ProxmoxFlags},
+    groups::{ElectionFlags, KubernetesFlags, LoggingFlags, ServingFlags},
+};
+use crate::serve::CipherSuite;
+
+const SWITCHES: [&str; 4] = [
+    "leader_elect",
+    "enable_webhooks",
+    "insecure_diagnostics",
+    "proxmox_insecure",
+];
+
+// klog's flags steer log files and Go's source locations, and there are neither.
+const KLOG_SWITCHES: [&str; 6] = [
+    "add-dir-header",
+    "alsologtostderr",
+    "logtostderr",
+    "one-output",
+    "skip-headers",
+    "skip-log-headers",
+];
+const KLOG_OPTIONS: [&str; 7] = [
+    "log-backtrace-at",
+    "log-dir",
+    "log-file",
+    "log-file-max-size",
+    "log-flush-frequency",
+    "stderrthreshold",
+    "vmodule",
+];
+
+/// The Cluster API infrastructure provider for Proxmox VE.
+#[derive(Debug, Parser)]
+#[command(name = "manager", version, args_override_self = true)]
+pub struct Flags {
+    #[command(flatten, next_help_heading = "Controllers")]
+    controllers: ControllerFlags,
+    #[command(flatten, next_help_heading = "Proxmox")]
+    proxmox: ProxmoxFlags,
+    #[command(flatten, next_help_heading = "Kubernetes")]
+    pub kubernetes: KubernetesFlags,
+    #[command(flatten, next_help_heading = "Leader election")]
+    pub election: ElectionFlags,
+    #[command(flatten, next_help_heading = "Servers")]
+    pub serving: ServingFlags,
+    #[command(flatten, next_help_heading = "Logging")]
+    pub logging: LoggingFlags,
+    #[arg(skip)]
+    klog: Vec<&'static str>,
+}
+
+impl Flags {
+    /// Reads a command line, starting with the program's name, as a Go program would.
+    pub fn parse_go_style(
+        arguments: impl IntoIterator<Item = impl Into<OsString>>,
+    ) -> Result<Self, clap::Error> {
+        let mut command = Self::go_style_command();
+        let arguments: Vec<_> = arguments
+            .into_iter()
+            .map(|argument| go::respell(argument.into(), &command))
+            .collect();
+        let matches = command.try_get_matches_from_mut(arguments)?;
+        let mut flags = Self::from_arg_matches(&matches)?;
+        flags.klog = KLOG_SWITCHES
+            .into_iter()
+            .chain(KLOG_OPTIONS)
+            .filter(|name| matches.contains_id(name))
+            .collect();
+
+        let timing = flags.election.timing();
+        let is_ordered = timing.lease_duration > timing.renew_deadline
+            && timing.renew_deadline > timing.retry_period;
+        if flags.election.leader_elect && !is_ordered {
+            return Err(command.error(
+                ErrorKind::ArgumentConflict,
+                "--leader-elect-lease-duration must be longer than --leader-elect-renew-deadline, \
+                 and that longer than --leader-elect-retry-period",
+            ));
+        }
+        Ok(flags)
+    }
+
+    fn go_style_command() -> clap::Command {
+        let hidden = |name| Arg::new(name).long(name).hide(true);
+        SWITCHES
+            .into_iter()
+            .fold(Self::command(), |command, name| {
+                command.mut_arg(name, go::switch)
+            })
+            .args(KLOG_SWITCHES.map(hidden).map(go::switch))
+            .args(KLOG_OPTIONS.map(hidden))
+    }
+
+    /// Says which of the given flags cannot have the effect that they have in a Go program.
+    pub fn notices(&self) -> Vec<String> {
+        let klog = self.klog.iter().map(|name| {
+            format!(
+                "--{name} has no effect: logs go to standard error, as --v and --logging-format say"
+            )
+        });
+        let gates = self
+            .controllers
+            .feature_gates
+            .iter()
+            .filter(|name| !["", "ClusterTopology"].contains(&name.as_str()))
+            .map(|name| {
+                format!("the feature gate {name} has no effect: every feature is always on")
+            });
+        let suites = self
+            .serving
+            .tls_cipher_suites
+            .iter()
+            .filter_map(|suite| match suite {
+                CipherSuite::Obsolete(name) => Some(format!(
+                    "the cipher suite {name} is weak, and is not offered"
+                )),
+                CipherSuite::Supported(_) => None,
+            });
+        klog.chain(gates).chain(suites).collect()
+    }
+}

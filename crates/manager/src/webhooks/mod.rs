@@ -1,0 +1,92 @@
+//! The admission and conversion webhooks, at CAPMOX's paths.
+
+mod conversion;
+mod defaulting;
+#[cfg(test)]
+mod tests;
+mod validation;
+
+use std::time::Duration;
+
+use axum::{
+    Json, Router,
+    body::{Body, HttpBody},
+    routing::post,
+};
+use capve_api::Kind;
+use http::StatusCode;
+use kube::core::{
+    DynamicObject,
+    admission::{AdmissionRequest, AdmissionResponse, AdmissionReview},
+};
+use serde::de::DeserializeOwned;
+
+const MIB: usize = 1024 * 1024;
+/// The API server takes objects of up to 3 MiB, and sends the old one along with the new.
+const MAX_ADMISSION_BYTES: usize = 8 * MIB;
+/// A conversion can hold a whole list.
+const MAX_CONVERSION_BYTES: usize = 64 * MIB;
+/// The longest that the API server waits for any webhook.
+const BODY_TIMEOUT: Duration = Duration::from_secs(30);
+
+type Request = AdmissionRequest<DynamicObject>;
+type Hook = fn(Kind, &Request) -> AdmissionResponse;
+type Refusal = (StatusCode, String);
+
+/// Every webhook.
+pub fn router() -> Router {
+    let convert =
+        async |body| conversion::review(read(body, MAX_CONVERSION_BYTES).await?).map(Json);
+    let mut router = Router::new().route("/convert", post(convert));
+    for kind in Kind::ALL {
+        let name = kind.resource().kind.to_lowercase();
+        for (verb, hook) in [
+            ("mutate", defaulting::review as Hook),
+            ("validate", validation::review),
+        ] {
+            let path = format!("/{verb}-infrastructure-cluster-x-k8s-io-v1alpha2-{name}");
+            router = router.route(&path, post(move |body| admit(kind, hook, body)));
+        }
+    }
+    router
+}
+
+async fn admit(
+    kind: Kind,
+    hook: Hook,
+    body: Body,
+) -> Result<Json<AdmissionReview<DynamicObject>>, Refusal> {
+    let review: AdmissionReview<DynamicObject> = read(body, MAX_ADMISSION_BYTES).await?;
+    let request: Request = review
+        .try_into()
+        .map_err(|_| bad_request("the AdmissionReview has no request"))?;
+    Ok(Json(hook(kind, &request).into_review()))
+}
+
+async fn read<T: DeserializeOwned>(body: Body, limit: usize) -> Result<T, Refusal> {
+    let too_large = || {
+        (
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("the request is over the limit of {} MiB", limit / MIB),
+        )
+    };
+    if body.size_hint().lower() > limit as u64 {
+        return Err(too_large());
+    }
+    let bytes = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, limit))
+        .await
+        .map_err(|_| {
+            (
+                StatusCode::REQUEST_TIMEOUT,
+                "the request's body did not arrive in time".to_owned(),
+            )
+        })?
+        // The only other cause is a broken connection, and then nobody reads the answer.
+        .map_err(|_| too_large())?;
+    serde_json::from_slice(&bytes)
+        .map_err(|error| bad_request(format!("the request is not a review: {error}")))
+}
+
+fn bad_request(message: impl Into<String>) -> Refusal {
+    (StatusCode::BAD_REQUEST, message.into())
+}
