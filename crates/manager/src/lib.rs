@@ -1,1 +1,14 @@
 //! The capve controller manager.
+
+pub mod app;
+mod diagnostics;
+mod election;
+mod flags;
+mod kube_client;
+mod logging;
+mod migration;
+#[cfg(test)]
+mod mock_api;
+mod serve;
+mod webhooks;
+pub mod controllers;

@@ -1,1 +1,30 @@
 //! Every decision that capve makes, as pure functions.
+//!
+//! Nothing here has a clock, randomness or I/O. The manager gathers facts, asks
+//! [`machine::decide`] for the next step, carries it out and asks again.
+//!
+//! - [`identity`] says whether a VM is ours, by its UUID and its [`mark`].
+//! - [`record`] is the little that is stored because Proxmox cannot tell it.
+//! - [`placement`] picks a template, a host and a VMID.
+//! - [`machine`] and [`cluster`] decide what to do next and what to report.
+
+pub mod annotation;
+pub mod cluster;
+pub mod conditions;
+pub mod credentials;
+#[cfg(test)]
+mod fixtures;
+pub mod identity;
+mod inventory;
+mod key;
+pub mod machine;
+pub mod mark;
+pub mod placement;
+mod reason;
+pub mod record;
+mod why;
+
+pub use inventory::Inventory;
+pub use key::Key;
+pub use reason::Reason;
+pub use why::{Why, list};

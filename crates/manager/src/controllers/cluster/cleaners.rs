@@ -1,0 +1,188 @@
+//! What a cluster's deletion clears away once its machines are gone.
+//!
+//! Each cleaner is small, can be repeated, and says "not yet" by failing with what it waits for.
+
+use std::collections::BTreeSet;
+
+use capve_api::v1alpha2::ProxmoxMachine;
+use capve_plan::{
+    Key, Reason, Why,
+    annotation::{self, ADDRESS_HOLD},
+    cluster::{self, POOL_KIND},
+    list,
+    machine::machine_of_claim,
+    record::Record,
+};
+use futures::{FutureExt, future::BoxFuture};
+use kube::api::ObjectMeta;
+
+use super::Pass;
+use crate::controllers::{
+    context::{Halt, is_of_cluster},
+    machine::release_claim,
+};
+
+type Cleaner = for<'a> fn(&'a Pass<'_>) -> BoxFuture<'a, Result<(), Halt>>;
+
+const CLEANERS: [Cleaner; 3] = [
+    |pass| half_made_vms_and_seeds(pass).boxed(),
+    |pass| address_claims(pass).boxed(),
+    |pass| address_pools(pass).boxed(),
+];
+
+impl Pass<'_> {
+    /// The names of the cluster's machines. None in the cache is checked past it, which also finds
+    /// those that cannot be read.
+    pub(super) async fn remaining_machines(&self) -> Result<Vec<String>, Halt> {
+        let id = cluster::id_of(&self.infra);
+        let name = |metadata: &ObjectMeta| {
+            let has_our_id = || {
+                Record::of(metadata)
+                    .ok()
+                    .flatten()
+                    .is_some_and(|record| Some(record.cluster) == id)
+            };
+            metadata
+                .name
+                .clone()
+                .filter(|_| is_of_cluster(metadata, &self.cluster_key) || has_our_id())
+        };
+        let cached = self
+            .context
+            .caches
+            .machines
+            .in_namespace(&self.key.namespace);
+        let names: Vec<_> = cached
+            .iter()
+            .filter_map(|machine| name(&machine.metadata))
+            .collect();
+        if !names.is_empty() {
+            return Ok(names);
+        }
+        let live = self
+            .context
+            .kubernetes
+            .list_metadata::<ProxmoxMachine>(&self.key.namespace)
+            .await?;
+        Ok(live.iter().filter_map(name).collect())
+    }
+
+    /// Runs the cleaners in order. Addresses come last, since a VM may use one until it is gone.
+    pub(super) async fn clean(&self) -> Result<(), Halt> {
+        for cleaner in CLEANERS {
+            cleaner(self).await?;
+        }
+        Ok(())
+    }
+}
+
+fn not_yet(message: String) -> Result<(), Halt> {
+    Err(Why::new(Reason::Deleting, message).into())
+}
+
+/// A whole VM with no machine was given up or had its finalizer removed, by a person's choice. It is
+/// reported and left, with its seed.
+async fn half_made_vms_and_seeds(pass: &Pass<'_>) -> Result<(), Halt> {
+    let is_given_up = annotation::get(&pass.infra.metadata, annotation::GIVE_UP_VM) == Some("true");
+    let Some(id) = cluster::id_of(&pass.infra).filter(|_| !is_given_up) else {
+        return Ok(());
+    };
+    let removal = async {
+        let found = pass.leftovers(id).await?;
+        let mut going = Vec::new();
+        for orphan in &found.vms {
+            let vm = format!("VM {}", orphan.vm.vmid());
+            if orphan.is_half_made && pass.destroy_if_stopped(&found, orphan).await? {
+                going.push(vm);
+            } else {
+                pass.tell_of_orphan(&format!(
+                    "{vm} bears this cluster's mark, and is left as it is"
+                ));
+            }
+        }
+        for (_, seed) in found.loose_seeds() {
+            pass.delete_seed(seed).await?;
+            going.push(seed.volume.to_string());
+        }
+        Ok(going)
+    };
+    match removal.await {
+        Ok(going) if going.is_empty() => Ok(()),
+        Ok(going) => not_yet(format!("waiting for Proxmox to remove {}", list(going))),
+        Err(Halt::Failed(why)) if why.reason != Reason::WaitingForProxmox => {
+            let way_out = format!(
+                "annotate the ProxmoxCluster with {}=true",
+                annotation::GIVE_UP_VM
+            );
+            let message = format!(
+                "{}; to finish without clearing leftovers from Proxmox, {way_out}",
+                why.message
+            );
+            Err(Why::new(why.reason, message).into())
+        }
+        Err(halt) => Err(halt),
+    }
+}
+
+/// Claims outlive their machine only if its finalizer was removed by hand.
+async fn address_claims(pass: &Pass<'_>) -> Result<(), Halt> {
+    let (caches, namespace) = (&pass.context.caches, &pass.key.namespace);
+    let is_ours = |metadata: &ObjectMeta| {
+        is_of_cluster(metadata, &pass.cluster_key) && annotation::is_held(metadata, ADDRESS_HOLD)
+    };
+    let claims = caches
+        .claims
+        .in_namespace(namespace)
+        .into_iter()
+        .filter(|claim| is_ours(&claim.metadata));
+    let addresses = caches
+        .addresses
+        .in_namespace(namespace)
+        .into_iter()
+        .filter(|address| is_ours(&address.metadata));
+    let names = claims.map(|claim| Key::of(&claim.metadata).name);
+    let names: BTreeSet<_> = names
+        .chain(addresses.map(|address| address.spec.claim_ref.name.clone()))
+        .collect();
+    for name in names {
+        release_claim(pass.context, &pass.key.sibling(&name)).await?;
+    }
+    Ok(())
+}
+
+/// A pool that others take addresses from is left to the garbage collector, which waits for them.
+async fn address_pools(pass: &Pass<'_>) -> Result<(), Halt> {
+    let (caches, namespace) = (&pass.context.caches, &pass.key.namespace);
+    let named: Vec<_> = cluster::pools(&pass.infra)
+        .into_iter()
+        .map(|pool| pool.name)
+        .collect();
+    for pool in caches.pools.in_namespace(namespace) {
+        let name = Key::of(&pool.metadata).name;
+        let mut owners = pool.metadata.owner_references.iter().flatten();
+        let is_ours = match owners.find(|owner| owner.controller == Some(true)) {
+            Some(owner) => owner.kind == "ProxmoxCluster" && owner.name == pass.key.name,
+            None => named.contains(&name) && is_of_cluster(&pool.metadata, &pass.cluster_key),
+        };
+        let mut in_use = caches.addresses.in_namespace(namespace);
+        in_use.retain(|address| {
+            address.spec.pool_ref.kind == POOL_KIND && address.spec.pool_ref.name == name
+        });
+        let is_machines = |claim: &str, metadata| {
+            machine_of_claim(claim).is_some() && is_of_cluster(metadata, &pass.cluster_key)
+        };
+        if is_ours
+            && in_use
+                .iter()
+                .any(|address| is_machines(&address.spec.claim_ref.name, &address.metadata))
+        {
+            return not_yet(format!(
+                "waiting for the IPAM provider to take back the addresses of InClusterIPPool {name}"
+            ));
+        }
+        if is_ours && in_use.is_empty() && pool.metadata.deletion_timestamp.is_none() {
+            pass.context.kubernetes.delete(&*pool).await?;
+        }
+    }
+    Ok(())
+}

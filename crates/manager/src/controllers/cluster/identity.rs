@@ -1,0 +1,68 @@
+//! Gives a cluster the id that its marks and seeds bear.
+
+use capve_plan::{
+    annotation, cluster,
+    identity::Occupant,
+    mark::{ClusterId, Marking},
+    record::{self, Record},
+};
+use capve_proxmox::Vmid;
+
+use super::Pass;
+use crate::controllers::{context::Halt, proxmox::Connection};
+
+/// All of a cluster's VMs bear the same id, so a few are enough to find it.
+const MARKS_TO_READ: usize = 3;
+
+impl Pass<'_> {
+    /// Fails while Proxmox cannot be used. So a cluster without an id has never made anything there,
+    /// and can be deleted with credentials that never worked.
+    pub(super) async fn identify(&mut self) -> Result<(), Halt> {
+        let connection = self.connection.clone()?;
+        connection.inventory()?;
+        if cluster::id_of(&self.infra).is_none() {
+            let fresh = || {
+                let (high, low) = self.context.entropy.uuid().as_u64_pair();
+                ClusterId(high ^ low)
+            };
+            let id = self
+                .lost_id(&connection)
+                .await
+                .unwrap_or_else(fresh)
+                .to_string();
+            self.edit(|edit| edit.annotation(annotation::CLUSTER_ID, Some(&id)))
+                .await?;
+        }
+        Ok(())
+    }
+
+    /// The id that the cluster had, from its machines' records or else from their VMs' marks.
+    async fn lost_id(&self, connection: &Connection) -> Option<ClusterId> {
+        let machines = self.context.caches.machines_of(&self.cluster_key);
+        let records = machines
+            .iter()
+            .filter_map(|machine| Record::of(&machine.metadata).ok().flatten());
+        if let Some(id) = records
+            .map(|record| record.cluster)
+            .find(|&id| id != ClusterId::UNMANAGED)
+        {
+            return Some(id);
+        }
+        let inventory = connection.inventory().ok()?;
+        let vms = machines.iter().filter_map(|machine| {
+            let row = inventory.vm(Vmid::try_from(machine.spec.virtual_machine_id?).ok()?)?;
+            Some((row, record::uuid_of(machine.spec.provider_id.as_deref()?)?))
+        });
+        for (row, uuid) in vms.take(MARKS_TO_READ).collect::<Vec<_>>() {
+            if let Ok(Occupant::Vm(_, config)) =
+                connection.occupant(row.vmid, Some(&row.node)).await
+                && let Marking::Mark(mark) = Marking::of(config.description())
+                && mark.uuid == uuid
+                && mark.cluster != ClusterId::UNMANAGED
+            {
+                return Some(mark.cluster);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,251 @@
+//! The ProxmoxCluster controller: credentials, address pools, orphans, and cleaning up.
+
+mod cleaners;
+mod identity;
+mod orphans;
+mod pools;
+mod secret;
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use capve_api::{capi::Cluster, keys, v1alpha2::ProxmoxCluster, validate};
+use capve_plan::{
+    Key, Reason, Why, annotation,
+    cluster::{self, Report},
+    list,
+};
+use capve_proxmox::Trust;
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+
+use super::{
+    context::{Context, Halt, is_paused},
+    proxmox::Connection,
+    runtime::{Backoff, Edit, KubernetesError},
+};
+
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+
+pub(super) struct Controller<'a> {
+    context: &'a Context,
+    turns: Semaphore,
+    states: Mutex<BTreeMap<Key, State>>,
+}
+
+/// What is kept of a cluster between its passes.
+#[derive(Default)]
+struct State {
+    uid: Option<String>,
+    backoff: Backoff,
+    warned: Option<Why>,
+    orphans: orphans::Patrol,
+}
+
+/// One pass over a cluster.
+struct Pass<'a> {
+    context: &'a Context,
+    key: &'a Key,
+    infra: Arc<ProxmoxCluster>,
+    /// The key of its Cluster, which may be gone.
+    cluster_key: Key,
+    cluster: Option<Arc<Cluster>>,
+    connection: Result<Arc<Connection>, Why>,
+}
+
+impl<'a> Controller<'a> {
+    pub(super) fn new(context: &'a Context) -> Self {
+        let turns = Semaphore::new(
+            context
+                .settings
+                .cluster_concurrency
+                .get()
+                .min(Semaphore::MAX_PERMITS),
+        );
+        Self {
+            context,
+            turns,
+            states: Mutex::default(),
+        }
+    }
+
+    /// One pass. Says when the next is due if nothing wakes the cluster before.
+    pub(super) async fn reconcile(&self, key: Key) -> Option<Duration> {
+        let (context, _turn) = (self.context, self.turns.acquire().await);
+        let state = self.states.lock().remove(&key);
+        let Some(infra) = context.caches.infras.get(&key) else {
+            context.connections.forget(&key);
+            context.metrics.forget_cluster(&key);
+            return None;
+        };
+        let metadata = &infra.metadata;
+        let is_finished = metadata.deletion_timestamp.is_some()
+            && !annotation::is_held(metadata, keys::finalizer::CLUSTER);
+        let is_managed_elsewhere =
+            annotation::get(metadata, keys::annotation::MANAGED_BY).is_some();
+        if is_finished || is_managed_elsewhere || !context.is_ours_to_reconcile(metadata) {
+            return None;
+        }
+        let uid = metadata.uid.clone();
+        let mut state = state.filter(|state| state.uid == uid).unwrap_or(State {
+            uid,
+            ..State::default()
+        });
+        let cluster_key = context
+            .caches
+            .cluster_key(&infra)
+            .unwrap_or_else(|| key.clone());
+        let mut pass = Pass {
+            context,
+            key: &key,
+            cluster: context.caches.clusters.get(&cluster_key),
+            cluster_key,
+            connection: context.connections.of(&infra),
+            infra,
+        };
+        let delay = Box::pin(pass.run(&mut state)).await;
+        self.states.lock().insert(key, state);
+        let resync = context.entropy.jitter(context.settings.sync_period);
+        Some(delay.map_or(resync, |delay| delay.min(resync)))
+    }
+}
+
+impl Pass<'_> {
+    async fn run(&mut self, state: &mut State) -> Option<Duration> {
+        let context = self.context;
+        let worked = self.work(state).await;
+        context
+            .metrics
+            .reconciled("proxmoxcluster", matches!(worked, Err(Halt::Failed(_))));
+        match worked {
+            Ok(delay) => {
+                (state.warned, state.backoff) = (None, Backoff::default());
+                return delay;
+            }
+            Err(Halt::Failed(why)) if !is_routine(why.reason) => {
+                context.warn(&*self.infra, &why, &mut state.warned)
+            }
+            Err(_) => {}
+        }
+        Some(state.backoff.next(FIRST_RETRY, &context.entropy))
+    }
+
+    async fn work(&mut self, state: &mut State) -> Result<Option<Duration>, Halt> {
+        if is_paused(&self.infra.metadata, self.cluster.as_deref()) {
+            let status = cluster::paused_status(&self.infra, self.context.clock.now());
+            self.context
+                .report(&*self.infra, self.infra.status.as_ref(), &status)
+                .await?;
+            return Ok(None);
+        }
+        let is_deleting = self.infra.metadata.deletion_timestamp.is_some();
+        let outcome = if is_deleting {
+            self.delete().await
+        } else {
+            self.provide().await
+        };
+        match outcome {
+            Ok(()) if is_deleting => Ok(None),
+            Ok(()) => {
+                self.report(None).await?;
+                Ok(Some(state.orphans.make_round(self).await))
+            }
+            Err(Halt::Failed(why)) => {
+                self.report(Some(&why)).await?;
+                Err(why.into())
+            }
+            Err(Halt::Outdated) => Err(Halt::Outdated),
+        }
+    }
+
+    async fn provide(&mut self) -> Result<(), Halt> {
+        let is_owned = annotation::capi_owner(&self.infra.metadata, "Cluster").is_some()
+            || self.infra.is_provisioned();
+        let cluster = self.cluster.clone().filter(|_| is_owned);
+        let cluster = cluster.ok_or_else(|| {
+            Why::new(
+                Reason::WaitingForOwner,
+                "no Cluster owns this ProxmoxCluster yet",
+            )
+        })?;
+        self.edit(|edit| edit.hold(keys::finalizer::CLUSTER))
+            .await?;
+        self.hold_secret().await?;
+        self.identify().await?;
+        Why::check(&validate::cluster_spec(&self.infra.spec))?;
+        self.keep_pools(cluster.metadata.deletion_timestamp.is_some())
+            .await?;
+        Ok(cluster::endpoint(&self.infra, &cluster)?)
+    }
+
+    /// The finalizer and the credentials stay until the machines are gone and the cleaners are done.
+    async fn delete(&mut self) -> Result<(), Halt> {
+        if annotation::get(&self.infra.metadata, annotation::CLEANED).is_none() {
+            self.hold_secret().await?;
+            let machines = self.remaining_machines().await?;
+            if !machines.is_empty() {
+                // Machines that CAPMOX made need the id to be taken over, even for their deletion.
+                self.identify().await?;
+                let message = format!(
+                    "waiting for the ProxmoxMachines {} to be deleted",
+                    list(machines)
+                );
+                return Err(Why::new(Reason::WaitingForMachines, message).into());
+            }
+            self.clean().await?;
+            self.edit(|edit| edit.annotation(annotation::CLEANED, Some("true")))
+                .await?;
+        }
+        self.release_secret().await?;
+        Ok(self
+            .edit(|edit| edit.release(keys::finalizer::CLUSTER))
+            .await?)
+    }
+
+    async fn report(&self, waiting: Option<&Why>) -> Result<(), KubernetesError> {
+        let proxmox = self.connection.clone().and_then(|connection| {
+            let is_insecure = connection.access.trust == Trust::Insecure;
+            Ok(cluster::proxmox_notes(
+                &self.infra,
+                &*connection.inventory()?,
+                is_insecure,
+            ))
+        });
+        let report = Report {
+            waiting,
+            proxmox: Some(proxmox).filter(
+                |proxmox| !matches!(proxmox, Err(why) if why.reason == Reason::WaitingForProxmox),
+            ),
+            was_provisioned: self
+                .cluster
+                .as_ref()
+                .is_some_and(|cluster| cluster.is_infrastructure_provisioned()),
+            machines: &self.context.caches.machines_of(&self.cluster_key),
+        };
+        let status = cluster::status(&self.infra, &report, self.context.clock.now());
+        self.context
+            .report(&*self.infra, self.infra.status.as_ref(), &status)
+            .await
+    }
+
+    async fn edit(
+        &mut self,
+        change: impl FnOnce(Edit<'_>) -> Edit<'_>,
+    ) -> Result<(), KubernetesError> {
+        self.infra = self
+            .context
+            .edit(&self.infra, change(Edit::of(&self.infra.metadata)))
+            .await?;
+        Ok(())
+    }
+}
+
+/// Whether every cluster waits for this at some time, so that it is worth no warning.
+fn is_routine(reason: Reason) -> bool {
+    matches!(
+        reason,
+        Reason::WaitingForOwner
+            | Reason::WaitingForProxmox
+            | Reason::WaitingForMachines
+            | Reason::Deleting
+    )
+}

@@ -1,0 +1,303 @@
+//! Carries out the plan's actions.
+
+use std::sync::Arc;
+
+use capve_api::{keys, v1alpha2::ProxmoxMachineSpec};
+use capve_plan::{
+    Reason, Why,
+    annotation::{self, ADDRESS_HOLD},
+    list,
+    machine::{Action, CloneOrder, Job, Outcome, Recipe},
+    record::{self, Record, Stage},
+};
+use capve_proxmox::{Error, Upid};
+use capve_seed::Seed;
+
+use super::{
+    claims,
+    look::invalid_bootstrap,
+    pass::{End, Pass},
+};
+use crate::controllers::{
+    context::Halt,
+    runtime::{Edit, controller_reference},
+};
+
+impl Pass<'_> {
+    /// Says so if the action ends the pass.
+    pub(super) async fn act(&mut self, action: Action) -> Result<Option<End>, Halt> {
+        let context = self.context;
+        match action {
+            Action::Remember(record) => self.remember(record).await?,
+            Action::Note(sighting) => self.state.memory.note(sighting),
+            Action::Follow(upid) => self.called(Job::Inherited, Ok(Some(upid)))?,
+            Action::Claim(slots) => {
+                self.touch_claims(slots.iter().map(|slot| slot.claim.clone()));
+                let cluster = self
+                    .cluster
+                    .as_ref()
+                    .and_then(|cluster| cluster.metadata.name.as_deref());
+                for slot in &slots {
+                    claims::create(context, &self.machine, cluster, slot).await?;
+                }
+            }
+            Action::HoldClaim(claim) => {
+                let claim = Arc::new(claim);
+                let edit = Edit::of(&claim.metadata)
+                    .hold(ADDRESS_HOLD)
+                    .owner(controller_reference(&*self.machine));
+                context.edit(&claim, edit).await?;
+            }
+            Action::HoldAddress(address) => {
+                let address = Arc::new(address);
+                context
+                    .edit(&address, Edit::of(&address.metadata).hold(ADDRESS_HOLD))
+                    .await?;
+            }
+            Action::ReleaseClaims(names) => {
+                self.release_claims(&names).await?;
+                self.touch_claims(names);
+            }
+            Action::Finish(names) => {
+                self.release_claims(&names).await?;
+                let edit = Edit::of(&self.machine.metadata).release(keys::finalizer::MACHINE);
+                context.edit(&self.machine, edit).await?;
+                return Ok(Some(End::Finished));
+            }
+            Action::Clone(order) => self.clone_vm(order).await?,
+            Action::UploadSeed(recipe) => self.upload(recipe).await?,
+            other => self.change_vm(other).await?,
+        }
+        Ok(None)
+    }
+
+    async fn change_vm(&mut self, action: Action) -> Result<(), Halt> {
+        let connection = self.connection()?;
+        let client = &connection.client;
+        let (job, reply) = match action {
+            Action::Configure(vm, update) => {
+                self.answers.configured = true;
+                (
+                    Job::Configure,
+                    client
+                        .update_vm_config(vm.host(), vm.vmid(), &update)
+                        .await
+                        .map(|()| None),
+                )
+            }
+            Action::Resize(vm, disk, bytes) => (
+                Job::Resize(bytes),
+                client
+                    .resize_disk(vm.host(), vm.vmid(), &disk, bytes, vm.config().digest())
+                    .await,
+            ),
+            Action::Start(vm) => (
+                Job::Start,
+                client.start_vm(vm.host(), vm.vmid()).await.map(Some),
+            ),
+            Action::Shutdown(vm, timeout) => (
+                Job::PowerOff,
+                client
+                    .shutdown_vm(vm.host(), vm.vmid(), timeout, true)
+                    .await
+                    .map(Some),
+            ),
+            Action::Stop { vm, overrule } => (
+                Job::PowerOff,
+                client
+                    .stop_vm(vm.host(), vm.vmid(), overrule)
+                    .await
+                    .map(Some),
+            ),
+            Action::Destroy(vm) => {
+                let reply = client.destroy_vm(vm.host(), vm.vmid(), true).await;
+                if reply.is_ok() {
+                    let note = format!("destroying VM {} on {}", vm.vmid(), vm.host());
+                    self.context.tell(&*self.machine, "Destroying", &note);
+                }
+                (Job::Destroy, reply.map(Some))
+            }
+            Action::DeleteFile(file) => {
+                let reply = client.delete_volume(&file.host, &file.volume).await;
+                (Job::Delete(file), reply.map(Some))
+            }
+            _ => return Ok(()),
+        };
+        self.answers.occupant = None;
+        Ok(self.called(job, reply)?)
+    }
+
+    /// Takes in the reply to a call: a task to follow, an end, or a failure.
+    fn called(&mut self, job: Job, reply: Result<Option<Upid>, Error>) -> Result<(), Why> {
+        tracing::debug!(machine = %self.key, job = %job, ?reply, "called Proxmox");
+        let (connection, now) = (self.connection()?, self.now());
+        let memory = &mut self.state.memory;
+        let failure = match reply {
+            Ok(Some(upid)) => {
+                memory.began(job, upid.clone(), now);
+                let outcome = connection.tasks.outcome(&upid, self.key);
+                outcome.and_then(|outcome| memory.task_ended(&upid, &outcome, now))
+            }
+            Ok(None) => memory.ended(job, &Outcome::Done { warned: false }, now),
+            Err(error) => memory.ended(job, &error.into(), now),
+        };
+        failure.map_or(Ok(()), Err)
+    }
+
+    /// The record goes first, guarded by the machine's version: a pass that rests on a stale cache
+    /// fails there, and a crash after it leaves a trace of the call.
+    async fn clone_vm(&mut self, order: CloneOrder) -> Result<(), Halt> {
+        let (
+            connection,
+            CloneOrder {
+                record,
+                call,
+                request,
+            },
+        ) = (self.connection()?, order);
+        let replaces = self
+            .record
+            .as_ref()
+            .and_then(|record| record.clone_call.as_ref());
+        self.state.memory.announcing_clone(call.at, replaces);
+        let note = format!(
+            "cloning template {} to VM {} on {}",
+            call.template, record.vmid, record.host
+        );
+        self.remember(record).await?;
+
+        let reply = connection
+            .client
+            .clone_vm(&call.host, call.template, &request)
+            .await;
+        (self.answers.occupant, self.answers.clone_running) = (None, None);
+        let names_no_pool = |pool| {
+            reply.as_ref().is_err_and(|error| {
+                error
+                    .to_string()
+                    .contains(&format!("pool '{pool}' does not exist"))
+            })
+        };
+        let missing_pool = request.pool.filter(|pool| names_no_pool(pool.clone()));
+        let called = self.called(Job::Clone(call.at), reply.map(Some));
+        // Only now is this known: credentials may use a pool that they cannot list.
+        if let Some(pool) = missing_pool {
+            let visible = list(connection.client.pools().await.unwrap_or_default());
+            let message =
+                format!("spec.pool: pool {pool} does not exist; the credentials see {visible}");
+            return Err(Why::new(Reason::PoolNotFound, message).into());
+        }
+        called?;
+        self.context.tell(&*self.machine, "Cloning", &note);
+        Ok(())
+    }
+
+    async fn upload(&mut self, recipe: Recipe) -> Result<(), Halt> {
+        let bootstrap = self.bootstrap(&recipe.bootstrap_secret).await??;
+        let image =
+            Seed::render(&recipe.instance, &recipe.network, &bootstrap).and_then(|seed| seed.iso());
+        let image = image.map_err(|error| invalid_bootstrap(&recipe.bootstrap_secret, &error))?;
+        let (host, volume) = (&recipe.file.host, &recipe.file.volume);
+        let name = volume.iso_file_name().unwrap_or_default();
+        let reply = self
+            .connection()?
+            .client
+            .upload_iso(host, &volume.storage(), name, image.into())
+            .await;
+        Ok(self.called(Job::Upload(Box::new(recipe)), reply.map(Some))?)
+    }
+
+    async fn remember(&mut self, record: Record) -> Result<(), Halt> {
+        let before = self.record.as_ref().map(|record| record.stage);
+        self.store(Some(&record), false).await?;
+        let place = format!("VM {} on {}", record.vmid, record.host);
+        match (before, record.stage) {
+            (None, _) if record.clone_call.is_none() => {
+                self.context
+                    .tell(&*self.machine, "Adopted", &format!("took over {place}"))
+            }
+            (Some(Stage::Creating | Stage::Starting), Stage::Started) => {
+                self.context
+                    .tell(&*self.machine, "Started", &format!("started {place}"));
+            }
+            _ => {}
+        }
+        if before.is_some_and(|before| before != record.stage) {
+            self.state.backoff.reset();
+        }
+        self.record = Some(record);
+        Ok(())
+    }
+
+    /// Puts back what belongs with the record, should someone have removed it.
+    pub(super) async fn keep_metadata(&mut self, is_paused: bool) -> Result<(), Halt> {
+        let record = self.record.clone();
+        self.store(record.as_ref(), is_paused).await
+    }
+
+    /// One guarded patch stores the record with the identity in the spec, and the finalizer.
+    async fn store(&mut self, record: Option<&Record>, is_paused: bool) -> Result<(), Halt> {
+        let (metadata, spec) = (&self.machine.metadata, &self.machine.spec);
+        let mut edit = Edit::of(metadata);
+        // A move is held up while a VM is being made, but a paused machine makes no progress to wait for.
+        let is_in_flight = record.is_some_and(|record| record.stage != Stage::Started);
+        let blocks_move =
+            is_in_flight && (!is_paused || self.state.memory.running().next().is_some());
+        let is_our_block =
+            annotation::get(metadata, keys::annotation::BLOCK_MOVE) == Some(BLOCKED_BY_US);
+        if is_our_block && !blocks_move {
+            edit = edit.annotation(keys::annotation::BLOCK_MOVE, None);
+        }
+        if !is_paused && (record.is_some() || spec.virtual_machine_id.is_some()) {
+            edit = edit.hold(keys::finalizer::MACHINE);
+        }
+        if let Some(record) = record.filter(|_| !is_paused) {
+            if self.record.as_ref() != Some(record) {
+                edit = edit.annotation(annotation::RECORD, Some(&record.to_annotation()));
+            }
+            if blocks_move && annotation::get(metadata, keys::annotation::BLOCK_MOVE).is_none() {
+                edit = edit.annotation(keys::annotation::BLOCK_MOVE, Some(BLOCKED_BY_US));
+            }
+            edit = edit.label(keys::label::ZONE, spec.network.zone());
+            if let Some(identified) = identified(spec, record) {
+                edit = edit.spec(spec, &identified);
+            }
+        }
+        self.machine = self.context.edit(&self.machine, edit).await?;
+        Ok(())
+    }
+
+    fn touch_claims(&mut self, names: impl IntoIterator<Item = String>) {
+        let now = self.now();
+        self.state.memory.touched_claims(names, now);
+    }
+
+    async fn release_claims(&self, names: &[String]) -> Result<(), Halt> {
+        for name in names {
+            claims::release(self.context, &self.key.sibling(name)).await?;
+        }
+        Ok(())
+    }
+}
+
+const BLOCKED_BY_US: &str = "capve";
+
+/// The spec with the record's identity, if it lacks any of it. A provider ID that is set stays as it
+/// is written, since the Node has the same bytes.
+fn identified(spec: &ProxmoxMachineSpec, record: &Record) -> Option<ProxmoxMachineSpec> {
+    let has_provider_id = spec
+        .provider_id
+        .as_deref()
+        .and_then(record::uuid_of)
+        .is_some();
+    let vmid = Some(record.vmid.into());
+    (!has_provider_id || spec.virtual_machine_id != vmid).then(|| ProxmoxMachineSpec {
+        provider_id: spec
+            .provider_id
+            .clone()
+            .filter(|_| has_provider_id)
+            .or_else(|| Some(record.provider_id())),
+        virtual_machine_id: vmid,
+        ..spec.clone()
+    })
+}

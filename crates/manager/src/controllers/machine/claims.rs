@@ -1,0 +1,108 @@
+//! Writes address claims, under the labels and annotations that CAPMOX gave them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use capve_api::{
+    capi::{IPAddress, IPAddressClaim, IPAddressClaimSpec},
+    keys,
+    v1alpha2::ProxmoxMachine,
+};
+use capve_plan::{
+    Key,
+    annotation::{self, ADDRESS_HOLD},
+    machine::Slot,
+};
+use kube::api::ObjectMeta;
+
+use crate::controllers::{
+    context::Context,
+    routing::Watched,
+    runtime::{Edit, KubernetesError, controller_reference},
+};
+
+pub(super) async fn create(
+    context: &Context,
+    machine: &ProxmoxMachine,
+    cluster: Option<&str>,
+    slot: &Slot,
+) -> Result<(), KubernetesError> {
+    let present = |pairs: &[(&str, Option<&str>)]| -> BTreeMap<String, String> {
+        pairs
+            .iter()
+            .filter_map(|(key, value)| Some(((*key).into(), (*value)?.into())))
+            .collect()
+    };
+    let labels = present(&[
+        (keys::label::CLUSTER_NAME, cluster),
+        (keys::label::ZONE, slot.zone.as_deref()),
+        (
+            keys::label::WATCH_FILTER,
+            annotation::label(&machine.metadata, keys::label::WATCH_FILTER),
+        ),
+    ]);
+    let annotations = present(&[
+        (
+            keys::annotation::POOL_REF_COUNTER,
+            Some(&slot.position.to_string()),
+        ),
+        (
+            keys::annotation::DEFAULT_GATEWAY,
+            slot.zone.as_ref().map(|_| "true"),
+        ),
+    ]);
+    let claim = IPAddressClaim {
+        metadata: ObjectMeta {
+            namespace: machine.metadata.namespace.clone(),
+            name: Some(slot.claim.clone()),
+            labels: Some(labels),
+            annotations: Some(annotations),
+            owner_references: Some(vec![controller_reference(machine)]),
+            finalizers: Some(vec![ADDRESS_HOLD.into()]),
+            ..ObjectMeta::default()
+        },
+        spec: IPAddressClaimSpec {
+            cluster_name: cluster.map(Into::into),
+            pool_ref: slot.pool.clone(),
+        },
+        status: None,
+    };
+    match context.kubernetes.create(&claim).await {
+        Ok(_) | Err(KubernetesError::Outdated(_)) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Lets go of a claim and its address, and deletes the claim.
+pub(crate) async fn release(context: &Context, key: &Key) -> Result<(), KubernetesError> {
+    let claim = latest::<IPAddressClaim>(context, key).await?;
+    let name = claim
+        .as_ref()
+        .and_then(|claim| claim.address_name())
+        .unwrap_or(&key.name);
+    if let Some(address) = latest::<IPAddress>(context, &key.sibling(name)).await? {
+        context
+            .edit(&address, Edit::of(&address.metadata).release(ADDRESS_HOLD))
+            .await?;
+    }
+    if let Some(claim) = claim {
+        context
+            .edit(&claim, Edit::of(&claim.metadata).release(ADDRESS_HOLD))
+            .await?;
+        if claim.metadata.deletion_timestamp.is_none() {
+            context.kubernetes.delete(&*claim).await?;
+        }
+    }
+    Ok(())
+}
+
+/// The cache is believed when it shows our hold, since the write is guarded. When it does not, it may
+/// be behind, and a hold that is missed stays for ever.
+async fn latest<K: Watched>(
+    context: &Context,
+    key: &Key,
+) -> Result<Option<Arc<K>>, KubernetesError> {
+    match K::cache(&context.caches).get(key) {
+        Some(cached) if annotation::is_held(cached.meta(), ADDRESS_HOLD) => Ok(Some(cached)),
+        _ => Ok(context.kubernetes.get(key).await?.map(Arc::new)),
+    }
+}

@@ -1,0 +1,95 @@
+//! The ProxmoxMachine controller: observe, decide, act, report.
+
+mod act;
+mod claims;
+mod look;
+mod pass;
+mod pools;
+mod report;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use capve_api::keys;
+use capve_plan::{Key, Why, annotation, machine::Memory};
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+pub(super) use claims::release as release_claim;
+
+use super::{context::Context, proxmox::ConnectionId, runtime::Backoff};
+use pass::Pass;
+
+pub(super) struct Controller<'a> {
+    context: &'a Context,
+    states: Mutex<BTreeMap<Key, Box<State>>>,
+}
+
+/// What is kept of a machine between its passes. Losing it costs time, and nothing else.
+#[derive(Default)]
+struct State {
+    uid: Option<String>,
+    memory: Memory,
+    /// Whether `memory` was begun on Proxmox's clock.
+    has_met_proxmox: bool,
+    inputs: Inputs,
+    retry: Option<Retry>,
+    backoff: Backoff,
+    warned: Option<Why>,
+}
+
+/// What a person changes to mend a failure. A change cuts the backoff short.
+#[derive(Default, PartialEq)]
+struct Inputs {
+    generation: Option<i64>,
+    is_deleting: bool,
+    connection: Option<ConnectionId>,
+    verdicts: [Option<String>; 2],
+}
+
+/// A failure, and when to try again.
+struct Retry {
+    why: Why,
+    due: Instant,
+    shown: Timestamp,
+}
+
+impl<'a> Controller<'a> {
+    pub(super) fn new(context: &'a Context) -> Self {
+        Self {
+            context,
+            states: Mutex::default(),
+        }
+    }
+
+    /// One pass. Says when the next is due if nothing wakes the machine before.
+    pub(super) async fn reconcile(&self, key: Key) -> Option<Duration> {
+        let context = self.context;
+        let state = self.states.lock().remove(&key);
+        let machine = context.caches.machines.get(&key).filter(|machine| {
+            let metadata = &machine.metadata;
+            let is_finished = metadata.deletion_timestamp.is_some()
+                && !annotation::is_held(metadata, keys::finalizer::MACHINE);
+            context.is_ours_to_reconcile(metadata) && !is_finished
+        });
+        let Some(machine) = machine else {
+            context
+                .machine_queue
+                .wake_all(context.clone_slots.release(&key));
+            return None;
+        };
+        let uid = machine.metadata.uid.clone();
+        let state = state.filter(|state| state.uid == uid);
+        let mut state = state.unwrap_or_else(|| {
+            Box::new(State {
+                uid,
+                ..State::default()
+            })
+        });
+
+        let delay = Pass::run(context, &key, machine, &mut state).await;
+        self.states.lock().insert(key, state);
+        let resync = context.entropy.jitter(context.settings.sync_period);
+        Some(delay.map_or(resync, |delay| delay.min(resync)))
+    }
+}

@@ -1,0 +1,118 @@
+//! The end of a pass: the status, a warning if something is wrong, and when to look again.
+
+use std::time::Duration;
+
+use capve_api::v1alpha2::ProxmoxMachineStatus;
+use capve_plan::{
+    Reason, Why,
+    machine::{self, Step},
+};
+use tokio::time::Instant;
+
+use super::pass::{End, Pass};
+use crate::controllers::runtime::KubernetesError;
+
+/// A person mends most blocks in Proxmox, where nothing tells us of it.
+const FIRST_RECHECK: Duration = Duration::from_secs(10);
+/// In case the watch never brings the change that a write ran into.
+const AFTER_CONFLICT: Duration = Duration::from_secs(5);
+
+impl Pass<'_> {
+    pub(super) async fn report(&mut self, end: End) -> Option<Duration> {
+        let (context, now) = (self.context, self.context.clock.now());
+        context
+            .metrics
+            .reconciled("proxmoxmachine", matches!(end, End::BackingOff));
+        let (why, delay) = match end {
+            End::Finished => return None,
+            End::Outdated => return Some(AFTER_CONFLICT),
+            End::Paused => {
+                return self
+                    .write(&machine::paused_status(&self.machine, now))
+                    .await;
+            }
+            End::BackingOff => {
+                let retry = self.state.retry.as_ref();
+                retry
+                    .map(|retry| {
+                        (
+                            retry.why.clone(),
+                            retry.due.saturating_duration_since(Instant::now()),
+                        )
+                    })
+                    .unzip()
+            }
+            // Every start of the manager begins so, and says nothing about the machine.
+            End::At(Step::Wait(why, _))
+                if why.reason == Reason::WaitingForProxmox && self.machine.status.is_some() =>
+            {
+                return None;
+            }
+            End::At(Step::Wait(why, delay)) => (Some(why), delay),
+            End::At(Step::Block(why)) => {
+                context.warn(&*self.machine, &why, &mut self.state.warned);
+                (
+                    Some(why),
+                    Some(self.state.backoff.next(FIRST_RECHECK, &context.entropy)),
+                )
+            }
+            End::At(Step::Rest(delay)) => {
+                self.state.backoff.reset();
+                (None, delay)
+            }
+            End::At(Step::Look(_) | Step::Act(_)) => return Some(Duration::ZERO),
+        };
+        let retry_at = self.state.retry.as_ref().map(|retry| retry.shown);
+        let status = self.with_facts(|facts| machine::status(facts, why.as_ref(), retry_at, now));
+        self.warn_of_new_trouble(&status);
+        self.write(&status).await.into_iter().chain(delay).min()
+    }
+
+    /// Trouble with a started VM is no failure of a step, so it shows only in the conditions.
+    fn warn_of_new_trouble(&mut self, status: &ProxmoxMachineStatus) {
+        const TROUBLE: [Reason; 5] = [
+            Reason::VMNotFound,
+            Reason::VMStopped,
+            Reason::AddressClaimLost,
+            Reason::BootstrapFailed,
+            Reason::BootstrapDegraded,
+        ];
+        let before = self
+            .machine
+            .status
+            .iter()
+            .flat_map(|status| &status.conditions);
+        let before: Vec<_> = before.map(|condition| condition.reason.as_str()).collect();
+        for reason in TROUBLE
+            .into_iter()
+            .filter(|reason| !before.contains(&reason.as_str()))
+        {
+            if let Some(condition) = status
+                .conditions
+                .iter()
+                .find(|condition| condition.reason == reason.as_str())
+            {
+                let why = Why::new(reason, &condition.message);
+                self.context
+                    .warn(&*self.machine, &why, &mut self.state.warned);
+            }
+        }
+    }
+
+    /// A status that cannot be written holds up no step. Says when to try it again.
+    async fn write(&mut self, status: &ProxmoxMachineStatus) -> Option<Duration> {
+        match self
+            .context
+            .report(&*self.machine, self.machine.status.as_ref(), status)
+            .await
+        {
+            Ok(()) => None,
+            Err(KubernetesError::Outdated(_)) => Some(AFTER_CONFLICT),
+            Err(error) => {
+                self.context
+                    .warn(&*self.machine, &Why::from(&error), &mut self.state.warned);
+                Some(self.context.entropy.jitter(FIRST_RECHECK))
+            }
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! The controllers: they watch, carry out what `capve_plan` decides, and report.
+//!
+//! A pass never sleeps and never polls. It ends when its object waits for something, and the
+//! [`routing`] of watch events and of Proxmox's signals wakes the object again.
+
+mod clock;
+mod cluster;
+mod context;
+mod machine;
+mod metrics;
+mod proxmox;
+mod routing;
+mod runtime;
+mod settings;
+
+use std::time::Duration;
+
+use capve_api::{
+    capi::{Cluster, IPAddress, IPAddressClaim, InClusterIPPool, Machine},
+    v1alpha2::{ProxmoxCluster, ProxmoxMachine},
+};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+
+pub use clock::Clock;
+pub use metrics::Metrics;
+pub use settings::{Dialer, OrphanPolicy, Platform, Settings};
+
+use context::Context;
+
+/// How long to wait for the list of address pools, whose CRD may not be installed.
+const POOLS_PATIENCE: Duration = Duration::from_secs(5);
+
+/// Runs the controllers until the future is dropped, which stops all that they do.
+pub async fn run(settings: Settings, platform: Platform) {
+    let (context, signals, events) = Context::new(settings, platform);
+    let (machines, clusters) = (
+        machine::Controller::new(&context),
+        cluster::Controller::new(&context),
+    );
+    let work = async {
+        context.caches.listed().await;
+        tokio::time::timeout(POOLS_PATIENCE, context.caches.pools.listed())
+            .await
+            .ok();
+        tracing::info!("the controllers are running");
+        futures::join!(
+            context.cluster_queue.work(|key| clusters.reconcile(key)),
+            context.machine_queue.work(|key| machines.reconcile(key)),
+        );
+    };
+    let parts = [
+        routing::watch::<ProxmoxCluster>(&context).boxed(),
+        routing::watch::<ProxmoxMachine>(&context).boxed(),
+        routing::watch::<Cluster>(&context).boxed(),
+        routing::watch::<Machine>(&context).boxed(),
+        routing::watch::<IPAddressClaim>(&context).boxed(),
+        routing::watch::<IPAddress>(&context).boxed(),
+        routing::watch::<InClusterIPPool>(&context).boxed(),
+        routing::relay(&context, signals).boxed(),
+        events.boxed(),
+        work.boxed(),
+    ];
+    parts
+        .into_iter()
+        .collect::<FuturesUnordered<_>>()
+        .count()
+        .await;
+}

@@ -1,0 +1,194 @@
+//! One endpoint and credential: its client, its watchers, and the answers that machines share.
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use capve_plan::{
+    Inventory, Reason, Why,
+    credentials::Access,
+    placement::{HostFacts, TemplateFacts},
+};
+use capve_proxmox::{
+    Client, Error, NodeName, Options, StorageId, TaskFilter, TaskSource, Upid, Vmid,
+};
+use tokio::{sync::Semaphore, task::JoinSet};
+
+use super::{Signals, inventory::InventoryWatch, memo::Memo, tasks::TaskTracker};
+use crate::controllers::{Platform, Settings};
+
+/// Long enough to serve a whole scale-up, short enough that a correction in Proxmox is soon seen.
+const FACTS_LIFETIME: Duration = Duration::from_secs(10);
+const TASKS_LIFETIME: Duration = Duration::from_secs(1);
+const SEED_PRIVILEGES: [&str; 2] = ["Datastore.AllocateTemplate", "Datastore.Allocate"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct ConnectionId(pub(super) u64);
+
+pub(crate) struct Connection {
+    pub(crate) id: ConnectionId,
+    pub(crate) access: Access,
+    pub(crate) client: Client,
+    pub(crate) tasks: Arc<TaskTracker>,
+    /// Limits the machines that are worked on at once.
+    pub(crate) passes: Semaphore,
+    pub(super) inventory: Arc<InventoryWatch>,
+    hosts: Memo<NodeName, Result<HostFacts, Error>>,
+    seed_rights: Memo<StorageId, Result<bool, Error>>,
+    templates: Memo<(NodeName, Vmid, bool), Result<TemplateFacts, Error>>,
+    next_id: Memo<(), Result<Vmid, Error>>,
+    uploads: Memo<NodeName, Result<Vec<Upid>, Error>>,
+    _watchers: JoinSet<()>,
+}
+
+impl Connection {
+    pub(super) fn open(
+        id: ConnectionId,
+        access: Access,
+        settings: &Settings,
+        platform: &Platform,
+        signals: Signals,
+    ) -> Result<Self, Why> {
+        let transport = (platform.dialer)(&access.endpoint, &access.trust).map_err(|cause| {
+            Why::new(
+                Reason::InvalidCredentials,
+                format!("{}: {cause}", access.endpoint),
+            )
+        })?;
+        let metrics = platform.metrics.clone();
+        let options = Options {
+            max_in_flight: settings.proxmox_concurrency,
+            observer: Some(Arc::new(move |call| metrics.called(call))),
+            ..Options::default()
+        };
+        let client = Client::new(transport, access.credentials.clone(), options);
+        let inventory = Arc::new(InventoryWatch::new(
+            id,
+            client.clone(),
+            access.endpoint.clone(),
+            signals.clone(),
+        ));
+        let (tasks, tracking) = TaskTracker::new(client.clone(), signals);
+        let mut watchers = JoinSet::new();
+        watchers.spawn(inventory.clone().poll(settings.inventory_interval));
+        watchers.spawn(tracking);
+        Ok(Self {
+            id,
+            access,
+            client,
+            tasks,
+            passes: Semaphore::new(
+                settings
+                    .machine_concurrency
+                    .get()
+                    .min(Semaphore::MAX_PERMITS),
+            ),
+            inventory,
+            hosts: Memo::new(FACTS_LIFETIME),
+            seed_rights: Memo::new(FACTS_LIFETIME),
+            templates: Memo::new(FACTS_LIFETIME),
+            next_id: Memo::new(FACTS_LIFETIME),
+            uploads: Memo::new(TASKS_LIFETIME),
+            _watchers: watchers,
+        })
+    }
+
+    /// The latest inventory, or why Proxmox cannot be used.
+    pub(crate) fn inventory(&self) -> Result<Arc<Inventory>, Why> {
+        self.inventory.latest()
+    }
+
+    /// An inventory that was asked for after this call began.
+    pub(crate) async fn fresh_inventory(&self) -> Result<Arc<Inventory>, Why> {
+        self.inventory.refresh().await
+    }
+
+    pub(crate) async fn host(&self, host: &NodeName) -> Result<HostFacts, Error> {
+        let read = async {
+            let (bridges, storages) =
+                futures::try_join!(self.client.bridges(host), self.client.storages(host))?;
+            let mut seed_rights = BTreeSet::new();
+            for storage in storages
+                .iter()
+                .filter(|storage| storage.content.contains("iso"))
+            {
+                if self.may_keep_seeds(&storage.id).await? {
+                    seed_rights.insert(storage.id.clone());
+                }
+            }
+            let bridges = bridges.into_iter().map(|bridge| bridge.name).collect();
+            Ok(HostFacts {
+                bridges,
+                storages,
+                seed_rights,
+            })
+        };
+        self.hosts.get(host.clone(), Box::pin(read)).await
+    }
+
+    pub(crate) async fn template(
+        &self,
+        host: &NodeName,
+        vmid: Vmid,
+        with_snapshots: bool,
+    ) -> Result<TemplateFacts, Error> {
+        let read = async {
+            let config = self.client.vm_config(host, vmid).await?;
+            let snapshots = if with_snapshots {
+                self.client.snapshots(host, vmid).await?
+            } else {
+                Vec::new()
+            };
+            let snapshots = snapshots
+                .into_iter()
+                .map(|snapshot| snapshot.name)
+                .collect();
+            Ok(TemplateFacts { config, snapshots })
+        };
+        self.templates
+            .get((host.clone(), vmid, with_snapshots), read)
+            .await
+    }
+
+    pub(crate) async fn next_id(&self) -> Result<Vmid, Error> {
+        self.next_id.get((), self.client.next_id()).await
+    }
+
+    /// The uploads that run on a host.
+    pub(crate) async fn uploads(&self, host: &NodeName) -> Result<Vec<Upid>, Error> {
+        self.uploads
+            .get(host.clone(), self.running(host, "imgcopy", None))
+            .await
+    }
+
+    /// The running tasks of one kind that these credentials may see. They may have changed since a
+    /// task was begun, so the user is not compared.
+    pub(crate) async fn running(
+        &self,
+        host: &NodeName,
+        kind: &str,
+        vmid: Option<Vmid>,
+    ) -> Result<Vec<Upid>, Error> {
+        let filter = TaskFilter {
+            source: TaskSource::Active,
+            kind: Some(kind.into()),
+            vmid,
+            limit: Some(u32::from(u16::MAX)),
+            ..TaskFilter::default()
+        };
+        let tasks = self.client.tasks(host, &filter).await?.into_iter();
+        Ok(tasks
+            .filter(|task| task.state.is_running())
+            .map(|task| task.upid)
+            .collect())
+    }
+
+    async fn may_keep_seeds(&self, storage: &StorageId) -> Result<bool, Error> {
+        let read = async {
+            let path = format!("/storage/{storage}");
+            let held = self.client.permissions(Some(&path)).await?;
+            Ok(SEED_PRIVILEGES
+                .iter()
+                .all(|privilege| held.allows(&path, privilege)))
+        };
+        self.seed_rights.get(storage.clone(), read).await
+    }
+}

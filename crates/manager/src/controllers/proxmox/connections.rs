@@ -1,0 +1,189 @@
+//! Gives each cluster the connection that its credentials lead to now.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use capve_api::v1alpha2::ProxmoxCluster;
+use capve_plan::{Key, Reason, Why, credentials::Access};
+use k8s_openapi::api::core::v1::Secret;
+use parking_lot::Mutex;
+use secrecy::ExposeSecret;
+
+use super::{Connection, ConnectionId, Signals, secret_watch::SecretWatch};
+use crate::controllers::{Platform, Settings};
+
+const MANAGER_CREDENTIALS: &str =
+    "the manager's credentials (PROXMOX_URL, PROXMOX_TOKEN, PROXMOX_SECRET)";
+
+pub(crate) struct Connections {
+    settings: Settings,
+    platform: Platform,
+    signals: Signals,
+    state: Mutex<State>,
+}
+
+/// A watch or a connection ends when its last user is dropped.
+#[derive(Default)]
+struct State {
+    users: BTreeMap<Key, User>,
+    opened: u64,
+}
+
+/// A ProxmoxCluster's way to Proxmox.
+struct User {
+    secret: Option<(Key, Arc<SecretWatch>)>,
+    /// The version of the Secret that `connection` was made from.
+    version: Option<String>,
+    connection: Result<Arc<Connection>, Why>,
+}
+
+/// The credentials Secret that a cluster names.
+pub(crate) fn secret_key(infra: &ProxmoxCluster) -> Option<Key> {
+    let reference = infra
+        .spec
+        .credentials_ref
+        .as_ref()
+        .filter(|reference| !reference.name.is_empty())?;
+    Some(match reference.namespace.as_deref() {
+        None | Some("") => Key::of(&infra.metadata).sibling(&reference.name),
+        Some(namespace) => Key::new(namespace, &reference.name),
+    })
+}
+
+impl Connections {
+    pub(crate) fn new(settings: &Settings, platform: &Platform, signals: Signals) -> Self {
+        Self {
+            settings: settings.clone(),
+            platform: platform.clone(),
+            signals,
+            state: Mutex::default(),
+        }
+    }
+
+    /// The cluster's connection, opened if need be. Its `credentialsRef` wins over the manager's own.
+    pub(crate) fn of(&self, infra: &ProxmoxCluster) -> Result<Arc<Connection>, Why> {
+        let mut state = self.state.lock();
+        let key = Key::of(&infra.metadata);
+        let secret = secret_key(infra).map(|key| (key.clone(), self.watch(&state, key)));
+        let read = secret.as_ref().map(|(_, watch)| watch.get()).transpose();
+        let version = read
+            .as_ref()
+            .ok()
+            .and_then(|read| read.as_ref()?.metadata.resource_version.clone());
+        if let (Ok(_), Some(user)) = (&read, state.users.get(&key))
+            && user.version == version
+            && user.secret.as_ref().map(|(key, _)| key) == secret.as_ref().map(|(key, _)| key)
+        {
+            return user.connection.clone();
+        }
+        let access = read.and_then(|read| self.access(read.as_deref()));
+        let connection = access.and_then(|access| self.connect(&mut state, access));
+        state.users.insert(
+            key,
+            User {
+                secret,
+                version,
+                connection: connection.clone(),
+            },
+        );
+        connection
+    }
+
+    /// The cluster's credentials Secret, as of the last call of [`Self::of`] or later.
+    pub(crate) fn secret_of(&self, infra: &Key) -> Option<Arc<Secret>> {
+        self.state
+            .lock()
+            .users
+            .get(infra)?
+            .secret
+            .as_ref()?
+            .1
+            .get()
+            .ok()
+    }
+
+    pub(crate) fn forget(&self, infra: &Key) {
+        self.state.lock().users.remove(infra);
+    }
+
+    pub(crate) fn users_of(&self, id: ConnectionId) -> Vec<Key> {
+        self.users(|user| {
+            user.connection
+                .as_ref()
+                .is_ok_and(|connection| connection.id == id)
+        })
+    }
+
+    pub(crate) fn users_of_secret(&self, secret: &Key) -> Vec<Key> {
+        self.users(|user| user.secret.as_ref().is_some_and(|(key, _)| key == secret))
+    }
+
+    fn users(&self, which: impl Fn(&User) -> bool) -> Vec<Key> {
+        let state = self.state.lock();
+        state
+            .users
+            .iter()
+            .filter(|(_, user)| which(user))
+            .map(|(key, _)| key.clone())
+            .collect()
+    }
+
+    fn watch(&self, state: &State, key: Key) -> Arc<SecretWatch> {
+        let mut watches = state.users.values().filter_map(|user| user.secret.as_ref());
+        match watches.find(|(watched, _)| *watched == key) {
+            Some((_, watch)) => watch.clone(),
+            None => Arc::new(SecretWatch::start(
+                self.platform.kube.clone(),
+                key,
+                self.signals.clone(),
+            )),
+        }
+    }
+
+    fn access(&self, secret: Option<&Secret>) -> Result<Access, Why> {
+        if let Some(secret) = secret {
+            let values = secret
+                .data
+                .iter()
+                .flatten()
+                .map(|(key, value)| (key.as_str(), &value.0[..]));
+            return Access::parse(
+                &format!("Secret {}", Key::of(&secret.metadata)),
+                &values.collect(),
+            );
+        }
+        let defaults = self.settings.default_credentials.iter();
+        let values: BTreeMap<_, _> = defaults
+            .map(|(key, value)| (key.as_str(), value.expose_secret().as_bytes()))
+            .collect();
+        if ["url", "token", "secret"]
+            .iter()
+            .all(|key| values.get(key).is_none_or(|value| value.is_empty()))
+        {
+            let message = format!(
+                "the ProxmoxCluster has no spec.credentialsRef, and {MANAGER_CREDENTIALS} are not set"
+            );
+            return Err(Why::new(Reason::CredentialsNotFound, message));
+        }
+        Access::parse(MANAGER_CREDENTIALS, &values)
+    }
+
+    fn connect(&self, state: &mut State, access: Access) -> Result<Arc<Connection>, Why> {
+        let mut open = state
+            .users
+            .values()
+            .filter_map(|user| user.connection.as_ref().ok());
+        if let Some(connection) = open.find(|connection| connection.access == access) {
+            return Ok(connection.clone());
+        }
+        state.opened += 1;
+        let id = ConnectionId(state.opened);
+        Connection::open(
+            id,
+            access,
+            &self.settings,
+            &self.platform,
+            self.signals.clone(),
+        )
+        .map(Arc::new)
+    }
+}

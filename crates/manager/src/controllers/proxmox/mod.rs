@@ -1,0 +1,44 @@
+//! Watching Proxmox, which has no watch API and three workers on each host.
+//!
+//! All clusters with the same endpoint and credentials share one [`Connection`], so the cost of
+//! watching does not grow with the number of machines, and one dead site slows no other.
+
+mod connection;
+mod connections;
+mod inventory;
+mod ledger;
+mod memo;
+mod occupant;
+mod secret_watch;
+mod slots;
+mod tasks;
+
+use std::collections::BTreeSet;
+
+use capve_plan::Key;
+use capve_proxmox::Vmid;
+use tokio::sync::mpsc;
+
+pub(super) use connection::{Connection, ConnectionId};
+pub(super) use connections::{Connections, secret_key};
+pub(super) use ledger::Ledger;
+pub(super) use slots::CloneSlots;
+
+/// Something that a connection has noticed.
+#[derive(Debug)]
+pub(super) enum Signal {
+    /// This credentials Secret has changed.
+    Secret(Key),
+    /// The connection has begun or ceased to work, or one of its hosts has.
+    Health(ConnectionId),
+    /// The rows of these guests have changed.
+    Rows {
+        installation: String,
+        changed: BTreeSet<Vmid>,
+        has_more_room: bool,
+    },
+    /// A task of this machine has ended.
+    TaskEnded(Key),
+}
+
+type Signals = mpsc::UnboundedSender<Signal>;

@@ -1,0 +1,74 @@
+//! Finds out what is at a VMID now.
+//!
+//! Neither an error nor a missing row proves absence: "does not exist" means "not on this host", and
+//! credentials with rights only on a pool are refused whatever is outside it. Only Proxmox calling
+//! the id free does.
+
+use capve_plan::{Inventory, Reason, Why, identity::Occupant};
+use capve_proxmox::{ErrorKind, GuestKind, NodeName, Vmid};
+
+use super::Connection;
+
+impl Connection {
+    pub(crate) async fn occupant(
+        &self,
+        vmid: Vmid,
+        likely_host: Option<&NodeName>,
+    ) -> Result<Occupant, Why> {
+        let inventory = self.inventory()?;
+        let mut first_try = Ok(None);
+        if let Some(host) = likely_host {
+            first_try = self.read(&inventory, host, vmid).await;
+        }
+        if let Ok(Some(found)) = first_try {
+            return Ok(found);
+        }
+        if self.is_free(vmid).await? {
+            return Ok(Occupant::Nobody);
+        }
+        let inventory = self.fresh_inventory().await?;
+        let found = match inventory.vm(vmid) {
+            Some(row) if row.kind == GuestKind::Container => Some(Occupant::Container),
+            Some(row) => self.read(&inventory, &row.node, vmid).await?,
+            None => first_try?,
+        };
+        match found {
+            Some(found) => Ok(found),
+            None if self.is_free(vmid).await? => Ok(Occupant::Nobody),
+            None if inventory.vm(vmid).is_none() => Ok(Occupant::Hidden),
+            None => {
+                let message = format!(
+                    "VM {vmid} is not on the host that Proxmox lists it on; it may be moving"
+                );
+                Err(Why::new(Reason::ProxmoxCallFailed, message))
+            }
+        }
+    }
+
+    pub(crate) async fn is_free(&self, vmid: Vmid) -> Result<bool, Why> {
+        let is_free = self.client.is_id_free(vmid).await;
+        is_free.map_err(|error| {
+            Why::call_failed(format_args!("ask whether VMID {vmid} is free"), &error)
+        })
+    }
+
+    /// `None` if the VM cannot be read on this host, which says nothing of the others.
+    async fn read(
+        &self,
+        inventory: &Inventory,
+        host: &NodeName,
+        vmid: Vmid,
+    ) -> Result<Option<Occupant>, Why> {
+        inventory.reachable(host)?;
+        match self.client.vm_config(host, vmid).await {
+            Ok(config) => Ok(Some(Occupant::Vm(host.clone(), config))),
+            Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Forbidden) => {
+                Ok(None)
+            }
+            Err(error) => Err(Why::call_failed(
+                format_args!("read VM {vmid} on {host}"),
+                &error,
+            )),
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! Follows tasks with one list for each busy host, and none for an idle one.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use capve_plan::{Key, machine::Outcome};
+use capve_proxmox::{Client, Error, ErrorKind, NodeName, TaskFilter, TaskSource, TaskState, Upid};
+use futures::{StreamExt, channel::mpsc};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::{Signal, Signals};
+
+/// Just under four lists a second from a busy host.
+const INTERVAL: Duration = Duration::from_millis(260);
+const INTERVAL_AFTER_FAILURE: Duration = Duration::from_secs(2);
+/// How long a task may be out of sight before its machine goes on without knowing its end.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// How long an end is kept for a machine that does not come for it.
+const KEEP_ENDS: Duration = Duration::from_mins(10);
+
+pub(crate) struct TaskTracker {
+    client: Client,
+    signals: Signals,
+    busy_hosts: mpsc::UnboundedSender<NodeName>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// A host is here for as long as it is polled.
+    running: BTreeMap<NodeName, BTreeMap<Upid, Running>>,
+    ended: BTreeMap<Upid, (Outcome, Instant)>,
+}
+
+struct Running {
+    machine: Key,
+    last_seen: Instant,
+}
+
+impl TaskTracker {
+    /// The tracker, and the future that does its polling.
+    pub(super) fn new(client: Client, signals: Signals) -> (Arc<Self>, impl Future<Output = ()>) {
+        let (busy_hosts, hosts) = mpsc::unbounded();
+        let tracker = Arc::new(Self {
+            client,
+            signals,
+            busy_hosts,
+            state: Mutex::default(),
+        });
+        let polled = tracker.clone();
+        (tracker, async move {
+            hosts
+                .for_each_concurrent(None, |host| polled.poll(host))
+                .await
+        })
+    }
+
+    /// How the task ended. While it has not, it is followed, and its end wakes `machine`.
+    pub(crate) fn outcome(&self, upid: &Upid, machine: &Key) -> Option<Outcome> {
+        let mut state = self.state.lock();
+        if let Some((outcome, _)) = state.ended.remove(upid) {
+            return Some(outcome);
+        }
+        let tasks = state.running.entry(upid.node().clone()).or_insert_with(|| {
+            self.busy_hosts.unbounded_send(upid.node().clone()).ok();
+            BTreeMap::new()
+        });
+        tasks.entry(upid.clone()).or_insert_with(|| Running {
+            machine: machine.clone(),
+            last_seen: Instant::now(),
+        });
+        None
+    }
+
+    async fn poll(&self, host: NodeName) {
+        let mut next = Instant::now() + INTERVAL;
+        loop {
+            tokio::time::sleep_until(next).await;
+            let followed = self.followed(&host);
+            if followed.is_empty() {
+                return;
+            }
+            next = Instant::now() + INTERVAL;
+            let filter = TaskFilter {
+                source: TaskSource::All,
+                since: followed.iter().map(Upid::start_time).min(),
+                user: Some(self.client.user().into()),
+                limit: Some(u32::from(u16::MAX)),
+                ..TaskFilter::default()
+            };
+            let listed = self.client.tasks(&host, &filter).await;
+            let mut listed = listed.map(|tasks| {
+                tasks
+                    .into_iter()
+                    .map(|task| (task.upid, task.state))
+                    .collect::<BTreeMap<_, _>>()
+            });
+            for upid in followed {
+                let state = match listed.as_mut().map(|listed| listed.remove(&upid)) {
+                    Ok(Some(state)) => Ok(state),
+                    // Begun with other credentials, or pushed out of the list.
+                    Ok(None) => self.client.task_status(&upid).await,
+                    Err(error) => Err(error.clone()),
+                };
+                if state.is_err() {
+                    next = Instant::now() + INTERVAL_AFTER_FAILURE;
+                }
+                self.update(upid, state);
+            }
+        }
+    }
+
+    /// The host's tasks. With none, the host is no longer polled.
+    fn followed(&self, host: &NodeName) -> Vec<Upid> {
+        let mut state = self.state.lock();
+        let upids: Vec<_> = state
+            .running
+            .get(host)
+            .into_iter()
+            .flat_map(BTreeMap::keys)
+            .cloned()
+            .collect();
+        if upids.is_empty() {
+            state.running.remove(host);
+            state.ended.retain(|_, (_, at)| at.elapsed() < KEEP_ENDS);
+        }
+        upids
+    }
+
+    fn update(&self, upid: Upid, seen: Result<TaskState, Error>) {
+        let mut state = self.state.lock();
+        let Some(tasks) = state.running.get_mut(upid.node()) else {
+            return;
+        };
+        let Some(task) = tasks.get_mut(&upid) else {
+            return;
+        };
+        let outcome = match seen {
+            Ok(TaskState::Running) => {
+                task.last_seen = Instant::now();
+                return;
+            }
+            Ok(TaskState::Ok { warnings }) => Outcome::Done {
+                warned: warnings > 0,
+            },
+            Ok(TaskState::Failed(error)) => Outcome::Failed(error),
+            Err(error) if is_unknown_task(&error) || task.last_seen.elapsed() > PATIENCE => {
+                Outcome::Lost(error)
+            }
+            Err(_) => return,
+        };
+        if let Some(task) = tasks.remove(&upid) {
+            self.signals.send(Signal::TaskEnded(task.machine)).ok();
+        }
+        state.ended.insert(upid, (outcome, Instant::now()));
+    }
+}
+
+fn is_unknown_task(error: &Error) -> bool {
+    error.parameter_errors().contains_key("upid") || error.kind() == ErrorKind::NotFound
+}

@@ -1,0 +1,280 @@
+//! Who is woken by what.
+
+use std::time::Duration;
+
+use capve_api::{
+    capi::{Cluster, IPAddress, IPAddressClaim, InClusterIPPool, Machine},
+    v1alpha2::{ProxmoxCluster, ProxmoxMachine},
+};
+use capve_plan::{Key, annotation, machine::machine_of_claim};
+use k8s_openapi::api::core::v1::ObjectReference;
+use kube::{Api, api::ObjectMeta};
+use tokio::sync::mpsc;
+
+use super::{
+    context::{Caches, Context, infra_key, labelled_cluster},
+    proxmox::Signal,
+    runtime::{Cache, Change, Object, Severity},
+};
+
+/// A cluster's status lists its machines' hosts. Gathering their changes spares a write for each.
+const LOCATIONS_DELAY: Duration = Duration::from_secs(3);
+
+/// A kind that the controllers watch.
+pub(super) trait Watched: Object {
+    fn cache(caches: &Caches) -> &Cache<Self>;
+
+    /// Wakes what depends on the object, whoever changed it.
+    fn changed(_context: &Context, _change: &Change<Self>) {}
+
+    /// Wakes the pass that writes the object, which knows of its own writes.
+    fn changed_by_another(_context: &Context, _change: &Change<Self>) {}
+}
+
+pub(super) async fn watch<K: Watched>(context: &Context) {
+    let client = context.kubernetes.client();
+    let api = match &context.settings.namespace {
+        Some(namespace) => Api::namespaced(client, namespace),
+        None => Api::all(client),
+    };
+    let on_change = |change| {
+        K::changed(context, &change);
+        K::changed_by_another(context, &change);
+    };
+    let on_unreadable = |metadata: &ObjectMeta, error: &str| {
+        let object = ObjectReference {
+            api_version: Some(K::api_version(&()).into()),
+            kind: Some(K::kind(&()).into()),
+            namespace: metadata.namespace.clone(),
+            name: metadata.name.clone(),
+            uid: metadata.uid.clone(),
+            ..ObjectReference::default()
+        };
+        let note = format!("capve cannot read this object, and passes over it: {error}");
+        context
+            .events
+            .tell(object, Severity::Warning, "Unreadable", &note);
+    };
+    K::cache(&context.caches)
+        .watch(api, on_change, on_unreadable)
+        .await;
+}
+
+/// Passes on what the connections to Proxmox notice.
+pub(super) async fn relay(context: &Context, mut signals: mpsc::UnboundedReceiver<Signal>) {
+    while let Some(signal) = signals.recv().await {
+        match signal {
+            Signal::TaskEnded(machine) => context.machine_queue.wake(machine),
+            Signal::Secret(secret) => {
+                wake_infras(context, context.connections.users_of_secret(&secret))
+            }
+            Signal::Health(connection) => {
+                wake_infras(context, context.connections.users_of(connection))
+            }
+            Signal::Rows {
+                installation,
+                changed,
+                has_more_room,
+            } => {
+                context
+                    .machine_queue
+                    .wake_all(context.ledger.machines_at(&installation, &changed));
+                if has_more_room {
+                    context
+                        .machine_queue
+                        .wake_all(context.ledger.take_waiting());
+                }
+            }
+        }
+    }
+}
+
+fn wake_infras(context: &Context, keys: Vec<Key>) {
+    for key in keys {
+        if let Some(infra) = context.caches.infras.get(&key) {
+            wake_machines(context, context.caches.cluster_key(&infra));
+        }
+        context.cluster_queue.wake(key);
+    }
+}
+
+fn wake_machines(context: &Context, cluster: Option<Key>) {
+    let machines = cluster
+        .into_iter()
+        .flat_map(|cluster| context.caches.machines_of(&cluster));
+    context
+        .machine_queue
+        .wake_all(machines.map(|machine| Key::of(&machine.metadata)));
+}
+
+/// A cluster that is being deleted waits for its machines and addresses to go.
+fn wake_infra_of(context: &Context, metadata: &ObjectMeta, otherwise: Option<Duration>) {
+    let Some(infra) =
+        labelled_cluster(metadata).and_then(|cluster| context.caches.infra_of(&cluster))
+    else {
+        return;
+    };
+    if let Some(delay) = infra
+        .metadata
+        .deletion_timestamp
+        .as_ref()
+        .map(|_| Duration::ZERO)
+        .or(otherwise)
+    {
+        context
+            .cluster_queue
+            .wake_after(Key::of(&infra.metadata), delay);
+    }
+}
+
+fn wake_claimant(context: &Context, key: &Key, claim: &str) {
+    if let Some(machine) = machine_of_claim(claim) {
+        context.machine_queue.wake(key.sibling(machine));
+    }
+}
+
+impl Watched for ProxmoxCluster {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.infras
+    }
+
+    fn changed(context: &Context, change: &Change<Self>) {
+        let alters_machines = change.alters(|infra| {
+            let metadata = &infra.metadata;
+            (
+                &infra.spec,
+                capve_plan::cluster::id_of(infra),
+                &metadata.deletion_timestamp,
+            )
+        });
+        if let Some(infra) = change.versions().last().filter(|_| alters_machines) {
+            wake_machines(context, context.caches.cluster_key(infra));
+        }
+    }
+
+    fn changed_by_another(context: &Context, change: &Change<Self>) {
+        context.cluster_queue.wake(change.key.clone());
+    }
+}
+
+impl Watched for ProxmoxMachine {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.machines
+    }
+
+    fn changed(context: &Context, change: &Change<Self>) {
+        let is_booked_otherwise = change.alters(|machine| {
+            let metadata = &machine.metadata;
+            (
+                annotation::get(metadata, annotation::RECORD),
+                &metadata.deletion_timestamp,
+                &metadata.labels,
+            )
+        });
+        if is_booked_otherwise {
+            context
+                .machine_queue
+                .wake_all(context.ledger.follow(&change.key, change.new.as_deref()));
+        }
+        let has_moved = change.alters(|machine| machine.status.as_ref()?.proxmox_node.as_ref());
+        if let Some(machine) = change.versions().last().filter(|_| has_moved) {
+            wake_infra_of(context, &machine.metadata, Some(LOCATIONS_DELAY));
+        }
+    }
+
+    fn changed_by_another(context: &Context, change: &Change<Self>) {
+        context.machine_queue.wake(change.key.clone());
+    }
+}
+
+impl Watched for Cluster {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.clusters
+    }
+
+    fn changed(context: &Context, change: &Change<Self>) {
+        if change.alters(|cluster| {
+            (
+                &cluster.spec,
+                &cluster.status,
+                &cluster.metadata.deletion_timestamp,
+            )
+        }) {
+            context
+                .cluster_queue
+                .wake_all(change.versions().filter_map(infra_key));
+            wake_machines(context, Some(change.key.clone()));
+        }
+    }
+}
+
+impl Watched for Machine {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.owners
+    }
+
+    fn changed(context: &Context, change: &Change<Self>) {
+        if change.alters(|machine| (&machine.spec, machine.node_name())) {
+            let references = change
+                .versions()
+                .map(|machine| &machine.spec.infrastructure_ref);
+            let ours = references.filter(|reference| reference.kind == "ProxmoxMachine");
+            context
+                .machine_queue
+                .wake_all(ours.map(|reference| change.key.sibling(&reference.name)));
+        }
+    }
+}
+
+impl Watched for IPAddressClaim {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.claims
+    }
+
+    fn changed_by_another(context: &Context, change: &Change<Self>) {
+        wake_claimant(context, &change.key, &change.key.name);
+    }
+}
+
+impl Watched for IPAddress {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.addresses
+    }
+
+    fn changed_by_another(context: &Context, change: &Change<Self>) {
+        if let Some(address) = change.versions().last() {
+            wake_claimant(context, &change.key, &address.spec.claim_ref.name);
+            wake_infra_of(context, &address.metadata, None);
+        }
+    }
+}
+
+impl Watched for InClusterIPPool {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.pools
+    }
+
+    fn changed_by_another(context: &Context, change: &Change<Self>) {
+        let is_edited = change.alters(|pool| {
+            (
+                &pool.spec,
+                &pool.metadata.annotations,
+                &pool.metadata.owner_references,
+            )
+        });
+        let is_full = |pool: &Self| Some(pool.status.as_ref()?.ip_addresses.as_ref()?.free == 0);
+        if !is_edited && !change.alters(is_full) {
+            return;
+        }
+        // By name, since the owner reference is among the things to be put back.
+        let mut infras = context.caches.infras.in_namespace(&change.key.namespace);
+        infras.retain(|infra| change.key.name.starts_with(&Key::of(&infra.metadata).name));
+        wake_infras(
+            context,
+            infras
+                .iter()
+                .map(|infra| Key::of(&infra.metadata))
+                .collect(),
+        );
+    }
+}

@@ -1,0 +1,106 @@
+//! What the controllers are told at start, and what they stand on.
+
+use std::{collections::BTreeMap, num::NonZeroUsize, sync::Arc, time::Duration};
+
+use capve_proxmox::{Endpoint, HttpsTransport, Transport, Trust};
+use secrecy::SecretString;
+
+use super::{Clock, Metrics};
+
+/// The tunable behaviour of the controllers. The defaults are those of the flags.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Settings {
+    /// The only namespace to watch, if not all of them.
+    pub namespace: Option<String>,
+    /// Reconcile only objects whose `cluster.x-k8s.io/watch-filter` label has this value.
+    pub watch_filter: Option<String>,
+    /// How often every object is looked at again though nothing changed.
+    pub sync_period: Duration,
+    /// ProxmoxClusters reconciled at once.
+    pub cluster_concurrency: NonZeroUsize,
+    /// ProxmoxMachines reconciled at once for each Proxmox endpoint.
+    pub machine_concurrency: NonZeroUsize,
+    /// Proxmox calls in flight for each endpoint and credential.
+    pub proxmox_concurrency: NonZeroUsize,
+    /// Clones that run at once on one host, which is the template's.
+    pub clones_per_node: NonZeroUsize,
+    /// Clones that write to one storage at once.
+    pub clones_per_storage: NonZeroUsize,
+    /// How often the list of all VMs is read.
+    pub inventory_interval: Duration,
+    /// What happens to VMs and seeds that bear a cluster's mark but have no machine.
+    pub orphan_policy: OrphanPolicy,
+    /// How long something must have been an orphan before it is removed.
+    pub orphan_grace_period: Duration,
+    /// Credentials for clusters without a `credentialsRef`, under the keys of a credentials Secret
+    /// (`url`, `token`, `secret`, `root_ca`, `fingerprint`, `insecure`). They are checked when used,
+    /// so that a mistake shows on the cluster and does not stop the manager.
+    pub default_credentials: BTreeMap<String, SecretString>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let at_most = |limit| NonZeroUsize::new(limit).unwrap_or(NonZeroUsize::MIN);
+        Self {
+            namespace: None,
+            watch_filter: None,
+            sync_period: Duration::from_mins(10),
+            cluster_concurrency: at_most(50),
+            machine_concurrency: at_most(100),
+            proxmox_concurrency: at_most(8),
+            clones_per_node: at_most(20),
+            clones_per_storage: at_most(20),
+            inventory_interval: Duration::from_secs(5),
+            orphan_policy: OrphanPolicy::Report,
+            orphan_grace_period: Duration::from_hours(24),
+            default_credentials: BTreeMap::new(),
+        }
+    }
+}
+
+/// What to do with an orphan.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum OrphanPolicy {
+    /// Report it by event and metric.
+    Report,
+    /// Report it, and remove it after the grace period unless it is a VM that runs.
+    Delete,
+}
+
+/// Opens the way to a Proxmox endpoint.
+pub type Dialer =
+    Arc<dyn Fn(&Endpoint, &Trust) -> Result<Arc<dyn Transport>, String> + Send + Sync>;
+
+/// Everything through which the controllers reach the world, so that a test can supply its own.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Platform {
+    /// The management cluster.
+    pub kube: kube::Client,
+    /// The way to Proxmox.
+    pub dialer: Dialer,
+    /// The time of day.
+    pub clock: Clock,
+    /// Makes UUIDs, VMIDs and jitter repeatable. Without it they come from the operating system.
+    pub seed: Option<u64>,
+    /// Where the controllers count what they do.
+    pub metrics: Metrics,
+}
+
+impl Platform {
+    /// The real world: HTTPS, the system's clock and its randomness.
+    pub fn new(kube: kube::Client, metrics: Metrics) -> Self {
+        Self {
+            kube,
+            dialer: Arc::new(|endpoint, trust| {
+                let transport =
+                    HttpsTransport::new(endpoint, trust).map_err(|error| error.to_string())?;
+                Ok(Arc::new(transport))
+            }),
+            clock: Clock::System,
+            seed: None,
+            metrics,
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! The annotations and the finalizer that are capve's own.
+
+use kube::core::ObjectMeta;
+
+/// On a ProxmoxMachine: its [`Record`](crate::record::Record).
+pub const RECORD: &str = "capve.cluster.x-k8s.io/record";
+/// On a ProxmoxCluster: the [`ClusterId`](crate::mark::ClusterId) in the marks of its VMs.
+pub const CLUSTER_ID: &str = "capve.cluster.x-k8s.io/cluster-id";
+/// On a ProxmoxCluster: the credentials Secret that it holds, as `namespace/name`.
+pub const HELD_SECRET: &str = "capve.cluster.x-k8s.io/held-secret";
+/// On a credentials Secret: the ProxmoxClusters that hold it, joined by commas.
+pub const HELD_BY: &str = "capve.cluster.x-k8s.io/held-by";
+/// On a ProxmoxCluster that is being deleted: its cleaners are done, and need no credentials again.
+pub const CLEANED: &str = "capve.cluster.x-k8s.io/cleaned";
+
+/// Set by a person on a ProxmoxMachine, to the VMID: the VM there is this machine's, though its
+/// UUID and its mark do not both say so.
+pub const VM_IS_OURS: &str = "capve.cluster.x-k8s.io/vm-is-ours";
+/// Set by a person on a ProxmoxMachine, to the VMID or `true`: leave that VM alone and go on.
+/// On a ProxmoxCluster, `true` finishes its deletion without looking for leftovers in Proxmox.
+pub const GIVE_UP_VM: &str = "capve.cluster.x-k8s.io/give-up-vm";
+
+/// The finalizer that keeps an IPAddressClaim and its IPAddress for as long as the VM may run.
+///
+/// Both need it: the in-cluster IPAM provider deletes the address as soon as the claim is being
+/// deleted, whoever else still holds the claim.
+pub const ADDRESS_HOLD: &str = "capve.cluster.x-k8s.io/address-in-use";
+
+/// The value of an annotation, without space around it.
+pub fn get<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    Some(metadata.annotations.as_ref()?.get(key)?.trim())
+}
+
+/// The value of a label.
+pub fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
+    Some(metadata.labels.as_ref()?.get(key)?)
+}
+
+/// Whether the object has this finalizer.
+pub fn is_held(metadata: &ObjectMeta, finalizer: &str) -> bool {
+    let mut finalizers = metadata.finalizers.iter().flatten();
+    finalizers.any(|name| name == finalizer)
+}
+
+/// The name of the object's owner of this Cluster API kind.
+pub fn capi_owner<'a>(metadata: &'a ObjectMeta, kind: &str) -> Option<&'a str> {
+    let mut owners = metadata.owner_references.iter().flatten();
+    let is_capi = |version: &str| version.split('/').next() == Some(capve_api::capi::GROUP);
+    let owner = owners.find(|owner| owner.kind == kind && is_capi(&owner.api_version))?;
+    Some(&owner.name)
+}

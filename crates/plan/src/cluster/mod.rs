@@ -1,0 +1,20 @@
+//! Decisions about a ProxmoxCluster: its address pools, its status, and what is left over of it.
+
+mod orphans;
+mod pools;
+mod status;
+
+use capve_api::v1alpha2::ProxmoxCluster;
+
+pub use orphans::{Orphan, Residents, is_suspect};
+pub use pools::{POOL_KIND, Pool, pools};
+pub use status::{Report, endpoint, paused_status, proxmox_notes, status};
+
+use crate::{annotation, mark::ClusterId};
+
+/// The id in the cluster's marks, once it has one. Nothing is made in Proxmox before then.
+pub fn id_of(cluster: &ProxmoxCluster) -> Option<ClusterId> {
+    annotation::get(&cluster.metadata, annotation::CLUSTER_ID)?
+        .parse()
+        .ok()
+}

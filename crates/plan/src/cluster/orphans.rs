@@ -1,0 +1,157 @@
+//! Finds what bears a cluster's mark but belongs to none of its machines.
+
+use std::collections::BTreeSet;
+
+use capve_proxmox::{GuestKind, VmRow, Vmid, VolumeId};
+use kube::core::ObjectMeta;
+use uuid::Uuid;
+
+use crate::{
+    Key,
+    identity::{self, Occupant, OwnedVm, Proof, Verdict},
+    mark::{self, ClusterId, Marking},
+    record::Record,
+};
+
+/// Whether a row is worth reading the description of. A clone has no tag until it is configured, but
+/// is named as its machine, and Cluster API names machines after their cluster.
+pub fn is_suspect(row: &VmRow, cluster_name: &str) -> bool {
+    let is_named_so = row
+        .name
+        .as_ref()
+        .is_none_or(|name| name.starts_with(cluster_name));
+    row.kind == GuestKind::Vm && !row.is_template && (row.tags.contains(mark::TAG) || is_named_so)
+}
+
+/// A VM of a machine that no longer exists.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Orphan {
+    /// The VM.
+    pub vm: OwnedVm,
+    /// The machine's UUID.
+    pub uuid: Uuid,
+    /// Whether it was cloned and never configured, and so has never run as a node.
+    pub is_half_made: bool,
+}
+
+/// The machines that exist in a cluster's namespace.
+#[derive(Clone, Debug)]
+pub struct Residents {
+    cluster: ClusterId,
+    uuids: BTreeSet<Uuid>,
+    vmids: BTreeSet<Vmid>,
+    /// Machines whose UUID is not known: whatever is marked with their name may be theirs.
+    unknown: BTreeSet<Key>,
+}
+
+impl Residents {
+    /// From the metadata of every ProxmoxMachine in the namespace.
+    pub fn new<'a>(cluster: ClusterId, machines: impl IntoIterator<Item = &'a ObjectMeta>) -> Self {
+        let (mut uuids, mut vmids, mut unknown) =
+            <(BTreeSet<_>, BTreeSet<_>, BTreeSet<_>)>::default();
+        for machine in machines {
+            match Record::of(machine) {
+                Ok(Some(record)) => {
+                    uuids.insert(record.uuid);
+                    vmids.extend((record.cluster == cluster).then_some(record.vmid));
+                }
+                Ok(None) | Err(_) => drop(unknown.insert(Key::of(machine))),
+            }
+        }
+        Self {
+            cluster,
+            uuids,
+            vmids,
+            unknown,
+        }
+    }
+
+    /// Whether a machine of the cluster looks after this VMID.
+    pub fn has_vmid(&self, vmid: Vmid) -> bool {
+        self.vmids.contains(&vmid)
+    }
+
+    /// The orphan at `vmid`, if that is what is there. A copy, whose mark names another id, is not.
+    pub fn orphan(&self, namespace: &str, vmid: Vmid, occupant: &Occupant) -> Option<Orphan> {
+        let Occupant::Vm(_, config) = occupant else {
+            return None;
+        };
+        let Marking::Mark(mark) = Marking::of(config.description()) else {
+            return None;
+        };
+        let is_of_cluster = mark.cluster == self.cluster && mark.machine.namespace == namespace;
+        let has_machine = self.uuids.contains(&mark.uuid) || self.unknown.contains(&mark.machine);
+        let is_half_made = config.smbios_uuid() != Some(mark.uuid);
+        // Another UUID beside our tag is no fresh clone, but someone's copy or restore of a node.
+        let proof = if config.tags().contains(mark::TAG) {
+            Proof::Uuid
+        } else {
+            Proof::Mark
+        };
+        match identity::judge(&mark, proof, occupant) {
+            Verdict::Ours(vm) if is_of_cluster && !has_machine && mark.vmid == vmid => {
+                Some(Orphan {
+                    vm,
+                    uuid: mark.uuid,
+                    is_half_made,
+                })
+            }
+            _ => None,
+        }
+    }
+
+    /// The UUID in the name of a seed of this cluster that no machine can own.
+    pub fn orphan_seed(&self, volume: &VolumeId) -> Option<Uuid> {
+        let uuid = self.cluster.seed_owner(volume.iso_file_name()?)?;
+        (!self.uuids.contains(&uuid)).then_some(uuid)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{host, mark, vmid};
+
+    fn found(
+        cluster: u64,
+        machines: &[ObjectMeta],
+        at: u32,
+        uuid: Uuid,
+        tags: &str,
+    ) -> Option<bool> {
+        let config = [
+            ("name", "web-1".to_owned()),
+            ("description", mark().to_string()),
+            ("smbios1", format!("uuid={uuid}")),
+            ("tags", tags.into()),
+        ];
+        let occupant = Occupant::Vm(host("pve1"), config.into_iter().collect());
+        let orphan =
+            Residents::new(ClusterId(cluster), machines).orphan("team", vmid(at), &occupant);
+        orphan.map(|orphan| orphan.is_half_made)
+    }
+
+    #[test]
+    fn only_an_own_mark_at_its_own_id_with_no_machine_makes_an_orphan() {
+        let (ours, other) = (mark().uuid, Uuid::from_u128(9));
+        assert_eq!(found(0xc1, &[], 500, ours, "capve"), Some(false));
+        assert_eq!(found(0xc1, &[], 500, other, ""), Some(true));
+        assert_eq!(
+            found(0xc2, &[], 500, ours, "capve"),
+            None,
+            "another cluster's"
+        );
+        assert_eq!(found(0xc1, &[], 501, ours, "capve"), None, "a copy");
+        assert_eq!(
+            found(0xc1, &[], 500, other, "capve"),
+            None,
+            "a copy of a copy"
+        );
+        let without_record = ObjectMeta {
+            namespace: Some("team".into()),
+            name: Some("web-1".into()),
+            ..ObjectMeta::default()
+        };
+        assert_eq!(found(0xc1, &[without_record], 500, ours, "capve"), None);
+    }
+}

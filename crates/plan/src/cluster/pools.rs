@@ -1,0 +1,123 @@
+//! The in-cluster address pools that a ProxmoxCluster's spec describes, under CAPMOX's names.
+
+use capve_api::{
+    capi::InClusterIPPoolSpec,
+    net::{AddressRange, parse_address},
+    v1alpha2::{DEFAULT_ZONE, IpConfig, ProxmoxCluster},
+};
+
+use crate::Key;
+
+/// The kind of a cluster's own pools.
+pub const POOL_KIND: &str = "InClusterIPPool";
+/// Neighbours keep a MAC address in their caches for a while after its VM is gone.
+const REUSE_GRACE_SECONDS: u32 = 60;
+
+/// One family of one zone.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pool<'a> {
+    /// The pool object's name.
+    pub name: String,
+    /// Its zone.
+    pub zone: &'a str,
+    /// Its family.
+    pub is_ipv6: bool,
+    /// What the spec says of it.
+    pub config: &'a IpConfig,
+}
+
+/// Every pool, IPv4 before IPv6 in each zone. An entry of `zoneConfig` named `default` takes the
+/// place of the top-level fields.
+pub fn pools(cluster: &ProxmoxCluster) -> Vec<Pool<'_>> {
+    let (name, spec) = (Key::of(&cluster.metadata).name, &cluster.spec);
+    let is_replaced = spec
+        .zone_config
+        .iter()
+        .any(|zone| zone.zone == DEFAULT_ZONE);
+    let top = (!is_replaced).then(|| {
+        (
+            name.clone(),
+            DEFAULT_ZONE,
+            [&spec.ipv4_config, &spec.ipv6_config],
+        )
+    });
+    let zones = spec.zone_config.iter().map(|zone| {
+        // An object's name cannot hold all that a zone's can.
+        let part = zone.zone.to_lowercase().replace('_', "-");
+        (
+            format!("{name}-{part}"),
+            zone.zone.as_str(),
+            [&zone.ipv4_config, &zone.ipv6_config],
+        )
+    });
+    let mut pools = Vec::new();
+    for (prefix, zone, configs) in top.into_iter().chain(zones) {
+        let first = pools.len();
+        for config in configs.into_iter().flatten() {
+            let range = config
+                .addresses
+                .first()
+                .and_then(|text| text.parse::<AddressRange>().ok());
+            let is_ipv6 = range.is_some_and(|range| range.is_ipv6());
+            let name = format!("{prefix}-{}-icip", if is_ipv6 { "v6" } else { "v4" });
+            pools.push(Pool {
+                name,
+                zone,
+                is_ipv6,
+                config,
+            });
+        }
+        pools[first..].sort_by_key(|pool| pool.is_ipv6);
+    }
+    pools
+}
+
+impl Pool<'_> {
+    /// The pool's spec, in the forms that the IPAM provider reads. Once the cluster is being deleted,
+    /// no address is wanted again, and none needs to rest.
+    pub fn spec(&self, is_ending: bool) -> InClusterIPPoolSpec {
+        let range = |text: &String| {
+            text.parse::<AddressRange>()
+                .map_or_else(|_| text.clone(), |range| range.to_string())
+        };
+        let gateway = self
+            .config
+            .gateway
+            .as_deref()
+            .and_then(|text| parse_address(text).ok());
+        InClusterIPPoolSpec {
+            addresses: self.config.addresses.iter().map(range).collect(),
+            prefix: self.config.prefix,
+            gateway: gateway.map(|gateway| gateway.to_string()),
+            address_reuse_grace_period_seconds: (!is_ending).then_some(REUSE_GRACE_SECONDS),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn pools_have_capmoxs_names_and_canonical_addresses() {
+        let config = |range: &str, gateway: &str| json!({"addresses": [range], "prefix": 24, "gateway": gateway});
+        let cluster: ProxmoxCluster = serde_json::from_value(json!({
+            "metadata": {"name": "c"},
+            "spec": {
+                "dnsServers": ["192.0.2.53"],
+                "ipv4Config": config("192.0.2.10 - 192.0.2.20", "192.0.2.1"),
+                "zoneConfig": [{"zone": "dmz", "dnsServers": [], "ipv6Config": config("2001:DB8::10", "2001:DB8::1")}],
+            },
+        }))
+        .unwrap();
+        let pools = pools(&cluster);
+        assert_eq!(
+            pools.iter().map(|pool| &pool.name).collect::<Vec<_>>(),
+            ["c-v4-icip", "c-dmz-v6-icip"]
+        );
+        assert_eq!(pools[0].spec(false).addresses, ["192.0.2.10-192.0.2.20"]);
+        assert_eq!(pools[1].spec(false).gateway.as_deref(), Some("2001:db8::1"));
+    }
+}

@@ -1,0 +1,164 @@
+//! A ProxmoxCluster's status.
+
+use std::sync::Arc;
+
+use capve_api::{
+    capi::Cluster,
+    v1alpha2::{
+        ApiEndpoint, Initialization, LocalRef, NodeLocation, NodeLocations, ProxmoxCluster,
+        ProxmoxClusterStatus, ProxmoxMachine, ZonePools,
+    },
+};
+use jiff::Timestamp;
+
+use super::pools;
+use crate::{
+    Inventory, Key, Reason, Why,
+    conditions::{Conditions, OLD_CLUSTER_READY, PROXMOX_AVAILABLE, READY, Truth},
+    list,
+    placement::Role,
+};
+
+/// How a pass over a cluster went.
+pub struct Report<'a> {
+    /// What it waits for, if anything.
+    pub waiting: Option<&'a Why>,
+    /// Whether its Proxmox answers, with anything worth knowing about it; `None` if it is too early
+    /// to say.
+    pub proxmox: Option<Result<String, Why>>,
+    /// Whether Cluster API has taken it for provisioned before.
+    pub was_provisioned: bool,
+    /// Its machines.
+    pub machines: &'a [Arc<ProxmoxMachine>],
+}
+
+/// Succeeds once the control plane has an endpoint, whoever supplied it.
+pub fn endpoint(cluster: &ProxmoxCluster, owner: &Cluster) -> Result<(), Why> {
+    let endpoints = [
+        &cluster.spec.control_plane_endpoint,
+        &owner.spec.control_plane_endpoint,
+    ];
+    if endpoints
+        .into_iter()
+        .flatten()
+        .any(ApiEndpoint::is_complete)
+    {
+        return Ok(());
+    }
+    let message = if cluster.spec.external_managed_control_plane == Some(true) {
+        "waiting for the control plane's provider to set spec.controlPlaneEndpoint"
+    } else {
+        "spec.controlPlaneEndpoint needs a host and a port"
+    };
+    Err(Why::new(Reason::MissingControlPlaneEndpoint, message))
+}
+
+/// What a person should know of a Proxmox that answers.
+pub fn proxmox_notes(cluster: &ProxmoxCluster, inventory: &Inventory, is_insecure: bool) -> String {
+    let allowed = cluster.spec.allowed_nodes.iter();
+    let unknown: Vec<_> = allowed
+        .filter(|name| inventory.host(name.trim()).is_none())
+        .collect();
+    let notes = [
+        is_insecure.then(|| "its certificate is not verified, since insecure is set".to_owned()),
+        (!unknown.is_empty()).then(|| {
+            format!(
+                "spec.allowedNodes names {}, but the hosts are {}",
+                list(unknown),
+                list(inventory.hosts())
+            )
+        }),
+    ];
+    notes.into_iter().flatten().collect::<Vec<_>>().join("; ")
+}
+
+/// The status of a paused cluster: as it was, but for saying so.
+pub fn paused_status(cluster: &ProxmoxCluster, now: Timestamp) -> ProxmoxClusterStatus {
+    let mut status = cluster.status.clone().unwrap_or_default();
+    let mut conditions = Conditions::new(&status.conditions, cluster.metadata.generation, now);
+    conditions.set_paused(true);
+    status.conditions = conditions.finish();
+    status
+}
+
+/// The status after a pass.
+pub fn status(
+    cluster: &ProxmoxCluster,
+    report: &Report<'_>,
+    now: Timestamp,
+) -> ProxmoxClusterStatus {
+    let stored = cluster
+        .status
+        .as_ref()
+        .map(|status| &status.conditions[..])
+        .unwrap_or_default();
+    let mut conditions = Conditions::new(stored, cluster.metadata.generation, now);
+    conditions.set_paused(false);
+    conditions.remove(OLD_CLUSTER_READY);
+    match &report.proxmox {
+        Some(Ok(notes)) => conditions.set(
+            PROXMOX_AVAILABLE,
+            Truth::True,
+            &Why::new(Reason::Provisioned, notes),
+        ),
+        Some(Err(why)) => conditions.set(PROXMOX_AVAILABLE, Truth::False, why),
+        None => {}
+    }
+    match report.waiting {
+        // Every start of the manager begins so, and says nothing about the cluster.
+        Some(why) if why.reason == Reason::WaitingForProxmox && conditions.get(READY).is_some() => {
+        }
+        Some(why) => conditions.set(READY, Truth::False, why),
+        None => conditions.set_true(READY, Reason::Ready),
+    }
+    let is_provisioned =
+        report.waiting.is_none() || report.was_provisioned || cluster.is_provisioned();
+
+    let (mut pool_refs, mut zones) = (Vec::new(), Vec::<ZonePools>::new());
+    for pool in pools(cluster).into_iter().filter(|_| is_provisioned) {
+        if zones.last().is_none_or(|last| last.zone != pool.zone) {
+            zones.push(ZonePools {
+                zone: pool.zone.into(),
+                ipv4: None,
+                ipv6: None,
+            });
+        }
+        let reference = LocalRef { name: pool.name };
+        if let Some(zone) = zones.last_mut() {
+            *(if pool.is_ipv6 {
+                &mut zone.ipv6
+            } else {
+                &mut zone.ipv4
+            }) = Some(reference.clone());
+        }
+        pool_refs.push(reference);
+    }
+    ProxmoxClusterStatus {
+        conditions: conditions.finish(),
+        initialization: is_provisioned.then_some(Initialization::PROVISIONED),
+        in_cluster_ip_pool_ref: pool_refs,
+        in_cluster_zone_ref: zones,
+        node_locations: locations(report.machines),
+    }
+}
+
+fn locations(machines: &[Arc<ProxmoxMachine>]) -> Option<NodeLocations> {
+    let of_role = |role| {
+        let machines = machines.iter().filter(|machine| Role::of(machine) == role);
+        let location = |machine: &Arc<ProxmoxMachine>| {
+            Some(NodeLocation {
+                machine: LocalRef {
+                    name: Key::of(&machine.metadata).name,
+                },
+                node: machine.status.as_ref()?.proxmox_node.clone()?,
+                zone: machine.spec.network.zone.clone(),
+            })
+        };
+        machines.filter_map(location).collect::<Vec<_>>()
+    };
+    let (control_plane, workers) = (of_role(Role::ControlPlane), of_role(Role::Worker));
+    (!control_plane.is_empty() || !workers.is_empty()).then_some(NodeLocations {
+        control_plane,
+        workers,
+    })
+}

@@ -1,0 +1,136 @@
+//! Edits a list of conditions so that it changes only when what it says does.
+
+use capve_api::v1alpha2::Condition;
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+
+use crate::{Reason, Why};
+
+/// On both kinds; Cluster API mirrors it as `InfrastructureReady`.
+pub const READY: &str = "Ready";
+/// On both kinds.
+pub const PAUSED: &str = "Paused";
+/// On a ProxmoxCluster: whether Proxmox answers.
+pub const PROXMOX_AVAILABLE: &str = "ProxmoxAvailable";
+/// On a ProxmoxMachine: whether its VM has been made and started.
+pub const VM_PROVISIONED: &str = "VirtualMachineProvisioned";
+/// On a ProxmoxMachine that has started: whether capve can see its VM and has nothing left to do.
+pub const VM_SYNCED: &str = "VirtualMachineSynced";
+/// On a ProxmoxMachine that has started: what is known of its guest's bootstrap.
+pub const GUEST_BOOTSTRAPPED: &str = "GuestBootstrapped";
+
+/// What CAPMOX 0.7 called [`VM_PROVISIONED`].
+pub(crate) const OLD_VM_PROVISIONED: &str = "VMProvisioned";
+/// What CAPMOX 0.7 called [`PROXMOX_AVAILABLE`].
+pub(crate) const OLD_CLUSTER_READY: &str = "ClusterReady";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Truth {
+    True,
+    False,
+    Unknown,
+}
+
+pub(crate) struct Conditions {
+    list: Vec<Condition>,
+    generation: Option<i64>,
+    now: Time,
+}
+
+impl Conditions {
+    /// Mends stored conditions that the schema refuses, since one of them fails every write.
+    pub(crate) fn new(stored: &[Condition], generation: Option<i64>, now: Timestamp) -> Self {
+        let mut list = stored.to_vec();
+        list.retain(|condition| !condition.type_.is_empty());
+        for condition in &mut list {
+            if condition.reason.is_empty() {
+                "NoReasonReported".clone_into(&mut condition.reason);
+            }
+        }
+        Self {
+            list,
+            generation,
+            now: Time(Timestamp::from_second(now.as_second()).unwrap_or(now)),
+        }
+    }
+
+    pub(crate) fn get(&self, kind: &str) -> Option<&Condition> {
+        find(&self.list, kind)
+    }
+
+    pub(crate) fn set(&mut self, kind: &str, truth: Truth, why: &Why) {
+        let status = format!("{truth:?}");
+        let unchanged = self.get(kind).filter(|old| old.status == status);
+        let condition = Condition {
+            last_transition_time: unchanged
+                .map_or(&self.now, |old| &old.last_transition_time)
+                .clone(),
+            message: why.message.clone(),
+            observed_generation: self.generation,
+            reason: why.reason.to_string(),
+            status,
+            type_: kind.into(),
+        };
+        self.remove(kind);
+        self.list.push(condition);
+    }
+
+    pub(crate) fn set_true(&mut self, kind: &str, reason: Reason) {
+        self.set(kind, Truth::True, &Why::new(reason, ""));
+    }
+
+    pub(crate) fn set_paused(&mut self, paused: bool) {
+        if paused {
+            self.set_true(PAUSED, Reason::Paused);
+        } else {
+            self.set(PAUSED, Truth::False, &Why::new(Reason::NotPaused, ""));
+        }
+    }
+
+    pub(crate) fn remove(&mut self, kind: &str) {
+        self.list.retain(|condition| condition.type_ != kind);
+    }
+
+    /// `Ready` first, then by name.
+    pub(crate) fn finish(mut self) -> Vec<Condition> {
+        self.list
+            .sort_by_cached_key(|condition| (condition.type_ != READY, condition.type_.clone()));
+        self.list
+    }
+}
+
+/// The condition of this type.
+pub fn find<'a>(conditions: &'a [Condition], kind: &str) -> Option<&'a Condition> {
+    conditions.iter().find(|condition| condition.type_ == kind)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn set(stored: &[Condition], second: i64, truth: Truth, reason: Reason) -> Vec<Condition> {
+        let now = Timestamp::new(second, 500).unwrap();
+        let mut conditions = Conditions::new(stored, Some(1), now);
+        conditions.set(READY, truth, &Why::new(reason, ""));
+        conditions.finish()
+    }
+
+    #[test]
+    fn the_transition_time_moves_only_with_the_status() {
+        let first = set(&[], 10, Truth::False, Reason::Cloning);
+        assert_eq!(set(&first, 20, Truth::False, Reason::Cloning), first);
+        let time = |list: Vec<Condition>| list[0].last_transition_time.0.as_nanosecond();
+        let waiting = set(&first, 20, Truth::False, Reason::UploadingSeed);
+        assert_eq!(time(waiting), 10_000_000_000);
+        let ready = set(&first, 20, Truth::True, Reason::Ready);
+        assert_eq!(time(ready), 20_000_000_000);
+    }
+
+    #[test]
+    fn a_stored_condition_with_no_reason_is_mended() {
+        let mut stored = set(&[], 10, Truth::False, Reason::Cloning);
+        (stored[0].type_, stored[0].reason) = ("Theirs".into(), String::new());
+        let written = set(&stored, 20, Truth::True, Reason::Ready);
+        assert_eq!(written[1].reason, "NoReasonReported");
+    }
+}

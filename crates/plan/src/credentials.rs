@@ -1,0 +1,137 @@
+//! Reads the keys of a credentials Secret, or the manager's own, as people write them.
+
+use std::collections::BTreeMap;
+
+use capve_proxmox::{Credentials, Endpoint, Trust};
+
+use crate::{Reason, Why, list};
+
+/// How to reach one Proxmox, and as whom.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Access {
+    /// Where it is.
+    pub endpoint: Endpoint,
+    /// How its certificate is checked.
+    pub trust: Trust,
+    /// Who calls.
+    pub credentials: Credentials,
+}
+
+impl Access {
+    /// Reads `values`, which come from `source`. No error quotes a value, since people put secrets
+    /// under the wrong key.
+    pub fn parse(source: &str, values: &BTreeMap<&str, &[u8]>) -> Result<Self, Why> {
+        parse(values)
+            .map_err(|problem| Why::new(Reason::InvalidCredentials, format!("{source}: {problem}")))
+    }
+}
+
+fn parse(values: &BTreeMap<&str, &[u8]>) -> Result<Access, String> {
+    let mut texts = BTreeMap::new();
+    for (&key, value) in values {
+        // A key that capve does not read may hold anything.
+        let text = String::from_utf8_lossy(value);
+        let text = text.trim_start_matches('\u{feff}');
+        if !text.trim().is_empty() {
+            texts.insert(key, text.to_owned());
+        }
+    }
+    let text = |key: &str| texts.get(key).map(String::as_str);
+    let present = || format!("the keys that have a value are: {}", list(texts.keys()));
+
+    let url = text("url").ok_or_else(|| format!("key url is missing; {}", present()))?;
+    let endpoint = url.parse().map_err(|error| format!("key url: {error}"))?;
+    let credentials = match ["token", "secret", "tokenid", "username", "password"].map(text) {
+        [Some(secret), _, Some(id), ..] => Credentials::token(id, secret)
+            .map_err(|error| format!("keys tokenid and token: {error}")),
+        [Some(id), Some(secret), ..] => Credentials::token(id, secret)
+            .map_err(|error| format!("keys token and secret: {error}")),
+        [.., Some(user), Some(password)] => Credentials::password(user, password)
+            .map_err(|error| format!("keys username and password: {error}")),
+        _ => Err(format!(
+            "needs token and secret, tokenid and token, or username and password; {}",
+            present()
+        )),
+    }?;
+    let trust = match (
+        text("insecure").map(flag).transpose()?,
+        text("fingerprint"),
+        text("root_ca"),
+    ) {
+        (Some(true), ..) => Trust::Insecure,
+        (_, Some(pins), _) => {
+            Trust::pinned(pins).map_err(|error| format!("key fingerprint: {error}"))?
+        }
+        (_, _, Some(pem)) => Trust::ca(pem).map_err(|error| format!("key root_ca: {error}"))?,
+        _ => Trust::SystemRoots,
+    };
+    Ok(Access {
+        endpoint,
+        trust,
+        credentials,
+    })
+}
+
+fn flag(text: &str) -> Result<bool, String> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "1" | "on" | "true" | "yes" | "y" => Ok(true),
+        "0" | "off" | "false" | "no" | "n" => Ok(false),
+        _ => Err("key insecure: expected true or false".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECRET: &str = "9f8e7d6c-hush";
+
+    fn read(pairs: &[(&str, &str)]) -> Result<Access, Why> {
+        let url = [("url", "https://pve.example:8006/api2/json/\n")];
+        let values = url.iter().chain(pairs);
+        Access::parse(
+            "Secret a/b",
+            &values.map(|(k, v)| (*k, v.as_bytes())).collect(),
+        )
+    }
+
+    fn with_token(pairs: &[(&str, &str)]) -> Result<Access, Why> {
+        read(&[&[("token", "u@pve!t"), ("secret", SECRET)], pairs].concat())
+    }
+
+    #[test]
+    fn both_spellings_of_a_token_mean_the_same() {
+        let typed = read(&[
+            ("tokenid", "\u{feff}u@pve!t\r\n"),
+            ("token", "9f8e7d6c-hush\n"),
+        ]);
+        assert_eq!(typed.unwrap(), with_token(&[]).unwrap());
+        let user = read(&[("username", "u@pve"), ("password", SECRET)]).unwrap();
+        assert_eq!(user.credentials.user(), "u@pve");
+    }
+
+    #[test]
+    fn certificates_are_verified_unless_the_secret_says_otherwise() {
+        let trust = |pairs| with_token(pairs).unwrap().trust;
+        assert_eq!(trust(&[]), Trust::SystemRoots);
+        assert_eq!(
+            trust(&[("insecure", ""), ("root_ca", "")]),
+            Trust::SystemRoots
+        );
+        assert_eq!(trust(&[("insecure", "False")]), Trust::SystemRoots);
+        assert_eq!(trust(&[("insecure", "Yes\n")]), Trust::Insecure);
+    }
+
+    #[test]
+    fn a_mistake_names_its_key_and_never_a_secret() {
+        for key in ["token", "fingerprint", "root_ca", "insecure"] {
+            let message = with_token(&[(key, SECRET)]).unwrap_err().message;
+            assert!(
+                message.contains(key) && !message.contains("hush"),
+                "{message}"
+            );
+        }
+        let message = read(&[("tokenID", "u@pve!t")]).unwrap_err().message;
+        assert!(message.ends_with("are: tokenID, url"), "{message}");
+    }
+}

@@ -1,0 +1,64 @@
+//! Small values that the tests build on.
+
+use capve_proxmox::{NodeName, NodeRow, NodeState, Resources, Storage, VmRow, Vmid};
+
+use crate::{
+    Inventory, Key,
+    mark::{ClusterId, Mark},
+};
+
+pub(crate) const HOST_MIB: u64 = 16_384;
+
+pub(crate) fn vmid(id: u32) -> Vmid {
+    Vmid::new(id).unwrap()
+}
+
+pub(crate) fn host(name: &str) -> NodeName {
+    name.parse().unwrap()
+}
+
+pub(crate) fn mark() -> Mark {
+    Mark {
+        uuid: "00000000-0000-4000-8000-000000000001".parse().unwrap(),
+        vmid: vmid(500),
+        machine: Key::new("team", "web-1"),
+        cluster: ClusterId(0xc1),
+    }
+}
+
+pub(crate) fn row(id: u32, on: &str) -> VmRow {
+    VmRow::new(vmid(id), host(on))
+}
+
+pub(crate) fn storage(id: &str, content: &str, is_shared: bool) -> Storage {
+    Storage {
+        id: id.parse().unwrap(),
+        kind: "dir".into(),
+        content: [content.to_owned()].into(),
+        is_available: true,
+        is_shared,
+        total_bytes: None,
+        available_bytes: None,
+    }
+}
+
+/// Three hosts that are online, with these guests.
+pub(crate) fn inventory(rows: impl IntoIterator<Item = VmRow>) -> Inventory {
+    let node = |name| NodeRow {
+        name: host(name),
+        state: NodeState::Online,
+        cpus: Some(8),
+        memory_bytes: Some(HOST_MIB << 20),
+        used_memory_bytes: None,
+    };
+    let mut vms = Vec::from_iter(rows);
+    vms.sort_by_key(|row| row.vmid);
+    Inventory {
+        installation: "site".into(),
+        resources: Resources {
+            vms,
+            nodes: ["pve1", "pve2", "pve3"].map(node).into(),
+            storages: Vec::new(),
+        },
+    }
+}

@@ -1,0 +1,219 @@
+//! Deletion runs backwards from any step: VM, seed, address claims, finalizer.
+
+use capve_api::v1alpha2::PowerState;
+use capve_proxmox::{ConfigUpdate, VolumeId};
+
+use super::{
+    Action, Facts, Flow, Job, Question, Step, cloning,
+    facts::ask,
+    leases, living,
+    memory::CloneEnd,
+    seed,
+    step::{beside, seconds},
+    takeover,
+};
+use crate::{
+    Reason, Why,
+    identity::{self, OwnedVm, Verdict},
+    record::{File, Record},
+};
+
+const DEFAULT_SHUTDOWN_TIMEOUT: u32 = 60;
+/// Seconds between requests to power off. For an HA resource one only files a request, and ends at
+/// once.
+const POWER_OFF_INTERVAL: i64 = 10;
+
+pub(super) fn next(facts: &Facts<'_>) -> Flow<Step> {
+    let vmid = facts
+        .record
+        .map(|record| record.vmid)
+        .or_else(|| takeover::vmid(facts));
+    match facts.record {
+        _ if facts.is_given_up(vmid) => {}
+        Some(record) => remove(facts, record).map_err(|step| with_way_out(step, record))?,
+        None => takeover::adopt(facts)?,
+    }
+    // The watch may not show a claim that was made a moment ago.
+    let mut claims = leases::own_claims(facts);
+    claims.extend(facts.memory.claims_touched.keys().cloned());
+    if facts.record.is_some() {
+        claims.extend(
+            leases::slots(facts)
+                .into_iter()
+                .flatten()
+                .map(|slot| slot.claim),
+        );
+    }
+    claims.retain(|name| {
+        leases::claim(facts, name)
+            .is_none_or(|claim| leases::other_controller(facts, claim).is_none())
+    });
+    claims.sort();
+    claims.dedup();
+    Ok(Action::Finish(claims).into())
+}
+
+/// A dead host or lost credentials may never come back.
+fn with_way_out(step: Step, record: &Record) -> Step {
+    let add = |why: Why| match why.reason {
+        Reason::HostOffline
+        | Reason::CredentialsNotFound
+        | Reason::WaitingForClusterInfrastructureReady => {
+            let give_up = identity::give_up(record.vmid);
+            Why::new(
+                why.reason,
+                format!(
+                    "{}; if VM {} is lost for good, {give_up}",
+                    why.message, record.vmid
+                ),
+            )
+        }
+        _ => why,
+    };
+    match step {
+        Step::Wait(why, delay) => Step::Wait(add(why), delay),
+        Step::Block(why) => Step::Block(add(why)),
+        other => other,
+    }
+}
+
+/// Succeeds once the VM, its disks and its seeds are gone.
+fn remove(facts: &Facts<'_>, record: &Record) -> Flow {
+    facts.vm_is_idle()?;
+    let clone = beside(cloning::latest_clone(facts, record))?;
+    let inventory = facts.inventory()?;
+    if !facts.memory.has_destroyed() {
+        if let Some(row) = inventory
+            .vm(record.vmid)
+            .filter(|row| row.node == record.host)
+        {
+            inventory.reachable(&row.node)?;
+        }
+        match facts.verdict(record)? {
+            Verdict::Ours(vm) => {
+                if let Err(locked) = vm.unlocked() {
+                    clone?;
+                    return Err(locked.into());
+                }
+                return Err(dispose(facts, record, vm)?);
+            }
+            Verdict::Unsure(why) if clone.clone()? != CloneEnd::Nothing => return Err(why.into()),
+            _ => clone?,
+        };
+    }
+    leftover_disks(facts, record)?;
+    // CAPMOX named a seed for the VMID alone, so now that ours is gone it may be another VM's.
+    seed::delete(
+        facts,
+        record
+            .seeds()
+            .filter(|seed| !takeover::is_capmox_seed(seed)),
+    )
+}
+
+/// The next step towards destroying an unlocked VM.
+pub(super) fn dispose(facts: &Facts<'_>, record: &Record, vm: OwnedVm) -> Flow<Step> {
+    if vm.config().is_protected() {
+        // Until it is configured, a clone has the protection of its template.
+        if vm.config().smbios_uuid() != Some(record.uuid) && record.clone_call.is_some() {
+            let mut update = ConfigUpdate::of(vm.config());
+            update.delete("protection");
+            return Ok(Action::Configure(vm, update).into());
+        }
+        let message = format!(
+            "VM {} is protected; turn its option Protection off, or {}",
+            vm.vmid(),
+            identity::give_up(vm.vmid())
+        );
+        return Err(Step::block(Reason::VMProtected, message));
+    }
+    let status = facts.power(&vm)?;
+    let power = living::live_power(status);
+    if power != PowerState::Stopped {
+        return power_off(
+            facts,
+            vm,
+            power == PowerState::Running,
+            status.is_ha_managed,
+        );
+    }
+    seed::delete(
+        facts,
+        record.seeds().filter(|seed| takeover::is_capmox_seed(seed)),
+    )?;
+    let doomed = Record {
+        host: vm.host().clone(),
+        doomed_disks: own_disks(&vm),
+        ..record.clone()
+    };
+    if doomed != *record {
+        return Ok(Action::Remember(doomed).into());
+    }
+    Ok(Action::Destroy(vm).into())
+}
+
+fn power_off(facts: &Facts<'_>, vm: OwnedVm, can_listen: bool, is_ha_managed: bool) -> Flow<Step> {
+    let (first, last) = facts.memory.power_off.unzip();
+    if let Some(pause) = last
+        .map(|last| last + POWER_OFF_INTERVAL - facts.now)
+        .filter(|&pause| pause > 0)
+    {
+        return Err(Step::Wait(Job::PowerOff.waiting(), Some(seconds(pause))));
+    }
+    let timeout = facts
+        .spec()
+        .shutdown_timeout_seconds
+        .unwrap_or(DEFAULT_SHUTDOWN_TIMEOUT);
+    let left = i64::from(timeout) - first.map_or(0, |first| facts.now - first);
+    Ok(if can_listen && left > 0 {
+        Action::Shutdown(vm, seconds(left)).into()
+    } else {
+        // Only a shutdown whose end we did not see can be in the way.
+        let overrule = !is_ha_managed && first.is_some();
+        Action::Stop { vm, overrule }.into()
+    })
+}
+
+/// The volumes that Proxmox frees with the VM. Those of another VMID, such as CSI's, are not among them.
+fn own_disks(vm: &OwnedVm) -> Vec<VolumeId> {
+    let volumes = vm
+        .config()
+        .drives()
+        .into_values()
+        .filter_map(|drive| drive.volume);
+    volumes
+        .filter(|volume| volume.owner() == Some(vm.vmid()))
+        .collect()
+}
+
+/// Deletes the disks that our destroy failed to free, which Proxmox only warns of.
+///
+/// Only while the VMID is free: another VM there would have disks of the same names.
+pub(super) fn leftover_disks(facts: &Facts<'_>, record: &Record) -> Flow {
+    if record.doomed_disks.is_empty() || facts.memory.destroyed == Some(false) {
+        return Ok(());
+    }
+    facts.no_task(|job| matches!(job, Job::Delete(_)))?;
+    if facts.verdict(record)? != Verdict::Free {
+        return Ok(());
+    }
+    facts.inventory()?.reachable(&record.host)?;
+    let question = || {
+        Question::Disks(
+            record.host.clone(),
+            record.vmid,
+            record.doomed_disks.clone(),
+        )
+    };
+    let mut left = ask(facts.answers.disks.as_ref(), question)?
+        .iter()
+        .map(|volume| File {
+            host: record.host.clone(),
+            volume: volume.clone(),
+            shared: false,
+        });
+    match left.find(|file| !facts.memory.deleted.contains(file)) {
+        Some(file) => Err(Action::DeleteFile(file).into()),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,266 @@
+//! Everything that a decision about a machine may rest on.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use capve_api::{
+    capi::{Cluster, IPAddress, IPAddressClaim, Machine, TypedRef},
+    keys,
+    v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineSpec},
+    validate,
+};
+use capve_proxmox::{Error, NodeName, Storage, VmStatus, Vmid, VolumeId};
+use uuid::Uuid;
+
+use super::{Flow, Job, Memory, Question, Step};
+use crate::{
+    Inventory, Key, Reason, Why, annotation, cluster,
+    identity::{self, Occupant, OwnedVm, Proof, Verdict},
+    mark::ClusterId,
+    placement::{HostFacts, TemplateFacts},
+    record::{Record, Stage},
+};
+
+/// What is wanted, and what is known.
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    /// The machine.
+    pub machine: &'a ProxmoxMachine,
+    /// Its record.
+    pub record: Option<&'a Record>,
+    /// The Machine that owns it.
+    pub owner: Option<&'a Machine>,
+    /// Its Cluster.
+    pub cluster: Option<&'a Cluster>,
+    /// Its ProxmoxCluster.
+    pub infra: Option<&'a ProxmoxCluster>,
+    /// The address claims whose names begin with the machine's.
+    pub claims: &'a [Arc<IPAddressClaim>],
+    /// The addresses of those claims, and those whose names begin with the machine's.
+    pub addresses: &'a [Arc<IPAddress>],
+    /// Its Proxmox, or why that cannot be used.
+    pub inventory: Result<&'a Inventory, &'a Why>,
+    /// Unix seconds on Proxmox's clock.
+    pub now: i64,
+    /// What this process remembers of it.
+    pub memory: &'a Memory,
+    /// What this pass has found out.
+    pub answers: &'a Answers,
+}
+
+/// The replies to the [`Question`]s of one pass. `None` is "not asked".
+#[derive(Clone, Debug, Default)]
+pub struct Answers {
+    /// To [`Question::Occupant`]. It proves ownership, so it is dropped after each change to the VM
+    /// and as soon as it is no longer fresh.
+    pub occupant: Option<Occupant>,
+    /// To [`Question::Power`].
+    pub power: Option<VmStatus>,
+    /// To [`Question::Template`].
+    pub template: Option<Result<TemplateFacts, Error>>,
+    /// To [`Question::Hosts`].
+    pub hosts: BTreeMap<NodeName, Result<HostFacts, Error>>,
+    /// To [`Question::Pools`].
+    pub pools: Vec<(TypedRef, PoolFacts)>,
+    /// To [`Question::Bootstrap`].
+    pub bootstrap: Option<Result<(), Why>>,
+    /// To [`Question::CloneSlot`].
+    pub clone_slot: Option<bool>,
+    /// To [`Question::Seat`].
+    pub seat: Option<Result<Seat, Why>>,
+    /// To [`Question::CloneRunning`].
+    pub clone_running: Option<Result<bool, Why>>,
+    /// To [`Question::UploadRunning`].
+    pub upload_running: Option<bool>,
+    /// To [`Question::Disks`].
+    pub disks: Option<Vec<VolumeId>>,
+    /// Whether this pass has configured the VM. Should Proxmox print a value otherwise than it was
+    /// written, writing it again would never end.
+    pub configured: bool,
+}
+
+/// What is known of an address pool.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PoolFacts {
+    /// Whether it is known not to exist.
+    pub is_missing: bool,
+    /// Whether it is known to have no free address.
+    pub is_full: bool,
+    /// The metric of the default route through its gateway.
+    pub metric: Option<u32>,
+}
+
+/// What has been booked for a new VM.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Seat {
+    /// Its host.
+    pub host: NodeName,
+    /// The storage there for its seed.
+    pub seed_storage: Storage,
+    /// Its id, which Proxmox has just called free.
+    pub vmid: Vmid,
+    /// A random UUID, for a machine that has none yet.
+    pub uuid: Uuid,
+}
+
+/// The answer, or else the step that asks for it.
+pub(super) fn ask<T>(answer: Option<T>, question: impl FnOnce() -> Question) -> Flow<T> {
+    answer.ok_or_else(|| question().into())
+}
+
+impl<'a> Facts<'a> {
+    pub(super) fn key(&self) -> Key {
+        Key::of(&self.machine.metadata)
+    }
+
+    pub(super) fn spec(&self) -> &'a ProxmoxMachineSpec {
+        &self.machine.spec
+    }
+
+    pub(super) fn is_deleting(&self) -> bool {
+        self.machine.metadata.deletion_timestamp.is_some()
+    }
+
+    pub(super) fn has_joined(&self) -> bool {
+        self.owner.and_then(Machine::node_name).is_some()
+    }
+
+    pub(super) fn inventory(&self) -> Flow<&'a Inventory> {
+        self.inventory.map_err(|why| Step::Wait(why.clone(), None))
+    }
+
+    pub(super) fn infra(&self) -> Flow<&'a ProxmoxCluster> {
+        self.infra.ok_or_else(|| {
+            let message = "the machine's ProxmoxCluster is not found";
+            Step::wait(Reason::WaitingForClusterInfrastructureReady, message)
+        })
+    }
+
+    pub(super) fn cluster_id(&self) -> Flow<ClusterId> {
+        let infra = self.infra()?;
+        let is_unmanaged = annotation::get(&infra.metadata, keys::annotation::MANAGED_BY).is_some();
+        let id = cluster::id_of(infra).or(is_unmanaged.then_some(ClusterId::UNMANAGED));
+        id.ok_or_else(|| infra_not_ready(infra))
+    }
+
+    /// What Cluster API wants settled before anything is made. Gives the bootstrap Secret's name.
+    pub(super) fn may_create(&self) -> Flow<&'a str> {
+        let (Some(owner), Some(cluster)) = (self.owner, self.cluster) else {
+            let message = "no Machine of an existing Cluster owns this ProxmoxMachine yet";
+            return Err(Step::wait(Reason::WaitingForOwner, message));
+        };
+        Why::check(&validate::machine_spec(self.spec()))?;
+        if !cluster.is_infrastructure_provisioned() {
+            return Err(infra_not_ready(self.infra()?));
+        }
+        let secret = owner.spec.bootstrap.data_secret_name.as_deref();
+        secret.filter(|name| !name.is_empty()).ok_or_else(|| {
+            let message = "the Machine has no spec.bootstrap.dataSecretName yet";
+            Step::wait(Reason::WaitingForBootstrapData, message)
+        })
+    }
+
+    /// Whether a person has set this annotation for the VM at `vmid`.
+    pub(super) fn person_says(&self, annotation: &str, vmid: Vmid) -> bool {
+        annotation::get(&self.machine.metadata, annotation) == Some(&vmid.to_string())
+    }
+
+    /// Whether a person wants the deletion finished with the VM left alone.
+    pub(super) fn is_given_up(&self, vmid: Option<Vmid>) -> bool {
+        annotation::get(&self.machine.metadata, annotation::GIVE_UP_VM) == Some("true")
+            || vmid.is_some_and(|vmid| self.person_says(annotation::GIVE_UP_VM, vmid))
+    }
+
+    /// Waits for a task that works on the VM itself.
+    pub(super) fn vm_is_idle(&self) -> Flow {
+        self.no_task(Job::concerns_vm)
+    }
+
+    pub(super) fn no_task(&self, which: impl Fn(&Job) -> bool) -> Flow {
+        match self.memory.running().find(|(job, _)| which(job)) {
+            Some((job, _)) => Err(Step::Wait(job.waiting(), None)),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn occupant(
+        &self,
+        vmid: Vmid,
+        likely_host: Option<&NodeName>,
+    ) -> Flow<&'a Occupant> {
+        ask(self.answers.occupant.as_ref(), || Question::Occupant {
+            vmid,
+            likely_host: likely_host.cloned(),
+        })
+    }
+
+    /// Whose the VM at the recorded id is now.
+    pub(super) fn verdict(&self, record: &Record) -> Flow<Verdict> {
+        let inventory = self.inventory()?;
+        let likely_host = match inventory.vm(record.vmid) {
+            _ if self.memory.has_destroyed() => None,
+            // A clone's row names the template's host until the inventory catches up.
+            Some(row) if record.stage != Stage::Creating => Some(&row.node),
+            _ => Some(&record.host),
+        };
+        let occupant = self.occupant(record.vmid, likely_host)?;
+        let verdict = identity::judge(&record.mark(self.key()), self.proof(record), occupant);
+        if inventory.installation != record.installation && !matches!(verdict, Verdict::Ours(_)) {
+            let message = format!(
+                "VM {} was made in the Proxmox installation whose root CA is {}, but the credentials \
+                 lead to {}; correct them, or delete the machine and {}",
+                record.vmid,
+                record.installation,
+                inventory.installation,
+                identity::give_up(record.vmid)
+            );
+            return Err(Step::block(Reason::WrongInstallation, message));
+        }
+        Ok(verdict)
+    }
+
+    fn proof(&self, record: &Record) -> Proof {
+        if self.person_says(annotation::VM_IS_OURS, record.vmid) {
+            Proof::Either
+        } else if record.stage == Stage::Creating {
+            Proof::Mark
+        } else {
+            Proof::Uuid
+        }
+    }
+
+    pub(super) fn power(&self, vm: &OwnedVm) -> Flow<&'a VmStatus> {
+        ask(self.answers.power.as_ref(), || {
+            Question::Power(vm.host().clone(), vm.vmid())
+        })
+    }
+
+    /// What these hosts have. One that is not online is not asked, and is left out.
+    pub(super) fn hosts(
+        &self,
+        names: &[&str],
+    ) -> Flow<&'a BTreeMap<NodeName, Result<HostFacts, Error>>> {
+        let known = &self.answers.hosts;
+        let unknown: Vec<_> = (self.inventory()?.online_hosts())
+            .filter(|host| names.contains(&host.as_str()) && !known.contains_key(host))
+            .cloned()
+            .collect();
+        ask(unknown.is_empty().then_some(known), || {
+            Question::Hosts(unknown)
+        })
+    }
+}
+
+fn infra_not_ready(infra: &ProxmoxCluster) -> Step {
+    let name = Key::of(&infra.metadata).name;
+    let message = format!("ProxmoxCluster {name} is not provisioned yet");
+    Step::wait(Reason::WaitingForClusterInfrastructureReady, message)
+}
+
+/// Says that a VM which may have run is gone. It is never made again.
+pub(super) fn vanished(vmid: Vmid) -> Why {
+    let message = format!(
+        "VM {vmid} is gone, or the one with that id is not this machine's; delete the Machine to \
+         have it replaced"
+    );
+    Why::new(Reason::VMNotFound, message)
+}

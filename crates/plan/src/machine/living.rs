@@ -1,0 +1,196 @@
+//! A machine that has started: its VM is followed and reported, never fought over.
+//!
+//! The VM is read only when the inventory contradicts what was last seen, so a settled machine
+//! costs no call.
+
+use std::time::Duration;
+
+use capve_api::v1alpha2::PowerState;
+use capve_proxmox::{self as proxmox, VmRow, VmStatus};
+
+use super::{
+    Action, Facts, Flow, Question, Sighting, Step, claims, configure,
+    facts::vanished,
+    leases,
+    memory::{Finding, VmView},
+    seed,
+    step::{beside, seconds},
+};
+use crate::{
+    identity::{OwnedVm, Verdict},
+    mark,
+    record::Record,
+};
+
+/// Seconds by which the inventory's statistics may be behind.
+const STATISTICS_LAG: i64 = 15;
+
+pub(super) fn next(facts: &Facts<'_>, record: &Record) -> Flow<Step> {
+    if record.addresses.is_empty() {
+        let addresses = leases::recover(facts);
+        if !addresses.is_empty() {
+            return Ok(Action::Remember(Record {
+                addresses,
+                ..record.clone()
+            })
+            .into());
+        }
+    }
+    let lost_address = claims::keep(facts, record)?;
+
+    let inventory = facts.inventory()?;
+    let row = inventory.vm(record.vmid);
+    if let Some(row) = row {
+        inventory
+            .reachable(&row.node)
+            .map_err(|why| Step::Wait(why, None))?;
+    }
+    let (finding, recheck) = sighting(facts, record, row)?;
+    let view = match finding {
+        Finding::Ours(view) => view,
+        Finding::Gone(_) => return Err(Step::Wait(vanished(record.vmid), recheck)),
+        Finding::Unsure(why) => return Err(why.clone().into()),
+    };
+    let next_guest_check = facts.memory.guest.due_in(facts, record, view);
+    if next_guest_check == Some(Duration::ZERO) {
+        return Ok(Question::Guest(owned(facts, record)?).into());
+    }
+    let recheck = recheck.into_iter().chain(next_guest_check).min();
+    match beside(chores(facts, record, view))? {
+        Ok(()) => Ok(lost_address.map_or(Step::Rest(recheck), |why| Step::Wait(why, recheck))),
+        Err(Step::Wait(why, delay)) => Ok(Step::Wait(why, delay.into_iter().chain(recheck).min())),
+        Err(step) => Ok(step),
+    }
+}
+
+/// What was last seen, if that still stands, with the time left for the inventory to agree.
+fn sighting<'a>(
+    facts: &Facts<'a>,
+    record: &Record,
+    row: Option<&VmRow>,
+) -> Flow<(&'a Finding, Option<Duration>)> {
+    if let Some(Sighting { at, finding }) = facts
+        .memory
+        .sighting
+        .as_ref()
+        .filter(|seen| seen.at != Sighting::LONG_AGO)
+    {
+        if agrees(finding, row) {
+            return Ok((finding, None));
+        }
+        if facts.now < at + STATISTICS_LAG {
+            return Ok((finding, Some(seconds(at + STATISTICS_LAG - facts.now))));
+        }
+    }
+    Err(note(facts, record, facts.verdict(record)?)?)
+}
+
+fn agrees(finding: &Finding, row: Option<&VmRow>) -> bool {
+    match (finding, row) {
+        (Finding::Ours(view), Some(row)) => {
+            let is_stopped = view.power == PowerState::Stopped;
+            let has_no_statistics = row.power == proxmox::PowerState::Unknown;
+            row.node == view.host
+                && row.tags.contains(mark::TAG) == view.is_marked
+                && (has_no_statistics || (row.name == view.name && (row.power == proxmox::PowerState::Stopped) == is_stopped))
+                // Only a live read shows that a paused VM has resumed.
+                && view.power != PowerState::Paused
+        }
+        (Finding::Gone(then), now) => then.as_deref() == now,
+        (Finding::Ours(_), None) | (Finding::Unsure(_), _) => false,
+    }
+}
+
+fn note(facts: &Facts<'_>, record: &Record, verdict: Verdict) -> Flow<Step> {
+    let inventory = facts.inventory()?;
+    let row = inventory.vm(record.vmid);
+    let finding = match verdict {
+        // Renewing its root CA gives an installation a new name; the VM shows that it is the same.
+        Verdict::Ours(_) if record.installation != inventory.installation => {
+            let installation = inventory.installation.clone();
+            return Ok(Action::Remember(Record {
+                installation,
+                ..record.clone()
+            })
+            .into());
+        }
+        Verdict::Ours(vm) => Finding::Ours(VmView {
+            power: power(facts, &vm, row)?,
+            host: vm.host().clone(),
+            name: vm.config().name().map(Into::into),
+            nets: vm.config().nets().into_iter().collect(),
+            is_marked: configure::after_start(facts, record, &vm, false).is_empty(),
+            has_agent: vm.config().agent_enabled(),
+        }),
+        Verdict::Free | Verdict::Foreign => Finding::Gone(row.cloned().map(Box::new)),
+        Verdict::Unsure(why) => Finding::Unsure(why),
+    };
+    Ok(Action::Note(Sighting {
+        at: facts.now,
+        finding,
+    })
+    .into())
+}
+
+/// A row that says "running" is believed, which spares the hosts a live read of every VM at start.
+fn power(facts: &Facts<'_>, vm: &OwnedVm, row: Option<&VmRow>) -> Flow<PowerState> {
+    let last_seen = match facts.memory.sighting.as_ref().map(|seen| &seen.finding) {
+        Some(Finding::Ours(view)) => view.power,
+        _ => PowerState::Running,
+    };
+    let is_shown_running =
+        row.is_some_and(|row| row.power == proxmox::PowerState::Running && row.node == *vm.host());
+    if facts.answers.power.is_none() && is_shown_running && last_seen == PowerState::Running {
+        return Ok(PowerState::Running);
+    }
+    Ok(live_power(facts.power(vm)?))
+}
+
+pub(super) fn live_power(status: &VmStatus) -> PowerState {
+    match (status.power, status.qemu_state.as_deref()) {
+        (proxmox::PowerState::Running, Some("paused" | "suspended" | "io-error")) => {
+            PowerState::Paused
+        }
+        (proxmox::PowerState::Running, _) => PowerState::Running,
+        (proxmox::PowerState::Stopped, _) => PowerState::Stopped,
+        (proxmox::PowerState::Unknown, _) => PowerState::Unknown,
+    }
+}
+
+/// The VM, by a fresh read.
+fn owned(facts: &Facts<'_>, record: &Record) -> Flow<OwnedVm> {
+    match facts.verdict(record)? {
+        Verdict::Ours(vm) => Ok(vm),
+        other => Err(note(facts, record, other)?),
+    }
+}
+
+/// Marks the VM, and removes its seeds once the Node has joined: they hold the cluster's secrets.
+fn chores(facts: &Facts<'_>, record: &Record, view: &VmView) -> Flow {
+    let remove_seeds = facts.has_joined() && record.seeds().next().is_some();
+    if view.is_marked && !remove_seeds {
+        return Ok(());
+    }
+    facts.no_task(|_| true)?;
+    let vm = owned(facts, record)?;
+    let update = configure::after_start(facts, record, &vm, remove_seeds);
+    if !update.is_empty() {
+        vm.unlocked()?;
+        if facts.answers.configured {
+            let message = "the VM's configuration changed again right after it was written";
+            return Err(Step::block(crate::Reason::ProxmoxCallFailed, message));
+        }
+        return Err(Action::Configure(vm, update).into());
+    }
+    if !view.is_marked {
+        return Err(note(facts, record, Verdict::Ours(vm))?);
+    }
+    seed::delete(facts, record.seeds())?;
+    let (seed, old_seeds) = (None, Vec::new());
+    Err(Action::Remember(Record {
+        seed,
+        old_seeds,
+        ..record.clone()
+    })
+    .into())
+}

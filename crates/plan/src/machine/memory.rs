@@ -1,0 +1,369 @@
+//! What a process remembers of a machine between passes: its tasks and how they ended.
+//!
+//! All of it may be lost at any moment. Without it a machine takes a slower way that rests on the
+//! record and on Proxmox alone.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use capve_api::v1alpha2::PowerState;
+use capve_proxmox::{Error, ErrorKind, NetDevice, NodeName, Upid, VmRow};
+
+use super::{GuestReport, Recipe, guest::GuestWatch};
+use crate::{
+    Reason, Why,
+    record::{CloneCall, File, Record, Stage},
+};
+
+/// Seconds after which a call whose reply was lost has taken effect or never will. It covers the
+/// record's write (20 s), the client's wait for its turn (35 s), and two hops in Proxmox (30 s each).
+pub(super) const SETTLING_TIME: i64 = 120;
+
+/// Work that was asked of Proxmox.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Job {
+    /// The clone that the record names by this time.
+    Clone(i64),
+    /// An upload of the seed.
+    Upload(Box<Recipe>),
+    /// A change to the configuration.
+    Configure,
+    /// Growing the boot disk to this many bytes.
+    Resize(u64),
+    /// A start.
+    Start,
+    /// A shutdown or a stop.
+    PowerOff,
+    /// Destroying the VM.
+    Destroy,
+    /// Deleting a file.
+    Delete(File),
+    /// Whatever CAPMOX was waiting for.
+    Inherited,
+}
+
+/// How a call or its task ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    /// It succeeded.
+    Done {
+        /// Whether its log has warnings.
+        warned: bool,
+    },
+    /// Proxmox refused the call, or never got it.
+    Refused(Error),
+    /// The task failed.
+    Failed(Error),
+    /// The reply or the task was lost, so it may have run, or may yet.
+    Lost(Error),
+}
+
+impl From<Error> for Outcome {
+    fn from(error: Error) -> Self {
+        if error.may_have_run() {
+            Self::Lost(error)
+        } else {
+            Self::Refused(error)
+        }
+    }
+}
+
+impl Job {
+    pub(super) fn concerns_vm(&self) -> bool {
+        !matches!(self, Self::Upload(_) | Self::Delete(_))
+    }
+
+    /// The reason while it runs, the reason if it fails, and what it does.
+    fn wording(&self) -> (Reason, Reason, String) {
+        let (running, failed, what) = match self {
+            Self::Clone(_) => (Reason::Cloning, Reason::CloningFailed, "clone the template"),
+            Self::Upload(_) => (Reason::UploadingSeed, Reason::TaskFailed, "store the seed"),
+            Self::Configure => (
+                Reason::WaitingForTask,
+                Reason::ProxmoxCallFailed,
+                "configure the VM",
+            ),
+            Self::Resize(_) => (
+                Reason::WaitingForDiskReconciliation,
+                Reason::TaskFailed,
+                "grow the boot disk",
+            ),
+            Self::Start => (
+                Reason::WaitingForVMPowerUp,
+                Reason::PoweringOnFailed,
+                "start the VM",
+            ),
+            Self::PowerOff => (
+                Reason::ShuttingDown,
+                Reason::DeletionFailed,
+                "shut the VM down",
+            ),
+            Self::Destroy => (Reason::Deleting, Reason::DeletionFailed, "destroy the VM"),
+            Self::Inherited => (
+                Reason::WaitingForTask,
+                Reason::TaskFailed,
+                "finish CAPMOX's task",
+            ),
+            Self::Delete(file) => {
+                let is_seed = file.volume.iso_file_name().is_some();
+                let running = if is_seed {
+                    Reason::RemovingSeed
+                } else {
+                    Reason::Deleting
+                };
+                return (
+                    running,
+                    Reason::TaskFailed,
+                    format!("delete {}", file.volume),
+                );
+            }
+        };
+        (running, failed, what.into())
+    }
+
+    pub(super) fn waiting(&self) -> Why {
+        let (reason, _, what) = self.wording();
+        Why::new(reason, format!("waiting for Proxmox to {what}"))
+    }
+
+    fn failure(&self, error: &Error) -> Why {
+        let (_, reason, what) = self.wording();
+        Why::failed(reason, what, error)
+    }
+}
+
+impl std::fmt::Display for Job {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.wording().2)
+    }
+}
+
+/// What a clone call that is over has left at the VMID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum CloneEnd {
+    /// Nothing: it was not made, was refused, or lost the id to someone else.
+    Nothing,
+    /// Perhaps a VM that is of no use.
+    Debris,
+    /// Perhaps a whole VM.
+    Vm,
+}
+
+/// What is known of the seed's file.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) enum Upload {
+    #[default]
+    Unknown,
+    /// This process saw it stored whole, its checksum verified.
+    Stored(Box<Recipe>),
+    /// It may be partial or missing.
+    Spoiled,
+}
+
+/// What was seen of a started VM, and when.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sighting {
+    pub(super) at: i64,
+    pub(super) finding: Finding,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) enum Finding {
+    Ours(VmView),
+    /// Ours is not there. The inventory showed this row at its id.
+    Gone(Option<Box<VmRow>>),
+    Unsure(Why),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct VmView {
+    pub(super) host: NodeName,
+    pub(super) name: Option<String>,
+    pub(super) power: PowerState,
+    pub(super) nets: Vec<(u8, NetDevice)>,
+    pub(super) is_marked: bool,
+    pub(super) has_agent: bool,
+}
+
+/// What a process remembers of one machine.
+#[derive(Debug, Default)]
+pub struct Memory {
+    tasks: Vec<(Job, Upid)>,
+    /// By the time of the call: the one in the record, and one that may be about to replace it.
+    pub(super) clone_ends: BTreeMap<i64, CloneEnd>,
+    pub(super) upload: Upload,
+    /// The last moment at which an upload may have been sent whose end nobody saw.
+    pub(super) upload_in_doubt: Option<i64>,
+    pub(super) resized_to: Option<u64>,
+    pub(super) has_started: bool,
+    /// When the VM was first and last asked to power off.
+    pub(super) power_off: Option<(i64, i64)>,
+    /// Whether a destroy succeeded, and if so whether it warned.
+    pub(super) destroyed: Option<bool>,
+    pub(super) deleted: BTreeSet<File>,
+    pub(super) has_followed: bool,
+    /// When each claim was last created or released, which the watch takes a moment to show.
+    pub(super) claims_touched: BTreeMap<String, i64>,
+    pub(super) sighting: Option<Sighting>,
+    pub(super) guest: GuestWatch,
+}
+
+impl Memory {
+    /// The memory of a machine that is first seen now, with this record.
+    pub fn new(record: Option<&Record>, now: i64) -> Self {
+        // Whoever wrote that record may have been cut off in the middle of an upload.
+        let unfinished = record.is_some_and(|record| record.stage != Stage::Started);
+        Self {
+            upload_in_doubt: unfinished.then_some(now),
+            ..Self::default()
+        }
+    }
+
+    /// The tasks whose end has not been seen.
+    pub fn running(&self) -> impl Iterator<Item = &(Job, Upid)> {
+        self.tasks.iter()
+    }
+
+    /// Whether a clone task runs.
+    pub fn is_cloning(&self) -> bool {
+        self.running().any(|(job, _)| matches!(job, Job::Clone(_)))
+    }
+
+    pub(super) fn has_destroyed(&self) -> bool {
+        self.destroyed.is_some()
+    }
+
+    /// A clone call is about to be announced in the record; whatever becomes of that write, the call
+    /// has not been made.
+    pub fn announcing_clone(&mut self, at: i64, replaces: Option<&CloneCall>) {
+        self.clone_ends
+            .retain(|&known, _| replaces.is_some_and(|call| call.at == known));
+        self.clone_ends.insert(at, CloneEnd::Nothing);
+        (self.resized_to, self.destroyed, self.power_off) = (None, None, None);
+        self.deleted.clear();
+    }
+
+    /// Proxmox has taken the job, as this task.
+    pub fn began(&mut self, job: Job, upid: Upid, now: i64) {
+        self.asked(&job, now);
+        self.tasks.push((job, upid));
+    }
+
+    /// A task has ended. Says why to back off, if it failed.
+    pub fn task_ended(&mut self, upid: &Upid, outcome: &Outcome, now: i64) -> Option<Why> {
+        let position = self.tasks.iter().position(|(_, running)| running == upid)?;
+        let (job, _) = self.tasks.remove(position);
+        if upid.kind() == "hastart" && matches!(outcome, Outcome::Done { .. }) {
+            let message = "the VM is an HA resource; waiting for the HA manager to start it";
+            return Some(Why::new(Reason::WaitingForVMPowerUp, message));
+        }
+        self.ended(job, outcome, now)
+    }
+
+    /// A job has ended, with or without a task. Says why to back off, if it failed.
+    pub fn ended(&mut self, job: Job, outcome: &Outcome, now: i64) -> Option<Why> {
+        let error = match outcome {
+            Outcome::Done { warned } => {
+                self.succeeded(job, *warned);
+                return None;
+            }
+            Outcome::Refused(error) | Outcome::Failed(error) | Outcome::Lost(error) => error,
+        };
+        let (why, is_missing) = (job.failure(error), error.kind() == ErrorKind::NotFound);
+        match (job, outcome) {
+            (Job::Clone(at), _) => {
+                self.clone_ends.remove(&at);
+                self.clone_ends
+                    .extend(clone_end(outcome).map(|end| (at, end)));
+            }
+            (Job::Upload(_), _) => {
+                self.upload = Upload::Spoiled;
+                if matches!(outcome, Outcome::Lost(_)) {
+                    self.upload_in_doubt = Some(now);
+                }
+            }
+            (Job::Configure | Job::Start, _) if is_missing => self.upload = Upload::Spoiled,
+            (job @ Job::PowerOff, Outcome::Lost(_)) => self.asked(&job, now),
+            // The storage or the host is no more, and the file with it.
+            (job @ Job::Delete(_), Outcome::Refused(_)) if is_missing => {
+                self.succeeded(job, false);
+                return None;
+            }
+            (job @ Job::Inherited, _) => {
+                self.succeeded(job, false);
+                return None;
+            }
+            _ => {}
+        }
+        Some(why)
+    }
+
+    /// These claims have just been created or released.
+    pub fn touched_claims(&mut self, names: impl IntoIterator<Item = String>, now: i64) {
+        self.claims_touched
+            .extend(names.into_iter().map(|name| (name, now)));
+    }
+
+    /// Keeps what was seen of a started VM, and drops what only its making needed.
+    pub fn note(&mut self, sighting: Sighting) {
+        self.guest.begin(sighting.at);
+        self.sighting = Some(sighting);
+        self.upload = Upload::Unknown;
+    }
+
+    /// Something that the last sighting rested on has changed.
+    pub fn look_again(&mut self) {
+        if let Some(sighting) = &mut self.sighting {
+            sighting.at = Sighting::LONG_AGO;
+        }
+    }
+
+    /// Keeps the answer to [`Question::Guest`](super::Question::Guest).
+    pub fn heard_from_guest(&mut self, report: GuestReport, has_joined: bool, now: i64) {
+        self.guest.heard(report, has_joined, now);
+    }
+
+    fn asked(&mut self, job: &Job, now: i64) {
+        if *job == Job::PowerOff {
+            self.power_off = Some((self.power_off.map_or(now, |(first, _)| first), now));
+        }
+    }
+
+    fn succeeded(&mut self, job: Job, warned: bool) {
+        match job {
+            Job::Clone(at) => drop(self.clone_ends.insert(at, CloneEnd::Vm)),
+            Job::Upload(recipe) => self.upload = Upload::Stored(recipe),
+            Job::Resize(bytes) => self.resized_to = Some(bytes),
+            Job::Start => self.has_started = true,
+            Job::Destroy => self.destroyed = Some(warned),
+            Job::Delete(file) => drop(self.deleted.insert(file)),
+            Job::Inherited => self.has_followed = true,
+            Job::Configure | Job::PowerOff => {}
+        }
+    }
+}
+
+impl Sighting {
+    pub(super) const LONG_AGO: i64 = 0;
+}
+
+/// `None` if the clone may yet land.
+fn clone_end(outcome: &Outcome) -> Option<CloneEnd> {
+    match outcome {
+        Outcome::Done { .. } => Some(CloneEnd::Vm),
+        Outcome::Refused(_) => Some(CloneEnd::Nothing),
+        Outcome::Failed(error) => {
+            // Proxmox puts these words before any failure that comes after it has taken the id.
+            let had_the_id = error.to_string().contains("clone failed");
+            let lost_the_race = matches!(
+                error.kind(),
+                ErrorKind::AlreadyExists | ErrorKind::LockTimeout
+            );
+            Some(if lost_the_race && !had_the_id {
+                CloneEnd::Nothing
+            } else {
+                CloneEnd::Debris
+            })
+        }
+        Outcome::Lost(_) => None,
+    }
+}

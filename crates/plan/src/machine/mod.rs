@@ -1,0 +1,52 @@
+//! A machine's next step, and its status.
+//!
+//! [`decide`] looks at [`Facts`] and gives one [`Step`]. When it needs something that costs a call,
+//! the step is a [`Question`]; the manager puts the reply among the [`Answers`] and asks again.
+//!
+//! The step follows from what the VM is now and from the [record](crate::record), never from a
+//! condition. So every step can be repeated, and a crash anywhere is harmless.
+
+mod claims;
+mod cloning;
+mod configure;
+mod create;
+mod delete;
+mod facts;
+mod guest;
+mod leases;
+mod living;
+mod memory;
+mod network;
+mod seed;
+mod status;
+mod step;
+mod takeover;
+#[cfg(test)]
+mod tests;
+
+pub use facts::{Answers, Facts, PoolFacts, Seat};
+pub use guest::GuestReport;
+pub use leases::{Slot, machine_of_claim};
+pub use memory::{Job, Memory, Outcome, Sighting};
+pub use seed::Recipe;
+pub use status::{paused_status, status};
+pub use step::{Action, CloneOrder, CloneSlot, Question, SeatRequest, Step};
+
+use crate::record::Stage;
+use step::Flow;
+
+/// The next step for a machine that is not paused.
+pub fn decide(facts: &Facts<'_>) -> Step {
+    let flow = match (facts.record, facts.is_deleting()) {
+        (_, true) => delete::next(facts),
+        (Some(record), _) if record.stage == Stage::Started => living::next(facts, record),
+        (Some(record), _) => create::next(facts, record),
+        (None, _) => first_step(facts),
+    };
+    flow.unwrap_or_else(|step| step)
+}
+
+fn first_step(facts: &Facts<'_>) -> Flow<Step> {
+    takeover::adopt(facts)?;
+    cloning::clone_afresh(facts, None)
+}

@@ -1,0 +1,177 @@
+//! A seed's life: where it goes, when it can be trusted, and its removal.
+
+use capve_proxmox::{NodeName, Storage, VolumeId};
+use capve_seed::{Instance, Network};
+
+use super::{
+    Action, Facts, Flow, Job, Question, Step, claims, configure,
+    facts::ask,
+    memory::{SETTLING_TIME, Upload},
+    network,
+    step::seconds,
+};
+use crate::{
+    Reason, Why,
+    identity::OwnedVm,
+    placement,
+    record::{File, Lease, Record, Stage},
+};
+
+/// All that a seed is made from. The bootstrap data is only named, so none stays in memory.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Recipe {
+    /// Where it goes.
+    pub file: File,
+    /// Who the guest is.
+    pub instance: Instance,
+    /// The guest's network.
+    pub network: Network,
+    /// The name of the bootstrap Secret.
+    pub bootstrap_secret: String,
+}
+
+/// The machine's seed on this storage.
+pub(super) fn file(record: &Record, host: &NodeName, storage: &Storage) -> Result<File, Why> {
+    let volume = VolumeId::iso(&storage.id, &record.cluster.seed_name(record.uuid));
+    Ok(File {
+        host: host.clone(),
+        volume: volume.map_err(|error| Why::invalid("the seed", error))?,
+        shared: storage.is_shared,
+    })
+}
+
+/// Sees to it that the seed is stored whole, and gives the addresses in it.
+///
+/// A file is trusted only if this process saw its upload end well. One that is merely there may be
+/// partial, or made from an earlier spec.
+pub(super) fn stored(facts: &Facts<'_>, record: &Record, vm: Option<&OwnedVm>) -> Flow<Vec<Lease>> {
+    let is_spoiled = facts.memory.upload == Upload::Spoiled;
+    // A start may be under way, and an upload would pull the file from under the guest.
+    let is_attached = |vm: &OwnedVm| {
+        vm.config()
+            .drives()
+            .values()
+            .any(|drive| configure::holds_seed(drive, record))
+    };
+    if record.stage == Stage::Starting && facts.memory.upload == Upload::Unknown {
+        facts.vm_is_idle()?;
+        if vm.is_none_or(is_attached) {
+            return Ok(record.addresses.clone());
+        }
+    }
+    let secret = facts.may_create()?;
+    let addresses = claims::obtain(facts, record)?;
+    facts.no_task(|job| matches!(job, Job::Upload(_)))?;
+
+    let is_in_reach = |seed: &&File| !is_spoiled && (seed.shared || seed.host == record.host);
+    let file = match record.seed.as_ref().filter(is_in_reach) {
+        Some(seed) => seed.clone(),
+        None => relocate(facts, record)?,
+    };
+    let by_device: Vec<_> = addresses
+        .iter()
+        .map(|(lease, address)| (lease.device.as_str(), *address))
+        .collect();
+    let recipe = Recipe {
+        file: File {
+            host: record.host.clone(),
+            ..file
+        },
+        instance: instance(facts, record),
+        network: network::network(
+            record.uuid,
+            &facts.spec().network,
+            &facts.infra()?.spec,
+            &by_device,
+        )?,
+        bootstrap_secret: secret.into(),
+    };
+    if matches!(&facts.memory.upload, Upload::Stored(stored) if **stored == recipe) {
+        return Ok(addresses.into_iter().map(|(lease, _)| lease).collect());
+    }
+    facts.inventory()?.reachable(&record.host)?;
+    no_upload_unseen(facts)?;
+    Err(Action::UploadSeed(recipe).into())
+}
+
+/// Chooses the storage again, and records it before anything is put there.
+fn relocate(facts: &Facts<'_>, record: &Record) -> Flow<File> {
+    let host = &record.host;
+    let read = facts.hosts(&[host.as_str()])?.get(host);
+    let read =
+        read.ok_or_else(|| Why::new(Reason::HostOffline, format!("host {host} is offline")))?;
+    let has = read
+        .as_ref()
+        .map_err(|error| Why::call_failed(format_args!("look at host {host}"), error))?;
+    let chosen = file(record, host, placement::seed_storage(host, has)?)?;
+    if record.seed.as_ref().is_some_and(|seed| seed.is(&chosen)) {
+        return Ok(chosen);
+    }
+    let mut record = record.clone();
+    record.move_seed(chosen);
+    Err(Action::Remember(record).into())
+}
+
+fn instance(facts: &Facts<'_>, record: &Record) -> Instance {
+    let settings = facts.spec().metadata_settings.as_ref();
+    let inject = settings.and_then(|settings| settings.provider_id_injection) == Some(true);
+    Instance {
+        provider_id: inject.then(|| record.provider_id()),
+        kubernetes_version: facts.owner.and_then(|owner| owner.spec.version.clone()),
+        proxmox_node: Some(record.host.to_string()),
+        zone: Some(facts.spec().network.zone().into()),
+        ..Instance::new(record.uuid, facts.key().name)
+    }
+}
+
+/// Waits for any upload that may be the one whose end was not seen. Its task does not name its file.
+fn no_upload_unseen(facts: &Facts<'_>) -> Flow {
+    let Some(sent_by) = facts.memory.upload_in_doubt else {
+        return Ok(());
+    };
+    let question = || Question::UploadRunning(sent_by + SETTLING_TIME);
+    if ask(facts.answers.upload_running, question)? {
+        let why = Why::new(
+            Reason::UploadingSeed,
+            "waiting for an earlier upload, whose end was not seen",
+        );
+        return Err(Step::Wait(why, Some(seconds(2))));
+    }
+    Ok(())
+}
+
+/// Deletes these files, once no upload can bring one of them back.
+pub(super) fn delete<'a>(facts: &Facts<'_>, files: impl Iterator<Item = &'a File>) -> Flow {
+    facts.no_task(|job| !job.concerns_vm())?;
+    let is_deleted = |file: &&File| facts.memory.deleted.iter().any(|deleted| deleted.is(file));
+    let Some(file) = files.into_iter().find(|file| !is_deleted(file)) else {
+        return Ok(());
+    };
+    let inventory = facts.inventory()?;
+    if let Some(settled_at) = facts.memory.upload_in_doubt.map(|at| at + SETTLING_TIME) {
+        if facts.now <= settled_at {
+            let message = format!(
+                "the end of an upload was not seen; waiting up to {SETTLING_TIME} s for it to land"
+            );
+            let why = Why::new(Reason::RemovingSeed, message);
+            return Err(Step::Wait(why, Some(seconds(settled_at + 1 - facts.now))));
+        }
+        no_upload_unseen(facts)?;
+    }
+    let is_at_hand = inventory.online_hosts().any(|host| *host == file.host);
+    let host = match inventory.online_hosts().next() {
+        Some(other) if file.shared && !is_at_hand => other,
+        _ => &file.host,
+    };
+    inventory.reachable(host).map_err(|why| {
+        Why::new(
+            why.reason,
+            format!("{}, and {} is there", why.message, file.volume),
+        )
+    })?;
+    Err(Action::DeleteFile(File {
+        host: host.clone(),
+        ..file.clone()
+    })
+    .into())
+}

@@ -1,0 +1,257 @@
+//! Finds the template that a spec means, and checks the spec against it.
+
+use std::collections::BTreeSet;
+
+use capve_api::v1alpha2::{MatchPolicy, ProxmoxMachineSpec, TemplateSelector};
+use capve_proxmox::{Error, ErrorKind, GuestKind, NodeName, VmConfig, VmRow, Vmid};
+
+use crate::{Inventory, Reason, Why, list, record::Sizes};
+
+/// What was read of a template.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct TemplateFacts {
+    /// Its configuration.
+    pub config: VmConfig,
+    /// The names of its snapshots, if they were asked for.
+    pub snapshots: Vec<String>,
+}
+
+/// A template that fits the spec.
+#[derive(Clone, Debug)]
+pub(crate) struct Source<'a> {
+    pub(crate) host: NodeName,
+    pub(crate) vmid: Vmid,
+    pub(crate) config: &'a VmConfig,
+}
+
+/// The host and id of the template that the spec names or selects.
+pub(crate) fn select(
+    spec: &ProxmoxMachineSpec,
+    inventory: &Inventory,
+) -> Result<(NodeName, Vmid), Why> {
+    if let Some(selector) = &spec.template_selector {
+        return by_tags(selector, inventory).map(|row| (row.node.clone(), row.vmid));
+    }
+    let vmid = Vmid::try_from(spec.template_id.unwrap_or_default())
+        .map_err(|error| Why::invalid("spec.templateID", error))?;
+    let name = spec.source_node.as_deref().unwrap_or_default().trim();
+    let host = inventory.host(name).ok_or_else(|| {
+        let hosts = list(inventory.hosts());
+        let message = format!("spec.sourceNode: host {name} does not exist; there are {hosts}");
+        Why::new(Reason::HostNotFound, message)
+    })?;
+    Ok((host.name.clone(), vmid))
+}
+
+fn by_tags<'a>(selector: &TemplateSelector, inventory: &'a Inventory) -> Result<&'a VmRow, Why> {
+    let lower = |tags: &mut dyn Iterator<Item = &str>| -> BTreeSet<String> {
+        tags.map(str::to_lowercase).collect()
+    };
+    let wanted = lower(&mut selector.match_tags.iter().map(String::as_str));
+    let mut matches: Vec<(usize, &VmRow)> = templates(inventory)
+        .filter_map(|row| {
+            let tags = lower(&mut row.tags.iter());
+            wanted
+                .is_subset(&tags)
+                .then(|| (tags.len() - wanted.len(), row))
+        })
+        .collect();
+    let most_extra = match selector.match_policy {
+        MatchPolicy::Exact => Some(0),
+        MatchPolicy::UniqueSubset => None,
+        MatchPolicy::BestSubset => matches.iter().map(|(extra, _)| *extra).min(),
+    };
+    matches.retain(|(extra, _)| most_extra.is_none_or(|most| *extra <= most));
+    let problem = match matches[..] {
+        [(_, row)] => return Ok(row),
+        [] => format!("no template; there are {}", describe(templates(inventory))),
+        _ => format!(
+            "more than one template: {}",
+            describe(matches.iter().map(|(_, row)| *row))
+        ),
+    };
+    let message = format!(
+        "spec.templateSelector: tags {} match {problem}",
+        list(&wanted)
+    );
+    Err(Why::new(Reason::TemplateNotFound, message))
+}
+
+fn templates(inventory: &Inventory) -> impl Iterator<Item = &VmRow> {
+    let rows = inventory.resources.vms.iter();
+    rows.filter(|row| row.is_template && row.kind == GuestKind::Vm)
+}
+
+fn describe<'a>(rows: impl Iterator<Item = &'a VmRow>) -> String {
+    list(rows.map(|row| match row.tags.to_string().as_str() {
+        "" => format!("{} on {}", row.vmid, row.node),
+        tags => format!("{} on {} (tags {tags})", row.vmid, row.node),
+    }))
+}
+
+impl<'a> Source<'a> {
+    /// Checks the spec against what was read at the template's place.
+    pub(crate) fn check(
+        spec: &ProxmoxMachineSpec,
+        inventory: &Inventory,
+        (host, vmid): (NodeName, Vmid),
+        facts: &'a Result<TemplateFacts, Error>,
+    ) -> Result<Self, Why> {
+        let facts = facts.as_ref().map_err(|error| {
+            let missing = format!("spec.templateID: template {vmid} is not on {host}");
+            let others = format!("there are {}", describe(templates(inventory)));
+            let message = match error.kind() {
+                ErrorKind::NotFound => format!("{missing}; {others}"),
+                // With rights on pools only, Proxmox says this of what does not exist, too.
+                ErrorKind::Forbidden => format!("{missing} or lacks VM.Audit; {others}"),
+                _ => return Why::call_failed(format_args!("read template {vmid}"), error),
+            };
+            Why::new(Reason::TemplateNotFound, message)
+        })?;
+        let source = Self {
+            host,
+            vmid,
+            config: &facts.config,
+        };
+        match spec.snap_name.as_deref().filter(|name| !name.is_empty()) {
+            // A snapshot has disks of its own, so those are checked on the clone.
+            Some(name) if facts.snapshots.iter().any(|known| known == name) => {}
+            Some(name) => {
+                let known = list(&facts.snapshots);
+                let message = format!(
+                    "spec.snapName: template {vmid} has no snapshot {name}; it has {known}"
+                );
+                return Err(Why::new(Reason::TemplateNotFound, message));
+            }
+            None => source.check_boot_disk(spec)?,
+        }
+        Ok(source)
+    }
+
+    fn check_boot_disk(&self, spec: &ProxmoxMachineSpec) -> Result<(), Why> {
+        let Some(disk) = BootDisk::of(spec, self.vmid, self.config)? else {
+            return Ok(());
+        };
+        match disk.has_bytes {
+            Some(has) if has > disk.wants_bytes => Err(Why::invalid(
+                "spec.disks.bootVolume.sizeGb",
+                format_args!(
+                    "{} is less than the {} GiB of {} in template {}, and disks cannot shrink",
+                    disk.wants_bytes / GIB,
+                    has.div_ceil(GIB),
+                    disk.key,
+                    self.vmid
+                ),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+const GIB: u64 = 1 << 30;
+
+/// The disk that a spec wants grown.
+pub(crate) struct BootDisk<'a> {
+    pub(crate) key: &'a str,
+    pub(crate) wants_bytes: u64,
+    pub(crate) has_bytes: Option<u64>,
+}
+
+impl<'a> BootDisk<'a> {
+    pub(crate) fn of(
+        spec: &'a ProxmoxMachineSpec,
+        vmid: Vmid,
+        config: &VmConfig,
+    ) -> Result<Option<Self>, Why> {
+        let Some(wanted) = spec
+            .disks
+            .as_ref()
+            .and_then(|disks| disks.boot_volume.as_ref())
+        else {
+            return Ok(None);
+        };
+        let mut disks = config.drives();
+        disks.retain(|_, drive| !drive.is_cdrom);
+        let key = wanted.disk.trim();
+        let drive = disks.get(key).ok_or_else(|| {
+            Why::invalid(
+                "spec.disks.bootVolume.disk",
+                format_args!("VM {vmid} has no disk {key}; it has {}", list(disks.keys())),
+            )
+        })?;
+        Ok(Some(Self {
+            key,
+            wants_bytes: u64::from(wanted.size_gb) * GIB,
+            has_bytes: drive.size_bytes,
+        }))
+    }
+}
+
+impl Sizes {
+    /// The sizes that a VM has.
+    pub(crate) fn of(config: &VmConfig) -> Self {
+        Self {
+            sockets: config.sockets(),
+            cores: config.cores(),
+            memory_mib: config.memory_mib(),
+        }
+    }
+
+    /// The spec's sizes, and the VM's own where the spec is silent or says 0.
+    pub(crate) fn wanted(spec: &ProxmoxMachineSpec, config: &VmConfig) -> Self {
+        let given = |value: Option<u32>| value.filter(|&value| value > 0);
+        let own = Self::of(config);
+        Self {
+            sockets: given(spec.num_sockets).unwrap_or(own.sockets),
+            cores: given(spec.num_cores).unwrap_or(own.cores),
+            memory_mib: given(spec.memory_mib).map_or(own.memory_mib, u64::from),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use capve_proxmox::Tags;
+
+    use super::*;
+    use crate::fixtures::{inventory, row};
+
+    fn selected(policy: MatchPolicy, wanted: &[&str]) -> Result<u32, String> {
+        let template = |id, tags| VmRow {
+            is_template: true,
+            tags: Tags::from_list(tags),
+            ..row(id, "pve1")
+        };
+        let not_a_template = VmRow {
+            tags: Tags::from_list("k8s"),
+            ..row(100, "pve1")
+        };
+        let rows = [
+            template(101, "k8s;v1"),
+            template(102, "k8s;v2;gpu"),
+            not_a_template,
+        ];
+        let selector = TemplateSelector {
+            match_tags: wanted.iter().map(ToString::to_string).collect(),
+            match_policy: policy,
+        };
+        by_tags(&selector, &inventory(rows))
+            .map(|row| row.vmid.get())
+            .map_err(|why| why.message)
+    }
+
+    #[test]
+    fn each_policy_selects_one_template_or_says_why_not() {
+        use MatchPolicy::{BestSubset, Exact, UniqueSubset};
+        assert_eq!(selected(Exact, &["V1", "k8s", "K8S"]), Ok(101));
+        assert_eq!(selected(UniqueSubset, &["gpu"]), Ok(102));
+        assert_eq!(selected(BestSubset, &["k8s"]), Ok(101));
+        let none = selected(Exact, &["k8s"]).unwrap_err();
+        assert!(
+            none.contains("no template; there are 101 on pve1 (tags k8s;v1)"),
+            "{none}"
+        );
+        let many = selected(UniqueSubset, &["k8s"]).unwrap_err();
+        assert!(many.contains("more than one template: 101"), "{many}");
+    }
+}

@@ -1,0 +1,193 @@
+//! Every reason that a condition or a warning can give.
+
+use std::fmt;
+
+use capve_proxmox::ErrorKind;
+
+macro_rules! reasons {
+    ($($(#[doc = $meaning:literal])+ $name:ident,)+) => {
+        /// Why something is as it is. The name is the condition's reason and the metric's label.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[non_exhaustive]
+        pub enum Reason {
+            $($(#[doc = $meaning])+ $name,)+
+        }
+
+        impl Reason {
+            /// Every reason.
+            pub const ALL: &[Self] = &[$(Self::$name),+];
+
+            /// The reason as it stands in a condition.
+            pub fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$name => stringify!($name),)+
+                }
+            }
+        }
+    };
+}
+
+reasons! {
+    /// All is well.
+    Ready,
+    /// What was asked for exists.
+    Provisioned,
+    /// Nothing is left to do for a machine that has started.
+    Synced,
+    /// The object or its Cluster is paused.
+    Paused,
+    /// Neither the object nor its Cluster is paused.
+    NotPaused,
+
+    /// Cluster API has not yet linked the object to its Machine or Cluster.
+    WaitingForOwner,
+    /// The ProxmoxCluster is not ready.
+    WaitingForClusterInfrastructureReady,
+    /// The bootstrap provider has not written the machine's data.
+    WaitingForBootstrapData,
+    /// The first answer from Proxmox has not come.
+    WaitingForProxmox,
+    /// As many clones run as the limits allow.
+    WaitingForCloneSlot,
+    /// The template is being cloned.
+    Cloning,
+    /// An address claim has not been served.
+    WaitingForStaticIPAllocation,
+    /// The seed is being uploaded.
+    UploadingSeed,
+    /// The boot disk is being grown.
+    WaitingForDiskReconciliation,
+    /// The VM is being started.
+    WaitingForVMPowerUp,
+    /// A task that was begun earlier has not ended.
+    WaitingForTask,
+    /// The seed is being deleted.
+    RemovingSeed,
+    /// The guest is being shut down.
+    ShuttingDown,
+    /// The VM or a leftover is being removed.
+    Deleting,
+    /// The cluster's machines are not all gone.
+    WaitingForMachines,
+    /// Nobody has set the control plane endpoint.
+    MissingControlPlaneEndpoint,
+
+    /// A field of the spec cannot work.
+    InvalidSpec,
+    /// The bootstrap Secret cannot be given to a guest.
+    InvalidBootstrapData,
+    /// The addresses and routes do not make a working network.
+    InvalidNetwork,
+    /// There are no credentials.
+    CredentialsNotFound,
+    /// The credentials lack a key, or a value cannot be read.
+    InvalidCredentials,
+    /// Proxmox refuses the credentials.
+    CredentialsRefused,
+    /// Proxmox's certificate is not trusted.
+    CertificateNotTrusted,
+    /// The credentials lack a privilege.
+    MissingPrivilege,
+    /// No template, or more than one, fits the spec.
+    TemplateNotFound,
+    /// The spec names a host that does not exist.
+    HostNotFound,
+    /// The spec names a bridge that the host lacks.
+    BridgeNotFound,
+    /// The host lacks a storage for the disks or for the seed.
+    StorageNotFound,
+    /// The spec names a Proxmox pool that does not exist.
+    PoolNotFound,
+    /// The spec names an address pool or a zone that does not exist.
+    IPPoolNotFound,
+    /// No allowed host has room.
+    InsufficientMemory,
+    /// Every VMID of the range is taken.
+    NoFreeVMID,
+    /// Something else owns an address claim of the machine's name.
+    AddressClaimConflict,
+    /// An address of a started machine is no longer reserved.
+    AddressClaimLost,
+
+    /// The VM is gone.
+    VMNotFound,
+    /// The VM does not run.
+    VMStopped,
+    /// The VM is locked.
+    VMLocked,
+    /// The VM is protected against removal.
+    VMProtected,
+    /// What is at the machine's VMID may or may not be its VM.
+    OwnershipUnsure,
+    /// The credentials lead to another Proxmox than the VM was made in.
+    WrongInstallation,
+    /// The machine's record cannot be read.
+    RecordUnreadable,
+
+    /// Proxmox does not answer.
+    ProxmoxUnreachable,
+    /// A host that is needed is offline.
+    HostOffline,
+    /// The Proxmox cluster has no quorum.
+    NoQuorum,
+    /// A storage is full.
+    StorageFull,
+    /// The clone failed.
+    CloningFailed,
+    /// The start failed.
+    PoweringOnFailed,
+    /// Removing the VM failed.
+    DeletionFailed,
+    /// Another task failed.
+    TaskFailed,
+    /// Another call to Proxmox failed.
+    ProxmoxCallFailed,
+    /// A call to Kubernetes failed.
+    KubernetesCallFailed,
+
+    /// The guest has not finished booting, or cannot be asked.
+    WaitingForGuest,
+    /// The guest has bootstrapped.
+    Bootstrapped,
+    /// cloud-init reports warnings.
+    BootstrapDegraded,
+    /// cloud-init reports an error.
+    BootstrapFailed,
+}
+
+impl Reason {
+    /// The reason for a failure of this kind, if the kind says more than which step failed.
+    pub(crate) fn of_error(kind: ErrorKind) -> Option<Self> {
+        Some(match kind {
+            ErrorKind::Unreachable | ErrorKind::Timeout => Self::ProxmoxUnreachable,
+            ErrorKind::Certificate => Self::CertificateNotTrusted,
+            ErrorKind::HostUnreachable => Self::HostOffline,
+            ErrorKind::NoQuorum => Self::NoQuorum,
+            ErrorKind::Unauthorized => Self::CredentialsRefused,
+            ErrorKind::Forbidden => Self::MissingPrivilege,
+            ErrorKind::Locked => Self::VMLocked,
+            ErrorKind::Protected => Self::VMProtected,
+            ErrorKind::NoSpace => Self::StorageFull,
+            _ => return None,
+        })
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.as_str())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_explains_every_reason() {
+        let manual = include_str!("../../../docs/conditions.md");
+        let unexplained = |reason: &&Reason| !manual.contains(&format!("`{reason}`"));
+        let missing: Vec<_> = Reason::ALL.iter().filter(unexplained).collect();
+        assert!(missing.is_empty(), "docs/conditions.md lacks {missing:?}");
+    }
+}

@@ -1,0 +1,217 @@
+//! The record: what must be stored about a machine because Proxmox cannot tell it.
+//!
+//! It is JSON in an annotation, since a move or a restore drops status. Every write is guarded by
+//! `resourceVersion` and comes before the call that it announces.
+
+use std::net::IpAddr;
+
+use capve_proxmox::{NodeName, Vmid, VolumeId};
+use kube::core::ObjectMeta;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{
+    Key, Reason, Why, annotation,
+    mark::{ClusterId, Mark},
+};
+
+const PROVIDER_ID_SCHEME: &str = "proxmox://";
+
+/// The UUID in a provider ID.
+pub fn uuid_of(provider_id: &str) -> Option<Uuid> {
+    provider_id.strip_prefix(PROVIDER_ID_SCHEME)?.parse().ok()
+}
+
+/// How far a machine has come. It only moves forward.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Stage {
+    /// The VM has never been started. Only now may one be made.
+    Creating,
+    /// The VM may have been started.
+    Starting,
+    /// The VM has been started, and is never started again by capve.
+    Started,
+}
+
+/// What is stored about a machine.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Record {
+    /// How far it has come.
+    pub stage: Stage,
+    /// Its VM's SMBIOS UUID.
+    pub uuid: Uuid,
+    /// Its VM's id.
+    pub vmid: Vmid,
+    /// Its cluster.
+    pub cluster: ClusterId,
+    /// The Proxmox installation that its VM is in. Only there can the VM be found absent.
+    pub installation: String,
+    /// The host chosen for it. A started VM may have moved since.
+    pub host: NodeName,
+    /// The sizes that capve gave its VM, or found it with.
+    pub sizes: Sizes,
+    /// The latest clone call, while the stage is [`Stage::Creating`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub clone_call: Option<CloneCall>,
+    /// Where its seed goes, until that is deleted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seed: Option<File>,
+    /// Where earlier seeds may lie, CAPMOX's included.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub old_seeds: Vec<File>,
+    /// The addresses that its guest was given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<Lease>,
+    /// The disks of a VM that is about to be destroyed, since Proxmox may fail to free one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doomed_disks: Vec<VolumeId>,
+}
+
+/// A VM's CPUs and memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sizes {
+    /// CPU sockets.
+    pub sockets: u32,
+    /// Cores in each socket.
+    pub cores: u32,
+    /// Memory.
+    #[serde(rename = "memoryMiB")]
+    pub memory_mib: u64,
+}
+
+/// A clone call that was about to be made. Its task does not name its target, so after a lost reply
+/// this is all there is to find it by.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CloneCall {
+    /// When, in Unix seconds on Proxmox's clock. No two calls of one machine have the same.
+    pub at: i64,
+    /// The template's host, where the task runs.
+    pub host: NodeName,
+    /// The template.
+    pub template: Vmid,
+}
+
+/// A file on a storage.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct File {
+    /// A host that sees it.
+    pub host: NodeName,
+    /// Its storage and name.
+    pub volume: VolumeId,
+    /// Whether every host sees it.
+    pub shared: bool,
+}
+
+impl File {
+    /// Whether both are one file, perhaps seen from two hosts.
+    pub fn is(&self, other: &Self) -> bool {
+        self.volume == other.volume && (self.shared || self.host == other.host)
+    }
+}
+
+/// An address that a guest was given.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    /// The network device, such as `net0`.
+    pub device: String,
+    /// The address.
+    pub address: IpAddr,
+    /// Whether it is the Node's own.
+    pub primary: bool,
+    /// The IPAddressClaim that reserves it, if that is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub claim: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "format")]
+enum Stored {
+    #[serde(rename = "1")]
+    Format1(Record),
+}
+
+impl Record {
+    /// The record of a ProxmoxMachine, if it has one.
+    pub fn of(machine: &ObjectMeta) -> Result<Option<Self>, Why> {
+        let Some(text) = annotation::get(machine, annotation::RECORD) else {
+            return Ok(None);
+        };
+        let Stored::Format1(record) = serde_json::from_str(text).map_err(|error| {
+            let message = format!(
+                "annotation {} cannot be read ({error}); restore it, run the release that wrote \
+                 it, or remove it to have the VM found again by its provider ID",
+                annotation::RECORD
+            );
+            Why::new(Reason::RecordUnreadable, message)
+        })?;
+        Ok(Some(record))
+    }
+
+    /// The annotation's value.
+    pub fn to_annotation(&self) -> String {
+        serde_json::json!(Stored::Format1(self.clone())).to_string()
+    }
+
+    /// The machine's provider ID.
+    pub fn provider_id(&self) -> String {
+        format!("{PROVIDER_ID_SCHEME}{}", self.uuid)
+    }
+
+    /// The mark that the machine's VM bears.
+    pub fn mark(&self, machine: Key) -> Mark {
+        Mark {
+            uuid: self.uuid,
+            vmid: self.vmid,
+            machine,
+            cluster: self.cluster,
+        }
+    }
+
+    /// Every seed that may exist.
+    pub fn seeds(&self) -> impl Iterator<Item = &File> {
+        self.seed.iter().chain(&self.old_seeds)
+    }
+
+    /// Makes `file` the seed, and keeps the former one for deletion.
+    pub(crate) fn move_seed(&mut self, file: File) {
+        self.old_seeds.extend(self.seed.take());
+        self.old_seeds.retain(|old| !old.is(&file));
+        self.seed = Some(file);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FORMAT_1: &str = r#"{"format":"1","stage":"creating","uuid":"00000000-0000-4000-8000-000000000001",
+        "vmid":500,"cluster":"00000000000000c1","installation":"AA:BB","host":"pve1",
+        "sizes":{"sockets":1,"cores":2,"memoryMiB":2048},"cloneCall":{"at":1000,"host":"pve1","template":9000},
+        "seed":{"host":"pve1","volume":"local:iso/a.iso","shared":false},
+        "oldSeeds":[{"host":"pve2","volume":"nfs:iso/b.iso","shared":true}],
+        "addresses":[{"device":"net0","address":"192.0.2.10","primary":true,"claim":"web-1-net0-00-inet"}],
+        "doomedDisks":["ceph:vm-500-disk-0"]}"#;
+
+    fn read(text: &str) -> Result<Option<Record>, Why> {
+        Record::of(&ObjectMeta {
+            annotations: Some([(annotation::RECORD.into(), text.into())].into()),
+            ..ObjectMeta::default()
+        })
+    }
+
+    #[test]
+    fn format_1_opens_whole() {
+        let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
+        let record = read(FORMAT_1).unwrap().unwrap();
+        assert_eq!(json(&record.to_annotation()), json(FORMAT_1));
+    }
+
+    #[test]
+    fn a_later_format_or_damage_is_not_taken_for_no_record() {
+        for text in [&FORMAT_1.replace(r#""1""#, r#""2""#), "", "{}"] {
+            assert_eq!(read(text).unwrap_err().reason, Reason::RecordUnreadable);
+        }
+    }
+}
