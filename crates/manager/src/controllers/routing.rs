@@ -66,10 +66,10 @@ pub(super) async fn relay(context: &Context, mut signals: mpsc::UnboundedReceive
         match signal {
             Signal::TaskEnded(machine) => context.machine_queue.wake(machine),
             Signal::Secret(secret) => {
-                wake_infras(context, context.connections.users_of_secret(&secret))
+                wake_infras(context, context.connections.users_of_secret(&secret));
             }
             Signal::Health(connection) => {
-                wake_infras(context, context.connections.users_of(connection))
+                wake_infras(context, context.connections.users_of(connection));
             }
             Signal::Rows {
                 installation,

@@ -122,7 +122,7 @@ impl Pass<'_> {
                 return delay;
             }
             Err(Halt::Failed(why)) if !is_routine(why.reason) => {
-                context.warn(&*self.infra, &why, &mut state.warned)
+                context.warn(&*self.infra, &why, &mut state.warned);
             }
             Err(_) => {}
         }

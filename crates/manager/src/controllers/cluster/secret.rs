@@ -40,12 +40,12 @@ impl Pass<'_> {
     }
 
     pub(super) async fn release_secret(&self) -> Result<(), KubernetesError> {
-        let keys: BTreeSet<_> = 
-            self.held_secret()
-                .into_iter()
-                .chain(secret_key(&self.infra)),
-        .collect();
-for key in keys {
+        let keys: BTreeSet<_> = self
+            .held_secret()
+            .into_iter()
+            .chain(secret_key(&self.infra))
+            .collect();
+        for key in keys {
             self.let_go(&key, true).await?;
         }
         Ok(())

@@ -214,7 +214,7 @@ impl Pass<'_> {
         match (before, record.stage) {
             (None, _) if record.clone_call.is_none() => {
                 self.context
-                    .tell(&*self.machine, "Adopted", &format!("took over {place}"))
+                    .tell(&*self.machine, "Adopted", &format!("took over {place}"));
             }
             (Some(Stage::Creating | Stage::Starting), Stage::Started) => {
                 self.context

@@ -77,10 +77,10 @@ impl Pass<'_> {
                 self.answers.clone_running = Some(self.is_clone_running(&call, until).await);
             }
             Question::UploadRunning(until) => {
-                self.answers.upload_running = Some(self.is_upload_running(until).await?)
+                self.answers.upload_running = Some(self.is_upload_running(until).await?);
             }
             Question::Disks(host, vmid, disks) => {
-                self.answers.disks = Some(self.existing(&host, vmid, &disks).await?)
+                self.answers.disks = Some(self.existing(&host, vmid, &disks).await?);
             }
             Question::Guest(vm) => {
                 let report = self.ask_guest(&vm).await?;

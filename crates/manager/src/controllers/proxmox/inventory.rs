@@ -103,7 +103,7 @@ impl InventoryWatch {
         match &read {
             Ok(_) => reader.failures = 0,
             Err(_) => {
-                (reader.failures, reader.installation) = (reader.failures.saturating_add(1), None)
+                (reader.failures, reader.installation) = (reader.failures.saturating_add(1), None);
             }
         }
         self.publish(read.clone(), reader.failures);

@@ -51,7 +51,7 @@ impl TaskTracker {
         (tracker, async move {
             hosts
                 .for_each_concurrent(None, |host| polled.poll(host))
-                .await
+                .await;
         })
     }
 
