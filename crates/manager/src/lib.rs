@@ -1,6 +1,7 @@
 //! The capve controller manager.
 
 pub mod app;
+pub mod controllers;
 mod diagnostics;
 mod election;
 mod flags;
@@ -11,4 +12,3 @@ mod migration;
 mod mock_api;
 mod serve;
 mod webhooks;
-pub mod controllers;

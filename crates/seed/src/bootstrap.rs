@@ -2,7 +2,7 @@ use std::str::FromStr;
 
 use secrecy::{ExposeSecret, SecretSlice};
 
-use crate::Error;
+use crate::{Error, ignition};
 
 /// The `format` key of a bootstrap Secret.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -44,6 +44,14 @@ impl Bootstrap {
             0 => Err(Error::EmptyBootstrap),
             length if length > Self::MAX_BYTES => Err(Error::OversizedBootstrap(length)),
             _ => Ok(Self { format, data }),
+        }
+    }
+
+    /// Fails for data that no seed could be made of, whatever the machine.
+    pub fn check(&self) -> Result<(), Error> {
+        match self.format {
+            Format::CloudConfig => Ok(()),
+            Format::Ignition => ignition::check(self.data()),
         }
     }
 

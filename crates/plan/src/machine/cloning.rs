@@ -6,9 +6,8 @@ use capve_proxmox::{CloneRequest, Vmid};
 use super::{
     Action, CloneOrder, CloneSlot, Facts, Flow, Job, Question, Seat, SeatRequest, Step,
     facts::ask,
-    leases,
     memory::{CloneEnd, SETTLING_TIME},
-    seed,
+    network, seed,
     step::seconds,
 };
 use crate::{
@@ -62,7 +61,7 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
     let (spec, cluster) = (facts.spec(), facts.cluster_id()?);
     let source = source(facts)?;
     let candidates = candidates(facts, &source)?;
-    leases::pools(facts, &leases::slots(facts)?)?;
+    network::check_ahead(facts)?;
     let options = clone_options(spec)?;
 
     // A machine that queues for its turn books nothing, and is placed on the freshest facts.

@@ -6,8 +6,8 @@
 use capve_proxmox::PowerState;
 
 use super::{
-    Action, Facts, Flow, Step, cloning, configure, delete, facts::vanished, memory::CloneEnd, seed,
-    step::beside,
+    Action, Facts, Flow, Step, VmChange, cloning, configure, delete, facts::vanished,
+    memory::CloneEnd, seed, step::beside,
 };
 use crate::{
     annotation,
@@ -31,20 +31,20 @@ pub(super) fn next(facts: &Facts<'_>, record: &Record) -> Flow<Step> {
 
     let update = configure::before_start(facts, record, &vm, &addresses)?;
     if !update.is_empty() && !facts.answers.configured {
-        return Ok(Action::Configure(vm, update).into());
+        return Ok(VmChange::Configure(update).of(vm));
     }
     if let Some(disk) = BootDisk::of(facts.spec(), vm.vmid(), vm.config())?
         && disk.has_bytes.is_none_or(|has| has < disk.wants_bytes)
         && facts.memory.resized_to != Some(disk.wants_bytes)
     {
-        return Ok(Action::Resize(vm, disk.key.into(), disk.wants_bytes).into());
+        return Ok(VmChange::Resize(disk.key.into(), disk.wants_bytes).of(vm));
     }
     let starting = advanced(record, Stage::Starting, &vm, addresses);
     if *record != starting {
         return Ok(Action::Remember(starting).into());
     }
     facts.power(&vm)?;
-    Ok(Action::Start(vm).into())
+    Ok(VmChange::Start.of(vm))
 }
 
 /// The machine's VM, unlocked and not yet started; or the step towards having one, or past it.

@@ -4,7 +4,7 @@ use capve_api::v1alpha2::PowerState;
 use capve_proxmox::{ConfigUpdate, VolumeId};
 
 use super::{
-    Action, Facts, Flow, Job, Question, Step, cloning,
+    Action, Facts, Flow, Job, Question, Step, VmChange, cloning,
     facts::ask,
     leases, living,
     memory::CloneEnd,
@@ -118,7 +118,7 @@ pub(super) fn dispose(facts: &Facts<'_>, record: &Record, vm: OwnedVm) -> Flow<S
         if vm.config().smbios_uuid() != Some(record.uuid) && record.clone_call.is_some() {
             let mut update = ConfigUpdate::of(vm.config());
             update.delete("protection");
-            return Ok(Action::Configure(vm, update).into());
+            return Ok(VmChange::Configure(update).of(vm));
         }
         let message = format!(
             "VM {} is protected; turn its option Protection off, or {}",
@@ -149,7 +149,7 @@ pub(super) fn dispose(facts: &Facts<'_>, record: &Record, vm: OwnedVm) -> Flow<S
     if doomed != *record {
         return Ok(Action::Remember(doomed).into());
     }
-    Ok(Action::Destroy(vm).into())
+    Ok(VmChange::Destroy.of(vm))
 }
 
 fn power_off(facts: &Facts<'_>, vm: OwnedVm, can_listen: bool, is_ha_managed: bool) -> Flow<Step> {
@@ -166,11 +166,11 @@ fn power_off(facts: &Facts<'_>, vm: OwnedVm, can_listen: bool, is_ha_managed: bo
         .unwrap_or(DEFAULT_SHUTDOWN_TIMEOUT);
     let left = i64::from(timeout) - first.map_or(0, |first| facts.now - first);
     Ok(if can_listen && left > 0 {
-        Action::Shutdown(vm, seconds(left)).into()
+        VmChange::Shutdown(seconds(left)).of(vm)
     } else {
         // Only a shutdown whose end we did not see can be in the way.
         let overrule = !is_ha_managed && first.is_some();
-        Action::Stop { vm, overrule }.into()
+        VmChange::Stop { overrule }.of(vm)
     })
 }
 

@@ -1,6 +1,6 @@
 //! Everything that a decision about a machine may rest on.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use capve_api::{
     capi::{Cluster, IPAddress, IPAddressClaim, Machine, TypedRef},
@@ -87,6 +87,20 @@ pub struct PoolFacts {
     pub is_full: bool,
     /// The metric of the default route through its gateway.
     pub metric: Option<u32>,
+    /// The gateway that its addresses come with.
+    pub gateway: Gateway,
+}
+
+/// What is known of a pool's gateway before the pool has served a claim.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Gateway {
+    /// Nothing: only the pool's provider can read its spec.
+    #[default]
+    Unknown,
+    /// It has none.
+    None,
+    /// It has this one.
+    At(IpAddr),
 }
 
 /// What has been booked for a new VM.

@@ -9,7 +9,7 @@ use capve_api::v1alpha2::PowerState;
 use capve_proxmox::{self as proxmox, VmRow, VmStatus};
 
 use super::{
-    Action, Facts, Flow, Question, Sighting, Step, claims, configure,
+    Action, Facts, Flow, Question, Sighting, Step, VmChange, claims, configure,
     facts::vanished,
     leases,
     memory::{Finding, VmView},
@@ -180,7 +180,7 @@ fn chores(facts: &Facts<'_>, record: &Record, view: &VmView) -> Flow {
             let message = "the VM's configuration changed again right after it was written";
             return Err(Step::block(crate::Reason::ProxmoxCallFailed, message));
         }
-        return Err(Action::Configure(vm, update).into());
+        return Err(VmChange::Configure(update).of(vm));
     }
     if !view.is_marked {
         return Err(note(facts, record, Verdict::Ours(vm))?);

@@ -24,13 +24,13 @@ mod takeover;
 #[cfg(test)]
 mod tests;
 
-pub use facts::{Answers, Facts, PoolFacts, Seat};
+pub use facts::{Answers, Facts, Gateway, PoolFacts, Seat};
 pub use guest::GuestReport;
 pub use leases::{Slot, machine_of_claim};
 pub use memory::{Job, Memory, Outcome, Sighting};
 pub use seed::Recipe;
 pub use status::{paused_status, status};
-pub use step::{Action, CloneOrder, CloneSlot, Question, SeatRequest, Step};
+pub use step::{Action, CloneOrder, CloneSlot, Question, SeatRequest, Step, VmChange};
 
 use crate::record::Stage;
 use step::Flow;

@@ -8,6 +8,7 @@ use capve_seed::{Address, Network, Nic, Route, Rule, Vrf};
 use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
+use super::{Facts, Flow, Gateway, leases};
 use crate::{Reason, Why};
 
 /// A device's MAC address. It follows from the UUID, so the seed can be written before the VM exists.
@@ -18,6 +19,35 @@ pub(super) fn mac(uuid: Uuid, device: &str) -> MacAddr {
         .finalize();
     // 02: locally administered and unicast.
     MacAddr([0x02, hash[0], hash[1], hash[2], hash[3], hash[4]])
+}
+
+/// Finds before anything is made what [`network`] would refuse once the addresses are there. The
+/// gateways stand in for them, since only the routes can clash or be missing.
+pub(super) fn check_ahead(facts: &Facts<'_>) -> Flow {
+    let slots = leases::slots(facts)?;
+    let mut addresses = Vec::new();
+    for (slot, pool) in slots.iter().zip(leases::pools(facts, &slots)?) {
+        match pool.gateway {
+            Gateway::Unknown => return Ok(()),
+            Gateway::None => {}
+            Gateway::At(gateway) => {
+                let address = Address {
+                    address: gateway.into(),
+                    gateway: Some(gateway),
+                    metric: pool.metric,
+                    primary: false,
+                };
+                addresses.push((slot.device.as_str(), address));
+            }
+        }
+    }
+    network(
+        Uuid::nil(),
+        &facts.spec().network,
+        &facts.infra()?.spec,
+        &addresses,
+    )?;
+    Ok(())
 }
 
 /// `addresses` pairs each address with the name of its device.

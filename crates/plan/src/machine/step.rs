@@ -163,28 +163,38 @@ pub enum Action {
     Clone(CloneOrder),
     /// Render the seed and upload it.
     UploadSeed(Recipe),
-    /// Change the VM's configuration.
-    Configure(OwnedVm, ConfigUpdate),
-    /// Grow a disk to this many bytes.
-    Resize(OwnedVm, String, u64),
-    /// Start the VM.
-    Start(OwnedVm),
-
-    /// Ask the guest to power off, and force it after this long.
-    Shutdown(OwnedVm, Duration),
-    /// Power the VM off.
-    Stop {
-        /// The VM.
-        vm: OwnedVm,
-        /// Whether to end a shutdown that is under way, which Proxmox refuses for an HA resource.
-        overrule: bool,
-    },
-    /// Destroy the VM with its disks and its HA entry.
-    Destroy(OwnedVm),
+    /// Change a VM, which has just been shown to be ours.
+    Change(OwnedVm, VmChange),
     /// Delete a file that the record names.
     DeleteFile(File),
     /// Release these claims, and then the machine's finalizer.
     Finish(Vec<String>),
+}
+
+/// Every way in which a VM is changed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum VmChange {
+    /// Change its configuration.
+    Configure(ConfigUpdate),
+    /// Grow a disk to this many bytes.
+    Resize(String, u64),
+    /// Start it.
+    Start,
+    /// Ask the guest to power off, and force it after this long.
+    Shutdown(Duration),
+    /// Power it off.
+    Stop {
+        /// Whether to end a shutdown that is under way, which Proxmox refuses for an HA resource.
+        overrule: bool,
+    },
+    /// Destroy it with its disks and its HA entry.
+    Destroy,
+}
+
+impl VmChange {
+    pub(super) fn of(self, vm: OwnedVm) -> Step {
+        Action::Change(vm, self).into()
+    }
 }
 
 /// A clone call, and the record that must be stored before it is made.

@@ -20,6 +20,10 @@ const OWNER_ONLY: u32 = 0o600;
 const RESOLVER: &str = "systemd-resolved.service";
 const URL_RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
+pub(crate) fn check(data: &[u8]) -> Result<(), Error> {
+    Config::parse(data).map(drop)
+}
+
 pub(crate) fn extend(
     data: &[u8],
     instance: &Instance,

@@ -6,8 +6,9 @@ use capve_api::{keys, v1alpha2::ProxmoxMachineSpec};
 use capve_plan::{
     Reason, Why,
     annotation::{self, ADDRESS_HOLD},
+    identity::OwnedVm,
     list,
-    machine::{Action, CloneOrder, Job, Outcome, Recipe},
+    machine::{Action, CloneOrder, Job, Outcome, Recipe, VmChange},
     record::{self, Record, Stage},
 };
 use capve_proxmox::{Error, Upid};
@@ -66,62 +67,49 @@ impl Pass<'_> {
             }
             Action::Clone(order) => self.clone_vm(order).await?,
             Action::UploadSeed(recipe) => self.upload(recipe).await?,
-            other => self.change_vm(other).await?,
+            Action::Change(vm, change) => self.change_vm(&vm, change).await?,
+            Action::DeleteFile(file) => {
+                let reply = self
+                    .connection()?
+                    .client
+                    .delete_volume(&file.host, &file.volume)
+                    .await;
+                self.called(Job::Delete(file), reply.map(Some))?;
+            }
         }
         Ok(None)
     }
 
-    async fn change_vm(&mut self, action: Action) -> Result<(), Halt> {
+    async fn change_vm(&mut self, vm: &OwnedVm, change: VmChange) -> Result<(), Halt> {
         let connection = self.connection()?;
-        let client = &connection.client;
-        let (job, reply) = match action {
-            Action::Configure(vm, update) => {
+        let (client, host, vmid) = (&connection.client, vm.host(), vm.vmid());
+        let (job, reply) = match change {
+            VmChange::Configure(update) => {
                 self.answers.configured = true;
-                (
-                    Job::Configure,
-                    client
-                        .update_vm_config(vm.host(), vm.vmid(), &update)
-                        .await
-                        .map(|()| None),
-                )
+                let reply = client.update_vm_config(host, vmid, &update).await;
+                (Job::Configure, reply.map(|()| None))
             }
-            Action::Resize(vm, disk, bytes) => (
-                Job::Resize(bytes),
-                client
-                    .resize_disk(vm.host(), vm.vmid(), &disk, bytes, vm.config().digest())
-                    .await,
-            ),
-            Action::Start(vm) => (
-                Job::Start,
-                client.start_vm(vm.host(), vm.vmid()).await.map(Some),
-            ),
-            Action::Shutdown(vm, timeout) => (
-                Job::PowerOff,
-                client
-                    .shutdown_vm(vm.host(), vm.vmid(), timeout, true)
-                    .await
-                    .map(Some),
-            ),
-            Action::Stop { vm, overrule } => (
-                Job::PowerOff,
-                client
-                    .stop_vm(vm.host(), vm.vmid(), overrule)
-                    .await
-                    .map(Some),
-            ),
-            Action::Destroy(vm) => {
-                let reply = client.destroy_vm(vm.host(), vm.vmid(), true).await;
+            VmChange::Resize(disk, bytes) => {
+                let reply = client.resize_disk(host, vmid, &disk, bytes, vm.config().digest());
+                (Job::Resize(bytes), reply.await)
+            }
+            VmChange::Start => (Job::Start, client.start_vm(host, vmid).await.map(Some)),
+            VmChange::Shutdown(timeout) => {
+                let reply = client.shutdown_vm(host, vmid, timeout, true).await;
+                (Job::PowerOff, reply.map(Some))
+            }
+            VmChange::Stop { overrule } => {
+                let reply = client.stop_vm(host, vmid, overrule).await;
+                (Job::PowerOff, reply.map(Some))
+            }
+            VmChange::Destroy => {
+                let reply = client.destroy_vm(host, vmid, true).await;
                 if reply.is_ok() {
-                    let note = format!("destroying VM {} on {}", vm.vmid(), vm.host());
+                    let note = format!("destroying VM {vmid} on {host}");
                     self.context.tell(&*self.machine, "Destroying", &note);
                 }
                 (Job::Destroy, reply.map(Some))
             }
-            Action::DeleteFile(file) => {
-                let reply = client.delete_volume(&file.host, &file.volume).await;
-                (Job::Delete(file), reply.map(Some))
-            }
-            _ => return Ok(()),
         };
         self.answers.occupant = None;
         Ok(self.called(job, reply)?)

@@ -61,7 +61,11 @@ impl Pass<'_> {
             }
             Question::Bootstrap(secret) => {
                 let bootstrap = self.bootstrap(&secret).await?;
-                self.answers.bootstrap = Some(bootstrap.map(drop));
+                let check = |data: Bootstrap| {
+                    data.check()
+                        .map_err(|error| invalid_bootstrap(&secret, &error))
+                };
+                self.answers.bootstrap = Some(bootstrap.and_then(check));
             }
             Question::CloneSlot(slot) => {
                 let installation = &self.inventory()?.installation;

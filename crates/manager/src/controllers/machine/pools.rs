@@ -1,10 +1,15 @@
 //! What can be learnt of an address pool, whichever IPAM provider's it is.
 
 use capve_api::{
-    capi::{IPAM_GROUP, TypedRef},
+    capi::{IPAM_GROUP, InClusterIPPool, TypedRef},
     keys,
+    net::parse_address,
 };
-use capve_plan::{Key, Reason, Why, annotation, cluster::POOL_KIND, machine::PoolFacts};
+use capve_plan::{
+    Key, Reason, Why, annotation,
+    cluster::POOL_KIND,
+    machine::{Gateway, PoolFacts},
+};
 use kube::{
     Api,
     api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta},
@@ -27,30 +32,53 @@ pub(super) async fn facts(
         pool.api_group == IPAM_GROUP && [POOL_KIND, GLOBAL_POOL_KIND].contains(&pool.kind.as_str());
     let cached = context.caches.pools.get(&machine.sibling(&pool.name));
     if let Some(cached) = cached.filter(|_| is_in_cluster && pool.kind == POOL_KIND) {
-        let usage = cached
-            .status
-            .as_ref()
-            .and_then(|status| status.ip_addresses.as_ref());
-        return read(pool, &cached.metadata, usage.map(|usage| usage.free));
+        return of_in_cluster_pool(pool, &cached);
     }
-    let found = if is_in_cluster {
-        let kind = GroupVersionKind::gvk(IPAM_GROUP, IN_CLUSTER_VERSION, &pool.kind);
-        let namespace = (pool.kind == POOL_KIND).then_some(machine.namespace.as_str());
-        get(context, &ApiResource::from_gvk(&kind), namespace, pool).await?
-    } else {
-        of_another_provider(context, machine, pool).await?
-    };
-    match found {
-        Some(found) => read(
-            pool,
-            &found.metadata,
-            found.data["status"]["ipAddresses"]["free"].as_i64(),
-        ),
+    if !is_in_cluster {
+        let found = of_another_provider(context, machine, pool).await?;
+        let metric = found
+            .map(|found| metric(pool, &found.metadata))
+            .transpose()?
+            .flatten();
+        return Ok(PoolFacts {
+            metric,
+            ..PoolFacts::default()
+        });
+    }
+    let kind = ApiResource::from_gvk(&GroupVersionKind::gvk(
+        IPAM_GROUP,
+        IN_CLUSTER_VERSION,
+        &pool.kind,
+    ));
+    let namespace = (pool.kind == POOL_KIND).then_some(machine.namespace.as_str());
+    // The two kinds differ only in scope.
+    match get(context, &kind, namespace, pool)
+        .await?
+        .map(DynamicObject::try_parse)
+    {
+        Some(Ok(found)) => of_in_cluster_pool(pool, &found),
+        Some(Err(_)) => Ok(PoolFacts::default()),
         None => Ok(PoolFacts {
-            is_missing: is_in_cluster,
+            is_missing: true,
             ..PoolFacts::default()
         }),
     }
+}
+
+fn of_in_cluster_pool(reference: &TypedRef, pool: &InClusterIPPool) -> Result<PoolFacts, Halt> {
+    let usage = pool
+        .status
+        .as_ref()
+        .and_then(|status| status.ip_addresses.as_ref());
+    Ok(PoolFacts {
+        is_missing: false,
+        is_full: usage.is_some_and(|usage| usage.free == 0),
+        metric: metric(reference, &pool.metadata)?,
+        gateway: match pool.spec.gateway.as_deref() {
+            None | Some("") => Gateway::None,
+            Some(text) => parse_address(text).map_or(Gateway::Unknown, Gateway::At),
+        },
+    })
 }
 
 /// Only the metric is wanted of such a pool, so one that we may not read is taken to have none.
@@ -110,7 +138,7 @@ async fn get(
     Ok(call("read", &format!("{} {}", pool.kind, pool.name), request).await?)
 }
 
-fn read(pool: &TypedRef, metadata: &ObjectMeta, free: Option<i64>) -> Result<PoolFacts, Halt> {
+fn metric(pool: &TypedRef, metadata: &ObjectMeta) -> Result<Option<u32>, Why> {
     let names = [
         keys::annotation::GATEWAY_METRIC,
         keys::annotation::LEGACY_METRIC,
@@ -129,9 +157,5 @@ fn read(pool: &TypedRef, metadata: &ObjectMeta, free: Option<i64>) -> Result<Poo
                 Why::new(Reason::InvalidNetwork, message)
             })
         });
-    Ok(PoolFacts {
-        is_missing: false,
-        is_full: free == Some(0),
-        metric: metric.transpose()?,
-    })
+    metric.transpose()
 }

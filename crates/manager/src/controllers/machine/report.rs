@@ -58,6 +58,7 @@ impl Pass<'_> {
             }
             End::At(Step::Rest(delay)) => {
                 self.state.backoff.reset();
+                self.state.warned = None;
                 (None, delay)
             }
             End::At(Step::Look(_) | Step::Act(_)) => return Some(Duration::ZERO),

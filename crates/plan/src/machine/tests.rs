@@ -1,1 +1,0 @@
-//! Whole passes over a machine.

@@ -1,0 +1,113 @@
+use super::*;
+
+fn deleting() -> Case {
+    Case::at(Stage::Started).deleted()
+}
+
+#[test]
+fn a_machine_that_has_no_vmid_finishes_without_a_question() {
+    let mut case = Case::new().deleted();
+    case.answers = Answers::default();
+    assert_eq!(case.action(), Action::Finish(Vec::new()));
+}
+
+#[test]
+fn it_runs_backwards() {
+    assert!(
+        matches!(deleting().with_our_vm(&[]).running().action(), Action::Change(_, VmChange::Shutdown(timeout)) if timeout.as_secs() == 60)
+    );
+    assert!(matches!(
+        deleting().with_our_vm(&[]).action(),
+        Action::Change(_, VmChange::Destroy)
+    ));
+    let Action::DeleteFile(seed) = deleting().action() else {
+        panic!("expected the seed's deletion")
+    };
+    assert_eq!(
+        deleting().after(Job::Delete(seed), &DONE).action(),
+        Action::Finish(vec!["web-1-net0-00-inet".into()])
+    );
+}
+
+#[test]
+fn a_guest_that_will_not_stop_is_forced_after_its_time() {
+    let mut case = deleting().with_our_vm(&[]).running();
+    case.memory.began(Job::PowerOff, upid("hastop"), NOW);
+    case.memory.task_ended(&upid("hastop"), &DONE, NOW);
+    assert_eq!(case.reason(), Reason::ShuttingDown);
+    assert!(matches!(
+        case.later(61).action(),
+        Action::Change(_, VmChange::Stop { .. })
+    ));
+}
+
+#[test]
+fn a_vm_that_has_reused_the_id_is_left_alone() {
+    assert!(matches!(
+        deleting().with_strangers_vm().running().action(),
+        Action::DeleteFile(_)
+    ));
+}
+
+#[test]
+fn what_is_not_known_to_be_gone_keeps_the_finalizer() {
+    let mut hidden = deleting();
+    hidden.answers.occupant = Some(Occupant::Hidden);
+    let mut elsewhere = deleting();
+    elsewhere.inventory.installation = "another".into();
+    for (mut case, reason) in [
+        (hidden, Reason::OwnershipUnsure),
+        (elsewhere, Reason::WrongInstallation),
+        (
+            deleting().with_our_vm(&[("protection", "1")]),
+            Reason::VMProtected,
+        ),
+        (
+            deleting().with_our_vm(&[("lock", "backup")]),
+            Reason::VMLocked,
+        ),
+        (Case::at(Stage::Creating).deleted(), Reason::Cloning),
+    ] {
+        assert_eq!(case.reason(), reason);
+        case = case.annotated(annotation::GIVE_UP_VM, "501");
+        assert_eq!(
+            case.reason(),
+            reason,
+            "giving up another VM changes nothing"
+        );
+        assert!(matches!(
+            case.annotated(annotation::GIVE_UP_VM, "500").action(),
+            Action::Finish(_)
+        ));
+    }
+}
+
+#[test]
+fn a_disk_that_was_not_freed_is_deleted_only_while_the_id_is_free() {
+    let left = |case: Case| {
+        let mut case = case.after(Job::Destroy, &Outcome::Done { warned: true });
+        let disks = vec!["ceph:vm-500-disk-0".parse().unwrap()];
+        case.record
+            .as_mut()
+            .unwrap()
+            .doomed_disks
+            .clone_from(&disks);
+        case.answers.disks = Some(disks);
+        matches!(case.action(), Action::DeleteFile(file) if file.volume.owner().is_some())
+    };
+    assert!(left(deleting()));
+    assert!(!left(deleting().with_strangers_vm()));
+}
+
+#[test]
+fn a_volume_of_another_vmid_is_not_among_the_doomed() {
+    let mut case = deleting().with_our_vm(&[
+        ("scsi0", "ceph:vm-500-disk-0"),
+        ("scsi1", "ceph:vm-9999-pvc-1"),
+    ]);
+    case.work();
+    assert_eq!(
+        case.record.unwrap().doomed_disks,
+        ["ceph:vm-500-disk-0".parse().unwrap()]
+    );
+}

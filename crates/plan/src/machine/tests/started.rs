@@ -1,0 +1,73 @@
+use capve_proxmox::{Tags, VmRow};
+
+use super::*;
+use crate::{conditions, fixtures::row};
+
+fn settled() -> Case {
+    let mut case = Case::at(Stage::Started).with_our_vm(&[]).running();
+    let row = VmRow {
+        name: Some("web-1".into()),
+        tags: Tags::from_list("capve"),
+        power: PowerState::Running,
+        ..row(500, "pve1")
+    };
+    case.inventory = inventory([row]);
+    assert_eq!(case.work(), Step::Rest(None));
+    case
+}
+
+fn ready(case: &Case) -> (String, String) {
+    let status = case.with_facts(|facts| status(facts, None, None, jiff::Timestamp::UNIX_EPOCH));
+    let ready = conditions::find(&status.conditions, conditions::READY).unwrap();
+    (ready.status.clone(), ready.reason.clone())
+}
+
+#[test]
+fn a_settled_machine_asks_nothing() {
+    let mut case = settled().later(86_400);
+    case.answers = Answers::default();
+    assert_eq!(case.step(), Step::Rest(None));
+    assert_eq!(ready(&case), ("True".into(), "Ready".into()));
+}
+
+#[test]
+fn a_stopped_vm_is_reported_and_not_started() {
+    let mut case = settled().later(60);
+    case.inventory.resources.vms[0].power = PowerState::Stopped;
+    case.answers.power = Some(power(PowerState::Stopped));
+    assert_eq!(case.work(), Step::Rest(None));
+    assert_eq!(ready(&case), ("False".into(), "VMStopped".into()));
+}
+
+#[test]
+fn a_missing_row_is_checked_and_not_believed() {
+    let mut case = settled().later(60);
+    case.inventory = inventory([]);
+    case.work();
+    assert_eq!(ready(&case).0, "True");
+}
+
+#[test]
+fn the_seed_is_ejected_before_it_is_deleted_and_only_after_the_join() {
+    let mut case = settled();
+    let seed = case.record.clone().unwrap().seed.unwrap();
+    case = case.with_our_vm(&[("ide0", &format!("{},media=cdrom", seed.volume))]);
+    assert_eq!(case.work(), Step::Rest(None));
+    case.owner["status"] = json!({"nodeRef": {"name": "web-1"}});
+    assert_eq!(
+        case.update().set,
+        [("ide0".into(), "none,media=cdrom".into())].into()
+    );
+    assert_eq!(case.with_our_vm(&[]).action(), Action::DeleteFile(seed));
+}
+
+#[test]
+fn a_lost_claim_is_made_again_only_for_the_address_that_it_had() {
+    let mut case = settled();
+    case.claims.clear();
+    assert!(
+        matches!(case.action(), Action::Claim(slots) if slots[0].claim == "web-1-net0-00-inet")
+    );
+    case.addresses.clear();
+    assert_eq!(case.reason(), Reason::AddressClaimLost);
+}
