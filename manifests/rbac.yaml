@@ -36,10 +36,11 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, machines]
     verbs: [get, list, watch]
-  # Bootstrap data is read; credentials are watched, and patched to hold a finalizer.
+  # Bootstrap data is read; credentials are watched, and patched to hold a finalizer and an owner.
+  # Where the API server enforces owner references, setting one needs `delete`.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, list, watch, patch]
+    verbs: [get, list, watch, patch, delete]
   - apiGroups: [ipam.cluster.x-k8s.io]
     resources: [ipaddressclaims, inclusterippools]
     verbs: [list, watch, create, patch, delete]
