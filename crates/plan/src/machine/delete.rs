@@ -1,7 +1,7 @@
 //! Deletion runs backwards from any step: VM, seed, address claims, finalizer.
 
 use capve_api::v1alpha2::PowerState;
-use capve_proxmox::{ConfigUpdate, VolumeId};
+use capve_proxmox::{ConfigUpdate, GuestKind, VolumeId};
 
 use super::{
     Action, Facts, Flow, Job, Question, Step, VmChange, cloning,
@@ -85,7 +85,7 @@ fn remove(facts: &Facts<'_>, record: &Record) -> Flow {
     if !facts.memory.has_destroyed() {
         if let Some(row) = inventory
             .vm(record.vmid)
-            .filter(|row| row.node == record.host)
+            .filter(|row| row.kind == GuestKind::Vm)
         {
             inventory.reachable(&row.node)?;
         }

@@ -285,7 +285,9 @@ impl<'a> Pass<'a> {
     fn give_back(&self, end: &End) {
         let is_in_line =
             matches!(end, End::At(Step::Wait(why, _)) if why.reason == Reason::WaitingForCloneSlot);
-        if !is_in_line && !self.state.memory.is_cloning() {
+        // Without a connection the clone's end is never seen, and other clusters would wait for it.
+        let is_in_use = self.state.memory.is_cloning() && self.connection.is_ok();
+        if !is_in_line && !is_in_use {
             self.release_clone_slot();
         }
         if self.answers.seat.is_some() {
