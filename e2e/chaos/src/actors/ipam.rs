@@ -1,0 +1,110 @@
+//! The in-cluster IPAM provider: it hands out the lowest free address, and reuses one at once.
+
+use std::net::IpAddr;
+
+use ipnet::{IpAddrRange, IpNet, Ipv4AddrRange, Ipv6AddrRange};
+use serde_json::{Value, json};
+
+use crate::kubernetes::{Key, Kind, Object, Store, items, text};
+
+const RELEASE_ADDRESS: &str = "ipam.cluster.x-k8s.io/ReleaseAddress";
+const PROTECT_ADDRESS: &str = "ipam.cluster.x-k8s.io/ProtectAddress";
+const PROTECT_POOL: &str = "ipam.cluster.x-k8s.io/ProtectPool";
+
+pub(super) fn reconcile(store: &mut Store) {
+    for claim in store.list(Kind::IpAddressClaim) {
+        reconcile_claim(store, &claim);
+    }
+    for kind in [Kind::InClusterIpPool, Kind::GlobalInClusterIpPool] {
+        for pool in store.list(kind) {
+            store.hold(&pool, PROTECT_POOL);
+            if pool.is_deleting() && addresses_of(store, &pool).is_empty() {
+                store.release(pool.key(), PROTECT_POOL);
+            }
+        }
+    }
+}
+
+fn pool_of(object: &Object) -> Option<Key> {
+    let reference = &object["spec"]["poolRef"];
+    Some(object.sibling(
+        Kind::named(text(&reference["kind"]))?,
+        text(&reference["name"]),
+    ))
+}
+
+fn addresses_of(store: &Store, pool: &Object) -> Vec<Object> {
+    let mut addresses = store.list(Kind::IpAddress);
+    addresses.retain(|address| pool_of(address).as_ref() == Some(pool.key()));
+    addresses
+}
+
+fn reconcile_claim(store: &mut Store, claim: &Object) {
+    let cluster = store.get(&claim.sibling(Kind::Cluster, text(&claim["spec"]["clusterName"])));
+    if cluster.as_ref().map_or(!claim.is_deleting(), |cluster| {
+        cluster["spec"]["paused"] == true
+    }) {
+        return;
+    }
+    let address = claim.sibling(Kind::IpAddress, claim.name());
+    // The provider frees the address as soon as the claim is marked, whoever else holds the claim.
+    if claim.is_deleting() {
+        store.release(&address, PROTECT_ADDRESS);
+        store.discard(&address);
+        store.release(claim.key(), RELEASE_ADDRESS);
+        return;
+    }
+    store.hold(claim, RELEASE_ADDRESS);
+    let Some(pool) = pool_of(claim).and_then(|pool| store.get(&pool)) else {
+        return;
+    };
+    let Some(address) = store
+        .get(&address)
+        .or_else(|| allocate(store, claim, &pool))
+    else {
+        return;
+    };
+    store.adopt(claim, &address);
+    if claim["status"]["addressRef"].is_null() {
+        store.merge(
+            claim.key(),
+            &json!({ "status": { "addressRef": { "name": claim.name() } } }),
+        );
+    }
+}
+
+fn allocate(store: &mut Store, claim: &Object, pool: &Object) -> Option<Object> {
+    let spec = &pool["spec"];
+    let taken = addresses_of(store, pool);
+    let free = items(&spec["addresses"])
+        .iter()
+        .filter_map(|entry| range(text(entry)))
+        .flatten()
+        .map(|address| Value::from(address.to_string()))
+        .find(|it| {
+            *it != spec["gateway"] && taken.iter().all(|used| used["spec"]["address"] != *it)
+        })?;
+    let mut address = json!({
+        "metadata": { "finalizers": [PROTECT_ADDRESS], "labels": claim["metadata"]["labels"] },
+        "spec": {
+            "address": free, "prefix": spec["prefix"],
+            "claimRef": { "name": claim.name() }, "poolRef": claim["spec"]["poolRef"],
+        },
+    });
+    if let Some(gateway) = spec.get("gateway") {
+        address["spec"]["gateway"] = gateway.clone();
+    }
+    store.ensure(&claim.sibling(Kind::IpAddress, claim.name()), address)
+}
+
+fn range(entry: &str) -> Option<IpAddrRange> {
+    if let Ok(network) = entry.parse::<IpNet>() {
+        return Some(network.hosts());
+    }
+    let (first, last) = entry.split_once('-').unwrap_or((entry, entry));
+    match (first.parse().ok()?, last.parse().ok()?) {
+        (IpAddr::V4(first), IpAddr::V4(last)) => Some(Ipv4AddrRange::new(first, last).into()),
+        (IpAddr::V6(first), IpAddr::V6(last)) => Some(Ipv6AddrRange::new(first, last).into()),
+        _ => None,
+    }
+}

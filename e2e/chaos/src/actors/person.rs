@@ -1,0 +1,142 @@
+//! An operator on call, who also stands in for a MachineHealthCheck.
+//!
+//! They act only on what an object says, and only if the site's record shows a cause that no token
+//! can mend. A provider that blocks for any other reason gets no help, and so fails the run.
+
+use std::{sync::Arc, time::Duration};
+
+use capve_sim::{
+    config::VM_POOL,
+    faults::Action,
+    state::{State, Vm},
+};
+use serde_json::json;
+use tokio::time::sleep;
+
+use crate::{
+    check::GIVE_UP,
+    kubernetes::{Kind, Object},
+    recorder,
+    world::{Management, Reach, World},
+};
+
+const ROUND: Duration = Duration::from_secs(30);
+
+pub(crate) async fn attend(world: Arc<World>) {
+    loop {
+        sleep(ROUND).await;
+        for management in world.managements() {
+            for object in [Kind::ProxmoxMachine, Kind::ProxmoxCluster]
+                .into_iter()
+                .flat_map(|kind| management.list(kind))
+            {
+                if let Some(deed) = help(&world, management, &object) {
+                    recorder::note(|| format!("PERSON {deed} for {}", object.key()));
+                    recorder::count(&format!("Person: {deed}"), 1);
+                }
+            }
+        }
+    }
+}
+
+fn help(world: &World, management: &Management, object: &Object) -> Option<&'static str> {
+    let named_vm = || world.site.vm(first_number(object.message())?);
+    match object.reason() {
+        "VMNotFound" | "VMStopped" => replace(management, object),
+        "VMLocked" => unlock(world, &named_vm()?, object.message()),
+        "VMProtected" => {
+            let vm = named_vm().filter(|vm| vm.get("protection") == Some("1"))?;
+            world
+                .act(Action::Protect {
+                    vmid: vm.vmid,
+                    on: false,
+                })
+                .ok()?;
+            Some("lifts protection")
+        }
+        "OwnershipUnsure" => {
+            let is_hidden = |vm: &Vm| {
+                world.layout().reach == Reach::Pool && vm.pool.as_deref() != Some(VM_POOL)
+            };
+            let vm =
+                named_vm().filter(|vm| is_hidden(vm) && !is_worked_on(vm, &world.site.state()))?;
+            settle_hidden(world, management, object, &vm)
+        }
+        _ => None,
+    }
+}
+
+/// The VMID that a message is about.
+fn first_number(message: &str) -> Option<u32> {
+    let (_, rest) = message
+        .split_once("VM ")
+        .or_else(|| message.split_once("VMID "))?;
+    rest.split(|c: char| !c.is_ascii_digit())
+        .next()?
+        .parse()
+        .ok()
+}
+
+fn is_worked_on(vm: &Vm, site: &State) -> bool {
+    let mut running = site.tasks.iter().filter(|task| task.end.is_none());
+    running.any(|task| task.origin == vm.created || task.id == vm.vmid.to_string())
+}
+
+fn replace(management: &Management, machine: &Object) -> Option<&'static str> {
+    if machine.is_deleting() || !management.checker.lock().was_struck(machine.name()) {
+        return None;
+    }
+    management.delete(Kind::Machine, machine.name());
+    management
+        .add_machine(&format!("{}r", machine.name()), &json!({}))
+        .ok();
+    Some("replaces a machine")
+}
+
+/// Runs the commands that the message gives, if a dead task left the lock.
+fn unlock(world: &World, vm: &Vm, message: &str) -> Option<&'static str> {
+    let vmid = vm.vmid;
+    let is_left_behind = vm.get("lock")? != "backup" && !is_worked_on(vm, &world.site.state());
+    if !is_left_behind || !message.contains(&format!("qm unlock {vmid}")) {
+        return None;
+    }
+    if message.contains(&format!("qm destroy {vmid}")) {
+        destroy(world, vmid)?;
+    } else {
+        world.act(Action::Unlock { vmid }).ok()?;
+    }
+    Some("clears a lock")
+}
+
+/// Runs `qm unlock` and `qm destroy --destroy-unreferenced-disks`.
+fn destroy(world: &World, vmid: u32) -> Option<()> {
+    world.act(Action::Delete { vmid }).ok()?;
+    for disk in world
+        .site
+        .volumes()
+        .into_iter()
+        .filter(|volume| volume.owner == Some(vmid))
+    {
+        world.act(Action::DeleteVolume { volid: disk.volid }).ok()?;
+    }
+    Some(())
+}
+
+/// Looks, with an administrator's eyes, at a VM that the provider's token may not read.
+fn settle_hidden(
+    world: &World,
+    management: &Management,
+    machine: &Object,
+    vm: &Vm,
+) -> Option<&'static str> {
+    if management
+        .vm_of(machine.name())
+        .is_some_and(|own| own.serial == vm.serial)
+    {
+        // Only an interrupted clone or destroy leaves a machine's own VM outside the pool.
+        return destroy(world, vm.vmid).map(|()| "destroys a hidden stub");
+    }
+    let annotations = json!({ "metadata": { "annotations": { GIVE_UP: vm.vmid.to_string() } } });
+    management.merge(Kind::ProxmoxMachine, machine.name(), &annotations);
+    Some("gives up a hidden stranger")
+}

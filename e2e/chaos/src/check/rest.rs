@@ -1,0 +1,176 @@
+//! The invariants that must hold once faults have stopped and the world has come to rest.
+
+use capve_sim::state::Vm;
+
+use super::{Invariant, Violation};
+use crate::{
+    kubernetes::{Kind, Object, text},
+    wire::Call,
+    world::Management,
+};
+
+/// Checks that all that should exist is ready, and that nothing else exists.
+pub(crate) fn settled(management: &Management) -> Result<(), Violation> {
+    let objects = management.server.store().all();
+    let complaint = |invariant: Invariant, object: &Object, what: &str| {
+        let (label, key) = (management.label, object.key());
+        Err(invariant.broken(format!(
+            "{label}'s {key} {what}: {} {}",
+            object.reason(),
+            object.message()
+        )))
+    };
+    // The provider's own objects come first, since they say why.
+    for object in objects
+        .iter()
+        .filter(|it| matches!(it.key().kind, Kind::ProxmoxMachine | Kind::ProxmoxCluster))
+        .rev()
+    {
+        if object.is_deleting() {
+            return complaint(Invariant::Progress, object, "is still being deleted");
+        } else if !object.is_ready() || !object.is_provisioned() {
+            return complaint(Invariant::Progress, object, "is not ready");
+        }
+    }
+    for object in &objects {
+        if object.is_deleting() && !is_still_needed(object, &objects) {
+            return complaint(
+                Invariant::NoLeak,
+                object,
+                &format!("is held by {}", object["metadata"]["finalizers"]),
+            );
+        } else if object.key().kind == Kind::Machine && object["status"]["nodeRef"].is_null() {
+            return complaint(Invariant::Progress, object, "has no Node");
+        } else if is_left_over(object, &objects) {
+            return complaint(Invariant::NoLeak, object, "is left over");
+        }
+    }
+    check_site(management, &objects)
+}
+
+/// A shared Secret is rightly held while any cluster still uses it.
+fn is_still_needed(object: &Object, objects: &[Object]) -> bool {
+    let uses_it = |cluster: &Object| {
+        cluster.key().kind == Kind::ProxmoxCluster
+            && cluster.sibling(
+                Kind::Secret,
+                text(&cluster["spec"]["credentialsRef"]["name"]),
+            ) == *object.key()
+    };
+    objects.iter().any(uses_it)
+}
+
+fn is_left_over(object: &Object, objects: &[Object]) -> bool {
+    let is_named_after = |kind: Kind| {
+        let is_prefix = |it: &Object| {
+            object
+                .name()
+                .strip_prefix(it.name())
+                .is_some_and(|rest| rest.starts_with('-'))
+        };
+        objects
+            .iter()
+            .any(|it| it.key().kind == kind && is_prefix(it))
+    };
+    match object.key().kind {
+        Kind::IpAddressClaim | Kind::IpAddress => !is_named_after(Kind::ProxmoxMachine),
+        Kind::InClusterIpPool => !is_named_after(Kind::ProxmoxCluster),
+        Kind::Secret => object.finalizers().next().is_some() && !is_still_needed(object, objects),
+        _ => false,
+    }
+}
+
+fn machine_name(vm: &Vm) -> &str {
+    vm.created_with.get("name").map_or("", String::as_str)
+}
+
+/// Checks that the machines' reports are true, and that the site holds only their VMs and disks.
+fn check_site(management: &Management, objects: &[Object]) -> Result<(), Violation> {
+    let vms = management.vms();
+    let machines = || {
+        objects
+            .iter()
+            .filter(|it| it.key().kind == Kind::ProxmoxMachine)
+    };
+    for machine in machines() {
+        let is_as_reported = |vm: &Vm| {
+            machine_name(vm) == machine.name()
+                && vm.running
+                && machine["spec"]["virtualMachineID"] == vm.vmid
+                && machine["spec"]["providerID"]
+                    == format!("proxmox://{}", vm.uuid().unwrap_or_default())
+                && machine["status"]["proxmoxNode"] == vm.node
+        };
+        if !vms.iter().any(is_as_reported) {
+            let detail = format!(
+                "{} is ready, but no such VM runs where it says",
+                machine.key()
+            );
+            return Err(Invariant::Progress.broken(detail));
+        }
+    }
+    let is_written_off = |vm: &Vm| management.checker.lock().is_written_off(machine_name(vm));
+    if let Some(vm) = vms
+        .iter()
+        .find(|vm| !is_written_off(vm) && machines().all(|it| it.name() != machine_name(vm)))
+    {
+        return Err(Invariant::NoLeak.broken(format!(
+            "VM {} of {} is left over",
+            vm.vmid,
+            machine_name(vm)
+        )));
+    }
+    for volume in management
+        .site
+        .volumes()
+        .iter()
+        .filter(|it| it.created.caller == management.token)
+    {
+        let needs_it = |vm: &Vm| {
+            (volume.content == "images" || is_written_off(vm))
+                && vm
+                    .config
+                    .values()
+                    .any(|drive| drive.split(',').next() == Some(&volume.volid))
+        };
+        if !vms.iter().any(needs_it) {
+            return Err(Invariant::NoLeak.broken(format!("{} is left over", volume.volid)));
+        }
+    }
+    Ok(())
+}
+
+/// How many writes a management cluster's managers had made at some moment.
+pub(crate) struct Activity(usize);
+
+impl Activity {
+    pub fn of(management: &Management) -> Self {
+        Self(management.wire.calls(Call::is_write).len())
+    }
+
+    pub fn check_unchanged(&self, management: &Management) -> Result<(), Violation> {
+        let Some(call) = management
+            .wire
+            .calls(Call::is_write)
+            .into_iter()
+            .nth(self.0)
+        else {
+            return Ok(());
+        };
+        let (label, body) = (management.label, String::from_utf8_lossy(&call.body));
+        Err(Invariant::Progress.broken(format!(
+            "{label} still writes after all is settled: {call} {body:.400}"
+        )))
+    }
+}
+
+/// What the provider's objects say of themselves, a line each.
+pub(crate) fn describe(management: &Management) -> String {
+    let objects = [Kind::ProxmoxCluster, Kind::ProxmoxMachine]
+        .into_iter()
+        .flat_map(|kind| management.list(kind));
+    let lines: Vec<String> = objects
+        .map(|it| format!("{}: {} {}", it.key(), it.reason(), it.message()))
+        .collect();
+    lines.join("\n")
+}

@@ -1,0 +1,111 @@
+//! Exhaustive runs: one fault at one step of a cluster's life, for every step and three faults.
+
+use std::{fmt, sync::Arc};
+
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
+
+use crate::{
+    kubernetes::Kind,
+    random::A_RESTART,
+    wire::{Call, Fate, Peer},
+    world::{Layout, Outcome, Reach, Tracing, World},
+};
+
+const FATES: [Fate; 3] = [Fate::CrashBefore, Fate::CrashAfter, Fate::LosesReply];
+
+/// One fault at one step.
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    reach: Reach,
+    /// The step's place among all, and its call in a run without faults.
+    step: (usize, Call),
+    fate: Fate,
+}
+
+impl Schedule {
+    /// Every schedule, found by counting the steps of a run without faults.
+    pub fn all() -> Result<Vec<Self>> {
+        let mut schedules = Vec::new();
+        for reach in [Reach::Site, Reach::Pool] {
+            let steps = World::run(layout(reach), Tracing::Off, live).result;
+            for step in steps
+                .context("the run without faults failed")?
+                .into_iter()
+                .enumerate()
+            {
+                schedules.extend(FATES.map(|fate| Self {
+                    reach,
+                    step: step.clone(),
+                    fate,
+                }));
+            }
+        }
+        Ok(schedules)
+    }
+
+    /// Whether its step changes something.
+    pub fn strikes_a_write(&self) -> bool {
+        self.step.1.is_write()
+    }
+
+    /// Plays it. Nobody helps: none of these faults may need a person.
+    pub fn run(&self, tracing: Tracing) -> Outcome {
+        World::run(layout(self.reach), tracing, async |world| {
+            let (index, fate) = (self.step.0, self.fate);
+            let struck = Arc::new(Mutex::new(None));
+            let (mut steps, witness) = (0.., struck.clone());
+            world.home.wire.intercept(move |call| {
+                (is_step(call) && steps.next() == Some(index)).then(|| {
+                    *witness.lock() = Some(call.to_string());
+                    fate
+                })
+            });
+            live(world).await?;
+            let struck = struck.lock().take();
+            ensure!(
+                struck == Some(self.step.1.to_string()),
+                "the fault struck {struck:?}"
+            );
+            world.pass(A_RESTART).await?;
+            world.settle().await
+        })
+    }
+}
+
+impl fmt::Display for Schedule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} ({}; {:?} token)",
+            self.step.1,
+            self.fate.name(),
+            self.reach
+        )
+    }
+}
+
+fn layout(reach: Reach) -> Layout {
+    let layout = Layout {
+        reach,
+        ..Layout::default()
+    };
+    if reach == Reach::Pool {
+        layout.with_local_isos()
+    } else {
+        layout
+    }
+}
+
+fn is_step(call: &Call) -> bool {
+    call.peer == Peer::Proxmox || call.is_write()
+}
+
+/// Creates a cluster of two machines and deletes it. Gives the steps that this took.
+async fn live(world: &Arc<World>) -> Result<Vec<Call>> {
+    world.home.add_cluster_of("alpha", 2)?;
+    world.settle().await?;
+    world.home.delete(Kind::Cluster, "alpha");
+    world.settle().await?;
+    Ok(world.home.wire.calls(is_step))
+}

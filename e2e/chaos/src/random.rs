@@ -1,0 +1,61 @@
+//! Random runs: a seed chooses the site, the workload and the faults.
+
+use std::time::Duration;
+
+use capve_manager::controllers::OrphanPolicy;
+use capve_sim::config::Version;
+
+use crate::{
+    actors::person,
+    storm::Storm,
+    world::{Layout, Outcome, Reach, TIGHT_RANGE, Tracing, World},
+};
+
+/// Longer than the period at which every object is looked at again.
+pub(crate) const A_RESYNC: Duration = Duration::from_mins(11);
+/// Long enough for a manager to start and look at everything, and for any late call to arrive.
+pub(crate) const A_RESTART: Duration = Duration::from_mins(2);
+
+/// Plays the run of one seed.
+pub fn run(seed: u64, tracing: Tracing) -> Outcome {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    World::run(layout(seed, &mut rng), tracing, async |world| {
+        tokio::spawn(person::attend(world.clone()));
+        let mut storm = Storm::new(world.clone(), rng);
+        storm.work().await?;
+        world.settle().await?;
+        world.pass(A_RESTART).await?;
+        world.settle().await?;
+        world.stay_quiet(A_RESYNC).await?;
+        world.home.wire.crash();
+        world.stay_quiet(A_RESTART).await?;
+        storm.tear_down().await?;
+        world.settle().await?;
+        world.pass(A_RESTART).await?;
+        world.settle().await
+    })
+}
+
+fn layout(seed: u64, rng: &mut fastrand::Rng) -> Layout {
+    let mut layout = Layout {
+        seed,
+        ..Layout::default()
+    };
+    if rng.bool() {
+        layout = layout.with_local_isos();
+    }
+    if rng.bool() {
+        layout.site.version = Version::V8;
+    }
+    if rng.u8(..3) == 0 {
+        layout.reach = Reach::Pool;
+    }
+    if rng.bool() {
+        layout.vmids = Some(TIGHT_RANGE);
+    }
+    if rng.u8(..3) == 0 {
+        layout.settings.orphan_policy = OrphanPolicy::Delete;
+        layout.settings.orphan_grace_period = Duration::ZERO;
+    }
+    layout
+}

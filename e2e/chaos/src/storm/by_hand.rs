@@ -1,0 +1,137 @@
+//! What people and other tools do to the provider's VMs.
+
+use std::time::Duration;
+
+use capve_sim::{
+    config::{IMAGE_STORAGE, VM_POOL, VmSpec},
+    faults::Action,
+    state::Vm,
+};
+
+use super::{Happening, Storm, fired};
+use crate::world::HOSTS;
+
+/// Longer than the gap between a call's reply and the next call, or its task's first step.
+const BETWEEN_CALLS: Duration = Duration::from_secs(1);
+/// Where copies go: above every id that a machine gets.
+const COPIES: u32 = 20_000;
+
+pub(super) const FAULTS: &[Happening] = &[
+    |storm| {
+        let target = storm.pick(&HOSTS)?.to_owned();
+        on_a_vm(storm, |vmid| Action::Migrate { vmid, target })
+    },
+    |storm| on_a_vm(storm, |vmid| Action::Stop { vmid }),
+    |storm| on_a_vm(storm, |vmid| Action::Delete { vmid }),
+    |storm| {
+        on_a_vm(storm, |vmid| Action::Rename {
+            vmid,
+            name: "renamed".to_owned(),
+        })
+    },
+    |storm| on_a_vm(storm, |vmid| Action::Protect { vmid, on: true }),
+    |storm| on_a_vm(storm, |vmid| Action::Ha { vmid, on: true }),
+    |storm| {
+        let vmid = unlocked_vm(storm)?.vmid;
+        storm.for_a_while(
+            Action::HideRow { vmid, on: true },
+            Action::HideRow { vmid, on: false },
+        )
+    },
+    back_up,
+    replace,
+    reuse_vmid,
+];
+
+/// Things that only add bystanders, and so belong to every run.
+pub(super) const COPY: Happening = |storm| {
+    let (new_vmid, keep_uuid) = (COPIES + storm.next_serial(), storm.rng.bool());
+    on_a_vm(storm, |vmid| Action::Copy {
+        vmid,
+        new_vmid,
+        keep_uuid,
+    })
+};
+pub(super) const ATTACH_CSI_VOLUME: Happening = |storm| {
+    let (storage, name) = (
+        IMAGE_STORAGE.to_owned(),
+        format!("pvc-{}", storm.next_serial()),
+    );
+    on_a_vm(storm, |vmid| Action::AttachCsiVolume {
+        vmid,
+        storage,
+        name,
+    })
+};
+
+/// Proxmox lets people, too, act only on a VM that is not locked.
+fn unlocked_vm(storm: &mut Storm) -> Option<Vm> {
+    let mut vms = storm.world.home.vms();
+    vms.retain(|vm| vm.get("lock").is_none());
+    storm.pick(&vms)
+}
+
+fn on_a_vm(storm: &mut Storm, action: impl FnOnce(u32) -> Action) -> Option<()> {
+    let vmid = unlocked_vm(storm)?.vmid;
+    storm.world.act(action(vmid)).ok()
+}
+
+fn back_up(storm: &mut Storm) -> Option<()> {
+    let vmid = unlocked_vm(storm)?.vmid;
+    storm
+        .world
+        .act(Action::Lock {
+            vmid,
+            lock: "backup".to_owned(),
+        })
+        .ok()?;
+    storm.later(move |world| {
+        if world
+            .site
+            .vm(vmid)
+            .is_some_and(|vm| vm.get("lock") == Some("backup"))
+        {
+            world.act(Action::Unlock { vmid }).ok();
+        }
+    });
+    Some(())
+}
+
+/// Destroys a VM, and at once puts a stranger's in its place.
+fn replace(storm: &mut Storm) -> Option<()> {
+    let vm = unlocked_vm(storm)?;
+    storm.world.act(Action::Delete { vmid: vm.vmid }).ok()?;
+    impersonate(storm, &vm)
+}
+
+/// Puts a stranger's VM at an id that one of the provider's VMs had.
+fn reuse_vmid(storm: &mut Storm) -> Option<()> {
+    let mut ended = storm.world.site.state().ended;
+    ended.retain(|vm| vm.created.caller == storm.world.home.token);
+    impersonate(storm, ended.last()?)
+}
+
+/// Makes a VM with the id, host, name and tags of one that is gone.
+fn impersonate(storm: &mut Storm, gone: &Vm) -> Option<()> {
+    // Proxmox cannot compare and destroy, so no client can defend the gap between its last look at
+    // a VM and the call that follows it.
+    if storm.world.home.wire.is_busy_with(gone.vmid, BETWEEN_CALLS) {
+        return None;
+    }
+    storm.take_spare_vmid()?;
+    let vm = VmSpec {
+        running: storm.rng.bool(),
+        pool: storm.rng.bool().then(|| VM_POOL.to_owned()),
+        tags: gone
+            .get("tags")
+            .unwrap_or_default()
+            .split_terminator(';')
+            .map(str::to_owned)
+            .collect(),
+        ..VmSpec::new(gone.vmid, &gone.node, gone.name().unwrap_or("stranger"))
+            .with("scsi0", "ceph:10")
+    };
+    storm.world.act(Action::Create { vm }).ok()?;
+    fired("Stranger: reuses a VMID");
+    Some(())
+}

@@ -1,0 +1,130 @@
+//! A stretch of time in which users work and faults strike, both at random.
+
+mod by_hand;
+mod calls;
+mod outages;
+mod workload;
+
+use std::{sync::Arc, time::Duration};
+
+use anyhow::Result;
+use capve_sim::faults::Action;
+use tokio::{task::JoinSet, time::sleep};
+
+use crate::{recorder, world::World};
+
+/// Something that happens in a storm. It gives `None` if the world offers no occasion for it.
+type Happening = fn(&mut Storm) -> Option<()>;
+
+/// The state of the weather over one run.
+pub(crate) struct Storm {
+    world: Arc<World>,
+    rng: fastrand::Rng,
+    /// The faults of this run. A few kinds, striking often, reach deeper than all kinds at once.
+    faults: Vec<Happening>,
+    /// The ends of faults that last for a time.
+    endings: JoinSet<()>,
+    /// How many more VMIDs strangers may take from the machines' range.
+    spare_vmids: u32,
+    /// A number for the next thing that needs a new name or id.
+    serial: u32,
+}
+
+impl Storm {
+    pub fn new(world: Arc<World>, mut rng: fastrand::Rng) -> Self {
+        let mut faults = [calls::FAULTS, outages::FAULTS, by_hand::FAULTS].concat();
+        rng.shuffle(&mut faults);
+        let most = if rng.u8(..4) == 0 { faults.len() } else { 8 };
+        faults.truncate(rng.usize(2..=most));
+        Self {
+            world,
+            rng,
+            faults,
+            endings: JoinSet::new(),
+            spare_vmids: 5,
+            serial: 10,
+        }
+    }
+
+    /// Lets users create, scale and delete while faults strike. Ends with all faults lifted.
+    pub async fn work(&mut self) -> Result<()> {
+        self.strike();
+        workload::begin(self)?;
+        self.blow(workload::STEPS).await
+    }
+
+    /// Deletes everything while faults strike. Ends with all faults lifted.
+    pub async fn tear_down(&mut self) -> Result<()> {
+        self.strike();
+        self.strike();
+        workload::delete_everything(self);
+        self.blow(workload::UPSETS).await
+    }
+
+    async fn blow(&mut self, steps: &[Happening]) -> Result<()> {
+        for _ in 0..self.rng.u32(5..40) {
+            let pause = self.up_to(Duration::from_secs(15));
+            self.world.pass(pause).await?;
+            if self.rng.u8(..10) < 3 {
+                self.pick(steps).and_then(|step| step(self));
+            } else {
+                self.strike();
+            }
+        }
+        while self.endings.join_next().await.is_some() {}
+        self.world.home.wire.heal();
+        self.world.act(Action::HealAll)?;
+        let home = &self.world.home;
+        self.world
+            .until("the restore", || (!home.awaits_restore()).then_some(()))
+            .await
+    }
+
+    fn strike(&mut self) {
+        self.rng
+            .choice(&self.faults)
+            .copied()
+            .and_then(|fault| fault(self));
+    }
+
+    fn pick<T: Clone>(&mut self, choices: &[T]) -> Option<T> {
+        self.rng.choice(choices).cloned()
+    }
+
+    /// A time that is more often short than long.
+    fn up_to(&mut self, longest: Duration) -> Duration {
+        longest.mul_f64(self.rng.f64() * self.rng.f64())
+    }
+
+    fn next_serial(&mut self) -> u32 {
+        self.serial += 1;
+        self.serial
+    }
+
+    fn take_spare_vmid(&mut self) -> Option<()> {
+        self.spare_vmids = self.spare_vmids.checked_sub(1)?;
+        Some(())
+    }
+
+    /// Runs `ending` after at most two minutes.
+    fn later(&mut self, ending: impl FnOnce(&World) + Send + 'static) {
+        let (world, delay) = (self.world.clone(), self.up_to(Duration::from_mins(2)));
+        self.endings.spawn(async move {
+            sleep(delay).await;
+            ending(&world);
+        });
+    }
+
+    /// Acts on the site, and undoes it later.
+    fn for_a_while(&mut self, action: Action, undo: Action) -> Option<()> {
+        self.world.act(action).ok()?;
+        self.later(|world| drop(world.act(undo)));
+        Some(())
+    }
+}
+
+/// Counts something that neither the simulator nor the wire counts.
+fn fired(what: &str) {
+    recorder::note(|| format!("FAULT {what}"));
+    recorder::count(what, 1);
+}

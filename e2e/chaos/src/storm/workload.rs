@@ -1,0 +1,170 @@
+//! What users do to a management cluster, at any moment.
+
+use anyhow::Result;
+use serde_json::{Value, json};
+
+use super::{Happening, Storm, by_hand, fired};
+use crate::{
+    kubernetes::{Kind, Object, Owners},
+    world::NAMESPACE,
+};
+
+const MAX_MACHINES: usize = 6;
+const MAX_CLUSTERS: usize = 3;
+
+/// What happens while clusters are in use. The commoner steps are listed more often.
+pub(super) const STEPS: &[Happening] = &[
+    add_machine,
+    add_machine,
+    add_machine,
+    add_machine,
+    add_cluster,
+    delete_machine,
+    delete_machine,
+    delete_machine,
+    |storm| {
+        let kind = storm.pick(&[Kind::Cluster, Kind::Namespace])?;
+        delete_one(storm, kind)
+    },
+    pause,
+    wipe_status,
+    restore,
+    by_hand::COPY,
+    by_hand::ATTACH_CSI_VOLUME,
+    scale_neighbour,
+];
+
+/// What also happens while they are being deleted.
+pub(super) const UPSETS: &[Happening] = &[
+    pause,
+    wipe_status,
+    restore,
+    by_hand::COPY,
+    by_hand::ATTACH_CSI_VOLUME,
+    scale_neighbour,
+];
+
+/// Creates a cluster, and one of the same namespace and names in the other management cluster.
+pub(super) fn begin(storm: &mut Storm) -> Result<()> {
+    storm
+        .world
+        .home
+        .add_cluster_of("alpha", storm.rng.usize(1..=3))?;
+    storm.world.neighbour().add_cluster_of("alpha", 1)
+}
+
+pub(super) fn delete_everything(storm: &mut Storm) {
+    by_hand::COPY(storm);
+    by_hand::ATTACH_CSI_VOLUME(storm);
+    let kind = if storm.rng.u8(..3) == 0 {
+        Kind::Namespace
+    } else {
+        Kind::Cluster
+    };
+    for object in storm.world.home.list(kind) {
+        delete(storm, &object);
+    }
+}
+
+fn living(storm: &mut Storm, kind: Kind) -> Option<Object> {
+    let mut objects = storm.world.home.list(kind);
+    objects.retain(|object| !object.is_deleting());
+    storm.pick(&objects)
+}
+
+fn add_machine(storm: &mut Storm) -> Option<()> {
+    if storm.world.home.list(Kind::Machine).len() >= MAX_MACHINES {
+        return None;
+    }
+    let name = format!(
+        "{}-{}",
+        living(storm, Kind::Cluster)?.name(),
+        storm.next_serial()
+    );
+    let changes = storm.pick(&[
+        json!({}),
+        json!({ "full": false }),
+        json!({ "disks": null, "description": "Mine.\nReally.", "tags": ["worker"] }),
+    ])?;
+    storm.world.home.add_machine(&name, &changes).ok()
+}
+
+fn add_cluster(storm: &mut Storm) -> Option<()> {
+    if storm.world.home.list(Kind::Cluster).len() >= MAX_CLUSTERS {
+        return None;
+    }
+    let name = format!("beta{}", storm.next_serial());
+    let namespace = if storm.rng.bool() { NAMESPACE } else { &name };
+    storm
+        .world
+        .home
+        .add_cluster_in(namespace, &name, &json!({}))
+        .ok()?;
+    add_machine(storm)
+}
+
+fn delete_machine(storm: &mut Storm) -> Option<()> {
+    delete_one(storm, Kind::Machine)
+}
+
+fn delete_one(storm: &mut Storm, kind: Kind) -> Option<()> {
+    living(storm, kind).map(|object| delete(storm, &object))
+}
+
+fn delete(storm: &mut Storm, object: &Object) {
+    let kind = object.key().kind;
+    let policy = if kind != Kind::Namespace && storm.rng.u8(..3) == 0 {
+        "Foreground"
+    } else {
+        "Background"
+    };
+    fired(&format!("User: deletes a {} ({policy})", kind.name()));
+    storm.world.home.delete_with(kind, object.name(), policy);
+}
+
+fn pause(storm: &mut Storm) -> Option<()> {
+    let cluster = storm.pick(&storm.world.home.list(Kind::Cluster))?;
+    fired("User: pauses a Cluster");
+    let paused = |paused: bool| json!({ "spec": { "paused": paused } });
+    storm
+        .world
+        .home
+        .merge(Kind::Cluster, cluster.name(), &paused(true));
+    storm.later(move |world| {
+        world
+            .home
+            .merge(Kind::Cluster, cluster.name(), &paused(false));
+    });
+    Some(())
+}
+
+fn wipe_status(storm: &mut Storm) -> Option<()> {
+    let kind = storm.pick(&[Kind::ProxmoxMachine, Kind::ProxmoxCluster])?;
+    fired("User: wipes status");
+    for object in storm.world.home.list(kind) {
+        storm
+            .world
+            .home
+            .merge(kind, object.name(), &json!({ "status": Value::Null }));
+    }
+    Some(())
+}
+
+fn restore(storm: &mut Storm) -> Option<()> {
+    let owners = storm.pick(&[Owners::Kept, Owners::Lost])?;
+    fired("User: restores a backup");
+    storm.world.home.restore(owners);
+    Some(())
+}
+
+/// Adds or deletes a machine next door, which takes and frees VMIDs in the same range.
+fn scale_neighbour(storm: &mut Storm) -> Option<()> {
+    let neighbour = storm.world.neighbour().clone();
+    match neighbour.list(Kind::Machine).get(1) {
+        Some(machine) => neighbour.delete(Kind::Machine, machine.name()),
+        None => neighbour
+            .add_machine(&format!("alpha-{}", storm.next_serial()), &json!({}))
+            .ok()?,
+    }
+    Some(())
+}

@@ -1,0 +1,205 @@
+//! The world of one run: a Proxmox site, and two management clusters that share it.
+
+mod layout;
+mod management;
+mod objects;
+mod transport;
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use anyhow::{Result, anyhow, bail};
+use capve_manager::controllers::Clock;
+use capve_sim::{Simulator, faults::Action};
+use jiff::Timestamp;
+use tokio::time::{Instant, sleep};
+
+pub(crate) use self::layout::{SITE_PRIVILEGES, TIGHT_RANGE, VM_PRIVILEGES};
+use self::{layout::NEIGHBOUR_TOKEN, management::Ground};
+pub use self::{
+    layout::{HOME_TOKEN, HOSTS, Layout, Reach},
+    management::Management,
+    objects::{CREDENTIALS, NAMESPACE, URL},
+};
+use crate::{
+    check,
+    recorder::{self, Tally},
+};
+
+/// How long anything may take once faults have stopped.
+const PATIENCE: Duration = Duration::from_mins(30);
+/// How often a condition is looked at.
+const GLANCE: Duration = Duration::from_millis(500);
+
+/// Whether a run keeps a trace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tracing {
+    /// It does not.
+    Off,
+    /// It notes every call, change, fault and log line.
+    On,
+}
+
+/// How a run went.
+#[derive(Debug)]
+pub struct Outcome<T = ()> {
+    /// What its script gave, or the first thing that went wrong.
+    pub result: Result<T>,
+    /// Its trace, if it kept one.
+    pub trace: String,
+    /// The faults that fired.
+    pub fired: Tally,
+}
+
+/// A Proxmox site and its users, under the eye of the checker.
+pub struct World {
+    /// The site.
+    pub site: Simulator,
+    /// The management cluster under test.
+    pub home: Arc<Management>,
+    neighbour: OnceLock<Arc<Management>>,
+    ground: Ground,
+}
+
+impl World {
+    /// Plays a script in a fresh world, on this thread and in simulated time.
+    pub fn run<T>(
+        layout: Layout,
+        tracing: Tracing,
+        script: impl AsyncFnOnce(&Arc<Self>) -> Result<T>,
+    ) -> Outcome<T> {
+        // Libraries draw their jitter from the thread's generator.
+        fastrand::seed(layout.seed);
+        let play = async {
+            recorder::begin(tracing == Tracing::On);
+            let world = Self::start(layout)?;
+            let result = script(&world).await;
+            for (fault, times) in world.site.fired() {
+                recorder::count(&format!("Simulator: {}", fault.replace('_', " ")), times);
+            }
+            for management in world.managements() {
+                management.check_metrics();
+            }
+            world.check().and(result)
+        };
+        let result = catch_unwind(AssertUnwindSafe(|| {
+            tokio::runtime::Builder::new_current_thread()
+                .enable_time()
+                .start_paused(true)
+                .build()?
+                .block_on(play)
+        }));
+        let result = result.unwrap_or_else(|_| Err(anyhow!(recorder::take_panics().join("\n"))));
+        let record = recorder::end();
+        Outcome {
+            result,
+            trace: record.trace,
+            fired: record.fired,
+        }
+    }
+
+    fn start(layout: Layout) -> Result<Arc<Self>> {
+        let epoch = Timestamp::from_second(layout.site.epoch.try_into()?)?;
+        let ground = Ground {
+            site: Simulator::new(layout.site_with_tokens())?,
+            clock: Clock::Simulated(epoch, Instant::now()),
+            subnets: Arc::default(),
+            layout,
+        };
+        let home = Management::start(
+            &ground,
+            "home",
+            HOME_TOKEN,
+            fastrand::Rng::with_seed(fastrand::u64(..)),
+        );
+        let world = Arc::new(Self {
+            site: ground.site.clone(),
+            home,
+            neighbour: OnceLock::new(),
+            ground,
+        });
+        tokio::spawn(check::watch_site(world.clone()));
+        tokio::spawn(check::watch_server(world.home.clone()));
+        Ok(world)
+    }
+
+    /// The other management cluster, which starts when it is first asked for.
+    pub fn neighbour(&self) -> &Arc<Management> {
+        self.neighbour.get_or_init(|| {
+            let rng = fastrand::Rng::with_seed(fastrand::u64(..));
+            let neighbour = Management::start(&self.ground, "neighbour", NEIGHBOUR_TOKEN, rng);
+            tokio::spawn(check::watch_server(neighbour.clone()));
+            neighbour
+        })
+    }
+
+    pub(crate) fn managements(&self) -> impl Iterator<Item = &Arc<Management>> {
+        [&self.home].into_iter().chain(self.neighbour.get())
+    }
+
+    pub(crate) fn layout(&self) -> &Layout {
+        &self.ground.layout
+    }
+
+    /// Acts on the site by hand.
+    pub fn act(&self, action: Action) -> Result<()> {
+        recorder::note(|| format!("OPERATOR {action:?}"));
+        Ok(self.site.act(action)?)
+    }
+
+    fn check(&self) -> Result<()> {
+        Ok(self
+            .managements()
+            .try_for_each(|management| management.check())?)
+    }
+
+    /// Lets time pass, and fails if an invariant is broken by then.
+    pub async fn pass(&self, time: Duration) -> Result<()> {
+        sleep(time).await;
+        self.check()
+    }
+
+    /// Waits until `probe` finds something.
+    pub async fn until<T>(&self, what: &str, mut probe: impl FnMut() -> Option<T>) -> Result<T> {
+        let outcome = self
+            .until_ok(|| probe().ok_or_else(|| anyhow!("never happened: {what}")))
+            .await;
+        outcome.map_err(|error| anyhow!("{error}\n{}", check::describe(&self.home)))
+    }
+
+    /// Waits until `probe` succeeds, or gives its last complaint.
+    async fn until_ok<T>(&self, mut probe: impl FnMut() -> Result<T>) -> Result<T> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            match probe() {
+                Ok(found) => return Ok(found),
+                Err(complaint) if Instant::now() >= deadline => bail!(complaint),
+                Err(_) => self.pass(GLANCE).await?,
+            }
+        }
+    }
+
+    /// Waits until all deletions have ended, every machine is ready with a Node, and nothing is left
+    /// that no machine needs.
+    pub async fn settle(&self) -> Result<()> {
+        self.until_ok(|| Ok(self.managements().try_for_each(|it| check::settled(it))?))
+            .await
+    }
+
+    /// Fails if a settled world changes during this time.
+    pub async fn stay_quiet(&self, time: Duration) -> Result<()> {
+        let before: Vec<_> = self
+            .managements()
+            .map(|it| check::Activity::of(it))
+            .collect();
+        self.pass(time).await?;
+        for (management, before) in self.managements().zip(before) {
+            before.check_unchanged(management)?;
+            check::settled(management)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! A cluster goes only after all that it left in Proxmox has.
+
+use capve_chaos::world::CREDENTIALS;
+
+use crate::support::*;
+
+#[test]
+fn a_half_made_vm_and_a_seed_without_a_machine_go_with_the_cluster() {
+    play(async |world| {
+        world.site.inject(on(
+            ("PUT", "/nodes/{node}/qemu/{vmid}/resize"),
+            Fault::TaskFails,
+        ));
+        world.home.add_cluster_of("alpha", 1)?;
+        world.pass(Duration::from_mins(2)).await?;
+        abandon(world, "alpha-0");
+        assert_eq!((world.home.vms().len(), seeds(world).len()), (1, 1));
+        world.home.delete(Kind::Cluster, "alpha");
+        world.settle().await?;
+        assert_eq!((world.home.vms().len(), seeds(world).len()), (0, 0));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_deleted_namespace_keeps_its_credentials_until_proxmox_is_clean() {
+    play(async |world| {
+        world.home.add_cluster_of("alpha", 2)?;
+        world.home.add_cluster_of("beta", 1)?;
+        world.settle().await?;
+        world.act(Action::HostUnreachable {
+            node: HOSTS[0].to_owned(),
+        })?;
+        world.home.delete(Kind::Namespace, NAMESPACE);
+        world.pass(A_WHILE).await?;
+        world.home.wire.crash();
+        assert!(world.home.find(Kind::Secret, CREDENTIALS).is_some());
+        assert_eq!(world.home.list(Kind::ProxmoxCluster).len(), 2);
+        world.act(Action::HealAll)?;
+        world.settle().await?;
+        assert_eq!(world.home.server.store().all().len(), 0);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_secret_that_two_clusters_share_outlives_the_first() {
+    play(async |world| {
+        world.home.add_cluster_of("alpha", 1)?;
+        world.home.add_cluster_of("beta", 1)?;
+        world.settle().await?;
+        world.home.delete(Kind::Cluster, "alpha");
+        world.settle().await?;
+        assert!(
+            world
+                .home
+                .find(Kind::Secret, CREDENTIALS)
+                .is_some_and(|it| !it.is_deleting() && it.finalizers().count() == 1)
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_person_can_finish_deleting_a_cluster_whose_site_is_gone() {
+    play(async |world| {
+        one_machine(world).await?;
+        world.home.delete(Kind::Machine, "alpha-0");
+        world.settle().await?;
+        world.act(Action::HostDown {
+            node: HOSTS[0].to_owned(),
+        })?;
+        world.home.delete(Kind::Cluster, "alpha");
+        world.pass(A_WHILE).await?;
+        says(world, Kind::ProxmoxCluster, "alpha", "ProxmoxUnreachable").await?;
+        annotate(world, Kind::ProxmoxCluster, "alpha", "give-up-vm", "true");
+        world.settle().await
+    });
+}

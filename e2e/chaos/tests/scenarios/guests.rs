@@ -1,0 +1,106 @@
+//! Guest checks report, and hold nothing up.
+
+use capve_sim::guests::Behaviour;
+
+use crate::support::*;
+
+fn with_guests(behaviour: Behaviour) -> Layout {
+    let mut layout = Layout::default();
+    layout.site.guest = behaviour;
+    layout
+}
+
+async fn guest_says(world: &World, reason: &str) -> Result<Object> {
+    let says_it = |it: &Object| it.condition("GuestBootstrapped")["reason"] == reason;
+    world
+        .until(reason, || machine(world, "alpha-0").ok().filter(says_it))
+        .await
+}
+
+#[test]
+fn a_degraded_cloud_init_is_a_warning_on_a_ready_machine() {
+    play_in(with_guests(Behaviour::Degraded), async |world| {
+        one_machine(world).await?;
+        world.pass(A_WHILE).await?;
+        let machine = guest_says(world, "BootstrapDegraded").await?;
+        assert!(machine.is_ready());
+        assert_ne!(machine.condition("GuestBootstrapped")["message"], "");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_failed_bootstrap_is_reported() {
+    play_in(with_guests(Behaviour::Failed), async |world| {
+        world.home.add_cluster_of("alpha", 1)?;
+        let machine = guest_says(world, "BootstrapFailed").await?;
+        assert_eq!(machine.condition("GuestBootstrapped")["status"], "False");
+        Ok(())
+    });
+}
+
+#[test]
+fn a_guest_whose_agent_is_absent_or_refuses_becomes_ready_with_or_without_the_flags() {
+    for behaviour in [Behaviour::NoExec, Behaviour::NoAgent] {
+        for checks in [
+            Value::Null,
+            json!({ "skipQemuGuestAgent": true }),
+            json!({ "skipCloudInitStatus": true }),
+        ] {
+            play_in(with_guests(behaviour), async |world| {
+                add_alpha(world, &json!({}), &json!({ "checks": checks }))?;
+                world.settle().await?;
+                assert_ne!(
+                    machine(world, "alpha-0")?.condition("GuestBootstrapped")["status"],
+                    "False"
+                );
+                Ok(())
+            });
+        }
+    }
+}
+
+#[test]
+fn a_machine_that_skips_the_checks_has_its_addresses_when_it_is_provisioned() {
+    play(async |world| {
+        add_alpha(
+            world,
+            &json!({}),
+            &json!({ "checks": { "skipQemuGuestAgent": true } }),
+        )?;
+        let ready = world
+            .until("provisioned", || {
+                machine(world, "alpha-0")
+                    .ok()
+                    .filter(Object::is_provisioned)
+            })
+            .await?;
+        assert_eq!(internal_ips(&ready), ["10.0.0.10"]);
+        world.settle().await?;
+        assert!(
+            world
+                .home
+                .wire
+                .calls(|call| call.path.contains("/agent/"))
+                .is_empty()
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_guest_keeps_its_address_when_it_reboots_without_its_seed() {
+    play(async |world| {
+        let vmid = one_machine(world).await?.vmid;
+        assert_eq!(seeds(world), [""; 0]);
+        world.act(Action::Reboot { vmid })?;
+        world.pass(Duration::from_mins(2)).await?;
+        let system = world
+            .site
+            .guest(vmid)
+            .and_then(|guest| guest.system)
+            .context("no guest")?;
+        assert_eq!(system.addresses, ["10.0.0.10/24".parse()?]);
+        Ok(())
+    });
+}

@@ -1,0 +1,170 @@
+//! What most scenarios need.
+
+pub use std::{sync::Arc, time::Duration};
+
+pub use anyhow::{Context, Result};
+use capve_chaos::world::Tracing;
+pub use capve_chaos::{
+    kubernetes::{Kind, Object, items, text},
+    wire::{Fate, Peer},
+    world::{HOME_TOKEN, HOSTS, Layout, NAMESPACE, World},
+};
+pub use capve_sim::{
+    config::{TEMPLATE_VMID, VmSpec},
+    faults::{Action, Fault, Rule},
+    state::Vm,
+};
+pub use serde_json::{Value, json};
+
+pub const CLONE: (&str, &str) = ("POST", "/nodes/{node}/qemu/{vmid}/clone");
+pub const UPLOAD: (&str, &str) = ("POST", "/nodes/{node}/storage/{storage}/upload");
+pub const DESTROY: (&str, &str) = ("DELETE", "/nodes/{node}/qemu/{vmid}");
+/// Long enough for any retry, and for a periodic look.
+pub const A_WHILE: Duration = Duration::from_mins(11);
+
+/// Plays a script, and shows the trace if it fails.
+pub fn play_in(layout: Layout, script: impl AsyncFnOnce(&Arc<World>) -> Result<()>) {
+    let outcome = World::run(layout, Tracing::On, script);
+    if let Err(error) = outcome.result {
+        panic!("{}\n{error:#}", outcome.trace);
+    }
+}
+
+pub fn play(script: impl AsyncFnOnce(&Arc<World>) -> Result<()>) {
+    play_in(Layout::default(), script);
+}
+
+/// A layout in which machines have only these VMIDs.
+pub fn with_vmids(vmids: std::ops::RangeInclusive<u32>) -> Layout {
+    Layout {
+        vmids: Some(vmids),
+        ..Layout::default()
+    }
+}
+
+pub fn on((method, route): (&str, &str), fault: Fault) -> Rule {
+    Rule::new(fault).on(method, route)
+}
+
+/// Brings up the cluster `alpha` with one machine, and gives its VM.
+pub async fn one_machine(world: &World) -> Result<Vm> {
+    world.home.add_cluster_of("alpha", 1)?;
+    world.settle().await?;
+    vm(world, "alpha-0")
+}
+
+/// Creates the cluster `alpha` and its machine `alpha-0`, with these patches to their specs.
+pub fn add_alpha(world: &World, cluster: &Value, machine: &Value) -> Result<()> {
+    world.home.add_cluster("alpha", cluster)?;
+    world.home.add_machine("alpha-0", machine)
+}
+
+pub fn vm(world: &World, machine: &str) -> Result<Vm> {
+    world
+        .home
+        .vm_of(machine)
+        .with_context(|| format!("{machine} has no VM"))
+}
+
+pub fn machine(world: &World, name: &str) -> Result<Object> {
+    world
+        .home
+        .find(Kind::ProxmoxMachine, name)
+        .with_context(|| format!("{name} is gone"))
+}
+
+/// Waits until an object's `Ready` gives this reason.
+pub async fn says(world: &World, kind: Kind, name: &str, reason: &str) -> Result<Object> {
+    world
+        .until(reason, || {
+            world
+                .home
+                .find(kind, name)
+                .filter(|it| it.reason() == reason)
+        })
+        .await
+}
+
+pub async fn machine_says(world: &World, name: &str, reason: &str) -> Result<Object> {
+    says(world, Kind::ProxmoxMachine, name, reason).await
+}
+
+pub async fn gone(world: &World, kind: Kind, name: &str) -> Result<()> {
+    world
+        .until("the deletion", || {
+            world.home.find(kind, name).is_none().then_some(())
+        })
+        .await
+}
+
+/// The calls that asked Proxmox for a change.
+pub fn proxmox_writes(world: &World) -> Vec<String> {
+    let calls = world
+        .home
+        .wire
+        .calls(|call| call.peer == Peer::Proxmox && call.is_write());
+    calls.iter().map(ToString::to_string).collect()
+}
+
+/// The notes of all events, after their reasons.
+pub fn events(world: &World) -> Vec<String> {
+    let events = world.home.list(Kind::Event);
+    events
+        .iter()
+        .map(|it| format!("{}: {}", text(&it["reason"]), text(&it["note"])))
+        .collect()
+}
+
+/// The ISO images that the provider uploaded and that still exist.
+pub fn seeds(world: &World) -> Vec<String> {
+    let volumes = world.site.volumes().into_iter();
+    volumes
+        .filter(|it| it.content == "iso" && it.created.caller == HOME_TOKEN)
+        .map(|it| it.volid)
+        .collect()
+}
+
+pub fn internal_ips(machine: &Object) -> Vec<&str> {
+    let addresses = items(&machine["status"]["addresses"]).iter();
+    addresses
+        .filter(|it| it["type"] == "InternalIP")
+        .map(|it| text(&it["address"]))
+        .collect()
+}
+
+pub fn annotate(world: &World, kind: Kind, name: &str, key: &str, value: &str) {
+    let key = format!("capve.cluster.x-k8s.io/{key}");
+    world.home.merge(
+        kind,
+        name,
+        &json!({ "metadata": { "annotations": { key: value } } }),
+    );
+}
+
+/// A running VM that someone else made.
+pub fn stranger(vmid: u32, host: &str, name: &str) -> Action {
+    Action::Create {
+        vm: VmSpec {
+            running: true,
+            ..VmSpec::new(vmid, host, name)
+        },
+    }
+}
+
+/// Removes a machine behind the provider's back, and so makes an orphan of its VM.
+pub fn abandon(world: &World, name: &str) {
+    world.home.write_off(name);
+    for kind in [Kind::ProxmoxMachine, Kind::Machine] {
+        world
+            .home
+            .merge(kind, name, &json!({ "metadata": { "finalizers": null } }));
+        world.home.delete(kind, name);
+    }
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{text:?} does not mention {part:?}");
+    }
+}
