@@ -168,8 +168,9 @@ fn free_mib(
     let free = limit.saturating_sub(taken);
     if free < needed {
         let message = format!(
-            "{host} has no room for {needed} MiB: its guests have {taken} MiB of the {limit} MiB \
-             that the ProxmoxCluster's spec.schedulerHints.memoryAdjustment of {percent}% allows"
+            "{host} has no room for {needed} MiB (spec.memoryMiB, or else the template's): its \
+             guests have {taken} MiB of the {limit} MiB that the ProxmoxCluster's \
+             spec.schedulerHints.memoryAdjustment of {percent}% allows"
         );
         return Err(Why::new(Reason::InsufficientMemory, message));
     }
