@@ -52,7 +52,7 @@ impl Site {
     pub async fn without_nodes(config: Config) -> Result<Self> {
         let secret = uuid::Uuid::new_v4().to_string();
         let readme = std::fs::read_to_string(repository().join("README.md"))
-            .unwrap_or_else(|_| TEMPORARY.into());
+            .context("cannot read README.md")?;
         let privileges = documented_privileges(&readme)?;
         let mut config =
             config
@@ -163,8 +163,6 @@ impl Site {
 fn is_from_api(origin: &Origin) -> bool {
     ![SETUP, OPERATOR].contains(&origin.caller.as_str())
 }
-
-const TEMPORARY: &str = r#"pveum role add Capve --privs "Sys.Audit VM.Audit VM.Clone VM.Allocate VM.PowerMgmt VM.Config.Options VM.Config.CPU VM.Config.Memory VM.Config.HWType VM.Config.Disk VM.Config.CDROM VM.Config.Network VM.Config.Cloudinit Datastore.Audit Datastore.AllocateSpace Datastore.AllocateTemplate Datastore.Allocate SDN.Use Pool.Audit""#;
 
 /// Reads the role from the README's own command, so that the two cannot drift apart.
 fn documented_privileges(readme: &str) -> Result<Vec<&str>> {

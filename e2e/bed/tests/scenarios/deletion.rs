@@ -36,14 +36,20 @@ async fn delete_and_find_nothing(s: &Scenario<'_>) -> Result<()> {
         },
     )
     .await?;
-    until("the address to be released", || async {
-        ensure!(
-            s.kube.list(Kind::CLAIM).await?.is_empty(),
-            "its claim is still there"
+    // The IPAM provider keeps a released address from reuse for a minute, and its claim with it.
+    for claim in s.kube.list(Kind::CLAIM).await? {
+        assert!(
+            claim["metadata"]["deletionTimestamp"].is_string(),
+            "{claim:?}"
         );
-        Ok(())
-    })
-    .await
+        assert!(
+            !claim["metadata"]["finalizers"]
+                .to_string()
+                .contains("capve"),
+            "{claim:?}"
+        );
+    }
+    Ok(())
 }
 
 fn delete_during(route: &str, fault: &Fault) -> Result<()> {

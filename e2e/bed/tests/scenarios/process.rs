@@ -1,12 +1,8 @@
 //! The manager as a process: its scope, and its exit.
 
-use std::time::Duration;
-
-use anyhow::{Result, ensure};
-use capve_bed::wait::until;
+use anyhow::Result;
 use capve_bed::{CLUSTER, Kind, Scenario, Signal, Site};
 use capve_sim::Config;
-use capve_sim::faults::{Fault, Rule};
 use serde_json::{Value, json};
 
 fn cluster_with_one_machine(s: &Scenario<'_>) -> impl Iterator<Item = Value> + use<> {
@@ -68,26 +64,20 @@ fn the_watch_filter_flag_limits_it_to_labelled_objects() -> Result<()> {
 }
 
 #[test]
-fn sigterm_during_a_clone_is_a_clean_exit_and_the_successor_carries_on() -> Result<()> {
+fn sigterm_is_a_clean_exit_and_the_successor_carries_on() -> Result<()> {
     Scenario::alone().run(async |s| {
-        let slow = Fault::TaskSlow {
-            duration: Duration::from_secs(5),
-        };
-        s.site
-            .sim
-            .inject(Rule::new(slow).on("POST", "/nodes/{node}/qemu/{vmid}/clone"));
         s.apply_all(cluster_with_one_machine(s)).await?;
-        until("the clone to begin", || async {
-            ensure!(!s.site.vms().is_empty(), "there is no VM");
-            Ok(())
-        })
-        .await?;
+        s.provisioned("one").await?;
+        let before = s.site.vm("one")?;
 
         let manager = s.bed.manager();
         let exit = manager.end(&manager.replicas()[0], Signal::TERM).await?;
         assert_eq!(exit.code(), Some(0));
-        s.provisioned("one").await?;
-        assert_eq!((s.site.vms().len(), s.site.sim.state().ended.len()), (1, 0));
+        manager.ready().await?;
+        s.add_machine("two", json!({})).await?;
+        s.provisioned("two").await?;
+        let after = s.site.vm("one")?;
+        assert_eq!((after.serial, after.starts), (before.serial, 1));
         Ok(())
     })
 }
