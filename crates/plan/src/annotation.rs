@@ -10,8 +10,12 @@ pub const CLUSTER_ID: &str = "capve.cluster.x-k8s.io/cluster-id";
 pub const HELD_SECRET: &str = "capve.cluster.x-k8s.io/held-secret";
 /// On a credentials Secret: the ProxmoxClusters that hold it, joined by commas.
 pub const HELD_BY: &str = "capve.cluster.x-k8s.io/held-by";
+/// On a ProxmoxCluster: the [`Proof`](crate::cluster::volumes::Proof) of its CSI volumes.
+pub const CSI_VOLUMES: &str = "capve.cluster.x-k8s.io/csi-volumes";
 /// On a ProxmoxCluster that is being deleted: its cleaners are done, and need no credentials again.
 pub const CLEANED: &str = "capve.cluster.x-k8s.io/cleaned";
+/// On an IPAddressClaim that is being deleted: its pool no longer holds addresses back for reuse.
+pub const GRACE_LIFTED: &str = "capve.cluster.x-k8s.io/grace-lifted";
 
 /// Set by a person on a ProxmoxMachine, to the VMID: the VM there is this machine's, though its
 /// UUID and its mark do not both say so.

@@ -12,6 +12,8 @@ pub const READY: &str = "Ready";
 pub const PAUSED: &str = "Paused";
 /// On a ProxmoxCluster: whether Proxmox answers.
 pub const PROXMOX_AVAILABLE: &str = "ProxmoxAvailable";
+/// On a ProxmoxCluster that deletes its CSI volumes: whether the proof of them is current.
+pub const VOLUMES_RECORDED: &str = "CSIVolumesRecorded";
 /// On a ProxmoxMachine: whether its VM has been made and started.
 pub const VM_PROVISIONED: &str = "VirtualMachineProvisioned";
 /// On a ProxmoxMachine that has started: whether capve can see its VM and has nothing left to do.

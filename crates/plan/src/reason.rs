@@ -145,6 +145,15 @@ reasons! {
     /// A call to Kubernetes failed.
     KubernetesCallFailed,
 
+    /// The cluster's CSI volumes are being recorded.
+    Recording,
+    /// The workload cluster cannot be read.
+    WorkloadClusterUnreachable,
+    /// The workload cluster's kubeconfig is damaged or refused.
+    InvalidKubeconfig,
+    /// Not all CSI volumes can be recorded.
+    TooManyVolumes,
+
     /// The guest has not finished booting, or cannot be asked.
     WaitingForGuest,
     /// The guest has bootstrapped.

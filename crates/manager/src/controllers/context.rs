@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 
 use super::{
     Clock, Metrics, Platform, Settings,
-    proxmox::{CloneSlots, Connections, Ledger, Signal},
+    proxmox::{CloneSlots, Connections, Ledger, Signal, Signals},
     routing::Watched,
     runtime::{Cache, Edit, Entropy, Events, Kubernetes, KubernetesError, Queue, Severity},
 };
@@ -28,6 +28,7 @@ pub(super) struct Context {
     pub(super) events: Events,
     pub(super) caches: Caches,
     pub(super) connections: Connections,
+    pub(super) signals: Signals,
     pub(super) ledger: Ledger,
     pub(super) clone_slots: CloneSlots,
     pub(super) machine_queue: Queue,
@@ -83,7 +84,8 @@ impl Context {
         let (events, publisher) = Events::new(&kubernetes);
         let (sender, signals) = mpsc::unbounded_channel();
         let context = Self {
-            connections: Connections::new(&settings, &platform, sender),
+            connections: Connections::new(&settings, &platform, sender.clone()),
+            signals: sender,
             clone_slots: CloneSlots::new(settings.clones_per_node, settings.clones_per_storage),
             ledger: Ledger::default(),
             clock: platform.clock,

@@ -65,6 +65,7 @@ pub(super) async fn relay(context: &Context, mut signals: mpsc::UnboundedReceive
     while let Some(signal) = signals.recv().await {
         match signal {
             Signal::TaskEnded(machine) => context.machine_queue.wake(machine),
+            Signal::Workload(infra) => context.cluster_queue.wake(infra),
             Signal::Secret(secret) => {
                 wake_infras(context, context.connections.users_of_secret(&secret));
             }

@@ -3,6 +3,7 @@
 mod orphans;
 mod pools;
 mod status;
+pub mod volumes;
 
 use capve_api::v1alpha2::ProxmoxCluster;
 

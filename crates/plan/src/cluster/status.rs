@@ -14,7 +14,9 @@ use jiff::Timestamp;
 use super::pools;
 use crate::{
     Inventory, Key, Reason, Why,
-    conditions::{Conditions, OLD_CLUSTER_READY, PROXMOX_AVAILABLE, READY, Truth},
+    conditions::{
+        Conditions, OLD_CLUSTER_READY, PROXMOX_AVAILABLE, READY, Truth, VOLUMES_RECORDED,
+    },
     list,
     placement::Role,
 };
@@ -26,6 +28,9 @@ pub struct Report<'a> {
     /// Whether its Proxmox answers, with anything worth knowing about it; `None` if it is too early
     /// to say.
     pub proxmox: Option<Result<String, Why>>,
+    /// How many CSI volumes are proven to be its own, or why that may be out of date; `None` if it
+    /// is too early to say.
+    pub volumes: Option<Result<usize, Why>>,
     /// Whether Cluster API has taken it for provisioned before.
     pub was_provisioned: bool,
     /// Its machines.
@@ -102,6 +107,16 @@ pub fn status(
             &Why::new(Reason::Provisioned, notes),
         ),
         Some(Err(why)) => conditions.set(PROXMOX_AVAILABLE, Truth::False, why),
+        None => {}
+    }
+    match &report.volumes {
+        _ if !super::volumes::is_opted_in(cluster) => conditions.remove(VOLUMES_RECORDED),
+        Some(Ok(count)) => {
+            let message = format!("volumes to delete with the cluster: {count}");
+            let why = Why::new(Reason::Recording, message);
+            conditions.set(VOLUMES_RECORDED, Truth::True, &why);
+        }
+        Some(Err(why)) => conditions.set(VOLUMES_RECORDED, Truth::False, why),
         None => {}
     }
     match report.waiting {

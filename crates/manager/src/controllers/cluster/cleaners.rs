@@ -2,9 +2,9 @@
 //!
 //! Each cleaner is small, can be repeated, and says "not yet" by failing with what it waits for.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use capve_api::v1alpha2::ProxmoxMachine;
+use capve_api::{capi::InClusterIPPool, v1alpha2::ProxmoxMachine};
 use capve_plan::{
     Key, Reason, Why,
     annotation::{self, ADDRESS_HOLD},
@@ -16,16 +16,18 @@ use capve_plan::{
 use futures::{FutureExt, future::BoxFuture};
 use kube::api::ObjectMeta;
 
-use super::Pass;
+use super::{Pass, volumes::csi_volumes};
 use crate::controllers::{
     context::{Halt, is_of_cluster},
     machine::release_claim,
+    runtime::Edit,
 };
 
 type Cleaner = for<'a> fn(&'a Pass<'_>) -> BoxFuture<'a, Result<(), Halt>>;
 
-const CLEANERS: [Cleaner; 3] = [
+const CLEANERS: [Cleaner; 4] = [
     |pass| half_made_vms_and_seeds(pass).boxed(),
+    |pass| csi_volumes(pass).boxed(),
     |pass| address_claims(pass).boxed(),
     |pass| address_pools(pass).boxed(),
 ];
@@ -176,12 +178,36 @@ async fn address_pools(pass: &Pass<'_>) -> Result<(), Halt> {
                 .iter()
                 .any(|address| is_machines(&address.spec.claim_ref.name, &address.metadata))
         {
+            end_reuse_grace(pass, &pool).await?;
             return not_yet(format!(
                 "waiting for the IPAM provider to take back the addresses of InClusterIPPool {name}"
             ));
         }
         if is_ours && in_use.is_empty() && pool.metadata.deletion_timestamp.is_none() {
             pass.context.kubernetes.delete(&*pool).await?;
+        }
+    }
+    Ok(())
+}
+
+/// The IPAM provider sleeps through the grace period that a claim's deletion began with, whatever
+/// becomes of the pool. Only a change to the claim wakes it.
+async fn end_reuse_grace(pass: &Pass<'_>, pool: &Arc<InClusterIPPool>) -> Result<(), Halt> {
+    let context = pass.context;
+    let mut lifted = pool.spec.clone();
+    lifted.address_reuse_grace_period_seconds = None;
+    let edit = Edit::of(&pool.metadata).spec(&pool.spec, &lifted);
+    context.edit(pool, edit).await?;
+    let name = Key::of(&pool.metadata).name;
+    for claim in context.caches.claims.in_namespace(&pass.key.namespace) {
+        let source = &claim.spec.pool_ref;
+        if claim.metadata.deletion_timestamp.is_some()
+            && is_of_cluster(&claim.metadata, &pass.cluster_key)
+            && source.kind == POOL_KIND
+            && source.name == name
+        {
+            let edit = Edit::of(&claim.metadata).annotation(annotation::GRACE_LIFTED, Some("true"));
+            context.edit(&claim, edit).await?;
         }
     }
     Ok(())

@@ -5,6 +5,7 @@ mod identity;
 mod orphans;
 mod pools;
 mod secret;
+mod volumes;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -39,6 +40,7 @@ struct State {
     backoff: Backoff,
     warned: Option<Why>,
     orphans: orphans::Patrol,
+    volumes: volumes::Volumes,
 }
 
 /// One pass over a cluster.
@@ -50,6 +52,7 @@ struct Pass<'a> {
     cluster_key: Key,
     cluster: Option<Arc<Cluster>>,
     connection: Result<Arc<Connection>, Why>,
+    volumes: volumes::Volumes,
 }
 
 impl<'a> Controller<'a> {
@@ -101,8 +104,10 @@ impl<'a> Controller<'a> {
             cluster_key,
             connection: context.connections.of(&infra),
             infra,
+            volumes: std::mem::take(&mut state.volumes),
         };
         let delay = Box::pin(pass.run(&mut state)).await;
+        state.volumes = pass.volumes;
         self.states.lock().insert(key, state);
         let resync = context.entropy.jitter(context.settings.sync_period);
         Some(delay.map_or(resync, |delay| delay.min(resync)))
@@ -137,6 +142,7 @@ impl Pass<'_> {
                 .await?;
             return Ok(None);
         }
+        self.record_volumes().await?;
         let is_deleting = self.infra.metadata.deletion_timestamp.is_some();
         let outcome = if is_deleting {
             self.delete().await
@@ -215,6 +221,7 @@ impl Pass<'_> {
             proxmox: Some(proxmox).filter(
                 |proxmox| !matches!(proxmox, Err(why) if why.reason == Reason::WaitingForProxmox),
             ),
+            volumes: self.volumes.standing.clone(),
             was_provisioned: self
                 .cluster
                 .as_ref()

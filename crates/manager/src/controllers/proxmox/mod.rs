@@ -9,6 +9,7 @@ mod inventory;
 mod ledger;
 mod memo;
 mod occupant;
+mod pace;
 mod secret_watch;
 mod slots;
 mod tasks;
@@ -39,6 +40,8 @@ pub(super) enum Signal {
     },
     /// A task of this machine has ended.
     TaskEnded(Key),
+    /// What is known of this ProxmoxCluster's workload cluster has changed.
+    Workload(Key),
 }
 
-type Signals = mpsc::UnboundedSender<Signal>;
+pub(super) type Signals = mpsc::UnboundedSender<Signal>;

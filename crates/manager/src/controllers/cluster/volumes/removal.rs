@@ -1,0 +1,227 @@
+//! The cleaner that removes a deleted cluster's proven volumes.
+
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
+
+use capve_plan::{
+    Inventory, Reason, Why, annotation,
+    cluster::volumes::{self, Handle, Place, Proof},
+    identity::Occupant,
+    list,
+    record::File,
+};
+use capve_proxmox::{TaskState, VmRow};
+use futures::{StreamExt, TryStreamExt, stream};
+use kube::Resource;
+
+use super::super::Pass;
+use crate::controllers::{
+    context::Halt,
+    proxmox::Connection,
+    runtime::{Edit, Severity},
+};
+
+/// Removals queue for their storage's lock, and fail if they wait too long.
+const MOST_AT_ONCE: usize = 50;
+const READS_AT_ONCE: usize = 4;
+
+/// The volumes that are not to be removed after all, each with the cause.
+type Spared = BTreeMap<Handle, String>;
+
+pub(in super::super) async fn csi_volumes(pass: &Pass<'_>) -> Result<(), Halt> {
+    let is_given_up = annotation::get(&pass.infra.metadata, annotation::GIVE_UP_VM) == Some("true");
+    if is_given_up || !volumes::is_opted_in(&pass.infra) {
+        return Ok(());
+    }
+    remove(pass).await.map_err(|halt| match halt {
+        Halt::Failed(why) if !super::super::is_routine(why.reason) => {
+            let message = format!(
+                "{}; to finish and leave the CSI volumes, set spec.cleanup.csiVolumes to Keep",
+                why.message
+            );
+            Why::new(why.reason, message).into()
+        }
+        other => other,
+    })
+}
+
+async fn remove(pass: &Pass<'_>) -> Result<(), Halt> {
+    let proof = Proof::of(&pass.infra.metadata)?;
+    if proof.volumes.is_empty() {
+        return Ok(());
+    }
+    let connection = pass.connection.clone()?;
+    let inventory = connection.fresh_inventory().await?;
+    if inventory.installation != proof.installation {
+        let message = "the credentials lead to another Proxmox than the CSI volumes are in";
+        return Err(Why::new(Reason::WrongInstallation, message).into());
+    }
+    await_removals(pass, &connection).await?;
+    require_privileges(&connection, &proof).await?;
+
+    let (present, mut spared) = find(&connection, &inventory, &proof).await?;
+    spared.extend(in_use(&connection, &inventory, &present).await?);
+    if !spared.is_empty() {
+        return strike_off(pass, proof, &spared).await;
+    }
+    for (handle, file) in present.iter().take(MOST_AT_ONCE) {
+        let File { host, volume, .. } = file;
+        let task = connection.client.delete_volume(host, volume).await;
+        let task =
+            task.map_err(|error| Why::call_failed(format_args!("delete {volume}"), &error))?;
+        pass.volumes.tasks.lock().insert(handle.clone(), task);
+        let note = format!("deleting the CSI volume {volume}");
+        pass.context.tell(&*pass.infra, "DeletingVolume", &note);
+    }
+    Ok(going(present.keys())?)
+}
+
+/// Succeeds if there are none.
+fn going<'a>(handles: impl ExactSizeIterator<Item = &'a Handle>) -> Result<(), Why> {
+    if handles.len() == 0 {
+        return Ok(());
+    }
+    let volumes = list(handles.map(Handle::volume));
+    let message = format!("waiting for Proxmox to remove the CSI volumes {volumes}");
+    Err(Why::new(Reason::Deleting, message))
+}
+
+/// A task that cannot be found is forgotten, since the storage's content has the last word.
+async fn await_removals(pass: &Pass<'_>, connection: &Connection) -> Result<(), Why> {
+    let tasks = std::mem::take(&mut *pass.volumes.tasks.lock());
+    let (mut running, mut outcome) = (BTreeMap::new(), Ok(()));
+    for (handle, task) in tasks {
+        match connection.client.task_status(&task).await {
+            Ok(TaskState::Running) => drop(running.insert(handle, task)),
+            Ok(TaskState::Failed(error)) => {
+                let what = format!("delete {}", handle.volume());
+                outcome = Err(Why::failed(Reason::TaskFailed, what, &error));
+            }
+            Ok(TaskState::Ok { .. }) | Err(_) => {}
+        }
+    }
+    let outcome = outcome.and(going(running.keys()));
+    *pass.volumes.tasks.lock() = running;
+    outcome
+}
+
+/// Without these, Proxmox silently leaves VMs and volumes out of its lists.
+async fn require_privileges(connection: &Connection, proof: &Proof) -> Result<(), Why> {
+    let storages = proof.volumes.iter().map(|it| it.volume().storage());
+    let mut needed = BTreeSet::from([("/vms".to_owned(), "VM.Audit")]);
+    for path in storages.map(|storage| format!("/storage/{storage}")) {
+        needed.extend([
+            (path.clone(), "Datastore.Audit"),
+            (path, "Datastore.Allocate"),
+        ]);
+    }
+    for (path, privilege) in needed {
+        let held = connection.client.permissions(Some(&path)).await;
+        let held = held.map_err(|error| Why::call_failed("read the privileges", &error))?;
+        if !held.allows(&path, privilege) {
+            let message = format!("removing CSI volumes needs {privilege} on {path}");
+            return Err(Why::new(Reason::MissingPrivilege, message));
+        }
+    }
+    Ok(())
+}
+
+/// The proven volumes that exist, and those that cannot be looked for.
+async fn find(
+    connection: &Connection,
+    inventory: &Inventory,
+    proof: &Proof,
+) -> Result<(BTreeMap<Handle, File>, Spared), Why> {
+    let (mut present, mut spared, mut contents) = (BTreeMap::new(), Spared::new(), BTreeMap::new());
+    for handle in &proof.volumes {
+        let file = match volumes::place(handle, inventory)? {
+            Place::At(file) => file,
+            Place::Nowhere(cause) => {
+                spared.insert(handle.clone(), cause);
+                continue;
+            }
+        };
+        let (host, storage, owner) = (&file.host, file.volume.storage(), Some(handle.owner()));
+        let content = match contents.entry((host.clone(), storage.clone(), owner)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => {
+                let content = connection
+                    .client
+                    .storage_content(host, &storage, "images", owner);
+                unknown.insert(content.await.map_err(|error| {
+                    Why::call_failed(format_args!("list storage {storage} on {host}"), &error)
+                })?)
+            }
+        };
+        if content.iter().any(|volume| volume.id == file.volume) {
+            present.insert(handle.clone(), file);
+        }
+    }
+    Ok((present, spared))
+}
+
+/// Proxmox deletes a volume whoever uses it, so every VM that could is read first.
+async fn in_use(
+    connection: &Connection,
+    inventory: &Inventory,
+    present: &BTreeMap<Handle, File>,
+) -> Result<Spared, Why> {
+    let mut spared = Spared::new();
+    for owner in present.keys().map(Handle::owner).collect::<BTreeSet<_>>() {
+        if !connection.is_free(owner).await? {
+            let owned = present.keys().filter(|handle| handle.owner() == owner);
+            spared.extend(owned.map(|handle| (handle.clone(), format!("guest {owner} owns it"))));
+        }
+    }
+    let mut guests = inventory.resources.vms.clone();
+    guests.retain(|guest| {
+        present
+            .values()
+            .any(|file| volumes::may_attach(guest, file))
+    });
+    let read = |VmRow { vmid, node, .. }| async move {
+        inventory.reachable(&node).map_err(|why| {
+            let message = format!(
+                "{}, so VM {vmid} cannot be checked for CSI volumes",
+                why.message
+            );
+            Why::new(why.reason, message)
+        })?;
+        Ok::<_, Why>((vmid, connection.occupant(vmid, Some(&node)).await?))
+    };
+    let mut occupants = stream::iter(guests).map(read).buffered(READS_AT_ONCE);
+    while let Some((vmid, occupant)) = occupants.try_next().await? {
+        match occupant {
+            Occupant::Vm(_, config) => {
+                for (handle, _) in present
+                    .iter()
+                    .filter(|(_, file)| volumes::uses(&config, file))
+                {
+                    spared.insert(handle.clone(), format!("VM {vmid} has it attached"));
+                }
+            }
+            Occupant::Hidden => {
+                let message =
+                    format!("VM {vmid} cannot be checked for CSI volumes without VM.Audit");
+                return Err(Why::new(Reason::MissingPrivilege, message));
+            }
+            Occupant::Nobody | Occupant::Container => {}
+        }
+    }
+    Ok(spared)
+}
+
+/// Whoever uses a volume now may detach it for a moment, so it leaves the proof for good.
+async fn strike_off(pass: &Pass<'_>, mut proof: Proof, spared: &Spared) -> Result<(), Halt> {
+    proof.volumes.retain(|handle| !spared.contains_key(handle));
+    let text = proof.to_annotation();
+    let edit = Edit::of(&pass.infra.metadata).annotation(annotation::CSI_VOLUMES, text.as_deref());
+    pass.context.edit(&pass.infra, edit).await?;
+    for (handle, cause) in spared {
+        let note = format!("the CSI volume {} is left: {cause}", handle.volume());
+        let cluster = pass.infra.object_ref(&());
+        pass.context
+            .events
+            .tell(cluster, Severity::Warning, "VolumeLeft", &note);
+    }
+    Err(Halt::Outdated)
+}
