@@ -49,6 +49,8 @@ pub struct World {
     pub schema: Option<Arc<Schema>>,
     pub certificates: Certificates,
     pub rng: fastrand::Rng,
+    seed: u64,
+    jitter: BTreeMap<Duration, fastrand::Rng>,
 
     epoch: u64,
     pub now: Duration,
@@ -119,10 +121,14 @@ impl World {
         self.epoch + time.as_secs()
     }
 
-    /// One of the profile's durations, varied by its jitter.
+    /// One of the profile's durations, varied by its jitter. Each has its own series, so that the
+    /// nth clone takes equally long for any two clients, whatever else they do.
     pub fn jittered(&mut self, pick: impl FnOnce(&Timing) -> Duration) -> Duration {
-        let factor = 1.0 + self.timing.jitter * (2.0 * self.rng.f64() - 1.0);
-        pick(&self.timing).mul_f64(factor)
+        let (usual, seed) = (pick(&self.timing), self.seed);
+        let series = self.jitter.entry(usual).or_insert_with(|| {
+            fastrand::Rng::with_seed(seed ^ usual.as_secs_f64().to_bits()).fork()
+        });
+        usual.mul_f64(1.0 + self.timing.jitter * (2.0 * series.f64() - 1.0))
     }
 
     pub fn blame(&mut self, caller: &str, call: String) {

@@ -43,6 +43,8 @@ impl World {
             version: config.version,
             timing: config.timing,
             rng: fastrand::Rng::with_seed(config.seed),
+            seed: config.seed,
+            jitter: BTreeMap::new(),
             epoch: config.epoch,
             now: Duration::ZERO,
             events: BTreeMap::new(),
