@@ -97,6 +97,7 @@ impl ApiServer {
             "--service-account-key-file=sa.pub",
             "--service-account-signing-key-file=sa.key",
             "--profiling=false",
+            "--enable-priority-and-fairness=false",
         ];
         Ok(Self {
             address,

@@ -62,6 +62,8 @@ impl Group {
     pub(crate) fn command(&self, program: &Path) -> Command {
         let mut command = self.inheriting(program);
         command.env_clear().env("HOME", &self.scratch);
+        // Go's collector would otherwise take much of a small machine.
+        command.env("GOGC", "200");
         command
     }
 }

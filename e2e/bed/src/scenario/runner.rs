@@ -17,6 +17,7 @@ use crate::{Bed, Options, Site, feature_gates, report};
 /// A bed that lives until the test program ends, or why it could not start.
 type SharedBed = OnceCell<Result<Bed, String>>;
 
+const COMMON: &str = "common";
 static COMMON_BED: SharedBed = OnceCell::const_new();
 static SPARE_BED: SharedBed = OnceCell::const_new();
 
@@ -147,8 +148,8 @@ impl Setup {
     pub fn run(self, test: impl AsyncFnOnce(&Scenario<'static>) -> Result<()>) -> Result<()> {
         block_on(async {
             let (turns, bed, name) = match self.weight {
-                Weight::Light => (&LIGHT, &COMMON_BED, "common"),
-                Weight::Heavy => (&HEAVY, &COMMON_BED, "common"),
+                Weight::Light => (&LIGHT, &COMMON_BED, COMMON),
+                Weight::Heavy => (&HEAVY, &COMMON_BED, COMMON),
                 Weight::Alone => (&ALONE, &SPARE_BED, "spare"),
             };
             let _turn = turns.acquire().await?;
@@ -176,6 +177,14 @@ impl Setup {
 async fn start(name: &str) -> Result<Bed> {
     let bed = Box::pin(Bed::start(name, Options::default())).await?;
     bed.install(&feature_gates()).await?;
+    if name == COMMON {
+        // On a crowded machine a renewal can be late, and the exit would hit every scenario.
+        let patient = [
+            "--leader-elect-lease-duration=5m",
+            "--leader-elect-renew-deadline=4m",
+        ];
+        bed.manager().set_flags(&patient).await?;
+    }
     Ok(bed)
 }
 

@@ -58,10 +58,7 @@ impl Cluster {
             public_host: public_host.trim_matches(['[', ']']),
             ca: &ca,
             etcd_url,
-            extra_args: &[
-                "--watch-cache=false",
-                "--enable-priority-and-fairness=false",
-            ],
+            extra_args: &["--watch-cache=false"],
         };
         let api_server = ApiServer::new(host, settings).await?;
         let pods = port_forward::Pods::default();
