@@ -123,6 +123,9 @@ pub struct MachineSpec {
     pub bootstrap: Bootstrap,
     /// Its infrastructure machine.
     pub infrastructure_ref: TypedRef,
+    /// Its provider ID, which Cluster API fills in once its infrastructure is provisioned.
+    #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
+    pub provider_id: Option<String>,
     /// The failure domain that it must be in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_domain: Option<String>,

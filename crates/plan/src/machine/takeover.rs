@@ -1,7 +1,8 @@
 //! Gives a record to a machine that has a VM but no record: one that CAPMOX made, or one whose spec
 //! names an existing VM. This is the only place where a status is read, and it is read once.
 
-use capve_proxmox::{NodeName, PowerState, Upid, VmConfig, Vmid, VolumeId};
+use capve_api::v1alpha2::ProxmoxMachineStatus;
+use capve_proxmox::{PowerState, Upid, Vmid, VolumeId};
 use uuid::Uuid;
 
 use super::{Action, Facts, Flow, Step, facts::vanished, leases};
@@ -16,21 +17,10 @@ use crate::{
 pub(super) const CAPMOX_SEED_TAG: &str = "go-proxmox+cloud-init";
 const CAPMOX_SEED_PREFIX: &str = "user-data-";
 
-/// The reasons that CAPMOX gives from its clone call until it first finds the VM.
-const CLONING: &[&str] = &[
-    "Cloning",
-    "CloningFailed",
-    "TaskFailed",
-    "TaskFailure",
-    "VMProvisionFailed",
-    "NotFound",
-    "Unknown",
-];
-/// The reasons that CAPMOX gives only after it has started the VM.
+/// The reasons that CAPMOX 0.8 and later give only once the VM has been started.
 const STARTED: &[&str] = &[
     "Provisioned",
     "WaitingForClusterAPIMachineAddresses",
-    "WaitingForNetworkAddresses",
     "WaitingForCloudInit",
     "WaitingForBootstrapReady",
 ];
@@ -91,7 +81,9 @@ pub(super) fn adopt(facts: &Facts<'_>) -> Flow {
         Verdict::Unsure(why) => Err(why.into()),
         Verdict::Free | Verdict::Foreign => {
             // CAPMOX sets the provider ID before it starts a VM, so this clone simply came to nothing.
-            let never_cloned = known_uuid.is_none() && has_reason(facts, CLONING);
+            // Its clone call shows by the host in the status; 0.7 gives no reason that tells.
+            let has_called = status(facts).is_some_and(|status| status.proxmox_node.is_some());
+            let never_cloned = known_uuid.is_none() && has_called;
             if facts.is_deleting() || never_cloned {
                 return Ok(());
             }
@@ -102,11 +94,7 @@ pub(super) fn adopt(facts: &Facts<'_>) -> Flow {
 
 fn follow_task(facts: &Facts<'_>) -> Flow {
     facts.vm_is_idle()?;
-    let task = facts
-        .machine
-        .status
-        .as_ref()
-        .and_then(|status| status.task_ref.as_ref());
+    let task = status(facts).and_then(|status| status.task_ref.as_ref());
     match task.and_then(|text| text.parse::<Upid>().ok()) {
         Some(upid) if !facts.memory.has_followed => Err(Action::Follow(upid).into()),
         _ => Ok(()),
@@ -142,10 +130,10 @@ fn uuid_by_name(
 }
 
 fn record_of(facts: &Facts<'_>, inventory: &Inventory, mark: &Mark, vm: &OwnedVm) -> Flow<Record> {
-    let has_started = facts.machine.is_provisioned()
-        || facts.has_joined()
-        || has_reason(facts, STARTED)
-        || facts.power(vm)?.power == PowerState::Running;
+    let has_started = has_run(facts) || facts.power(vm)?.power == PowerState::Running;
+    // CAPMOX uploads the seed as soon as it has the addresses, and tags the VM only afterwards.
+    let may_be_uploading =
+        !has_started && status(facts).is_some_and(|status| !status.ip_addresses.is_empty());
     Ok(Record {
         stage: if has_started {
             Stage::Started
@@ -164,7 +152,7 @@ fn record_of(facts: &Facts<'_>, inventory: &Inventory, mark: &Mark, vm: &OwnedVm
         },
         clone_call: None,
         seed: None,
-        old_seeds: seeds(inventory, mark, vm.host(), vm.config()),
+        old_seeds: seeds(inventory, mark, vm, may_be_uploading),
         addresses: if has_started {
             leases::recover(facts)
         } else {
@@ -174,20 +162,30 @@ fn record_of(facts: &Facts<'_>, inventory: &Inventory, mark: &Mark, vm: &OwnedVm
     })
 }
 
-fn has_reason(facts: &Facts<'_>, reasons: &[&str]) -> bool {
-    let stored = facts
-        .machine
-        .status
-        .as_ref()
-        .map(|status| &status.conditions[..])
-        .unwrap_or_default();
-    let current = conditions::find(stored, conditions::VM_PROVISIONED);
-    let condition = current.or_else(|| conditions::find(stored, conditions::OLD_VM_PROVISIONED));
-    condition.is_some_and(|condition| reasons.contains(&condition.reason.as_str()))
+fn status<'a>(facts: &Facts<'a>) -> Option<&'a ProxmoxMachineStatus> {
+    facts.machine.status.as_ref()
 }
 
-/// The seed in the VM's drive. With only CAPMOX's tag left, wherever on the host it may have gone.
-fn seeds(inventory: &Inventory, mark: &Mark, host: &NodeName, config: &VmConfig) -> Vec<File> {
+/// Whether anything says that the VM has run, so that it must not be set up and started again.
+fn has_run(facts: &Facts<'_>) -> bool {
+    // CAPMOX reports addresses only of a running VM, and keeps them whatever fails later.
+    let status_says_so = status(facts).is_some_and(|status| {
+        let condition = conditions::find(&status.conditions, conditions::VM_PROVISIONED);
+        !status.addresses.is_empty()
+            || condition.is_some_and(|condition| STARTED.contains(&condition.reason.as_str()))
+    });
+    // This is the only sign that outlives a move or a restore.
+    let owner_says_so = facts
+        .owner
+        .and_then(|owner| owner.spec.provider_id.as_deref())
+        .is_some_and(|id| !id.is_empty());
+    status_says_so || owner_says_so || facts.machine.is_provisioned() || facts.has_joined()
+}
+
+/// The seed in the VM's drive. If there is a sign of one that is in no drive, wherever on the host
+/// it may have gone.
+fn seeds(inventory: &Inventory, mark: &Mark, vm: &OwnedVm, may_be_uploading: bool) -> Vec<File> {
+    let (host, config) = (vm.host(), vm.config());
     let capmox_name = format!("{CAPMOX_SEED_PREFIX}{}.iso", mark.vmid);
     let own_suffix = format!("-{}.iso", mark.uuid);
     let storages = || {
@@ -207,7 +205,7 @@ fn seeds(inventory: &Inventory, mark: &Mark, host: &NodeName, config: &VmConfig)
             .iso_file_name()
             .is_some_and(|name| name == capmox_name || name.ends_with(&own_suffix))
     });
-    if volumes.is_empty() && config.tags().contains(CAPMOX_SEED_TAG) {
+    if volumes.is_empty() && (may_be_uploading || config.tags().contains(CAPMOX_SEED_TAG)) {
         let for_isos =
             storages().filter(|storage| storage.is_available && storage.content.contains("iso"));
         volumes

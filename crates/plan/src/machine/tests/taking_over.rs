@@ -11,7 +11,7 @@ fn made_by_capmox(reason: &str, has_provider_id: bool) -> Case {
     if has_provider_id {
         case.machine["spec"]["providerID"] = json!(format!("proxmox://{}", mark().uuid));
     }
-    case.machine["status"] = json!({"conditions": [{
+    case.machine["status"] = json!({"proxmoxNode": "pve1", "conditions": [{
         "type": "VirtualMachineProvisioned", "status": "False", "reason": reason,
         "message": "", "lastTransitionTime": "2026-01-01T00:00:00Z",
     }]});
@@ -76,9 +76,9 @@ fn a_missing_vm_is_made_only_if_capmoxs_clone_came_to_nothing() {
         without_vm("CloningFailed", false).clone_order().record.vmid,
         vmid(600)
     );
-    assert_eq!(
-        without_vm("WaitingForBootstrapData", false).reason(),
-        Reason::VMNotFound
-    );
+    // A VMID that a person wrote, for which CAPMOX made no call.
+    let mut preset = without_vm("Cloning", false);
+    preset.machine["status"]["proxmoxNode"] = Value::Null;
+    assert_eq!(preset.reason(), Reason::VMNotFound);
     assert_eq!(without_vm("Cloning", true).reason(), Reason::VMNotFound);
 }
