@@ -91,7 +91,8 @@ impl Kubeadm {
                 .as_str()
                 .unwrap_or(&system.hostname)
                 .to_lowercase(),
-            provider_id: kubelet_flag(registration, "provider-id").to_owned(),
+            // kubeadm hands the flags to systemd, which drops quotes. CAPMOX's flavors have some.
+            provider_id: kubelet_flag(registration, "provider-id").replace('\'', ""),
             addresses: system.addresses.iter().map(ipnet::IpNet::addr).collect(),
             labels: labels
                 .map(|(key, value)| (key.to_owned(), value.to_owned()))
