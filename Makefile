@@ -2,7 +2,7 @@ CARGO ?= cargo
 SEEDS ?= 100
 BIN := $(or $(CARGO_TARGET_DIR),target)/debug
 
-.PHONY: help build lint test demo up down chaos generate release
+.PHONY: help build lint test demo up down chaos bench generate release
 
 help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -35,6 +35,11 @@ down: ## Stop that test bed
 
 chaos: ## Run SEEDS seeded fault runs
 	$(CARGO) run --release --package capve-chaos -- --seeds $(SEEDS)
+
+# The two are built together, so that the manager is the one that the benchmark finds beside itself.
+bench: ## Measure against the floor; takes RUNS, such as "100 5000", and PEER, a manager's binary
+	$(CARGO) build --release --package capve-manager --package capve-bench
+	$(BIN)/../release/bench $(RUNS) $(if $(PEER),--peer "$(PEER)")
 
 generate: ## Write api/crds/ from the Rust types
 	$(CARGO) xtask generate
