@@ -8,11 +8,12 @@ use futures::{StreamExt, channel::mpsc};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Signal, Signals};
+use super::{
+    Signal, Signals,
+    pace::{self, Durations, Pace},
+};
 
-/// Just under four lists a second from a busy host.
-const INTERVAL: Duration = Duration::from_millis(260);
-const INTERVAL_AFTER_FAILURE: Duration = Duration::from_secs(2);
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 /// How long a task may be out of sight before its machine goes on without knowing its end.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How long an end is kept for a machine that does not come for it.
@@ -30,10 +31,12 @@ struct State {
     /// A host is here for as long as it is polled.
     running: BTreeMap<NodeName, BTreeMap<Upid, Running>>,
     ended: BTreeMap<Upid, (Outcome, Instant)>,
+    durations: Durations,
 }
 
 struct Running {
     machine: Key,
+    followed_since: Instant,
     last_seen: Instant,
 }
 
@@ -67,64 +70,73 @@ impl TaskTracker {
         });
         tasks.entry(upid.clone()).or_insert_with(|| Running {
             machine: machine.clone(),
+            followed_since: Instant::now(),
             last_seen: Instant::now(),
         });
         None
     }
 
     async fn poll(&self, host: NodeName) {
-        let mut next = Instant::now() + INTERVAL;
-        loop {
-            tokio::time::sleep_until(next).await;
-            let followed = self.followed(&host);
-            if followed.is_empty() {
-                return;
-            }
-            next = Instant::now() + INTERVAL;
-            let filter = TaskFilter {
-                source: TaskSource::All,
-                since: followed.iter().map(Upid::start_time).min(),
-                user: Some(self.client.user().into()),
-                limit: Some(u32::from(u16::MAX)),
-                ..TaskFilter::default()
-            };
-            let listed = self.client.tasks(&host, &filter).await;
-            let mut listed = listed.map(|tasks| {
-                tasks
-                    .into_iter()
-                    .map(|task| (task.upid, task.state))
-                    .collect::<BTreeMap<_, _>>()
-            });
-            for upid in followed {
-                let state = match listed.as_mut().map(|listed| listed.remove(&upid)) {
-                    Ok(Some(state)) => Ok(state),
-                    // Begun with other credentials, or pushed out of the list.
-                    Ok(None) => self.client.task_status(&upid).await,
-                    Err(error) => Err(error.clone()),
-                };
-                if state.is_err() {
-                    next = Instant::now() + INTERVAL_AFTER_FAILURE;
-                }
-                self.update(upid, state);
+        let mut pace = Pace::new(Instant::now());
+        while let Some(ripe_at) = self.first_ripe(&host) {
+            let wait = pace.due(ripe_at).duration_since(Instant::now());
+            if wait.is_zero() {
+                pace.listed(Instant::now());
+                self.list(&host).await;
+            } else {
+                // In parts, since a task that is ripe sooner may begin meanwhile.
+                tokio::time::sleep(wait.min(pace::AVERAGE)).await;
             }
         }
     }
 
-    /// The host's tasks. With none, the host is no longer polled.
-    fn followed(&self, host: &NodeName) -> Vec<Upid> {
+    /// From when one of the host's tasks may well end. With none, the host is no longer polled.
+    fn first_ripe(&self, host: &NodeName) -> Option<Instant> {
         let mut state = self.state.lock();
-        let upids: Vec<_> = state
-            .running
-            .get(host)
-            .into_iter()
-            .flat_map(BTreeMap::keys)
-            .cloned()
-            .collect();
-        if upids.is_empty() {
+        let tasks = state.running.get(host).into_iter().flatten();
+        let first = tasks
+            .map(|(upid, task)| state.durations.ripe_at(upid.kind(), task.followed_since))
+            .min();
+        if first.is_none() {
             state.running.remove(host);
             state.ended.retain(|_, (_, at)| at.elapsed() < KEEP_ENDS);
         }
-        upids
+        first
+    }
+
+    async fn list(&self, host: &NodeName) {
+        let followed: Vec<_> = (self.state.lock().running.get(host).into_iter())
+            .flat_map(BTreeMap::keys)
+            .cloned()
+            .collect();
+        let filter = TaskFilter {
+            source: TaskSource::All,
+            since: followed.iter().map(Upid::start_time).min(),
+            user: Some(self.client.user().into()),
+            limit: Some(u32::from(u16::MAX)),
+            ..TaskFilter::default()
+        };
+        let listed = self.client.tasks(host, &filter).await;
+        let mut listed = listed.map(|tasks| {
+            tasks
+                .into_iter()
+                .map(|task| (task.upid, task.state))
+                .collect::<BTreeMap<_, _>>()
+        });
+        let mut has_failed = false;
+        for upid in followed {
+            let state = match listed.as_mut().map(|listed| listed.remove(&upid)) {
+                Ok(Some(state)) => Ok(state),
+                // Begun with other credentials, or pushed out of the list.
+                Ok(None) => self.client.task_status(&upid).await,
+                Err(error) => Err(error.clone()),
+            };
+            has_failed |= state.is_err();
+            self.update(upid, state);
+        }
+        if has_failed {
+            tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
+        }
     }
 
     fn update(&self, upid: Upid, seen: Result<TaskState, Error>) {
@@ -150,6 +162,10 @@ impl TaskTracker {
             Err(_) => return,
         };
         if let Some(task) = tasks.remove(&upid) {
+            if matches!(outcome, Outcome::Done { .. }) {
+                let took = task.followed_since.elapsed();
+                state.durations.learn(upid.kind(), took);
+            }
             self.signals.send(Signal::TaskEnded(task.machine)).ok();
         }
         state.ended.insert(upid, (outcome, Instant::now()));
