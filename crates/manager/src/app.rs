@@ -37,9 +37,10 @@ pub fn main() -> ExitCode {
     // Only fails if a provider is installed already.
     let _ = crypto_provider().install_default();
 
-    // The work is waiting on the network, and each further thread costs memory.
+    // The controllers run on this thread and the servers on one more. The work is waiting on the
+    // network, and each further thread costs memory.
     let runtime = tokio::runtime::Builder::new_multi_thread()
-        .worker_threads(2)
+        .worker_threads(1)
         .enable_all()
         .build();
     let result = runtime

@@ -231,7 +231,8 @@ impl Client {
                 _ => {}
             }
         }
-        all.vms.sort_by_key(|vm| vm.vmid);
+        all.vms.shrink_to_fit();
+        all.vms.sort_unstable_by_key(|vm| vm.vmid);
         all.nodes.sort_by(|a, b| a.name.cmp(&b.name));
         all.storages
             .sort_by(|a, b| (&a.node, &a.id).cmp(&(&b.node, &b.id)));
