@@ -7,15 +7,13 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::Secret;
 use kube::{
     Api, Client,
-    runtime::{
-        WatchStreamExt,
-        watcher::{self, Event},
-    },
+    runtime::watcher::{self, Event},
 };
 use parking_lot::Mutex;
 use tokio::task::JoinSet;
 
 use super::{Signal, Signals};
+use crate::controllers::runtime::watch_events;
 
 type State = Result<Arc<Secret>, Why>;
 
@@ -48,7 +46,7 @@ async fn watch(client: Client, key: Key, state: Arc<Mutex<State>>, signals: Sign
             format!("spec.credentialsRef: Secret {key} does not exist"),
         )
     };
-    let mut events = pin!(watcher::watcher(api, config).default_backoff());
+    let mut events = pin!(watch_events(api, config));
     let (mut listed, mut has_read) = (None, false);
     while let Some(event) = events.next().await {
         let found = match event {

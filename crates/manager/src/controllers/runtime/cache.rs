@@ -14,10 +14,7 @@ use kube::{
     Api, Resource,
     api::ObjectMeta,
     core::DeserializeGuard,
-    runtime::{
-        WatchStreamExt,
-        watcher::{self, Event},
-    },
+    runtime::watcher::{self, Event},
 };
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
@@ -124,7 +121,7 @@ impl<K: Object> Cache<K> {
         on_unreadable: impl Fn(&ObjectMeta, &str),
     ) {
         let config = watcher::Config::default().page_size(PAGE_SIZE);
-        let mut events = pin!(watcher::watcher(api, config).default_backoff());
+        let mut events = pin!(super::watch_events(api, config));
         let forget = |key| self.remove(key).into_iter().for_each(&on_change);
         let apply = |object: DeserializeGuard<K>| match object.0 {
             Ok(object) => self.insert(object).into_iter().for_each(&on_change),

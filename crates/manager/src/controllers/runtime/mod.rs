@@ -11,6 +11,7 @@ mod entropy;
 mod events;
 mod kubernetes;
 mod queue;
+mod watcher;
 
 pub(crate) use backoff::Backoff;
 pub(crate) use cache::{Cache, Change, Object};
@@ -19,3 +20,4 @@ pub(crate) use entropy::Entropy;
 pub(crate) use events::{Events, Severity};
 pub(crate) use kubernetes::{Kubernetes, KubernetesError, call};
 pub(crate) use queue::Queue;
+pub(crate) use watcher::watch_events;
