@@ -10,7 +10,6 @@ use super::{
     memory::CloneEnd, seed, step::beside,
 };
 use crate::{
-    annotation,
     identity::{OwnedVm, Verdict},
     placement::BootDisk,
     record::{Lease, Record, Sizes, Stage},
@@ -56,9 +55,7 @@ fn stopped_vm(facts: &Facts<'_>, record: &Record) -> Flow<OwnedVm> {
         Verdict::Free => true,
         Verdict::Foreign => false,
         Verdict::Unsure(why) => {
-            let is_anothers = clone.clone()? == CloneEnd::Nothing
-                || facts.memory.has_destroyed()
-                || facts.person_says(annotation::GIVE_UP_VM, record.vmid);
+            let is_anothers = clone.clone()? == CloneEnd::Nothing || facts.memory.has_destroyed();
             if !is_anothers {
                 return Err(why.into());
             }

@@ -229,7 +229,12 @@ impl<'a> Facts<'a> {
             );
             return Err(Step::block(Reason::WrongInstallation, message));
         }
-        Ok(verdict)
+        Ok(match verdict {
+            Verdict::Unsure(_) if self.person_says(annotation::GIVE_UP_VM, record.vmid) => {
+                Verdict::Foreign
+            }
+            verdict => verdict,
+        })
     }
 
     fn proof(&self, record: &Record) -> Proof {

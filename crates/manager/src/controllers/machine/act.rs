@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use capve_api::{keys, v1alpha2::ProxmoxMachineSpec};
+use capve_api::{
+    keys,
+    v1alpha2::{ProxmoxMachine, ProxmoxMachineSpec},
+};
 use capve_plan::{
     Reason, Why,
     annotation::{self, ADDRESS_HOLD},
@@ -56,6 +59,7 @@ impl Pass<'_> {
                     .await?;
             }
             Action::ReleaseClaims(names) => {
+                self.confirm_current().await?;
                 self.release_claims(&names).await?;
                 self.touch_claims(names);
             }
@@ -253,6 +257,18 @@ impl Pass<'_> {
         }
         self.machine = self.context.edit(&self.machine, edit).await?;
         Ok(())
+    }
+
+    /// No write guards the release of a claim. A machine's deletion may reach its claims' watch
+    /// before its own, and then their addresses must stay until the VM is gone.
+    async fn confirm_current(&self) -> Result<(), Halt> {
+        let live = self.context.kubernetes.get::<ProxmoxMachine>(self.key);
+        let version = live.await?.and_then(|live| live.metadata.resource_version);
+        if version == self.machine.metadata.resource_version {
+            Ok(())
+        } else {
+            Err(Halt::Outdated)
+        }
     }
 
     fn touch_claims(&mut self, names: impl IntoIterator<Item = String>) {

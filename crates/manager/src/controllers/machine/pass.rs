@@ -8,7 +8,7 @@ use capve_api::{
 };
 use capve_plan::{
     Inventory, Key, Reason, Why, annotation,
-    machine::{self, Answers, Facts, Memory, Step},
+    machine::{self, Answers, Facts, Memory, Outcome, Step},
     record::Record,
 };
 use tokio::time::Instant;
@@ -145,6 +145,9 @@ impl<'a> Pass<'a> {
         for upid in running.collect::<Vec<_>>() {
             let now = self.now();
             let outcome = connection.tasks.outcome(&upid, self.key);
+            if upid.kind() == "qmdestroy" && outcome == Some(Outcome::Done { warned: true }) {
+                self.warn_of_disks();
+            }
             if let Some(why) =
                 outcome.and_then(|outcome| self.state.memory.task_ended(&upid, &outcome, now))
             {
@@ -154,6 +157,20 @@ impl<'a> Pass<'a> {
                 self.release_clone_slot();
             }
         }
+    }
+
+    /// Disks that a destroy failed to free are removed afterwards, but not every token can see
+    /// them, and once the VMID is taken again their names prove nothing.
+    fn warn_of_disks(&mut self) {
+        let disks = self.record.iter().flat_map(|record| &record.doomed_disks);
+        let message = format!(
+            "destroying the VM ended with warnings, so Proxmox may not have freed {}; without \
+             Datastore.Allocate on their storage, or once the VMID is reused, capve cannot remove them",
+            capve_plan::list(disks)
+        );
+        let why = Why::new(Reason::DeletionFailed, message);
+        self.context
+            .warn(&*self.machine, &why, &mut self.state.warned);
     }
 
     async fn work(&mut self) -> Result<End, Halt> {

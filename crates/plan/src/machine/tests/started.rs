@@ -40,6 +40,19 @@ fn a_stopped_vm_is_reported_and_not_started() {
 }
 
 #[test]
+fn giving_up_what_cannot_be_read_reports_the_vm_gone() {
+    let hidden = |mut case: Case| {
+        case.inventory = inventory([]);
+        case.answers.occupant = Some(Occupant::Hidden);
+        case.reason()
+    };
+    let vmid = settled().record.unwrap().vmid.to_string();
+    let given_up = settled().annotated(crate::annotation::GIVE_UP_VM, &vmid);
+    assert_eq!(hidden(settled().later(60)), Reason::OwnershipUnsure);
+    assert_eq!(hidden(given_up.later(60)), Reason::VMNotFound);
+}
+
+#[test]
 fn a_missing_row_is_checked_and_not_believed() {
     let mut case = settled().later(60);
     case.inventory = inventory([]);
