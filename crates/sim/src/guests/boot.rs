@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{Format, Interface, System, cloud_config, ignition, iso9660, network};
 
+const NETPLAN_CONFIG: &str = "/etc/netplan/50-cloud-init.yaml";
 const TALOS_CONFIG: &str = "/system/state/config.yaml";
 
 /// What a boot leaves on the guest's disk.
@@ -92,6 +93,9 @@ fn install(seed: &iso9660::Disc<'_>, macs: &[String]) -> Result<Installed, Strin
             warning: None,
             settled: true,
         });
+    }
+    if let Some(config) = file("network-config") {
+        system.files.insert(NETPLAN_CONFIG.into(), config.into());
     }
     let warning = cloud_config::apply(&user_data, &meta_data, &mut system)?;
     let settled =

@@ -101,7 +101,8 @@ pub struct System {
     /// Its NICs.
     pub interfaces: Vec<Interface>,
     /// The files that its user-data wrote, by path, after templating. Ignition's units are under
-    /// `/etc/systemd/`; a Talos config is `/system/state/config.yaml`.
+    /// `/etc/systemd/`; a Talos config is `/system/state/config.yaml`. cloud-init also writes its
+    /// network-config to `/etc/netplan/50-cloud-init.yaml`.
     pub files: BTreeMap<String, String>,
     /// The `runcmd` lines of a cloud-config.
     pub commands: Vec<String>,

@@ -104,12 +104,14 @@ async fn a_guest_boots_from_its_seed() {
         system.hostname,
         system.addresses,
         system.gateways,
-        system.files
+        system.files["/id"]
     ]);
     assert_eq!(
         found,
-        json!(["one", ["10.0.0.5/24"], ["10.0.0.1"], { "/id": "proxmox://abc" }])
+        json!(["one", ["10.0.0.5/24"], ["10.0.0.1"], "proxmox://abc"])
     );
+    let paths: Vec<_> = system.files.keys().collect();
+    assert_eq!(paths, ["/etc/netplan/50-cloud-init.yaml", "/id"]);
     assert_eq!(cloud_init_status(&site).await, json!([0, "status: done\n"]));
     site.get(&success).await.data();
     let nics = site
