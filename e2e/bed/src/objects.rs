@@ -196,13 +196,24 @@ impl Kube {
 
     /// Applies one object on the server side. An unknown field is an error.
     pub async fn apply(&self, object: Value) -> Result<Object> {
+        self.apply_with(object, PatchParams::apply("test-bed"))
+            .await
+    }
+
+    /// As [`Self::apply`], through admission too, but stores nothing.
+    pub async fn dry_run(&self, object: Value) -> Result<Object> {
+        self.apply_with(object, PatchParams::apply("test-bed").dry_run())
+            .await
+    }
+
+    async fn apply_with(&self, object: Value, params: PatchParams) -> Result<Object> {
         let object = Object(object);
         let kind = Kind(object.text("/apiVersion"), object.text("/kind"));
         let request = match object.text("/metadata/namespace") {
             "" => self.request(kind)?,
             namespace => self.namespace(namespace).request(kind)?,
         };
-        let params = PatchParams::apply("test-bed").force().validation_strict();
+        let params = params.force().validation_strict();
         let request = request.patch(object.name(), &params, &Patch::Apply(&object.0))?;
         let reply = self.client.request(request).await;
         reply.with_context(|| format!("cannot apply {} {}", kind.1, object.name()))

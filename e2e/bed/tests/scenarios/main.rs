@@ -4,11 +4,24 @@
 
 #![cfg(test)]
 
+mod admission;
 mod bed;
+mod capmox;
+mod classes;
 mod control;
 mod credentials;
 mod deletion;
+mod election;
+mod flavors;
+mod guests;
+mod health;
 mod lifecycle;
+mod metadata;
 mod mistakes;
+mod moving;
+mod outages;
 mod placement;
 mod process;
+mod snapshot;
+mod upgrade;
+mod volumes;

@@ -1,0 +1,122 @@
+//! The release's flavors. Some more run as the clusters of other scenarios: `default` in
+//! `lifecycle`, `auto-image` in `volumes`, `calico` in `health` and `topology` in `classes`.
+
+use anyhow::{Context as _, Result, ensure};
+use capve_bed::checks::nothing_left;
+use capve_bed::wait::until;
+use capve_bed::{CLUSTER, Kind, Object, Scenario, Variables, variables};
+use capve_sim::guests::{Format, System};
+
+/// Small machines, and further variables.
+pub fn small<const N: usize>(more: [(&str, String); N]) -> Variables {
+    let mut all = variables([
+        ("NUM_SOCKETS", "1".into()),
+        ("NUM_CORES", "2".into()),
+        ("MEMORY_MIB", "2048".into()),
+    ]);
+    all.extend(variables(more));
+    all
+}
+
+async fn run(s: &Scenario<'_>, flavor: &str, variables: Variables) -> Result<Vec<Object>> {
+    s.apply_all(s.generate(flavor, variables).await?).await?;
+    s.running(1, 1).await?;
+    s.workload().await?.list(Kind::NODE).await
+}
+
+fn systems(s: &Scenario<'_>) -> Vec<System> {
+    let guests = s.site.sim.guests().into_iter();
+    guests.filter_map(|guest| guest.system).collect()
+}
+
+#[test]
+fn the_api_server_accepts_every_flavor() -> Result<()> {
+    Scenario::light().run(async |s| {
+        for flavor in xtask::flavors()? {
+            let mut objects = s.generate(&flavor, Variables::new()).await?;
+            // The bed lacks the CRDs of Talos's own providers.
+            objects.retain(|it| !it["kind"].as_str().unwrap().starts_with("Talos"));
+            assert!(!objects.is_empty());
+            for object in objects {
+                s.kube.dry_run(object).await.context(flavor.clone())?;
+            }
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn dual_stack_gives_each_node_both_families() -> Result<()> {
+    Scenario::heavy().run(async |s| {
+        run(s, "dual-stack", small([])).await?;
+        for system in systems(s) {
+            let families: Vec<_> = system
+                .gateways
+                .iter()
+                .map(std::net::IpAddr::is_ipv6)
+                .collect();
+            assert_eq!((system.addresses.len(), families), (2, vec![false, true]));
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn flatcar_boots_from_ignition() -> Result<()> {
+    Scenario::heavy().run(async |s| {
+        run(s, "flatcar", small([])).await?;
+        let formats: Vec<_> = systems(s).iter().map(|it| it.format).collect();
+        assert_eq!(formats, [Format::Ignition; 2]);
+        Ok(())
+    })
+}
+
+#[test]
+fn multiple_vlans_adds_a_device_from_a_global_pool() -> Result<()> {
+    Scenario::heavy().run(async |s| {
+        let second = s.bed.subnet()?;
+        let variables = small([
+            ("SECONDARY_IP_RANGES", format!("[{}]", second.range())),
+            ("SECONDARY_GATEWAY", second.gateway().to_string()),
+        ]);
+        run(s, "multiple-vlans", variables).await?;
+        for system in systems(s) {
+            assert_eq!(system.gateways, [s.subnet.gateway(), second.gateway()]);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn proxmox_labels_tells_each_node_its_host() -> Result<()> {
+    Scenario::heavy().run(async |s| {
+        for node in run(s, "proxmox-labels", small([])).await? {
+            let labels = &node["metadata"]["labels"];
+            let host = s.site.vm(node.name())?.node;
+            assert_eq!(labels["node.kubernetes.io/proxmox-node"], host);
+            assert_eq!(labels["topology.kubernetes.io/zone"], "default");
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn external_creds_runs_and_deleting_its_whole_namespace_leaves_nothing() -> Result<()> {
+    Scenario::heavy().run(async |s| {
+        run(s, "external-creds", small([])).await?;
+        let cluster = s.kube.get(Kind::PROXMOX_CLUSTER, CLUSTER).await?;
+        assert_eq!(
+            cluster.text("/spec/credentialsRef/name"),
+            "test-proxmox-credentials"
+        );
+
+        s.kube.delete(Kind::NAMESPACE, &s.namespace).await?;
+        until("the namespace to go", || async {
+            nothing_left(&s.kube, &s.site).await?;
+            let namespace = s.kube.find(Kind::NAMESPACE, &s.namespace).await?;
+            ensure!(namespace.is_none(), "it is still there: {namespace:?}");
+            Ok(())
+        })
+        .await
+    })
+}
