@@ -14,6 +14,7 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::runtime::{WatchStreamExt as _, reflector, watcher};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 pub use self::handle::Provider;
@@ -71,8 +72,16 @@ impl Context {
         let events = watcher(api, watcher::Config::default())
             .default_backoff()
             .reflect(writer);
-        tasks.spawn(events.for_each(async |_| ()));
-        tasks.spawn(context.clone().run(store));
+        let (publish, deployments) = watch::channel(Arc::default());
+        tasks.spawn(events.for_each(move |_| {
+            let all = store
+                .state()
+                .into_iter()
+                .filter_map(|it| serde_json::to_value(&*it).ok());
+            publish.send_replace(Arc::new(all.map(Object).collect()));
+            std::future::ready(())
+        }));
+        tasks.spawn(context.clone().run(deployments));
         Ok(context)
     }
 
@@ -97,15 +106,11 @@ impl Context {
         Ok(fastrand::choice(pods).map(|pod| pod.state.lock().webhook))
     }
 
-    async fn run(self: Arc<Self>, store: reflector::Store<Deployment>) {
+    async fn run(self: Arc<Self>, latest: watch::Receiver<Arc<Vec<Object>>>) {
         let mut tasks = JoinSet::new();
         loop {
             tokio::time::sleep(Duration::from_millis(200)).await;
-            let deployments = store
-                .state()
-                .into_iter()
-                .filter_map(|it| serde_json::to_value(&*it).ok());
-            let deployments: Vec<_> = deployments.map(Object).collect();
+            let deployments = latest.borrow().clone();
             for pod in self.pods.lock().iter() {
                 if !deployments
                     .iter()
@@ -114,7 +119,7 @@ impl Context {
                     pod.deleting.cancel();
                 }
             }
-            for deployment in &deployments {
+            for deployment in deployments.iter() {
                 // A failure, such as an API server that is away, is tried again on the next round.
                 let _ = self.sync(deployment, &mut tasks).await;
             }
