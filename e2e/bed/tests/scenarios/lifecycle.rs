@@ -82,7 +82,6 @@ fn a_new_template_replaces_machines_and_new_metadata_does_not() -> Result<()> {
                 .0;
             template["metadata"] = json!({ "name": format!("small-{role}") });
             template["spec"]["template"]["spec"]["memoryMiB"] = json!(3072);
-            template["status"] = Value::Null;
             s.kube.apply(template).await?;
         }
         change_machine_templates(
