@@ -38,8 +38,7 @@ async fn task_runs(s: &Scenario<'_>, kind: &str) -> Result<()> {
     .await
 }
 
-/// A call that may or may not have been sent costs the next manager its settling time, so a blow
-/// waits until each machine's clone and upload have reached Proxmox.
+/// Waits until each machine's clone and upload have reached Proxmox.
 async fn under_way(s: &Scenario<'_>, count: usize) -> Result<()> {
     until("the clones and seeds", || async {
         let volumes = s.site.volumes();
@@ -102,14 +101,12 @@ fn kill_9_during_scale_up_and_scale_down_leaks_nothing() -> Result<()> {
     Scenario::alone().run(async |s| {
         without_election(s).await?;
         let kill_during = async |kind| {
-            s.bed.manager().ready().await?;
             task_runs(s, kind).await?;
             s.bed.manager().kill().await
         };
         slow_down(s, &[CLONE, START, SHUTDOWN, DESTROY]);
         s.add_cluster(json!({})).await?;
         scale(s, 3).await?;
-        under_way(s, 3).await?;
         kill_during("qmclone").await?;
         kill_during("qmstart").await?;
         settled(s, 3).await?;
@@ -120,6 +117,7 @@ fn kill_9_during_scale_up_and_scale_down_leaks_nothing() -> Result<()> {
         kill_during("qmdestroy").await?;
         settled(s, 1).await?;
         assert_eq!(s.site.sim.state().ended.len(), 2);
+        assert_eq!(s.bed.manager().replicas()[0].exits.len(), 4);
         s.site.sim.clear_rules();
         Ok(())
     })
