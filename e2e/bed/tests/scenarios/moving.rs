@@ -1,0 +1,79 @@
+//! A cluster changes its management cluster, which drops all status and changes all UIDs.
+
+use anyhow::{Result, ensure};
+use capve_bed::wait::until;
+use capve_bed::{Bed, CLUSTER, Kind, Options, Scenario, Variables, checks};
+use serde_json::json;
+
+use crate::snapshot::Snapshot;
+
+/// One test, since the second management cluster takes long to set up.
+#[test]
+fn a_cluster_is_moved_there_and_back_and_restored_with_no_vm_touched() -> Result<()> {
+    Scenario::heavy().run(async |s| {
+        let second = async {
+            let bed = Box::pin(Bed::start("move", Options::default())).await?;
+            bed.install(&Variables::new()).await.map(|()| bed)
+        };
+        let (away, ()) = tokio::try_join!(second, s.create("default"))?;
+        until("the seeds to go", || async { checks::no_seeds(&s.site) }).await?;
+        let before = until("a settled cluster", || Snapshot::of(&s.kube)).await?;
+        let journal = s.site.sim.journal(0).len();
+
+        for (from, to) in [(s.bed, &away), (&away, s.bed)] {
+            let target = to.kubeconfig().to_string_lossy().into_owned();
+            run_move(s, from, ["--to-kubeconfig", &target]).await?;
+            is_rebuilt(s, to, &before).await?;
+            is_gone_from(s, from).await?;
+        }
+
+        let backup = tempfile::tempdir()?;
+        let backup = backup.path().to_string_lossy();
+        run_move(s, s.bed, ["--to-directory", &backup]).await?;
+        set_paused(s, true).await?;
+        run_move(s, &away, ["--from-directory", &backup]).await?;
+        is_rebuilt(s, &away, &before).await?;
+        drop(away);
+
+        assert_eq!(s.site.sim.journal(journal), []);
+        // The deletion that ends every scenario shows that the cluster is still in hand.
+        set_paused(s, false).await
+    })
+}
+
+async fn run_move(s: &Scenario<'_>, on: &Bed, [flag, value]: [&str; 2]) -> Result<()> {
+    let args = ["move", "--namespace", &s.namespace, flag, value];
+    on.clusterctl(&args, &Variables::new()).await.map(drop)
+}
+
+async fn set_paused(s: &Scenario<'_>, paused: bool) -> Result<()> {
+    let spec = json!({ "spec": { "paused": paused } });
+    s.kube.patch(Kind::CLUSTER, CLUSTER, spec).await.map(drop)
+}
+
+/// Waits until the cluster is as it was, and fit to be moved again.
+async fn is_rebuilt(s: &Scenario<'_>, on: &Bed, before: &Snapshot) -> Result<()> {
+    let kube = on.kube().namespace(&s.namespace);
+    until("the status to be rebuilt", || async {
+        before.check(&kube).await?;
+        let infra = kube.get(Kind::PROXMOX_CLUSTER, CLUSTER).await?;
+        infra.require("Ready")?;
+        let cluster = kube.get(Kind::CLUSTER, CLUSTER).await?;
+        cluster.require("ControlPlaneInitialized")?;
+        checks::running(&kube, &s.site, 1, 1).await
+    })
+    .await
+}
+
+async fn is_gone_from(s: &Scenario<'_>, bed: &Bed) -> Result<()> {
+    let kube = bed.kube().namespace(&s.namespace);
+    until("the objects to leave their source", || async {
+        for kind in checks::CLUSTER_KINDS.into_iter().chain([Kind::SECRET]) {
+            let left = kube.list(kind).await?;
+            let names: Vec<_> = left.iter().map(capve_bed::Object::name).collect();
+            ensure!(names.is_empty(), "{} {names:?} are left", kind.1);
+        }
+        Ok(())
+    })
+    .await
+}
