@@ -40,7 +40,9 @@ fn addresses_of(store: &Store, pool: &Object) -> Vec<Object> {
 }
 
 fn reconcile_claim(store: &mut Store, claim: &Object) {
-    let cluster = store.get(&claim.sibling(Kind::Cluster, text(&claim["spec"]["clusterName"])));
+    let labelled = &claim["metadata"]["labels"][super::CLUSTER_NAME];
+    let cluster = claim["spec"].get("clusterName").unwrap_or(labelled);
+    let cluster = store.get(&claim.sibling(Kind::Cluster, text(cluster)));
     if cluster.as_ref().map_or(!claim.is_deleting(), |cluster| {
         cluster["spec"]["paused"] == true
     }) {

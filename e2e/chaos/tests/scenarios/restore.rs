@@ -18,6 +18,7 @@ fn a_restore_that_lost_owners_and_a_claim_reports_the_same_addresses() {
     play(async |world| {
         world.home.add_cluster_of("alpha", 2)?;
         world.settle().await?;
+        world.pass(Duration::from_mins(1)).await?;
         let (before, writes) = (addresses(world), proxmox_writes(world));
         let old_uid = machine(world, "alpha-0")?["metadata"]["uid"].clone();
         world.home.restore(Owners::Lost);
@@ -110,4 +111,48 @@ fn nothing_is_done_while_a_cluster_is_paused() {
         );
         world.settle().await
     });
+}
+
+/// The steps are those of docs/operations.md: pause, wait until no machine holds up a move, back up,
+/// restore, resume.
+#[test]
+fn a_machine_that_is_half_made_is_finished_after_a_restore() {
+    let set_paused = |world: &World, paused: bool| {
+        let spec = json!({ "spec": { "paused": paused } });
+        world.home.merge(Kind::Cluster, "alpha", &spec);
+    };
+    let stages = std::cell::RefCell::new(std::collections::BTreeSet::new());
+    for (writes, owners) in (1..=5).flat_map(|n| [(n, Owners::Kept), (n, Owners::Lost)]) {
+        println!("paused after {writes} calls, owners {owners:?}");
+        play(async |world| {
+            world.home.add_cluster_of("alpha", 1)?;
+            while proxmox_writes(world).len() < writes {
+                world.pass(Duration::from_millis(10)).await?;
+            }
+            set_paused(world, true);
+            let is_at_rest = |it: &Object| {
+                it.condition("Paused")["status"] == "True"
+                    && it["metadata"]["annotations"]["clusterctl.cluster.x-k8s.io/block-move"]
+                        .is_null()
+            };
+            let find = || machine(world, "alpha-0").ok();
+            let before = world.until("rest", || find().filter(is_at_rest)).await?;
+            let record = &before["metadata"]["annotations"]["capve.cluster.x-k8s.io/record"];
+            let record: Value = serde_json::from_str(text(record))?;
+            stages
+                .borrow_mut()
+                .insert(text(&record["stage"]).to_owned());
+
+            world.home.restore(owners);
+            let is_new = |it: &Object| it["metadata"]["uid"] != before["metadata"]["uid"];
+            world.until("the restore", || find().filter(is_new)).await?;
+            set_paused(world, false);
+            world.settle().await?;
+            assert_eq!(machine(world, "alpha-0")?["spec"], before["spec"]);
+            assert_eq!(vm(world, "alpha-0")?.starts, 1);
+            assert!(world.site.state().ended.is_empty());
+            Ok(())
+        });
+    }
+    assert_eq!(Vec::from_iter(stages.take()), ["creating", "starting"]);
 }
