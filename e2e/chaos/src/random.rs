@@ -11,8 +11,8 @@ use crate::{
     world::{Layout, Outcome, Reach, TIGHT_RANGE, Tracing, World},
 };
 
-/// Longer than the period at which every object is looked at again.
-pub(crate) const A_RESYNC: Duration = Duration::from_mins(11);
+/// The period at which every object is looked at again.
+const SYNC_PERIOD: Duration = Duration::from_mins(2);
 /// Long enough for a manager to start and look at everything, and for any late call to arrive.
 pub(crate) const A_RESTART: Duration = Duration::from_mins(2);
 
@@ -26,7 +26,7 @@ pub fn run(seed: u64, tracing: Tracing) -> Outcome {
         world.settle().await?;
         world.pass(A_RESTART).await?;
         world.settle().await?;
-        world.stay_quiet(A_RESYNC).await?;
+        world.stay_quiet(SYNC_PERIOD).await?;
         world.home.wire.crash();
         world.stay_quiet(A_RESTART).await?;
         storm.tear_down().await?;
@@ -41,6 +41,8 @@ fn layout(seed: u64, rng: &mut fastrand::Rng) -> Layout {
         seed,
         ..Layout::default()
     };
+    layout.settings.sync_period = SYNC_PERIOD;
+    layout.site.timing.full_clone = Duration::from_secs(rng.u64(2..=12));
     if rng.bool() {
         layout = layout.with_local_isos();
     }

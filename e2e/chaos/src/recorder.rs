@@ -31,7 +31,7 @@ pub(crate) fn begin(traced: bool) {
     HOOKS.call_once(|| {
         let levels = Targets::new()
             .with_default(Level::TRACE)
-            .with_targets([("tower", Level::INFO), ("kube_client", Level::DEBUG)]);
+            .with_targets([("tower", Level::INFO), ("kube", Level::DEBUG)]);
         let lines = fmt::layer()
             .without_time()
             .with_ansi(false)

@@ -30,6 +30,19 @@ struct Life {
     is_written_off: bool,
 }
 
+impl Life {
+    /// Whether a VM exists that has run, or has a seed to boot from. Until then an address is not
+    /// the VM's, and no provider can hold one that it has yet to see.
+    fn may_use_address(&self, site: &Simulator) -> bool {
+        let has_seed = |vm: &state::Vm| vm.config.values().any(|drive| drive.contains(":iso/"));
+        let mut vms = site
+            .vms()
+            .into_iter()
+            .filter(|vm| self.vms.contains(&vm.serial));
+        vms.any(|vm| self.has_started || has_seed(&vm))
+    }
+}
+
 /// Follows one management cluster and what its token does at the site. Machines are known by name.
 pub(crate) struct Checker {
     token: &'static str,
@@ -104,6 +117,7 @@ impl Checker {
         for change in site.journal(self.journal_read) {
             self.journal_read += 1;
             let verdict = self.follow_site(&change, site);
+            let verdict = verdict.and_then(|()| self.check_reservations(&change, server, site));
             self.record(verdict);
         }
         for change in server.store().history().iter().skip(self.history_read) {
@@ -111,7 +125,7 @@ impl Checker {
             if change.after.key().kind != Kind::Secret {
                 self.check_strings(&change.after, &change.after);
             }
-            let verdict = self.follow_server(change);
+            let verdict = self.follow_server(change, site);
             self.record(verdict);
         }
         self.check_secrecy("the log", &recorder::take_logs());
@@ -211,7 +225,40 @@ impl Checker {
         Ok(())
     }
 
-    fn follow_server(&mut self, change: &Change) -> Result<(), Violation> {
+    /// A guest may boot only with addresses that are reserved.
+    fn check_reservations(
+        &self,
+        change: &state::Change,
+        server: &ApiServer,
+        site: &Simulator,
+    ) -> Result<(), Violation> {
+        let (Effect::Booted, Target::Vm { vmid, serial, .. }) = (change.effect, &change.target)
+        else {
+            return Ok(());
+        };
+        if self
+            .machine_of_vm
+            .get(serial)
+            .is_none_or(|machine| self.is_written_off(machine))
+        {
+            return Ok(());
+        }
+        let reserved = server.store().list(Kind::IpAddress);
+        let system = site.guest(*vmid).and_then(|guest| guest.system);
+        let mut addresses = system
+            .iter()
+            .flat_map(|it| &it.addresses)
+            .map(|it| it.addr().to_string());
+        match addresses.find(|address| reserved.iter().all(|it| it["spec"]["address"] != *address))
+        {
+            Some(address) => Err(Invariant::OneVm.broken(format!(
+                "VM {vmid} booted with {address}, which is not reserved"
+            ))),
+            None => Ok(()),
+        }
+    }
+
+    fn follow_server(&mut self, change: &Change, site: &Simulator) -> Result<(), Violation> {
         let object = &change.after;
         match object.key().kind {
             Kind::ProxmoxMachine => return self.follow_machine(change),
@@ -230,10 +277,10 @@ impl Checker {
                     .machine_of_claim
                     .get(text(&object["spec"]["claimRef"]["name"]));
                 let life = machine.and_then(|machine| self.machines.get(machine));
-                if life.is_some_and(|life| !life.vms.is_empty() && !life.is_written_off) {
+                if life.is_some_and(|life| life.may_use_address(site) && !life.is_written_off) {
                     let address = &object["spec"]["address"];
                     let detail = format!(
-                        "{address} of {} was released while its VM exists",
+                        "{address} of {} was released while its VM may use it",
                         object.name()
                     );
                     return Err(Invariant::OneVm.broken(detail));

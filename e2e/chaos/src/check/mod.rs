@@ -22,7 +22,7 @@ pub const GIVE_UP: &str = "capve.cluster.x-k8s.io/give-up-vm";
 pub enum Invariant {
     /// No call changes what is not ours, or harms a machine that is meant to live.
     NoHarm,
-    /// One VM for a machine, made once, with an address of its own while it exists.
+    /// One VM for a machine, made once, with an address of its own while it may run.
     OneVm,
     /// Once faults stop, everything becomes ready and stays so.
     Progress,

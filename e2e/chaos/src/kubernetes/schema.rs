@@ -30,6 +30,17 @@ static SCHEMAS: LazyLock<BTreeMap<Kind, Schema>> = LazyLock::new(|| {
     ])
 });
 
+/// Kubernetes' own rules for conditions, which Cluster API applies when it mirrors ours.
+static CONDITIONS: LazyLock<Schema> = LazyLock::new(|| {
+    let reason = "^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$";
+    Schema::new(&json!({ "items": { "properties": {
+        "type": { "minLength": 1, "maxLength": 316 },
+        "status": { "enum": ["True", "False", "Unknown"] },
+        "reason": { "pattern": reason, "maxLength": 1024 },
+        "message": { "maxLength": 32768 },
+    } } }))
+});
+
 /// Applies defaults, and drops what the API server would not store.
 pub(super) fn normalise(kind: Kind, object: &mut Value) {
     tidy_metadata(object);
@@ -57,6 +68,10 @@ pub(super) fn tidy_metadata(object: &mut Value) {
 /// Checks what a write changes. A status is checked whole, as API servers without ratcheting do.
 pub(super) fn validate(kind: Kind, part: Part, new: &Value, old: &Value) -> Result<(), String> {
     validate_metadata(&new["metadata"])?;
+    if let (Part::Status, Some(conditions)) = (part, new["status"].get("conditions")) {
+        let checked = CONDITIONS.validate(conditions);
+        checked.map_err(|cause| format!("status.conditions{cause}"))?;
+    }
     if kind == Kind::IpAddressClaim && !old.is_null() && new["spec"] != old["spec"] {
         return Err("spec: field is immutable".to_owned());
     }

@@ -118,6 +118,11 @@ fn impersonate(storm: &mut Storm, gone: &Vm) -> Option<()> {
     if storm.world.home.wire.is_busy_with(gone.vmid, BETWEEN_CALLS) {
         return None;
     }
+    // Nor can it tell a leaked disk from the new VM's own.
+    let volumes = storm.world.site.volumes();
+    if volumes.iter().any(|disk| disk.owner == Some(gone.vmid)) {
+        return None;
+    }
     storm.take_spare_vmid()?;
     let vm = VmSpec {
         running: storm.rng.bool(),

@@ -10,7 +10,7 @@ use crate::{
     kubernetes::Kind,
     recorder,
     wire::{Fate, Peer},
-    world::HOME_TOKEN,
+    world::{HOME_TOKEN, Reach},
 };
 
 /// No call is held up for longer than Proxmox's proxy would hold it.
@@ -64,9 +64,9 @@ pub(super) const FAULTS: &[Happening] = &[
     |storm| task(storm, &TASKS, Fault::TaskKilled),
     |storm| task(storm, &TASKS, Fault::TaskWarns),
     |storm| task(storm, &TASKS, Fault::LockTimeout),
-    |storm| task(storm, &[DESTROY], Fault::DisksLeak),
+    leak_disks,
     |storm| {
-        let duration = storm.up_to(Duration::from_mins(8));
+        let duration = storm.up_to(Duration::from_mins(6));
         task(storm, &TASKS, Fault::TaskSlow { duration })
     },
     |storm| {
@@ -165,4 +165,12 @@ fn lag(storm: &mut Storm) -> Option<()> {
     recorder::note(|| format!("the watches of {kind:?} stall for {time:?}"));
     storm.world.home.server.stall_watches(kind, time);
     Some(())
+}
+
+/// Only where the disks can be cleared: a pool's token cannot see them, and in a tight range a new
+/// VM soon has disks of the same names.
+fn leak_disks(storm: &mut Storm) -> Option<()> {
+    let layout = storm.world.layout();
+    let can_be_cleared = layout.reach == Reach::Site && layout.vmids.is_none();
+    can_be_cleared.then(|| task(storm, &[DESTROY], Fault::DisksLeak))?
 }

@@ -53,6 +53,7 @@ impl Management {
         ground: &Ground,
         label: &'static str,
         token: &'static str,
+        settings: Settings,
         mut rng: fastrand::Rng,
     ) -> Arc<Self> {
         let this = Arc::new(Self {
@@ -72,10 +73,7 @@ impl Management {
             this.site.clone(),
             rng.fork(),
         ));
-        tokio::spawn(
-            this.clone()
-                .supervise(ground.layout.settings.clone(), ground.clock, rng),
-        );
+        tokio::spawn(this.clone().supervise(settings, ground.clock, rng));
         this
     }
 

@@ -33,6 +33,8 @@ use crate::{
 const PATIENCE: Duration = Duration::from_mins(30);
 /// How often a condition is looked at.
 const GLANCE: Duration = Duration::from_millis(500);
+/// How often the whole world is.
+const SURVEY: Duration = Duration::from_secs(5);
 
 /// Whether a run keeps a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,6 +115,7 @@ impl World {
             &ground,
             "home",
             HOME_TOKEN,
+            ground.layout.settings.clone(),
             fastrand::Rng::with_seed(fastrand::u64(..)),
         );
         let world = Arc::new(Self {
@@ -130,7 +133,11 @@ impl World {
     pub fn neighbour(&self) -> &Arc<Management> {
         self.neighbour.get_or_init(|| {
             let rng = fastrand::Rng::with_seed(fastrand::u64(..));
-            let neighbour = Management::start(&self.ground, "neighbour", NEIGHBOUR_TOKEN, rng);
+            // Polling is most of a run's cost, and this manager is only a bystander.
+            let mut settings = self.layout().settings.clone();
+            settings.inventory_interval = Duration::from_mins(1);
+            let neighbour =
+                Management::start(&self.ground, "neighbour", NEIGHBOUR_TOKEN, settings, rng);
             tokio::spawn(check::watch_server(neighbour.clone()));
             neighbour
         })
@@ -165,19 +172,25 @@ impl World {
     /// Waits until `probe` finds something.
     pub async fn until<T>(&self, what: &str, mut probe: impl FnMut() -> Option<T>) -> Result<T> {
         let outcome = self
-            .until_ok(|| probe().ok_or_else(|| anyhow!("never happened: {what}")))
+            .until_ok(GLANCE, || {
+                probe().ok_or_else(|| anyhow!("never happened: {what}"))
+            })
             .await;
         outcome.map_err(|error| anyhow!("{error}\n{}", check::describe(&self.home)))
     }
 
     /// Waits until `probe` succeeds, or gives its last complaint.
-    async fn until_ok<T>(&self, mut probe: impl FnMut() -> Result<T>) -> Result<T> {
-        let deadline = Instant::now() + PATIENCE;
+    async fn until_ok<T>(
+        &self,
+        glance: Duration,
+        mut probe: impl FnMut() -> Result<T>,
+    ) -> Result<T> {
+        let (start, deadline) = (Instant::now(), Instant::now() + PATIENCE);
         loop {
             match probe() {
                 Ok(found) => return Ok(found),
                 Err(complaint) if Instant::now() >= deadline => bail!(complaint),
-                Err(_) => self.pass(GLANCE).await?,
+                Err(_) => self.pass(glance.max(start.elapsed() / 60)).await?,
             }
         }
     }
@@ -185,8 +198,10 @@ impl World {
     /// Waits until all deletions have ended, every machine is ready with a Node, and nothing is left
     /// that no machine needs.
     pub async fn settle(&self) -> Result<()> {
-        self.until_ok(|| Ok(self.managements().try_for_each(|it| check::settled(it))?))
-            .await
+        self.until_ok(SURVEY, || {
+            Ok(self.managements().try_for_each(|it| check::settled(it))?)
+        })
+        .await
     }
 
     /// Fails if a settled world changes during this time.

@@ -8,8 +8,8 @@ use crate::support::*;
 fn a_half_made_vm_and_a_seed_without_a_machine_go_with_the_cluster() {
     play(async |world| {
         world.site.inject(on(
-            ("PUT", "/nodes/{node}/qemu/{vmid}/resize"),
-            Fault::TaskFails,
+            ("PUT", "/nodes/{node}/qemu/{vmid}/config"),
+            Fault::FailBefore { status: 500 },
         ));
         world.home.add_cluster_of("alpha", 1)?;
         world.pass(Duration::from_mins(2)).await?;

@@ -217,3 +217,44 @@ fn a_csi_volume_outlives_the_machine_that_it_is_attached_to() {
         Ok(())
     });
 }
+
+#[test]
+fn disks_that_a_pools_token_cannot_see_are_named_in_a_warning() {
+    let layout = Layout {
+        reach: capve_chaos::world::Reach::Pool,
+        ..Layout::default()
+    };
+    play_in(layout, async |world| {
+        let vmid = one_machine(world).await?.vmid;
+        world.site.inject(on(DESTROY, Fault::DisksLeak));
+        world.home.delete(Kind::Machine, "alpha-0");
+        gone(world, Kind::Machine, "alpha-0").await?;
+        assert_mentions(
+            &events(world).concat(),
+            &[&format!("may not have freed ceph:vm-{vmid}-disk-0")],
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_claims_deletion_that_is_seen_before_its_machines_frees_no_address() {
+    play(async |world| {
+        world.site.inject(on(
+            ("PUT", "/nodes/{node}/qemu/{vmid}/resize"),
+            Fault::TaskSlow {
+                duration: Duration::from_mins(1),
+            },
+        ));
+        world.home.add_cluster_of("alpha", 1)?;
+        machine_says(world, "alpha-0", "WaitingForDiskReconciliation").await?;
+        world
+            .home
+            .server
+            .stall_watches(Kind::ProxmoxMachine, Duration::from_mins(1));
+        world
+            .home
+            .delete_with(Kind::Machine, "alpha-0", "Foreground");
+        world.settle().await
+    });
+}

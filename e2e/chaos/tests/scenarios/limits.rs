@@ -122,3 +122,16 @@ fn senseless_replies_about_one_vm_stop_no_other() {
         });
     }
 }
+
+#[test]
+fn a_list_that_is_never_answered_is_asked_for_again() {
+    for plural in ["/proxmoxmachines", "/inclusterippools", "/secrets"] {
+        play(async |world| {
+            let mut lists = 0..;
+            world.home.wire.intercept(move |call| {
+                (call.path.ends_with(plural) && lists.next() == Some(0)).then_some(Fate::Hangs)
+            });
+            one_machine(world).await.map(drop)
+        });
+    }
+}

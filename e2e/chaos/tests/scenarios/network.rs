@@ -76,11 +76,14 @@ fn each_nic_gets_its_pools_address_and_only_a_gateway_adds_a_route() {
 }
 
 #[test]
-fn pools_whose_default_routes_tie_are_named() {
+fn default_routes_that_tie_are_named() {
     play(async |world| {
         add_three_nics(world, 100)?;
         let blocked = machine_says(world, "alpha-0", "InvalidNetwork").await?;
-        assert_mentions(blocked.message(), &["alpha-v4-icip", "routed", "metric"]);
+        assert_mentions(
+            blocked.message(),
+            &["net0", "net1", "10.1.0.1", "metric 100"],
+        );
         let metric = json!({ "metadata": { "annotations": { "ipam.capmox.cluster.x-k8s.io/gateway-metric": "200" } } });
         world
             .home

@@ -35,7 +35,7 @@ fn a_failed_upload_is_shown_and_repeated_before_the_vm_starts() {
                 world.site.inject(on(UPLOAD, fault));
                 world.home.add_cluster_of("alpha", 3)?;
                 world.pass(Duration::from_mins(3)).await?;
-                let shows_it = |it: &Object| it.message().contains("cannot upload");
+                let shows_it = |it: &Object| it.message().contains("cannot store the seed");
                 world
                     .until("the error", || {
                         machine(world, "alpha-1").ok().filter(shows_it)
