@@ -13,8 +13,8 @@ use super::{
     takeover,
 };
 use crate::{
-    Reason, Why,
-    identity::{self, OwnedVm, Verdict},
+    Inventory, Reason, Why, annotation,
+    identity::{self, Occupant, OwnedVm, Verdict},
     record::{File, Record},
 };
 
@@ -29,7 +29,8 @@ pub(super) fn next(facts: &Facts<'_>) -> Flow<Step> {
         .map(|record| record.vmid)
         .or_else(|| takeover::vmid(facts));
     match facts.record {
-        _ if facts.is_given_up(vmid) => {}
+        Some(record) if facts.is_given_up(vmid) => remove_seed_if_hidden(facts, record)?,
+        None if facts.is_given_up(vmid) => {}
         Some(record) => remove(facts, record).map_err(|step| with_way_out(step, record))?,
         None => takeover::adopt(facts)?,
     }
@@ -51,6 +52,24 @@ pub(super) fn next(facts: &Facts<'_>) -> Flow<Step> {
     claims.sort();
     claims.dedup();
     Ok(Action::Finish(claims).into())
+}
+
+/// What was given up because it cannot be read is most likely a stranger's VM, and our seed, which
+/// holds the cluster's secrets, should not stay for its sake. Nothing else that is given up costs
+/// a call, since Proxmox may be gone for good.
+fn remove_seed_if_hidden(facts: &Facts<'_>, record: &Record) -> Flow {
+    let is_in_reach = |inventory: &Inventory| {
+        inventory.installation == record.installation
+            && inventory.vm(record.vmid).is_none()
+            && (record.seeds()).all(|seed| inventory.reachable(&seed.host).is_ok())
+    };
+    if facts.person_says(annotation::GIVE_UP_VM, record.vmid)
+        && facts.inventory.is_ok_and(is_in_reach)
+        && *facts.occupant(record.vmid, None)? == Occupant::Hidden
+    {
+        return remove_own_seeds(facts, record);
+    }
+    Ok(())
 }
 
 /// A dead host or lost credentials may never come back.
@@ -102,7 +121,11 @@ fn remove(facts: &Facts<'_>, record: &Record) -> Flow {
         };
     }
     leftover_disks(facts, record)?;
-    // CAPMOX named a seed for the VMID alone, so now that ours is gone it may be another VM's.
+    remove_own_seeds(facts, record)
+}
+
+/// CAPMOX named a seed for the VMID alone, so now that ours is gone it may be another VM's.
+fn remove_own_seeds(facts: &Facts<'_>, record: &Record) -> Flow {
     seed::delete(
         facts,
         record

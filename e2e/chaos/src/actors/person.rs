@@ -8,7 +8,7 @@ use std::{sync::Arc, time::Duration};
 use capve_sim::{
     config::VM_POOL,
     faults::Action,
-    state::{State, Vm},
+    state::{OPERATOR, State, Vm},
 };
 use serde_json::json;
 use tokio::time::sleep;
@@ -43,6 +43,7 @@ fn help(world: &World, management: &Management, object: &Object) -> Option<&'sta
     let named_vm = || world.site.vm(first_number(object.message())?);
     match object.reason() {
         "VMNotFound" | "VMStopped" => replace(management, object),
+        "Ready" if has_a_twin(world, object) => replace(management, object),
         "VMLocked" => unlock(world, &named_vm()?, object.message()),
         "VMProtected" => {
             let vm = named_vm().filter(|vm| vm.get("protection") == Some("1"))?;
@@ -64,6 +65,20 @@ fn help(world: &World, management: &Management, object: &Object) -> Option<&'sta
         }
         _ => None,
     }
+}
+
+/// Whether a stranger's VM has taken the place of a machine's, and has the very same row in
+/// Proxmox's list. Only the loss of the Node shows that.
+fn has_a_twin(world: &World, machine: &Object) -> bool {
+    let vmid = machine["spec"]["virtualMachineID"]
+        .as_u64()
+        .and_then(|id| id.try_into().ok());
+    vmid.and_then(|vmid| world.site.vm(vmid)).is_some_and(|vm| {
+        vm.created.caller == OPERATOR
+            && vm.running
+            && vm.get("tags").is_some_and(|tags| tags.contains("capve"))
+            && machine["status"]["proxmoxNode"] == vm.node
+    })
 }
 
 /// The VMID that a message is about.

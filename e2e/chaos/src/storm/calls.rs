@@ -146,7 +146,8 @@ fn on_the_wire(storm: &mut Storm, peer: Peer, fate: Fate) -> Option<()> {
     let mut rng = storm.rng.fork();
     storm.world.home.wire.intercept(move |call| {
         let odds = if call.is_write() { 4 } else { 20 };
-        let applies = call.peer == peer && (call.is_write() || fate != Fate::Conflicts);
+        // To a create or a delete, a conflict would say what is not true: that another object is there.
+        let applies = call.peer == peer && (call.method == "PATCH" || fate != Fate::Conflicts);
         (applies && left > 0 && rng.u8(..odds) == 0).then(|| {
             left -= 1;
             fate

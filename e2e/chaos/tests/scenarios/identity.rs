@@ -183,3 +183,30 @@ fn a_vm_that_matches_only_in_part_waits_for_a_persons_word() {
         world.settle().await
     });
 }
+
+#[test]
+fn giving_up_a_stranger_that_the_token_cannot_read_leaves_no_seed() {
+    let layout = Layout {
+        reach: capve_chaos::world::Reach::Pool,
+        ..Layout::default()
+    };
+    play_in(layout, async |world| {
+        world.home.add_cluster_of("alpha", 1)?;
+        machine_says(world, "alpha-0", "Ready").await?;
+        let Vm { vmid, node, .. } = vm(world, "alpha-0")?;
+        world.act(Action::Delete { vmid })?;
+        world.act(stranger(vmid, &node, "theirs"))?;
+        machine_says(world, "alpha-0", "OwnershipUnsure").await?;
+        annotate(
+            world,
+            Kind::ProxmoxMachine,
+            "alpha-0",
+            "give-up-vm",
+            &vmid.to_string(),
+        );
+        machine_says(world, "alpha-0", "VMNotFound").await?;
+        assert_eq!(seeds(world).len(), 1);
+        world.home.delete(Kind::Machine, "alpha-0");
+        world.settle().await
+    });
+}

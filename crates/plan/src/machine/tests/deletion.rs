@@ -75,10 +75,14 @@ fn what_is_not_known_to_be_gone_keeps_the_finalizer() {
             reason,
             "giving up another VM changes nothing"
         );
-        assert!(matches!(
-            case.annotated(annotation::GIVE_UP_VM, "500").action(),
-            Action::Finish(_)
-        ));
+        case = case.annotated(annotation::GIVE_UP_VM, "500");
+        if reason == Reason::OwnershipUnsure {
+            let Action::DeleteFile(seed) = case.action() else {
+                panic!("the seed stays for a stranger's sake");
+            };
+            case = case.after(Job::Delete(seed), &Outcome::Done { warned: false });
+        }
+        assert!(matches!(case.action(), Action::Finish(_)));
     }
 }
 
