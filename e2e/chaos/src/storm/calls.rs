@@ -16,6 +16,9 @@ use crate::{
 /// No call is held up for longer than Proxmox's proxy would hold it.
 const MAX_DELAY: Duration = Duration::from_secs(30);
 
+/// How long a client must wait before it can tell a dead watch from a quiet one.
+const SILENT_WATCH: Duration = Duration::from_mins(5);
+
 type Route = (&'static str, &'static str);
 
 const CLONE: Route = ("POST", "/nodes/{node}/qemu/{vmid}/clone");
@@ -87,7 +90,10 @@ pub(super) const FAULTS: &[Happening] = &[
     |storm| on_the_wire(storm, Peer::Kubernetes, Fate::Fails),
     |storm| on_the_wire(storm, Peer::Kubernetes, Fate::Conflicts),
     |storm| on_the_wire(storm, Peer::Kubernetes, Fate::LosesReply),
-    |storm| on_the_wire(storm, Peer::Kubernetes, Fate::Hangs),
+    |storm| {
+        storm.aftermath = SILENT_WATCH;
+        on_the_wire(storm, Peer::Kubernetes, Fate::Hangs)
+    },
     |storm| delay(storm, Peer::Kubernetes),
     |storm| {
         fired("Manager: killed");

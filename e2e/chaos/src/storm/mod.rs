@@ -24,6 +24,8 @@ pub(crate) struct Storm {
     faults: Vec<Happening>,
     /// The ends of faults that last for a time.
     endings: JoinSet<()>,
+    /// How long the faults so far go on acting once they are lifted.
+    aftermath: Duration,
     /// How many more VMIDs strangers may take from the machines' range.
     spare_vmids: u32,
     /// A number for the next thing that needs a new name or id.
@@ -41,6 +43,7 @@ impl Storm {
             rng,
             faults,
             endings: JoinSet::new(),
+            aftermath: Duration::ZERO,
             spare_vmids: 5,
             serial: 10,
         }
@@ -74,6 +77,7 @@ impl Storm {
         while self.endings.join_next().await.is_some() {}
         self.world.home.wire.heal();
         self.world.act(Action::HealAll)?;
+        self.world.pass(std::mem::take(&mut self.aftermath)).await?;
         let home = &self.world.home;
         self.world
             .until("the restore", || (!home.awaits_restore()).then_some(()))

@@ -77,3 +77,23 @@ fn a_person_can_finish_deleting_a_cluster_whose_site_is_gone() {
         world.settle().await
     });
 }
+
+#[test]
+fn a_pool_that_lost_its_owner_goes_even_if_pools_cannot_be_listed() {
+    play(async |world| {
+        world.home.add_cluster_of("alpha", 0)?;
+        world.settle().await?;
+        world.home.wire.intercept(|call| {
+            call.path
+                .ends_with("/inclusterippools")
+                .then_some(Fate::Fails)
+        });
+        world.home.wire.crash();
+        let unowned = json!({ "metadata": { "ownerReferences": null } });
+        world
+            .home
+            .merge(Kind::InClusterIpPool, "alpha-v4-icip", &unowned);
+        world.home.delete(Kind::Cluster, "alpha");
+        world.settle().await
+    });
+}

@@ -159,7 +159,15 @@ async fn address_pools(pass: &Pass<'_>) -> Result<(), Halt> {
         .into_iter()
         .map(|pool| pool.name)
         .collect();
-    for pool in caches.pools.in_namespace(namespace) {
+    let mut pools = caches.pools.in_namespace(namespace);
+    // The controllers start without the list of pools, since its CRD may not be installed.
+    for key in named.iter().map(|name| pass.key.sibling(name)) {
+        if caches.pools.get(&key).is_none() {
+            let live = pass.context.kubernetes.get(&key).await?;
+            pools.extend(live.map(std::sync::Arc::new));
+        }
+    }
+    for pool in pools {
         let name = Key::of(&pool.metadata).name;
         let mut owners = pool.metadata.owner_references.iter().flatten();
         let is_ours = match owners.find(|owner| owner.controller == Some(true)) {
