@@ -29,9 +29,12 @@ thread_local! {
 pub(crate) fn begin(traced: bool) {
     static HOOKS: Once = Once::new();
     HOOKS.call_once(|| {
-        let levels = Targets::new()
-            .with_default(Level::TRACE)
-            .with_targets([("tower", Level::INFO), ("kube", Level::DEBUG)]);
+        let levels = Targets::new().with_default(Level::TRACE).with_targets([
+            ("tower", Level::INFO),
+            ("kube", Level::DEBUG),
+            // Its lines show the machine's own clock, which no replay could repeat.
+            ("kube_runtime::utils::stream_backoff", Level::INFO),
+        ]);
         let lines = fmt::layer()
             .without_time()
             .with_ansi(false)

@@ -3,9 +3,12 @@
 use std::time::Duration;
 
 use capve_sim::faults::{Fault, Rule};
-use tokio::time::Instant;
+use tokio::{
+    sync::oneshot,
+    time::{Instant, timeout},
+};
 
-use super::{Happening, Storm, fired};
+use super::{Happening, Storm, fired, workload};
 use crate::{
     kubernetes::Kind,
     recorder,
@@ -68,6 +71,7 @@ pub(super) const FAULTS: &[Happening] = &[
     |storm| task(storm, &TASKS, Fault::TaskWarns),
     |storm| task(storm, &TASKS, Fault::LockTimeout),
     leak_disks,
+    strand_a_clone,
     |storm| {
         let duration = storm.up_to(Duration::from_mins(6));
         task(storm, &TASKS, Fault::TaskSlow { duration })
@@ -180,4 +184,27 @@ fn leak_disks(storm: &mut Storm) -> Option<()> {
     let layout = storm.world.layout();
     let can_be_cleared = layout.reach == Reach::Site && layout.vmids.is_none();
     can_be_cleared.then(|| task(storm, &[DESTROY], Fault::DisksLeak))?
+}
+
+/// Holds up a new machine's clone call, kills the manager meanwhile, and deletes the machine. Chance
+/// alone seldom brings the three together.
+fn strand_a_clone(storm: &mut Storm) -> Option<()> {
+    let name = workload::new_machine(storm)?;
+    let (home, delay) = (storm.world.home.clone(), MAX_DELAY.mul_f64(storm.rng.f64()));
+    let (sent, on_its_way) = oneshot::channel();
+    let (mut sent, parameter) = (Some(sent), format!("name={name}"));
+    home.wire.intercept(move |call| {
+        let is_it = call.path.ends_with("/clone")
+            && String::from_utf8_lossy(&call.body).contains(&parameter);
+        sent.take_if(|_| is_it)?.send(()).ok()?;
+        Some(Fate::Delayed(delay))
+    });
+    storm.endings.spawn(async move {
+        if let Ok(Ok(())) = timeout(MAX_DELAY, on_its_way).await {
+            fired("Manager: killed with a clone call on its way");
+            home.wire.crash();
+            home.delete(Kind::Machine, &name);
+        }
+    });
+    Some(())
 }

@@ -73,6 +73,11 @@ fn living(storm: &mut Storm, kind: Kind) -> Option<Object> {
 }
 
 fn add_machine(storm: &mut Storm) -> Option<()> {
+    new_machine(storm).map(drop)
+}
+
+/// Adds a machine to one of the clusters, and gives its name.
+pub(super) fn new_machine(storm: &mut Storm) -> Option<String> {
     if storm.world.home.list(Kind::Machine).len() >= MAX_MACHINES {
         return None;
     }
@@ -86,7 +91,8 @@ fn add_machine(storm: &mut Storm) -> Option<()> {
         json!({ "full": false }),
         json!({ "disks": null, "description": "Mine.\nReally.", "tags": ["worker"] }),
     ])?;
-    storm.world.home.add_machine(&name, &changes).ok()
+    storm.world.home.add_machine(&name, &changes).ok()?;
+    Some(name)
 }
 
 fn add_cluster(storm: &mut Storm) -> Option<()> {
