@@ -20,7 +20,7 @@ lint: build ## Check formatting, lints and that generated files are fresh
 # Scenarios mostly wait, and limit their own number, so they want more threads than there are cores.
 test: build ## Install the test bed's programs and run every test
 	$(BIN)/bed tools
-	$(CARGO) test --workspace -- --test-threads=32
+	$(CARGO) test --workspace --no-fail-fast -- --test-threads=32
 
 demo: build ## Create, scale and delete a cluster on the simulator
 	$(BIN)/bed demo
