@@ -72,6 +72,8 @@ pub enum Fate {
     Hangs,
     /// It is held up, and arrives even if the manager has died by then.
     Delayed(Duration),
+    /// Its connection breaks at once, and yet it arrives after this time.
+    Lingers(Duration),
     /// The manager dies just before making it.
     CrashBefore,
     /// It takes effect, and the manager dies before hearing so.
@@ -86,6 +88,7 @@ impl Fate {
             Self::LosesReply => "loses its reply",
             Self::Hangs => "hangs",
             Self::Delayed(_) => "is delayed",
+            Self::Lingers(_) => "arrives after its connection broke",
             Self::CrashBefore => "crash before",
             Self::CrashAfter => "crash after",
         }
@@ -227,6 +230,9 @@ impl Line {
         }
         // A task of its own, because a peer serves a call whether or not its caller still waits.
         let journey = tokio::spawn(self.clone().travel(call, fate, index, dice, serve, summary));
+        if let Some(Fate::Lingers(_)) = fate {
+            return Err(Mishap::Lost(dice));
+        }
         let reply = journey.await.ok().flatten();
         match (fate, reply) {
             _ if !self.is_alive() => future::pending().await,
@@ -248,7 +254,7 @@ impl Line {
         summary: fn(&R) -> String,
     ) -> Option<R> {
         sleep(Duration::from_millis(1 + u64::from(dice / 32))).await;
-        if let Some(Fate::Delayed(delay)) = fate {
+        if let Some(Fate::Delayed(delay) | Fate::Lingers(delay)) = fate {
             sleep(delay).await;
         }
         let reply = match fate {

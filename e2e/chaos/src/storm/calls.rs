@@ -186,23 +186,31 @@ fn leak_disks(storm: &mut Storm) -> Option<()> {
     can_be_cleared.then(|| task(storm, &[DESTROY], Fault::DisksLeak))?
 }
 
-/// Holds up a new machine's clone call, kills the manager meanwhile, and deletes the machine. Chance
-/// alone seldom brings the three together.
+/// Holds up a new machine's clone call, breaks its connection or kills the manager meanwhile, and
+/// deletes the machine. Chance alone seldom brings the three together.
 fn strand_a_clone(storm: &mut Storm) -> Option<()> {
     let name = workload::new_machine(storm)?;
     let (home, delay) = (storm.world.home.clone(), MAX_DELAY.mul_f64(storm.rng.f64()));
+    let crashes = storm.rng.u8(..3) == 0;
+    let fate = if crashes {
+        Fate::Delayed(delay)
+    } else {
+        Fate::Lingers(delay)
+    };
     let (sent, on_its_way) = oneshot::channel();
     let (mut sent, parameter) = (Some(sent), format!("name={name}"));
     home.wire.intercept(move |call| {
         let is_it = call.path.ends_with("/clone")
             && String::from_utf8_lossy(&call.body).contains(&parameter);
         sent.take_if(|_| is_it)?.send(()).ok()?;
-        Some(Fate::Delayed(delay))
+        Some(fate)
     });
     storm.endings.spawn(async move {
         if let Ok(Ok(())) = timeout(MAX_DELAY, on_its_way).await {
-            fired("Manager: killed with a clone call on its way");
-            home.wire.crash();
+            fired("User: deletes a Machine whose clone call is on its way");
+            if crashes {
+                home.wire.crash();
+            }
             home.delete(Kind::Machine, &name);
         }
     });
