@@ -4,7 +4,7 @@ use capve_api::v1alpha2::PowerState;
 use capve_proxmox::{ConfigUpdate, GuestKind, VolumeId};
 
 use super::{
-    Action, Facts, Flow, Job, Question, Step, VmChange, cloning,
+    Action, Facts, Flow, Job, Question, Step, VmChange, cloning, configure,
     facts::ask,
     leases, living,
     memory::CloneEnd,
@@ -13,7 +13,7 @@ use super::{
     takeover,
 };
 use crate::{
-    Inventory, Reason, Why, annotation,
+    Reason, Why, annotation,
     identity::{self, Occupant, OwnedVm, Verdict},
     record::{File, Record},
 };
@@ -29,7 +29,9 @@ pub(super) fn next(facts: &Facts<'_>) -> Flow<Step> {
         .map(|record| record.vmid)
         .or_else(|| takeover::vmid(facts));
     match facts.record {
-        Some(record) if facts.is_given_up(vmid) => remove_seed_if_hidden(facts, record)?,
+        Some(record) if facts.is_given_up(vmid) => {
+            remove_needless_seeds(facts, record).map_err(with_last_way_out)?;
+        }
         None if facts.is_given_up(vmid) => {}
         Some(record) => remove(facts, record).map_err(|step| with_way_out(step, record))?,
         None => takeover::adopt(facts)?,
@@ -54,46 +56,65 @@ pub(super) fn next(facts: &Facts<'_>) -> Flow<Step> {
     Ok(Action::Finish(claims).into())
 }
 
-/// What was given up because it cannot be read is most likely a stranger's VM, and our seed, which
-/// holds the cluster's secrets, should not stay for its sake. Nothing else that is given up costs
-/// a call, since Proxmox may be gone for good.
-fn remove_seed_if_hidden(facts: &Facts<'_>, record: &Record) -> Flow {
-    let is_in_reach = |inventory: &Inventory| {
-        inventory.installation == record.installation
-            && inventory.vm(record.vmid).is_none()
-            && (record.seeds()).all(|seed| inventory.reachable(&seed.host).is_ok())
-    };
-    if facts.person_says(annotation::GIVE_UP_VM, record.vmid)
-        && facts.inventory.is_ok_and(is_in_reach)
-        && *facts.occupant(record.vmid, None)? == Occupant::Hidden
-    {
-        return remove_own_seeds(facts, record);
+/// A seed holds the cluster's secrets, so it stays only for a given-up VM that has it attached, or
+/// where it is out of reach for good. An outage is waited for, unless the person has said `true`.
+fn remove_needless_seeds(facts: &Facts<'_>, record: &Record) -> Flow {
+    let has_no_access = facts.inventory.is_err_and(|why| is_lasting(why.reason));
+    if has_no_access || !facts.person_says(annotation::GIVE_UP_VM, record.vmid) {
+        return Ok(());
     }
-    Ok(())
+    let inventory = facts.inventory()?;
+    let host = inventory.vm(record.vmid).map(|row| &row.node);
+    if inventory.installation != record.installation
+        || host.is_some_and(|host| inventory.reachable(host).is_err())
+        || record.seeds().next().is_none()
+    {
+        return Ok(());
+    }
+    if let Occupant::Vm(_, config) = facts.occupant(record.vmid, host)?
+        && (config.drives().values()).any(|drive| configure::holds_seed(drive, record))
+    {
+        return Ok(());
+    }
+    remove_own_seeds(facts, record)
 }
 
-/// A dead host or lost credentials may never come back.
-fn with_way_out(step: Step, record: &Record) -> Step {
-    let add = |why: Why| match why.reason {
+/// Whether what is missing may never come back.
+fn is_lasting(reason: Reason) -> bool {
+    matches!(
+        reason,
         Reason::HostOffline
-        | Reason::CredentialsNotFound
-        | Reason::WaitingForClusterInfrastructureReady => {
-            let give_up = identity::give_up(record.vmid);
-            Why::new(
-                why.reason,
-                format!(
-                    "{}; if VM {} is lost for good, {give_up}",
-                    why.message, record.vmid
-                ),
-            )
-        }
-        _ => why,
+            | Reason::CredentialsNotFound
+            | Reason::WaitingForClusterInfrastructureReady
+    )
+}
+
+/// Adds to what a step waits for, if `hint` has something to say of its reason.
+fn with_hint(step: Step, hint: impl Fn(Reason) -> Option<String>) -> Step {
+    let add = |why: Why| match hint(why.reason) {
+        Some(hint) => Why::new(why.reason, format!("{}; {hint}", why.message)),
+        None => why,
     };
     match step {
         Step::Wait(why, delay) => Step::Wait(add(why), delay),
         Step::Block(why) => Step::Block(add(why)),
         other => other,
     }
+}
+
+fn with_way_out(step: Step, record: &Record) -> Step {
+    let (vmid, give_up) = (record.vmid, identity::give_up(record.vmid));
+    with_hint(step, |reason| {
+        is_lasting(reason).then(|| format!("if VM {vmid} is lost for good, {give_up}"))
+    })
+}
+
+fn with_last_way_out(step: Step) -> Step {
+    let hint = format!(
+        "to leave the seed as well, set {}=true",
+        annotation::GIVE_UP_VM
+    );
+    with_hint(step, |_| Some(hint.clone()))
 }
 
 /// Succeeds once the VM, its disks and its seeds are gone.

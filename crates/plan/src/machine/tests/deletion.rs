@@ -76,9 +76,9 @@ fn what_is_not_known_to_be_gone_keeps_the_finalizer() {
             "giving up another VM changes nothing"
         );
         case = case.annotated(annotation::GIVE_UP_VM, "500");
-        if reason == Reason::OwnershipUnsure {
+        if reason != Reason::WrongInstallation {
             let Action::DeleteFile(seed) = case.action() else {
-                panic!("the seed stays for a stranger's sake");
+                panic!("a seed that no VM has attached must go");
             };
             case = case.after(Job::Delete(seed), &Outcome::Done { warned: false });
         }
@@ -114,4 +114,35 @@ fn a_volume_of_another_vmid_is_not_among_the_doomed() {
         case.record.unwrap().doomed_disks,
         ["ceph:vm-500-disk-0".parse().unwrap()]
     );
+}
+
+#[test]
+fn a_given_up_vm_keeps_the_seed_that_it_needs_to_start() {
+    let seed = deleting().record.unwrap().seed.unwrap();
+    let attached = format!("{},media=cdrom", seed.volume);
+    let case = deleting().with_our_vm(&[("ide0", &attached)]);
+    let action = case.annotated(annotation::GIVE_UP_VM, "500").action();
+    assert!(matches!(action, Action::Finish(_)));
+}
+
+#[test]
+fn giving_up_one_vm_waits_out_an_outage_and_giving_up_all_does_not() {
+    let outage = crate::Why::new(Reason::ProxmoxUnreachable, "no answer");
+    let step = |value| {
+        let case = deleting().annotated(annotation::GIVE_UP_VM, value);
+        case.with_facts(|facts| {
+            decide(&Facts {
+                inventory: Err(&outage),
+                ..*facts
+            })
+        })
+    };
+    assert!(
+        step("500")
+            .why()
+            .unwrap()
+            .message
+            .ends_with("give-up-vm=true")
+    );
+    assert!(matches!(step("true"), Step::Act(action) if matches!(*action, Action::Finish(_))));
 }
