@@ -6,11 +6,12 @@ use anyhow::{Context as _, Result};
 use tokio::time::{Instant, sleep};
 
 /// How long a wait may take: `CAPVE_BED_TIMEOUT` seconds, or long enough for a crowded machine.
+/// There, all scenarios queue for the IPAM provider's one worker for minutes.
 fn patience() -> Duration {
     let seconds = std::env::var("CAPVE_BED_TIMEOUT")
         .ok()
         .and_then(|text| text.parse().ok());
-    Duration::from_secs(seconds.unwrap_or(300))
+    Duration::from_secs(seconds.unwrap_or(900))
 }
 
 /// Calls `check` until it succeeds. An error means "not yet"; the last one explains a timeout.
