@@ -122,7 +122,7 @@ fn every_reference_to_a_service_role_or_port_resolves() {
 }
 
 #[test]
-fn the_manager_may_delete_only_its_claims_and_pools_and_has_no_wildcard_but_to_read_pools() {
+fn the_manager_may_delete_only_what_it_owns_and_has_no_wildcard_but_to_read_pools() {
     let objects = Release::new().provider(&[]);
     let rules = items(&objects.get("ClusterRole", "capmox-manager-role")["rules"]);
     let matching = |text: &str| -> Vec<_> {
@@ -136,9 +136,16 @@ fn the_manager_may_delete_only_its_claims_and_pools_and_has_no_wildcard_but_to_r
         matching("*"),
         [&json!({ "apiGroups": ipam, "resources": ["*"], "verbs": ["get"] })]
     );
-    for rule in matching("delete") {
-        assert_eq!(rule["apiGroups"], json!(ipam));
-    }
+    // An API server that enforces owner references lets only those own a Secret who may delete it.
+    let deletable: Vec<_> = matching("delete")
+        .iter()
+        .map(|rule| json!([rule["apiGroups"], rule["resources"]]))
+        .collect();
+    let expected = [
+        json!([[""], ["secrets"]]),
+        json!([ipam, ["ipaddressclaims", "inclusterippools"]]),
+    ];
+    assert_eq!(deletable, expected);
 }
 
 #[test]
