@@ -143,3 +143,9 @@ impl<'a> Object<'a> {
         entries.filter_map(|(key, value)| Some((key, value.string()?)))
     }
 }
+
+/// Writes a list as Proxmox's `-list` parameters take it.
+pub(crate) fn comma_list(items: impl IntoIterator<Item: fmt::Display>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    items.join(",")
+}

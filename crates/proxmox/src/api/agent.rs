@@ -2,24 +2,23 @@
 //! so each has a short deadline and is never retried.
 
 use std::fmt;
+use std::net::IpAddr;
+
+use serde::Deserialize;
 
 use crate::client::Call;
-use crate::wire::Object;
-use crate::{Client, Error, NodeName, Vmid};
+use crate::wire::{Object, Scalar};
+use crate::{Client, Error, MacAddr, NodeName, Vmid};
 
-/// A process that the guest agent started.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct GuestPid(pub u64);
-
-/// How a command in the guest ended.
-#[derive(Clone, Default, PartialEq, Eq)]
-pub struct ExecOutput {
-    /// Absent if a signal ended it.
-    pub exit_code: Option<i32>,
-    /// Its standard output.
-    pub stdout: String,
-    /// Its standard error.
-    pub stderr: String,
+/// A network interface as the guest sees it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct GuestInterface {
+    /// Its name in the guest.
+    pub name: String,
+    /// Its Ethernet address, if it has one.
+    pub mac: Option<MacAddr>,
+    /// Its addresses with their prefix lengths, link-local ones too.
+    pub addresses: Vec<(IpAddr, u8)>,
 }
 
 /// A file of the guest.
@@ -32,14 +31,6 @@ pub struct GuestFile {
 }
 
 // What comes out of a guest may be secret, so `Debug` leaves it out.
-impl fmt::Debug for ExecOutput {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("ExecOutput")
-            .field("exit_code", &self.exit_code)
-            .finish_non_exhaustive()
-    }
-}
-
 impl fmt::Debug for GuestFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("GuestFile")
@@ -49,46 +40,43 @@ impl fmt::Debug for GuestFile {
 }
 
 impl Client {
-    /// Succeeds if the guest agent answers.
-    pub async fn agent_ping(&self, node: &NodeName, vmid: Vmid) -> Result<(), Error> {
-        let call = Call::post("/nodes/{node}/qemu/{vmid}/agent/ping", &[node, &vmid]);
-        self.call(call.for_agent()).await?.done()
-    }
-
-    /// Starts a program with its arguments in the guest. No shell is involved.
-    pub async fn agent_exec(
+    /// The guest's network interfaces, in its own order. A guest can claim anything here.
+    pub async fn agent_interfaces(
         &self,
         node: &NodeName,
         vmid: Vmid,
-        command: &[&str],
-    ) -> Result<GuestPid, Error> {
-        let call = Call::post("/nodes/{node}/qemu/{vmid}/agent/exec", &[node, &vmid]);
-        let call = command
+    ) -> Result<Vec<GuestInterface>, Error> {
+        #[derive(Deserialize)]
+        struct Answer<'a> {
+            #[serde(borrow)]
+            result: Vec<Interface<'a>>,
+        }
+
+        #[derive(Default, Deserialize)]
+        #[serde(default, rename_all = "kebab-case", bound(deserialize = "'de: 'a"))]
+        struct Interface<'a> {
+            name: Scalar<'a>,
+            hardware_address: Scalar<'a>,
+            ip_addresses: Vec<Object<'a>>,
+        }
+
+        let address =
+            |row: &Object| Some((row.get("ip-address").parse()?, row.get("prefix").number()?));
+        let interface = |row: &Interface| GuestInterface {
+            name: row.name.string().unwrap_or_default(),
+            mac: row.hardware_address.parse(),
+            addresses: row.ip_addresses.iter().filter_map(address).collect(),
+        };
+        let route = "/nodes/{node}/qemu/{vmid}/agent/network-get-interfaces";
+        let reply = self
+            .call(Call::get(route, &[node, &vmid]).for_agent())
+            .await?;
+        Ok(reply
+            .data::<Answer>()?
+            .result
             .iter()
-            .fold(call, |call, word| call.param("command", word));
-        let reply = self.call(call.for_agent()).await?;
-        let pid = reply.data::<Object>()?.get("pid").number().map(GuestPid);
-        pid.ok_or_else(|| Error::bad_reply("it has no process id"))
-    }
-
-    /// How a program ended, or `None` while it runs. The agent tells the end only once.
-    pub async fn agent_exec_status(
-        &self,
-        node: &NodeName,
-        vmid: Vmid,
-        pid: GuestPid,
-    ) -> Result<Option<ExecOutput>, Error> {
-        let call = Call::get(
-            "/nodes/{node}/qemu/{vmid}/agent/exec-status",
-            &[node, &vmid],
-        );
-        let reply = self.call(call.param("pid", pid.0).for_agent()).await?;
-        let status: Object = reply.data()?;
-        Ok(status.get("exited").flag().then(|| ExecOutput {
-            exit_code: status.get("exitcode").number(),
-            stdout: status.get("out-data").string().unwrap_or_default(),
-            stderr: status.get("err-data").string().unwrap_or_default(),
-        }))
+            .map(interface)
+            .collect())
     }
 
     /// Reads a text file of the guest.

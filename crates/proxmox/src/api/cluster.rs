@@ -1,10 +1,10 @@
-//! Cluster-wide state: VMIDs, quorum, pools and HA.
+//! Cluster-wide state: VMIDs, quorum and device mappings.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 
 use crate::client::Call;
 use crate::wire::{Object, Scalar};
-use crate::{Client, Error, ErrorKind, NodeName, PoolId, StorageId, Vmid};
+use crate::{Client, Error, ErrorKind, NodeName, Vmid};
 
 /// The cluster's membership, as the node that answers sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,24 +26,6 @@ pub struct ClusterMember {
     pub is_online: bool,
     /// Whether it is the node that answered.
     pub is_local: bool,
-}
-
-/// The members of a resource pool.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Pool {
-    /// Its VMs and containers.
-    pub guests: BTreeSet<Vmid>,
-    /// Its storages.
-    pub storages: BTreeSet<StorageId>,
-}
-
-/// A VM that the HA manager looks after.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct HaResource {
-    /// The VM.
-    pub vmid: Vmid,
-    /// The requested state, such as `started`.
-    pub state: String,
 }
 
 impl Client {
@@ -97,51 +79,31 @@ impl Client {
         Ok(status)
     }
 
-    /// The pools that the caller may audit.
-    pub async fn pools(&self) -> Result<BTreeSet<PoolId>, Error> {
-        let reply = self.call(Call::get("/pools", &[])).await?;
-        let rows = reply.rows::<Object>()?;
-        Ok(rows.filter_map(|row| row.get("poolid").parse()).collect())
-    }
-
-    /// A pool's members. Needs `Pool.Audit` on it.
-    pub async fn pool(&self, id: &PoolId) -> Result<Pool, Error> {
+    /// How many devices each PCI resource mapping has on each host. Lists the mappings on which
+    /// the caller has a `Mapping` privilege.
+    pub async fn pci_mappings(&self) -> Result<BTreeMap<String, BTreeMap<NodeName, u32>>, Error> {
         #[derive(serde::Deserialize)]
-        struct Row<'a> {
-            #[serde(borrow, default)]
-            members: Vec<Object<'a>>,
+        struct Row {
+            id: String,
+            #[serde(default)]
+            map: Vec<String>,
         }
 
-        let call = Call::get("/pools", &[]).param("poolid", id);
-        let reply = self.call(call).await?;
-        let row = reply.rows::<Row>()?.next();
-        let row = row.ok_or_else(|| Error::bad_reply("it has no pool"))?;
-        let mut pool = Pool::default();
-        for member in row.members {
-            pool.guests.extend(member.get("vmid").vmid());
-            pool.storages.extend(member.get("storage").parse());
-        }
-        Ok(pool)
-    }
-
-    /// The VMs under HA, sorted by VMID. Needs `Sys.Audit` on `/`.
-    pub async fn ha_resources(&self) -> Result<Vec<HaResource>, Error> {
-        let reply = self.call(Call::get("/cluster/ha/resources", &[])).await?;
-        let resource = |row: Object| {
-            let state = row.get("state").text().unwrap_or("started");
-            Some(HaResource {
-                vmid: row.get("sid").text()?.strip_prefix("vm:")?.parse().ok()?,
-                state: state.to_owned(),
-            })
+        let host_of = |device: &String| -> Option<NodeName> {
+            let mut parts = device.split(',');
+            parts
+                .find_map(|part| part.strip_prefix("node="))?
+                .parse()
+                .ok()
         };
-        let mut resources: Vec<_> = reply.rows()?.filter_map(resource).collect();
-        resources.sort_by_key(|resource| resource.vmid);
-        Ok(resources)
-    }
-
-    /// Takes a VM out of HA and leaves it as it is. Needs `Sys.Console` on `/`.
-    pub async fn delete_ha_resource(&self, vmid: Vmid) -> Result<(), Error> {
-        let call = Call::delete("/cluster/ha/resources/{sid}", &[&format!("vm:{vmid}")]);
-        self.call(call).await?.done()
+        let count = |row: Row| {
+            let mut devices = BTreeMap::new();
+            for host in row.map.iter().filter_map(host_of) {
+                *devices.entry(host).or_default() += 1;
+            }
+            (row.id, devices)
+        };
+        let reply = self.call(Call::get("/cluster/mapping/pci", &[])).await?;
+        Ok(reply.rows()?.map(count).collect())
     }
 }

@@ -1,5 +1,6 @@
 //! Virtual machines. A call goes to the node that holds the VM.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::client::Call;
@@ -76,6 +77,16 @@ impl Client {
     /// A VM's configuration, with pending changes shown as if applied. Works while it is locked.
     pub async fn vm_config(&self, node: &NodeName, vmid: Vmid) -> Result<VmConfig, Error> {
         let call = Call::get("/nodes/{node}/qemu/{vmid}/config", &[node, &vmid]);
+        self.read_config(call).await
+    }
+
+    /// A VM's configuration without the changes that wait for its next start.
+    pub async fn current_vm_config(&self, node: &NodeName, vmid: Vmid) -> Result<VmConfig, Error> {
+        let call = Call::get("/nodes/{node}/qemu/{vmid}/config", &[node, &vmid]);
+        self.read_config(call.flag("current", true)).await
+    }
+
+    async fn read_config(&self, call: Call) -> Result<VmConfig, Error> {
         let config: VmConfig = self.call(call).await?.data::<Object>()?.strings().collect();
         // Without this check any stray object would pass for a VM that has no settings.
         match config.digest() {
@@ -145,6 +156,46 @@ impl Client {
             .collect();
         snapshots.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(snapshots)
+    }
+
+    /// Makes a VM with this configuration. The id is taken when this returns; the task makes the
+    /// disks, then writes the configuration, then joins the pool.
+    pub async fn create_vm(
+        &self,
+        node: &NodeName,
+        vmid: Vmid,
+        pool: Option<&PoolId>,
+        config: &BTreeMap<String, String>,
+    ) -> Result<Upid, Error> {
+        let mut call = Call::post("/nodes/{node}/qemu", &[node])
+            .param("vmid", vmid)
+            .optional("pool", pool);
+        for (key, value) in config {
+            call = call.param(key, value);
+        }
+        self.call(call).await?.task()
+    }
+
+    /// Turns a stopped VM into a template. Its configuration says `template` before the task has
+    /// converted the disks.
+    pub async fn make_template(&self, node: &NodeName, vmid: Vmid) -> Result<Option<Upid>, Error> {
+        let call = Call::post("/nodes/{node}/qemu/{vmid}/template", &[node, &vmid]);
+        self.call(call).await?.optional_task()
+    }
+
+    /// Moves a stopped VM and its local disks to another node, there into `storage` if one is
+    /// given. A failed task says only `migration aborted`; the cause is in its log.
+    pub async fn migrate_vm(
+        &self,
+        node: &NodeName,
+        vmid: Vmid,
+        target: &NodeName,
+        storage: Option<&StorageId>,
+    ) -> Result<Upid, Error> {
+        let call = Call::post("/nodes/{node}/qemu/{vmid}/migrate", &[node, &vmid])
+            .param("target", target)
+            .optional("targetstorage", storage);
+        self.call(call).await?.task()
     }
 
     /// Clones `source`, which is on `node`. The new id is not yet taken when this returns.

@@ -121,6 +121,8 @@ pub struct NodeRow {
     pub name: NodeName,
     /// Whether it is online.
     pub state: NodeState,
+    /// Whether the HA manager has it in maintenance, and so moves guests away from it.
+    pub is_in_maintenance: bool,
     /// Its number of logical CPUs.
     pub cpus: Option<u32>,
     /// Its memory.
@@ -198,6 +200,7 @@ impl Row<'_> {
                 Some("offline") => NodeState::Offline,
                 _ => NodeState::Unknown,
             },
+            is_in_maintenance: self.hastate.text() == Some("maintenance"),
             cpus: self.maxcpu.number(),
             memory_bytes: self.maxmem.number(),
             used_memory_bytes: self.mem.number(),

@@ -1,13 +1,14 @@
 //! Storages and their volumes.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
 use crate::client::Call;
 use crate::wire::Object;
-use crate::{Client, Error, NodeName, StorageId, Upid, Vmid, VolumeId};
+use crate::{Client, Error, NodeName, ParseError, StorageId, Upid, Vmid, VolumeId};
 
 /// A storage as its node sees it now.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -41,6 +42,29 @@ pub struct Volume {
     pub created: Option<i64>,
 }
 
+/// A disk image for Proxmox to fetch.
+#[derive(Clone, PartialEq, Eq)]
+pub struct DownloadRequest {
+    /// Where it is. `Debug` leaves it out, since it may hold a signature or a password.
+    pub url: String,
+    /// Where it goes: see [`VolumeId::import`].
+    pub volume: VolumeId,
+    /// The checksum's kind, such as `sha256`.
+    pub algorithm: String,
+    /// The checksum, in hex.
+    pub checksum: String,
+}
+
+impl fmt::Debug for DownloadRequest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DownloadRequest")
+            .field("volume", &self.volume)
+            .field("algorithm", &self.algorithm)
+            .field("checksum", &self.checksum)
+            .finish_non_exhaustive()
+    }
+}
+
 impl Client {
     /// The node's storages that the caller may use or audit, sorted by name.
     pub async fn storages(&self, node: &NodeName) -> Result<Vec<Storage>, Error> {
@@ -61,7 +85,7 @@ impl Client {
         Ok(storages)
     }
 
-    /// The volumes of one content type (`iso`, `images`) that the caller may see, sorted by id.
+    /// The volumes of one content type (`iso`, `import`, `images`) that the caller may see, sorted by id.
     pub async fn storage_content(
         &self,
         node: &NodeName,
@@ -99,6 +123,28 @@ impl Client {
         let (content_type, body) = multipart(file_name, &image);
         let call = Call::post("/nodes/{node}/storage/{storage}/upload", &[node, storage]);
         self.call(call.body(content_type, body)).await?.task()
+    }
+
+    /// Has a node fetch a disk image. The file appears only once it is whole and verified; if it is
+    /// there already, the task only checks it.
+    pub async fn download_image(
+        &self,
+        node: &NodeName,
+        request: &DownloadRequest,
+    ) -> Result<Upid, Error> {
+        let (storage, name) = (request.volume.storage(), request.volume.name());
+        let file_name = name.strip_prefix("import/").ok_or_else(|| {
+            ParseError::new("volume to download to", name, "it must begin with import/")
+        })?;
+        VolumeId::import(&storage, file_name)?;
+        let route = "/nodes/{node}/storage/{storage}/download-url";
+        let call = Call::post(route, &[node, &storage])
+            .param("url", &request.url)
+            .param("content", "import")
+            .param("filename", file_name)
+            .param("checksum-algorithm", &request.algorithm)
+            .param("checksum", &request.checksum);
+        self.call(call).await?.task()
     }
 
     /// Deletes a volume, even one that a VM uses. A file that is already gone is no error.

@@ -133,10 +133,4 @@ impl Client {
         let line = |row: Object| row.get("t").string().unwrap_or_default();
         Ok(reply.rows()?.map(line).collect())
     }
-
-    /// Asks a task to end.
-    pub async fn stop_task(&self, upid: &Upid) -> Result<(), Error> {
-        let call = Call::delete("/nodes/{node}/tasks/{upid}", &[upid.node(), upid]);
-        self.call(call).await?.done()
-    }
 }

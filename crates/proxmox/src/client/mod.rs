@@ -91,6 +91,14 @@ impl Client {
         }
     }
 
+    /// Reads something that may not exist.
+    pub(crate) async fn find(&self, call: Call) -> Result<Option<Reply>, Error> {
+        match self.call(call).await {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
     /// Sends one request of a call that `began` earlier, once a slot is free.
     async fn send(&self, call: &Call, auth: HeaderMap, began: Instant) -> Result<Reply, Error> {
         let request = call.to_request(auth)?;

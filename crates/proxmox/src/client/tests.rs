@@ -101,7 +101,7 @@ async fn agent_calls_get_one_short_try() {
     assert_eq!(script.count(), 1);
 
     let began = Instant::now();
-    let error = client.agent_ping(&node(), VM).await.unwrap_err();
+    let error = client.agent_interfaces(&node(), VM).await.unwrap_err();
     assert_eq!(
         (error.kind(), began.elapsed()),
         (ErrorKind::Timeout, 5 * SECOND)

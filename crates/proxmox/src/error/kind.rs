@@ -73,6 +73,8 @@ const PATTERNS: &[(&[&str], ErrorKind)] = &[
     (&["VM ", " not running"], ErrorKind::NotRunning),
     (&["VM ", " already running"], ErrorKind::Running),
     (&["is running - destroy failed"], ErrorKind::Running),
+    (&["can't migrate running VM"], ErrorKind::Running),
+    (&["to template if VM is running"], ErrorKind::Running),
     (&["already exists"], ErrorKind::AlreadyExists),
     (&["already defined"], ErrorKind::AlreadyExists),
     (&["atomic file", "File exists"], ErrorKind::AlreadyExists),

@@ -171,6 +171,19 @@ impl VolumeId {
         }
     }
 
+    /// The disk image of this name that VMs can import. Names that Proxmox would change are refused.
+    pub fn import(storage: &StorageId, file_name: &str) -> Result<Self, ParseError> {
+        let has_extension = matches!(file_name.rsplit_once('.'),
+            Some((stem, "qcow2" | "raw" | "vmdk")) if !stem.is_empty());
+        if is_word(file_name, "-_.") && has_extension && file_name.len() <= 255 {
+            Ok(Self(format!("{storage}:import/{file_name}")))
+        } else {
+            let rule =
+                "use up to 255 letters, digits, '-', '_' and '.', ending in .qcow2, .raw or .vmdk";
+            Err(ParseError::new("disk image name", file_name, rule))
+        }
+    }
+
     /// The storage that holds the volume.
     pub fn storage(&self) -> StorageId {
         StorageId(self.0.split(':').next().unwrap_or_default().to_owned())

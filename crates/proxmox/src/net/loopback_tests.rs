@@ -259,10 +259,11 @@ async fn a_reply_past_the_limit_is_refused_whether_announced_or_not() {
 async fn requests_keep_the_urls_prefix_and_are_never_chunked() {
     let server = Server::start(&Identity::valid(), NEXT_ID).await;
     let client = client(&format!("{}/pve/", server.url), &Trust::Insecure);
-    client.agent_ping(&node(), VM).await.unwrap();
+    // The canned reply is no task id; only the request matters here.
+    client.start_vm(&node(), VM).await.unwrap_err();
     client.delete_ha_resource(VM).await.unwrap();
     let heads = server.heads.lock();
-    assert!(heads[0].starts_with("POST /pve/api2/json/nodes/pve1/qemu/100/agent/ping HTTP/1.1"));
+    assert!(heads[0].starts_with("POST /pve/api2/json/nodes/pve1/qemu/100/status/start HTTP/1.1"));
     assert!(heads[0].contains("Content-Length: 0\r\n"), "{}", heads[0]);
     assert!(heads.iter().all(|head| !head.contains("chunked")));
 }

@@ -112,7 +112,7 @@ async fn a_clone_whose_reply_was_lost_is_found_by_the_servers_clock() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_clone_is_locked_while_it_runs_and_can_be_stopped() {
+async fn a_clone_is_locked_while_it_runs() {
     on_each_version(async |_, client| {
         let node = pve(1);
         let request = CloneRequest {
@@ -127,8 +127,7 @@ async fn a_clone_is_locked_while_it_runs_and_can_be_stopped() {
             (Some("clone"), None)
         );
 
-        client.stop_task(&upid).await.unwrap();
-        assert!(matches!(end_of(client, &upid).await, TaskState::Failed(_)));
+        assert_eq!(end_of(client, &upid).await, TaskState::Ok { warnings: 0 });
     })
     .await;
 }
@@ -273,7 +272,7 @@ async fn the_guest_agent_answers_once_the_guest_has_booted() {
         let node = pve(2);
         let ping = async || {
             client
-                .agent_ping(&node, VM)
+                .agent_interfaces(&node, VM)
                 .await
                 .map_err(|error| error.kind())
         };
@@ -282,13 +281,6 @@ async fn the_guest_agent_answers_once_the_guest_has_booted() {
         assert_eq!(ping().await, Err(ErrorKind::AgentUnavailable));
         eventually("the agent", async || ping().await.ok()).await;
 
-        let pid = client
-            .agent_exec(&node, VM, &["cloud-init", "status"])
-            .await
-            .unwrap();
-        let ended = async || client.agent_exec_status(&node, VM, pid).await.unwrap();
-        let output = eventually("the command's end", ended).await;
-        assert!(output.stdout.contains("status: ") && output.exit_code.is_some());
         let missing = client
             .agent_read_file(&node, VM, "/no/such file")
             .await
