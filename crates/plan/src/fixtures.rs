@@ -47,6 +47,7 @@ pub(crate) fn inventory(rows: impl IntoIterator<Item = VmRow>) -> Inventory {
     let node = |name| NodeRow {
         name: host(name),
         state: NodeState::Online,
+        is_in_maintenance: false,
         cpus: Some(8),
         memory_bytes: Some(HOST_MIB << 20),
         used_memory_bytes: None,
