@@ -1,6 +1,6 @@
-use crate::Bootstrap;
+use crate::{Bootstrap, VendorDataError};
 
-/// Why a seed cannot be made. No message quotes the bootstrap data.
+/// Why a seed cannot be made. No message quotes the bootstrap data or the vendor data.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -35,6 +35,22 @@ pub enum Error {
     /// The machine's name cannot be a hostname.
     #[error("{0:?} is not a hostname: use letters, digits, hyphens and dots")]
     Hostname(String),
+    /// The key at this position, counted from 1, is unusable. It may be a private key, so it is
+    /// not quoted.
+    #[error("SSH key number {0} is not one line with an OpenSSH public key")]
+    SshKey(usize),
+    /// SSH keys were given for a Talos guest.
+    #[error("Talos has no SSH, so it takes no SSH keys")]
+    SshKeysOnTalos,
+    /// The Ignition config leaves no place for SSH keys.
+    #[error(
+        "SSH keys go to the user core, but the Ignition config removes that user, or its \
+         sshAuthorizedKeys is not a list"
+    )]
+    IgnitionUser,
+    /// The vendor data is unusable, at all or on this guest.
+    #[error(transparent)]
+    VendorData(#[from] VendorDataError),
     /// The YAML or ISO writer failed, which no input should cause.
     #[error("cannot write {what}: {cause}")]
     Write {

@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use crate::Error;
 
-/// Who a guest is: the content of `meta-data`.
+/// Who a guest is, which `meta-data` tells it, and who may log in.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Instance {
     /// The VM's SMBIOS UUID, written as `instance-id`.
@@ -19,6 +19,14 @@ pub struct Instance {
     pub proxmox_node: Option<String>,
     /// Written as `zone`.
     pub zone: Option<String>,
+    /// Written as `failure_domain`, which is empty without one.
+    pub failure_domain: Option<String>,
+    /// Written as `site`, which is empty without one.
+    pub site: Option<String>,
+    /// Written as `control_plane_host` and `control_plane_port`, which are empty without one.
+    pub control_plane_endpoint: Option<(String, u16)>,
+    /// Lines of `authorized_keys`: for `root` with cloud-init, for `core` with Ignition.
+    pub ssh_keys: Vec<String>,
 }
 
 impl Instance {
@@ -31,6 +39,10 @@ impl Instance {
             kubernetes_version: None,
             proxmox_node: None,
             zone: None,
+            failure_domain: None,
+            site: None,
+            control_plane_endpoint: None,
+            ssh_keys: Vec::new(),
         }
     }
 
@@ -55,6 +67,19 @@ impl Instance {
         ]
         .into_iter()
         .filter_map(|(key, value)| Some((key, value?)))
+        .chain(self.surroundings())
         .collect()
+    }
+
+    /// These keys are never left out, since a template that meets a missing one spoils the boot.
+    pub(crate) fn surroundings(&self) -> [(&'static str, String); 4] {
+        let (host, port) = self.control_plane_endpoint.clone().unzip();
+        [
+            ("failure_domain", self.failure_domain.clone()),
+            ("site", self.site.clone()),
+            ("control_plane_host", host),
+            ("control_plane_port", port.map(|port| port.to_string())),
+        ]
+        .map(|(key, value)| (key, value.unwrap_or_default()))
     }
 }

@@ -23,16 +23,21 @@
 //! ```
 
 mod bootstrap;
+mod cloud_init;
 mod error;
 mod ignition;
 mod instance;
 mod iso;
+mod mime;
 mod netplan;
 mod network;
 mod seed;
+mod ssh;
+mod vendor;
 
 pub use bootstrap::{Bootstrap, Format};
 pub use error::Error;
 pub use instance::Instance;
 pub use network::{Address, MacAddress, Network, NetworkError, Nic, Route, Rule, Vrf};
 pub use seed::Seed;
+pub use vendor::{VendorData, VendorDataError};

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use crate::{Network, Nic, Route, Rule, Vrf};
 
 pub(crate) fn document(network: &Network) -> Value {
-    let ethernets = network.nics().map(|(id, nic)| (id, ethernet(nic)));
+    let ethernets = network.nics().map(|(id, nic)| (id, ethernet(network, nic)));
     let vrfs = network.vrfs().iter();
     let vrfs = vrfs.map(|device| (device.name.clone(), vrf(network, device)));
     without_blanks(json!({
@@ -18,14 +18,25 @@ pub(crate) fn document(network: &Network) -> Value {
     }))
 }
 
-fn ethernet(nic: &Nic) -> Value {
+fn ethernet(network: &Network, nic: &Nic) -> Value {
+    // netplan wants the same overrides for both families.
+    let overrides = json!({
+        "route-metric": network.learned_metric(nic),
+        "use-mtu": nic.mtu.map(|_| false),
+    });
     let routes = nic.routes.iter();
     json!({
         "match": { "macaddress": nic.mac.to_string() },
-        "dhcp4": false,
-        "dhcp6": false,
+        "dhcp4": nic.dhcp4,
+        "dhcp6": nic.dhcp6,
+        // The default derives from the machine-id, which clones may share.
+        "dhcp-identifier": nic.dhcp4.then_some("mac"),
+        "dhcp4-overrides": nic.dhcp4.then_some(&overrides),
+        "dhcp6-overrides": nic.dhcp6.then_some(&overrides),
+        // By default a guest that forwards packets, as a Node does, ignores them.
+        "accept-ra": nic.accepts_advertisements().then_some(true),
         "addresses": nic.addresses.iter().map(|own| json!(own.address)).collect::<Value>(),
-        "nameservers": { "addresses": nic.dns },
+        "nameservers": { "addresses": nic.dns, "search": nic.search_domains },
         "mtu": nic.mtu,
         "routes": routes.map(|each| route(each, nic.needs_on_link(each))).collect::<Value>(),
         "routing-policy": nic.rules.iter().map(rule).collect::<Value>(),

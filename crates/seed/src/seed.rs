@@ -2,17 +2,7 @@ use secrecy::{ExposeSecret, SecretSlice};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-use crate::{Bootstrap, Error, Format, Instance, Network, ignition, iso, netplan};
-
-/// Without this setting, cloud-init takes a boot with no seed for a new instance, and replaces the
-/// static addresses and the SSH host keys. A script writes it because cloud-init's schema refuses
-/// the key in a cloud-config.
-const KEEP_INSTANCE: &str = "\
-#!/bin/sh
-# The seed is ejected once this machine has joined its cluster. Keep its settings after that.
-mkdir -p /etc/cloud/cloud.cfg.d
-echo 'manual_cache_clean: true' > /etc/cloud/cloud.cfg.d/90-capve-keep-instance.cfg
-";
+use crate::{Bootstrap, Error, Format, Instance, Network, cloud_init, ignition, iso, netplan};
 
 /// Ignition guests get their network from the config, but their metadata agent opens all four files.
 const NO_NETWORK: &str = "version: 1\nconfig: []\n";
@@ -32,16 +22,18 @@ impl Seed {
         bootstrap: &Bootstrap,
     ) -> Result<Self, Error> {
         instance.check_hostname()?;
+        bootstrap.check_vendor_data()?;
+        let ssh_keys = bootstrap.usable_ssh_keys(&instance.ssh_keys)?;
         let (user_data, network_config, vendor_data) = match bootstrap.format() {
             Format::CloudConfig => (
                 bootstrap.data().to_vec(),
                 yaml("network-config", &netplan::document(network))?,
-                KEEP_INSTANCE,
+                cloud_init::vendor_data(&ssh_keys, bootstrap.vendor_data()),
             ),
             Format::Ignition => (
-                ignition::extend(bootstrap.data(), instance, network)?,
+                ignition::extend(bootstrap, instance, network, &ssh_keys)?,
                 NO_NETWORK.into(),
-                NO_VENDOR_DATA,
+                NO_VENDOR_DATA.into(),
             ),
         };
         let files = [
@@ -55,7 +47,7 @@ impl Seed {
         })
     }
 
-    /// Each file's name and contents. `user-data` holds the cluster's secrets.
+    /// Each file's name and contents. `user-data` and `vendor-data` hold secrets.
     pub fn files(&self) -> impl Iterator<Item = (&'static str, &[u8])> {
         self.files
             .iter()

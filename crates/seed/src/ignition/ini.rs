@@ -1,7 +1,7 @@
 use std::fmt::Display;
 
-/// A file of `[Section]` and `key=value` lines. Values are addresses, numbers and checked names,
-/// so none needs quoting.
+/// A file of `[Section]` and `key=value` lines. Values are written as they are, so each must be
+/// checked or quoted before.
 #[derive(Default)]
 pub(super) struct Ini(Vec<String>);
 

@@ -11,6 +11,19 @@ use crate::{Network, Nic, Route, Rule, Vrf};
 /// which is where the kernel would put a first rule that has none.
 const DEFAULT_RULE_PRIORITY: u32 = 32765;
 
+/// The default identifiers derive from the machine-id, which clones may share. The boot waits for a
+/// lease, and the longest timeout stands for none.
+const DYNAMIC_IPV4: &[(&str, &str)] = &[
+    ("dhcp-client-id", "mac"),
+    ("dhcp-timeout", "2147483647"),
+    ("may-fail", "false"),
+];
+const DYNAMIC_IPV6: &[(&str, &str)] = &[
+    ("addr-gen-mode", "eui64"),
+    ("dhcp-duid", "ll"),
+    ("dhcp-iaid", "mac"),
+];
+
 /// Each profile's file name and contents.
 pub(super) fn profiles(network: &Network) -> Vec<(String, String)> {
     let nics = network.nics().map(|(id, nic)| {
@@ -36,6 +49,7 @@ fn ethernet(network: &Network, id: &str, nic: &Nic) -> String {
         .set_each("mtu", nic.mtu);
     let mut settings = Settings {
         nic: Some(nic),
+        learned_metric: network.learned_metric(nic),
         routes: nic.routes.clone(),
         rules: nic.rules.clone(),
     };
@@ -65,6 +79,7 @@ fn vrf(network: &Network, vrf: &Vrf) -> String {
 struct Settings<'a> {
     /// `None` in the profile of a VRF.
     nic: Option<&'a Nic>,
+    learned_metric: usize,
     routes: Vec<Route>,
     rules: Vec<Rule>,
 }
@@ -92,16 +107,28 @@ impl Settings<'_> {
             file.section("ipv4"),
             IpAddr::is_ipv4,
             ["disabled", "manual"],
+            self.nic
+                .is_some_and(|nic| nic.dhcp4)
+                .then_some(DYNAMIC_IPV4),
         );
-        self.add_family(file.section("ipv6"), IpAddr::is_ipv6, ["link-local"; 2]);
+        self.add_family(
+            file.section("ipv6"),
+            IpAddr::is_ipv6,
+            ["link-local"; 2],
+            self.nic
+                .is_some_and(Nic::accepts_advertisements)
+                .then_some(DYNAMIC_IPV6),
+        );
     }
 
-    /// The methods are for a family with no address: without routing, and with it.
+    /// The methods are for a family with no address: without routing, and with it. `dynamic`
+    /// holds the settings of a family that asks for its address.
     fn add_family(
         &self,
         file: &mut Ini,
         in_family: fn(&IpAddr) -> bool,
         [idle, routing_only]: [&str; 2],
+        dynamic: Option<&[(&str, &str)]>,
     ) {
         let covers = |prefix: &IpNet| in_family(&prefix.addr());
         let addresses = self.nic.iter().flat_map(|nic| &nic.addresses);
@@ -116,16 +143,26 @@ impl Settings<'_> {
             .filter(|rule| rule.from.iter().chain(&rule.to).any(covers))
             .collect();
         let method = match (addresses.is_empty(), routes.is_empty() && rules.is_empty()) {
+            _ if dynamic.is_some() => "auto",
             (false, _) => "manual",
             (true, true) => idle,
             (true, false) => routing_only,
         };
         file.set("method", method);
-        // The other methods refuse name servers, which could not be reached anyway.
-        let dns = self.nic.iter().flat_map(|nic| &nic.dns);
-        let dns = dns.filter(|server| in_family(server) && !addresses.is_empty());
+        for (key, value) in dynamic.unwrap_or_default() {
+            file.set(key, value);
+        }
+        file.set_each("route-metric", dynamic.map(|_| self.learned_metric));
+        // The other methods refuse DNS settings, whose servers could not be reached anyway.
+        let resolving = self
+            .nic
+            .filter(|_| dynamic.is_some() || !addresses.is_empty());
+        let dns = resolving.iter().flat_map(|nic| &nic.dns);
+        let dns = dns.filter(|server| in_family(server));
         let dns: Vec<_> = dns.map(IpAddr::to_string).collect();
         file.set_each("dns", (!dns.is_empty()).then(|| dns.join(";")));
+        let search = resolving.map(|nic| nic.search_domains.join(";"));
+        file.set_each("dns-search", search.filter(|list| !list.is_empty()));
         for (number, address) in (1..).zip(addresses) {
             file.set(&format!("address{number}"), address);
         }

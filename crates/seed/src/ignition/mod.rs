@@ -1,22 +1,26 @@
-//! Adds a machine's name and network to an Ignition config.
+//! Adds a machine's name, network, SSH keys and vendor data to an Ignition config.
 //!
 //! The config is edited as plain JSON and keeps its version, so fields that this crate has never
 //! heard of reach the guest.
 
+mod environment;
 mod ini;
 mod keyfile;
 mod networkd;
-
-use std::net::IpAddr;
+mod script;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
-use crate::{Error, Instance, Network};
+use self::script::Script;
+use crate::{Bootstrap, Error, Instance, Network};
 
 const WORLD_READABLE: u32 = 0o644;
 /// NetworkManager ignores a profile that others can read.
 const OWNER_ONLY: u32 = 0o600;
+const OWNER_RUNS: u32 = 0o700;
+/// The user that Flatcar and Fedora CoreOS come with.
+const LOGIN_USER: &str = "core";
 const RESOLVER: &str = "systemd-resolved.service";
 const URL_RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
@@ -25,16 +29,17 @@ pub(crate) fn check(data: &[u8]) -> Result<(), Error> {
 }
 
 pub(crate) fn extend(
-    data: &[u8],
+    bootstrap: &Bootstrap,
     instance: &Instance,
     network: &Network,
+    ssh_keys: &[&str],
 ) -> Result<Vec<u8>, Error> {
-    let mut config = Config::parse(data)?;
+    let mut config = Config::parse(bootstrap.data())?;
     config.put_file("/etc/hostname", WORLD_READABLE, &instance.hostname)?;
     config.put_file(
-        "/etc/proxmox-env",
+        environment::PATH,
         WORLD_READABLE,
-        &environment(instance, network),
+        &environment::file(instance, network),
     )?;
     config.enable_resolver()?;
     for (name, contents) in networkd::units(network) {
@@ -47,26 +52,13 @@ pub(crate) fn extend(
             config.put_file(&path, OWNER_ONLY, &contents)?;
         }
     }
+    if !ssh_keys.is_empty() {
+        config.authorize(ssh_keys)?;
+    }
+    for (index, addition) in bootstrap.vendor_data().iter().enumerate() {
+        config.run_once(Script(index), addition.text())?;
+    }
     Ok(Value::Object(config.root).to_string().into_bytes())
-}
-
-/// What units and kubeadm's configuration use in place of cloud-init's templates.
-fn environment(instance: &Instance, network: &Network) -> String {
-    let primary = |in_family: fn(&IpAddr) -> bool| {
-        let mut addresses = network.nics().flat_map(|(_, nic)| &nic.addresses);
-        let found = addresses.find(|own| own.primary && in_family(&own.address.addr()));
-        found.map(|own| own.address)
-    };
-    ini::Ini::default()
-        .set("COREOS_CUSTOM_HOSTNAME", &instance.hostname)
-        .set("COREOS_CUSTOM_INSTANCE_ID", instance.uuid)
-        .set(
-            "COREOS_CUSTOM_PROVIDER_ID",
-            format!("proxmox://{}", instance.uuid),
-        )
-        .set_each("COREOS_CUSTOM_PRIVATE_IPV4", primary(IpAddr::is_ipv4))
-        .set_each("COREOS_CUSTOM_PRIVATE_IPV6", primary(IpAddr::is_ipv6))
-        .text()
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -74,6 +66,15 @@ enum Spec {
     V2_0,
     V2,
     V3,
+}
+
+impl Spec {
+    fn enable_key(self) -> &'static str {
+        match self {
+            Self::V2_0 => "enable",
+            Self::V2 | Self::V3 => "enabled",
+        }
+    }
 }
 
 struct Config {
@@ -136,33 +137,58 @@ impl Config {
             let path = format!("/etc/systemd/network/{name}");
             return self.put_file(&path, WORLD_READABLE, contents);
         }
-        self.unit("networkd", name)?["contents"] = contents.into();
+        self.named("networkd", "units", name)?["contents"] = contents.into();
         Ok(())
     }
 
     /// Leaves the resolver alone if the config itself enables, disables or masks it.
     fn enable_resolver(&mut self) -> Result<(), Error> {
-        let key = if self.spec == Spec::V2_0 {
-            "enable"
-        } else {
-            "enabled"
-        };
-        let unit = self.unit("systemd", RESOLVER)?;
+        let key = self.spec.enable_key();
+        let unit = self.named("systemd", "units", RESOLVER)?;
         if unit["enable"].is_null() && unit["enabled"].is_null() && unit["mask"] != true {
             unit[key] = true.into();
         }
         Ok(())
     }
 
-    /// The unit of that name, with any drop-ins that it has; added if there is none.
-    fn unit(&mut self, section: &'static str, name: &str) -> Result<&mut Value, Error> {
-        let units = self.list(section, "units")?;
-        let position = units.iter().rposition(|unit| unit["name"] == name);
+    /// Keeps the keys that the user has, and repeats none, which 3.x would refuse.
+    fn authorize(&mut self, ssh_keys: &[&str]) -> Result<(), Error> {
+        let keys = Some(self.named("passwd", "users", LOGIN_USER)?)
+            .filter(|user| user["shouldExist"] != false)
+            .and_then(Value::as_object_mut)
+            .and_then(|user| child(user, "sshAuthorizedKeys", json!([])).as_array_mut())
+            .ok_or(Error::IgnitionUser)?;
+        for key in ssh_keys {
+            if !keys.iter().any(|other| other == key) {
+                keys.push((*key).into());
+            }
+        }
+        Ok(())
+    }
+
+    fn run_once(&mut self, script: Script, text: &str) -> Result<(), Error> {
+        self.put_file(&script.path(), OWNER_RUNS, text)?;
+        let key = self.spec.enable_key();
+        let unit = self.named("systemd", "units", &script.unit_name())?;
+        unit["contents"] = script.unit().into();
+        unit[key] = true.into();
+        Ok(())
+    }
+
+    /// The unit or user of that name, with all that it has; added if there is none.
+    fn named(
+        &mut self,
+        section: &'static str,
+        list: &'static str,
+        name: &str,
+    ) -> Result<&mut Value, Error> {
+        let entries = self.list(section, list)?;
+        let position = entries.iter().rposition(|entry| entry["name"] == name);
         let position = position.unwrap_or_else(|| {
-            units.push(json!({ "name": name }));
-            units.len() - 1
+            entries.push(json!({ "name": name }));
+            entries.len() - 1
         });
-        Ok(&mut units[position])
+        Ok(&mut entries[position])
     }
 }
 

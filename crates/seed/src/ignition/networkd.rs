@@ -7,7 +7,7 @@ use crate::{Network, Nic, Route, Rule, Vrf};
 pub(super) fn units(network: &Network) -> Vec<(String, String)> {
     let mut units = Vec::new();
     for (position, (id, nic)) in network.nics().enumerate() {
-        let contents = ethernet(nic, network.vrf_of(nic));
+        let contents = ethernet(network, nic);
         units.push((format!("{position:02}-{id}.network"), contents));
     }
     let nic_count = units.len();
@@ -22,7 +22,8 @@ pub(super) fn units(network: &Network) -> Vec<(String, String)> {
     units
 }
 
-fn ethernet(nic: &Nic, vrf: Option<&Vrf>) -> String {
+fn ethernet(network: &Network, nic: &Nic) -> String {
+    let vrf = network.vrf_of(nic);
     let mut unit = Ini::default();
     // A VLAN or bridge on top of the card shares its MAC address, but not its type.
     unit.section("Match")
@@ -34,12 +35,37 @@ fn ethernet(nic: &Nic, vrf: Option<&Vrf>) -> String {
     unit.section("Network")
         .set_each("VRF", vrf.map(|vrf| &vrf.name))
         .set_each("Address", nic.addresses.iter().map(|own| own.address))
-        .set_each("DNS", &nic.dns);
+        .set_each("DNS", &nic.dns)
+        .set_each("Domains", &nic.search_domains);
+    add_dynamic(&mut unit, nic, network.learned_metric(nic));
     for route in &nic.routes {
         add_route(&mut unit, route, nic.needs_on_link(route));
     }
     add_rules(&mut unit, &nic.rules);
     unit.text()
+}
+
+/// Continues `[Network]`. The default identifiers derive from the machine-id, which clones may share.
+fn add_dynamic(unit: &mut Ini, nic: &Nic, metric: usize) {
+    let dhcp = match (nic.dhcp4, nic.dhcp6) {
+        (true, true) => Some("yes"),
+        (true, false) => Some("ipv4"),
+        (false, true) => Some("ipv6"),
+        (false, false) => None,
+    };
+    unit.set_each("DHCP", dhcp);
+    if nic.accepts_advertisements() {
+        unit.set("IPv6AcceptRA", "yes")
+            .section("IPv6AcceptRA")
+            .set("RouteMetric", metric);
+        // An advertisement can start DHCPv6 even where it was not asked for.
+        unit.section("DHCPv6").set("DUIDType", "link-layer");
+    }
+    if nic.dhcp4 {
+        unit.section("DHCPv4")
+            .set("ClientIdentifier", "mac")
+            .set("RouteMetric", metric);
+    }
 }
 
 fn vrf_device(vrf: &Vrf) -> String {

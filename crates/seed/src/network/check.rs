@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Network, NetworkError, Route, Rule, Vrf};
+use super::{Network, NetworkError, Nic, Route, Rule, Vrf};
 
 const MAIN_TABLE: u32 = 254;
 const MAX_INTERFACE_NAME: usize = 15;
+const MAX_DOMAIN: usize = 253;
+const MAX_LABEL: usize = 63;
 
 pub(super) fn all(network: &Network) -> Result<(), NetworkError> {
     nics(network)?;
@@ -30,9 +32,23 @@ fn nics(network: &Network) -> Result<(), NetworkError> {
                 mac: nic.mac,
             });
         }
+        if let Some(domain) = nic.search_domains.iter().find(|name| !is_domain(name)) {
+            return Err(NetworkError::SearchDomain {
+                device: nic.name.clone(),
+                domain: domain.clone(),
+            });
+        }
         rules(&nic.name, &nic.rules)?;
     }
     Ok(())
+}
+
+fn is_domain(name: &str) -> bool {
+    let name = name.strip_suffix('.').unwrap_or(name);
+    let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_');
+    let is_label =
+        |label: &str| (1..=MAX_LABEL).contains(&label.len()) && label.chars().all(allowed);
+    name.len() <= MAX_DOMAIN && name.split('.').all(is_label)
 }
 
 fn vrfs(network: &Network) -> Result<(), NetworkError> {
@@ -156,7 +172,10 @@ fn routes(network: &Network) -> Result<(), NetworkError> {
             }
         }
     }
-    if placed_routes(network).any(|(_, _, route)| route.is_default()) {
+    let learns_routes = |nic: &Nic| nic.dhcp4 || nic.accepts_advertisements();
+    if network.nics.iter().any(learns_routes)
+        || placed_routes(network).any(|(_, _, route)| route.is_default())
+    {
         Ok(())
     } else {
         Err(NetworkError::NoDefaultRoute)

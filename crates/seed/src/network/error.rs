@@ -13,8 +13,12 @@ pub enum NetworkError {
     Mac(String),
     #[error("the machine has no network device")]
     NoNic,
-    #[error("there is no default route: give a pool a gateway, or add a route to \"default\"")]
+    #[error(
+        "there is no default route: give a pool a gateway, add a route to \"default\", or use DHCP"
+    )]
     NoDefaultRoute,
+    #[error("{device}: {domain:?} is not a DNS search domain")]
+    SearchDomain { device: String, domain: String },
     #[error("two devices are named {0}")]
     DuplicateName(String),
     #[error("{first} and {second} both have the MAC address {mac}")]

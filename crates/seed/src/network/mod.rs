@@ -13,6 +13,9 @@ pub use error::NetworkError;
 pub use mac::MacAddress;
 pub use routing::{Route, Rule};
 
+/// Above the 1024 that an IPv6 route has by default, so that static routes win.
+const FIRST_LEARNED_METRIC: usize = 2048;
+
 /// A static address, as an IPAM provider hands it out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Address {
@@ -35,8 +38,16 @@ pub struct Nic {
     pub mac: MacAddress,
     /// May be empty.
     pub addresses: Vec<Address>,
+    /// Asks for an IPv4 address by DHCP, besides any static one.
+    pub dhcp4: bool,
+    /// Asks for an IPv6 address by DHCPv6.
+    pub dhcp6: bool,
+    /// Makes an IPv6 address from router advertisements.
+    pub slaac: bool,
     /// Name servers.
     pub dns: Vec<IpAddr>,
+    /// DNS search domains.
+    pub search_domains: Vec<String>,
     /// The MTU inside the guest.
     pub mtu: Option<u32>,
     /// Routes besides those that gateways make.
@@ -52,11 +63,20 @@ impl Nic {
             name: name.into(),
             mac,
             addresses: Vec::new(),
+            dhcp4: false,
+            dhcp6: false,
+            slaac: false,
             dns: Vec::new(),
+            search_domains: Vec::new(),
             mtu: None,
             routes: Vec::new(),
             rules: Vec::new(),
         }
+    }
+
+    /// DHCPv6 needs router advertisements too, as it carries no routes.
+    pub(crate) fn accepts_advertisements(&self) -> bool {
+        self.slaac || self.dhcp6
     }
 
     /// Whether the kernel must be told that the route's next hop is on this link.
@@ -135,6 +155,12 @@ impl Network {
     pub(crate) fn nics(&self) -> impl Iterator<Item = (String, &Nic)> {
         let with_id = |(position, nic)| (format!("eth{position}"), nic);
         self.nics.iter().enumerate().map(with_id)
+    }
+
+    /// The metric of the routes that a NIC is told of. An earlier NIC wins over a later one.
+    pub(crate) fn learned_metric(&self, nic: &Nic) -> usize {
+        let earlier = self.nics.iter().take_while(|other| other.mac != nic.mac);
+        FIRST_LEARNED_METRIC + earlier.count()
     }
 
     pub(crate) fn vrfs(&self) -> &[Vrf] {

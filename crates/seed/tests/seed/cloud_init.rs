@@ -5,6 +5,7 @@ use std::process::Command;
 use capve_seed::{Bootstrap, Error, Format, Instance, Network, Seed};
 use serde_json::json;
 
+use crate::first_boot::first_boot;
 use crate::fixtures::{
     CLOUD_CONFIG, UUID, address, file, full_network, instance, nic, on_disk, seed, simple_network,
     yaml,
@@ -61,9 +62,11 @@ fn debug_output_hides_the_bootstrap_data() {
 }
 
 #[test]
-fn meta_data_has_only_the_keys_that_are_set_and_keeps_text_as_text() {
-    let mut expected =
-        json!({ "instance-id": UUID, "hostname": "worker-1", "local-hostname": "worker-1" });
+fn meta_data_omits_or_empties_what_is_not_set_and_keeps_text_as_text() {
+    let mut expected = json!({
+        "instance-id": UUID, "hostname": "worker-1", "local-hostname": "worker-1",
+        "failure_domain": "", "site": "", "control_plane_host": "", "control_plane_port": "",
+    });
     assert_eq!(yaml(&seed_of(&instance()).unwrap(), "meta-data"), expected);
 
     let full = Instance {
@@ -78,6 +81,29 @@ fn meta_data_has_only_the_keys_that_are_set_and_keeps_text_as_text() {
     expected["proxmox_node"] = json!("no");
     expected["zone"] = json!(full.zone);
     assert_eq!(yaml(&seed_of(&full).unwrap(), "meta-data"), expected);
+}
+
+#[test]
+fn templates_can_use_the_surroundings_whether_or_not_they_are_set() {
+    let template = b"## template: jinja
+#cloud-config
+{% set m = ds.meta_data %}
+runcmd: ['{{ m.failure_domain }}|{{ m.site }}|{{ m.control_plane_host }}|{{ m.control_plane_port }}']
+";
+    let placed = Instance {
+        failure_domain: Some("010".to_owned()),
+        site: Some("no".to_owned()),
+        control_plane_endpoint: Some(("2001:db8::1".to_owned(), 6443)),
+        ..instance()
+    };
+    let bootstrap = Bootstrap::new(Format::CloudConfig, template.to_vec()).unwrap();
+    for (instance, rendered) in [(instance(), "|||"), (placed, "010|no|2001:db8::1|6443")] {
+        let seed = Seed::render(&instance, &simple_network(), &bootstrap).unwrap();
+        let Some(boot) = first_boot(&seed) else {
+            return;
+        };
+        assert_eq!(boot.config["runcmd"], json!([rendered]));
+    }
 }
 
 #[test]
@@ -168,17 +194,41 @@ fn an_ipv6_only_guest_gets_nothing_of_ipv4() {
 
 #[test]
 fn netplan_turns_the_network_config_into_the_intended_units() {
+    assert_netplan_generates(
+        &full_network(),
+        &[
+            (
+                "eth0.network",
+                &[
+                    "Address=2001:db8::10/64",
+                    "Gateway=fe80::1",
+                    "MTUBytes=9000",
+                    "Priority=10",
+                ],
+            ),
+            (
+                "eth1.network",
+                &["Gateway=198.51.100.254", "GatewayOnLink=true", "Metric=200"],
+            ),
+            ("eth2.network", &["VRF=vrf-ext"]),
+            ("vrf-ext.netdev", &["Kind=vrf", "Table=500"]),
+            (
+                "vrf-ext.network",
+                &["From=2001:db8:2::/112", "Gateway=203.0.113.1"],
+            ),
+        ],
+    );
+}
+
+/// Each of netplan's units must have these lines.
+pub fn assert_netplan_generates(network: &Network, units: &[(&str, &[&str])]) {
     let Some(mut generate) = NETPLAN_GENERATE.command() else {
         return;
     };
     let root = tempfile::tempdir().unwrap();
     let config = root.path().join("etc/netplan/50-cloud-init.yaml");
     fs::create_dir_all(config.parent().unwrap()).unwrap();
-    fs::write(
-        &config,
-        file(&cloud_config(&full_network()), "network-config"),
-    )
-    .unwrap();
+    fs::write(&config, file(&cloud_config(network), "network-config")).unwrap();
     fs::set_permissions(&config, fs::Permissions::from_mode(0o600)).unwrap();
 
     // With no PATH it cannot ask this machine's udev to reload.
@@ -187,32 +237,12 @@ fn netplan_turns_the_network_config_into_the_intended_units() {
         .arg("--root-dir")
         .arg(root.path()));
 
-    for (unit, lines) in [
-        (
-            "eth0.network",
-            &[
-                "Address=2001:db8::10/64",
-                "Gateway=fe80::1",
-                "MTUBytes=9000",
-                "Priority=10",
-            ][..],
-        ),
-        (
-            "eth1.network",
-            &["Gateway=198.51.100.254", "GatewayOnLink=true", "Metric=200"],
-        ),
-        ("eth2.network", &["VRF=vrf-ext"]),
-        ("vrf-ext.netdev", &["Kind=vrf", "Table=500"]),
-        (
-            "vrf-ext.network",
-            &["From=2001:db8:2::/112", "Gateway=203.0.113.1"],
-        ),
-    ] {
+    for (unit, lines) in units {
         let path = root
             .path()
             .join(format!("run/systemd/network/10-netplan-{unit}"));
         let text = fs::read_to_string(path).unwrap();
-        for line in lines {
+        for line in *lines {
             assert!(
                 text.lines().any(|each| each == *line),
                 "{unit} lacks {line}:\n{text}"

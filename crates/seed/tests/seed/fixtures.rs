@@ -6,6 +6,21 @@ use tempfile::NamedTempFile;
 
 pub const UUID: &str = "6f1c2a9e-3b7d-4c58-9a10-5e2f8d4b7c31";
 pub const CLOUD_CONFIG: &[u8] = b"#cloud-config\nruncmd: [kubeadm join --token hunter2]\n";
+/// Has the keys of kubeadm's, with a `users` list that omits the image's default user.
+pub const KUBEADM: &[u8] = b"## template: jinja
+#cloud-config
+write_files: [{path: /kubeadm}]
+runcmd: ['kubeadm join {{ ds.meta_data.local_hostname }}']
+ntp: {enabled: true, servers: [kubeadm]}
+users: [{name: admin}]
+";
+pub const TALOS: &[u8] = b"apiVersion: v1alpha1
+kind: HostnameConfig
+---
+version: v1alpha1 # The schema.
+machine:
+  type: worker
+";
 
 pub fn instance() -> Instance {
     Instance::new(UUID.parse().unwrap(), "worker-1")

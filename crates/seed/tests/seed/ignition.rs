@@ -1,13 +1,14 @@
 use std::fs::File;
+use std::process::Command;
 
-use capve_seed::{Bootstrap, Format, Seed};
+use capve_seed::{Bootstrap, Format, Instance, Seed};
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
 use crate::fixtures::{UUID, file, full_network, instance, on_disk, seed, simple_network};
 use crate::tools::{IGNITION_VALIDATE, NMCLI, printed};
 
-const PROFILES: &str = "/etc/NetworkManager/system-connections";
+pub const PROFILES: &str = "/etc/NetworkManager/system-connections";
 
 fn extended(config: &Value) -> Value {
     let seed = seed(
@@ -18,7 +19,7 @@ fn extended(config: &Value) -> Value {
     serde_json::from_slice(file(&seed, "user-data")).unwrap()
 }
 
-fn bare(version: &str) -> Value {
+pub fn bare(version: &str) -> Value {
     json!({ "ignition": { "version": version } })
 }
 
@@ -41,7 +42,7 @@ fn crowded() -> Value {
     })
 }
 
-fn only<'a>(list: &'a Value, key: &str, value: &str) -> &'a Value {
+pub fn only<'a>(list: &'a Value, key: &str, value: &str) -> &'a Value {
     let found: Vec<_> = list
         .as_array()
         .unwrap()
@@ -52,13 +53,66 @@ fn only<'a>(list: &'a Value, key: &str, value: &str) -> &'a Value {
     found[0]
 }
 
-fn contents(config: &Value, path: &str) -> String {
+pub fn contents(config: &Value, path: &str) -> String {
     let source = only(&config["storage"]["files"], "path", path)["contents"]["source"].as_str();
     let encoded = source.unwrap().strip_prefix("data:,").unwrap();
     percent_decode_str(encoded)
         .decode_utf8()
         .unwrap()
         .into_owned()
+}
+
+pub fn assert_valid(config: &Value) {
+    let Some(mut validate) = IGNITION_VALIDATE.command() else {
+        return;
+    };
+    let file = on_disk(config.to_string().as_bytes());
+    assert_eq!(printed(validate.arg(file.path())), "");
+}
+
+/// The profile as NetworkManager writes it back. `None` means that the test must be skipped.
+pub fn read_by_network_manager(profile: &str) -> Option<String> {
+    let mut nmcli = NMCLI.command()?;
+    let profile = on_disk(profile.as_bytes());
+    nmcli.args([
+        "--offline",
+        "connection",
+        "modify",
+        "connection.autoconnect",
+        "yes",
+    ]);
+    Some(printed(nmcli.stdin(File::open(profile.path()).unwrap())))
+}
+
+#[test]
+fn the_environment_file_keeps_text_as_text() {
+    let site = "a b'\"$HOME `echo`\nPATH=\\";
+    let placed = Instance {
+        proxmox_node: Some("pve2".to_owned()),
+        failure_domain: Some("rack-1".to_owned()),
+        site: Some(site.to_owned()),
+        control_plane_endpoint: Some(("2001:db8::1".to_owned(), 6443)),
+        ..instance()
+    };
+    let bootstrap = Bootstrap::new(Format::Ignition, bare("3.3.0").to_string().into()).unwrap();
+    let seed = Seed::render(&placed, &simple_network(), &bootstrap).unwrap();
+    let config = serde_json::from_slice(file(&seed, "user-data")).unwrap();
+    let names = [
+        "PROXMOX_NODE",
+        "FAILURE_DOMAIN",
+        "SITE",
+        "CONTROL_PLANE_HOST",
+        "CONTROL_PLANE_PORT",
+    ];
+    let script = format!(
+        "{}printf %s \"{}\"",
+        contents(&config, "/etc/proxmox-env"),
+        names.map(|name| format!("$COREOS_CUSTOM_{name}")).join("|")
+    );
+    assert_eq!(
+        printed(Command::new("sh").args(["-c", &script])),
+        format!("pve2|rack-1|{site}|2001:db8::1|6443")
+    );
 }
 
 #[test]
@@ -72,7 +126,9 @@ fn every_version_keeps_its_number_and_learns_who_the_machine_is() {
             format!(
                 "COREOS_CUSTOM_HOSTNAME=worker-1\nCOREOS_CUSTOM_INSTANCE_ID={UUID}\n\
                  COREOS_CUSTOM_PROVIDER_ID=proxmox://{UUID}\n\
-                 COREOS_CUSTOM_PRIVATE_IPV4=192.0.2.10/24\nCOREOS_CUSTOM_PRIVATE_IPV6=2001:db8::10/64\n"
+                 COREOS_CUSTOM_PRIVATE_IPV4=192.0.2.10/24\nCOREOS_CUSTOM_PRIVATE_IPV6=2001:db8::10/64\n\
+                 COREOS_CUSTOM_FAILURE_DOMAIN=\nCOREOS_CUSTOM_SITE=\n\
+                 COREOS_CUSTOM_CONTROL_PLANE_HOST=\nCOREOS_CUSTOM_CONTROL_PLANE_PORT=\n"
             )
         );
     }
@@ -200,11 +256,7 @@ fn a_broken_config_is_refused_without_being_quoted() {
 #[test]
 fn ignition_validates_version_3_without_a_warning() {
     for config in [bare("3.0.0"), bare("3.3.0"), crowded()] {
-        let Some(mut validate) = IGNITION_VALIDATE.command() else {
-            return;
-        };
-        let file = on_disk(extended(&config).to_string().as_bytes());
-        assert_eq!(printed(validate.arg(file.path())), "");
+        assert_valid(&extended(&config));
     }
 }
 
@@ -254,18 +306,9 @@ fn network_manager_reads_each_profile_and_keeps_its_settings() {
             only(&config["storage"]["files"], "path", &path)["mode"],
             0o600
         );
-        let Some(mut nmcli) = NMCLI.command() else {
+        let Some(understood) = read_by_network_manager(&contents(&config, &path)) else {
             return;
         };
-        let profile = on_disk(contents(&config, &path).as_bytes());
-        nmcli.args([
-            "--offline",
-            "connection",
-            "modify",
-            "connection.autoconnect",
-            "yes",
-        ]);
-        let understood = printed(nmcli.stdin(File::open(profile.path()).unwrap()));
         for setting in settings {
             assert!(
                 understood.contains(setting),

@@ -3,8 +3,12 @@
 #![cfg(test)]
 
 mod cloud_init;
+mod dynamic;
+mod first_boot;
 mod fixtures;
 mod ignition;
 mod image;
 mod network;
+mod ssh_keys;
 mod tools;
+mod vendor_data;

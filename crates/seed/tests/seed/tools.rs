@@ -26,6 +26,8 @@ pub static IGNITION_VALIDATE: Tool = Tool::new("ignition-validate", "ignition");
 pub static ISOINFO: Tool = Tool::new("isoinfo", "genisoimage");
 pub static NETPLAN_GENERATE: Tool = Tool::new("generate", "netplan.io");
 pub static NMCLI: Tool = Tool::new("nmcli", "network-manager");
+pub static SSH_KEYGEN: Tool = Tool::new("ssh-keygen", "openssh-client");
+pub static SYSTEMD_ANALYZE: Tool = Tool::new("systemd-analyze", "systemd");
 
 pub struct Tool {
     program: &'static str,
@@ -39,6 +41,29 @@ struct Location {
     root: Option<PathBuf>,
 }
 
+impl Location {
+    fn command(&self, program: &Path) -> Command {
+        let mut command = Command::new(program);
+        let Some(root) = &self.root else {
+            return command;
+        };
+        let libraries = format!("lib/{}-linux-gnu", env::consts::ARCH);
+        let libraries = [
+            root.join("usr").join(&libraries),
+            root.join("usr").join(&libraries).join("systemd"),
+            root.join(&libraries),
+        ];
+        command
+            .env(
+                "PATH",
+                env::join_paths([root.join("usr/bin"), "/usr/bin".into()]).unwrap(),
+            )
+            .env("LD_LIBRARY_PATH", env::join_paths(libraries).unwrap())
+            .env("PYTHONPATH", root.join("usr/lib/python3/dist-packages"));
+        command
+    }
+}
+
 impl Tool {
     const fn new(program: &'static str, package: &'static str) -> Self {
         Self {
@@ -50,28 +75,29 @@ impl Tool {
 
     /// `None` means that the test must be skipped.
     pub fn command(&self) -> Option<Command> {
-        let location = self.location.get_or_init(|| self.locate()).as_ref()?;
-        let Some(root) = &location.root else {
-            return Some(Command::new(&location.program));
-        };
-        let libraries = format!("lib/{}-linux-gnu", env::consts::ARCH);
-        let libraries = [root.join("usr").join(&libraries), root.join(&libraries)];
+        let location = self.location()?;
         // The script's first line names an interpreter that may only exist under `root`.
-        let is_script = self.program == CLOUD_INIT.program;
-        let mut command = Command::new(if is_script {
-            Path::new("python3")
+        if self.program == CLOUD_INIT.program && location.root.is_some() {
+            let mut python = self.python()?;
+            python.arg(&location.program);
+            return Some(python);
+        }
+        Some(location.command(&location.program))
+    }
+
+    /// An interpreter that can import the package's modules.
+    pub fn python(&self) -> Option<Command> {
+        let location = self.location()?;
+        let program = if location.root.is_some() {
+            "python3"
         } else {
-            &location.program
-        });
-        command
-            .args(is_script.then_some(&location.program))
-            .env(
-                "PATH",
-                env::join_paths([root.join("usr/bin"), "/usr/bin".into()]).unwrap(),
-            )
-            .env("LD_LIBRARY_PATH", env::join_paths(libraries).unwrap())
-            .env("PYTHONPATH", root.join("usr/lib/python3/dist-packages"));
-        Some(command)
+            "/usr/bin/python3"
+        };
+        Some(location.command(Path::new(program)))
+    }
+
+    fn location(&self) -> Option<&Location> {
+        self.location.get_or_init(|| self.locate()).as_ref()
     }
 
     fn locate(&self) -> Option<Location> {
