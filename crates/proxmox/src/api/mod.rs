@@ -1,7 +1,6 @@
 //! The calls, grouped as Proxmox groups them. Each file holds its calls' types too.
 
 pub mod access;
-pub mod acl;
 pub mod agent;
 pub mod cluster;
 pub mod ha;
@@ -13,4 +12,3 @@ pub mod storage;
 pub mod tasks;
 #[cfg(test)]
 mod tests;
-pub mod users;

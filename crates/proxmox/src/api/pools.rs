@@ -3,14 +3,12 @@
 use std::collections::BTreeSet;
 
 use crate::client::Call;
-use crate::wire::{Object, Scalar};
+use crate::wire::Object;
 use crate::{Client, Error, PoolId, StorageId, Vmid};
 
 /// A resource pool.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pool {
-    /// Its notes.
-    pub comment: String,
     /// Its VMs and containers.
     pub guests: BTreeSet<Vmid>,
     /// Its storages.
@@ -30,8 +28,6 @@ impl Client {
         #[derive(serde::Deserialize)]
         struct Row<'a> {
             #[serde(borrow, default)]
-            comment: Scalar<'a>,
-            #[serde(borrow, default)]
             members: Vec<Object<'a>>,
         }
 
@@ -39,26 +35,11 @@ impl Client {
         let reply = self.call(call).await?;
         let row = reply.rows::<Row>()?.next();
         let row = row.ok_or_else(|| Error::bad_reply("it has no pool"))?;
-        let mut pool = Pool {
-            comment: row.comment.string().unwrap_or_default(),
-            ..Pool::default()
-        };
+        let mut pool = Pool::default();
         for member in row.members {
             pool.guests.extend(member.get("vmid").vmid());
             pool.storages.extend(member.get("storage").parse());
         }
         Ok(pool)
-    }
-
-    /// Makes an empty pool. Needs `Pool.Allocate` on it.
-    pub async fn create_pool(&self, id: &PoolId, comment: &str) -> Result<(), Error> {
-        let call = Call::post("/pools", &[]).param("poolid", id);
-        self.call(call.param("comment", comment)).await?.done()
-    }
-
-    /// Removes an empty pool and the ACL entries at its path. Needs `Pool.Allocate` on it.
-    pub async fn delete_pool(&self, id: &PoolId) -> Result<(), Error> {
-        let call = Call::delete("/pools", &[]).param("poolid", id);
-        self.call(call).await?.done()
     }
 }
