@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    config::{Acl, VmSpec},
+    config::{Acl, Image, Network, VmSpec},
     guests::Behaviour,
     seconds,
 };
@@ -226,6 +226,24 @@ pub enum Action {
         name: String,
         content: Vec<u8>,
     },
+    /// Puts an image at `<storage>:import/<name>`, as if downloaded.
+    PutImage {
+        node: String,
+        storage: String,
+        name: String,
+        #[serde(default)]
+        image: Image,
+    },
+    /// Has a URL serve an image, in place of what it served.
+    ServeImage { image: Image },
+    /// Has a URL serve nothing.
+    WithdrawImage { url: String },
+    /// Replaces a bridge's DHCP servers and router. Running guests follow at once.
+    SetNetwork { bridge: String, network: Network },
+    /// Gives a running guest other DHCP addresses.
+    Renumber { vmid: u32 },
+    /// Puts a host in HA maintenance, which moves its HA VMs away, or takes it out.
+    Maintenance { node: String, on: bool },
     /// Removes a volume, from every host that has one of that id.
     DeleteVolume { volid: String },
     /// Sets how a VM's guest behaves, or with no `vmid` the default.
@@ -270,8 +288,8 @@ pub enum Action {
     StaleRows { on: bool },
     /// Leaves a VM out of `/cluster/resources`, or shows it again.
     HideRow { vmid: u32, on: bool },
-    /// Ends every rule and brings back hosts, quorum, space, credentials and rows. What was done
-    /// to VMs stays, locks and protection included.
+    /// Ends every rule and maintenance, and brings back hosts, quorum, space, credentials and rows.
+    /// What was done to VMs stays, locks and protection included.
     HealAll,
 }
 

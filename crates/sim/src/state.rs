@@ -1,10 +1,18 @@
 //! The simulator's own record, for checkers. Times count from the simulator's start.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{config::Kind, faults::Rule, guests::Guest, seconds};
+use crate::{
+    config::{Image, Kind},
+    faults::Rule,
+    guests::Guest,
+    seconds,
+};
 
 /// The caller of what the [`Config`](crate::Config) put in place.
 pub const SETUP: &str = "setup";
@@ -25,10 +33,14 @@ pub struct State {
     pub vms: Vec<Vm>,
     /// Those that existed once, in the order of their ends.
     pub ended: Vec<Vm>,
-    /// The disks and ISO images.
+    /// The disks, ISO images and files to import.
     pub volumes: Vec<Volume>,
     /// The pools, each with its maker.
     pub pools: BTreeMap<String, Origin>,
+    /// The HA groups of version 8, or the node-affinity rules of 9, by name.
+    pub ha_confinements: BTreeMap<String, HaConfinement>,
+    /// What URLs serve.
+    pub images: Vec<Image>,
     /// Every task, oldest first.
     pub tasks: Vec<Task>,
     /// The guests of the running VMs.
@@ -41,6 +53,52 @@ pub struct State {
     pub fired: BTreeMap<String, u64>,
     /// The distinct ways in which requests departed from the API schema.
     pub violations: Vec<String>,
+}
+
+impl State {
+    /// One line for each thing that a client could leave behind, move or replace. Equal sets mean
+    /// that the installation is as it was found, apart from configs and power states.
+    pub fn holdings(&self) -> BTreeSet<String> {
+        let mut lines = BTreeSet::new();
+        for vm in &self.vms {
+            let Vm {
+                vmid,
+                serial,
+                kind,
+                node,
+                ..
+            } = vm;
+            lines.insert(format!("{kind:?} {vmid} (serial {serial}) on {node}"));
+            lines.extend(vm.ha.as_ref().map(|_| format!("HA resource {vmid}")));
+        }
+        lines.extend(self.volumes.iter().map(|volume| {
+            let node = volume.node.as_deref().unwrap_or("every host");
+            format!("volume {} on {node}", volume.volid)
+        }));
+        lines.extend(self.pools.keys().map(|name| format!("pool {name}")));
+        lines.extend(self.ha_confinements.iter().map(|(name, it)| {
+            format!(
+                "HA group or rule {name} of {:?} on {:?}",
+                it.resources, it.nodes
+            )
+        }));
+        lines
+    }
+}
+
+/// An HA group or a node-affinity rule.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HaConfinement {
+    /// Its hosts, each with its priority.
+    pub nodes: BTreeMap<String, u32>,
+    /// Whether its VMs may run nowhere else: `restricted` or `strict`.
+    pub strict: bool,
+    /// A rule's VMs. A group has none: see [`Vm::ha_group`].
+    pub resources: BTreeSet<u32>,
+    /// Its notes.
+    pub comment: Option<String>,
+    /// Who made it.
+    pub created: Origin,
 }
 
 /// Who did something, and through which call.
@@ -62,6 +120,8 @@ pub struct Node {
     pub name: String,
     /// Whether it can be reached.
     pub online: bool,
+    /// Whether the HA manager has it in maintenance.
+    pub maintenance: bool,
     /// Its memory.
     pub memory_mib: u64,
 }
@@ -87,6 +147,10 @@ pub struct Vm {
     pub pool: Option<String>,
     /// The state that HA is asked to keep it in, if it is under HA.
     pub ha: Option<String>,
+    /// Its HA group, on version 8.
+    pub ha_group: Option<String>,
+    /// The notes of its HA resource.
+    pub ha_comment: Option<String>,
     /// Who made it.
     pub created: Origin,
     /// The parameters of the call that made it, which a clone's placeholder does not show.
@@ -216,6 +280,8 @@ pub enum Target {
     Volume { volid: String, creator: String },
     /// A pool, and the caller that made it.
     Pool { name: String, creator: String },
+    /// An HA group or rule, and the caller that made it.
+    HaConfinement { name: String, creator: String },
     /// Hosts, quorum, credentials and the like.
     Site,
 }

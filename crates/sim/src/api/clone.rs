@@ -12,7 +12,7 @@ use crate::{
     world::{
         Lock, Script, Settings, World,
         devices::{Drive, drives, family, is_drive},
-        volumes::{Allocation, storage_of},
+        volumes::{Allocation, is_base, storage_of},
     },
 };
 
@@ -136,7 +136,7 @@ fn check(world: &World, request: &Request) -> Result<Plan> {
     {
         let kind = world.storage(storage_of(&drive.file))?.kind.as_str();
         let from_snapshot = params.get("snapname").is_some() && matches!(kind, "rbd" | "lvmthin");
-        if kind == "lvm" || !(is_template || from_snapshot) {
+        if kind == "lvm" || !(is_base(&drive.file) || from_snapshot) {
             die!(
                 "Linked clone feature is not supported for '{}' ({key})",
                 drive.file

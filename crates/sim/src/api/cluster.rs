@@ -75,6 +75,22 @@ pub fn nodes(world: &mut World, _: &mut Call) -> Result<Answer> {
     data(rows)
 }
 
+pub fn pci_mappings(world: &mut World, _: &mut Call) -> Result<Answer> {
+    let mut maps = BTreeMap::<&str, Vec<String>>::new();
+    for host in &world.hosts {
+        for (bus, (id, count)) in (1_usize..).zip(&host.spec.pci) {
+            let name = &host.spec.name;
+            let device =
+                |slot| format!("id=1234:5678,node={name},path=0000:{bus:02x}:{slot:02x}.0");
+            maps.entry(id).or_default().extend((0..*count).map(device));
+        }
+    }
+    let privileges = ["Mapping.Modify", "Mapping.Use", "Mapping.Audit"];
+    maps.retain(|id, _| world.may(&format!("/mapping/pci/{id}"), &privileges));
+    let rows = maps.iter().map(|(id, map)| json!({ "id": id, "map": map }));
+    data(rows.collect::<Vec<_>>())
+}
+
 pub fn resources(world: &mut World, call: &mut Call) -> Result<Answer> {
     #[derive(Serialize)]
     #[serde(untagged)]
@@ -180,6 +196,9 @@ fn node_rows(world: &World) -> Vec<Value> {
         let name = &host.spec.name;
         let status = if host.online() { "online" } else { "offline" };
         let mut row = json!({ "id": format!("node/{name}"), "type": "node", "node": name, "status": status, "level": "" });
+        if host.maintenance {
+            row["hastate"] = "maintenance".into();
+        }
         if host.online() && world.may(&format!("/nodes/{name}"), &["Sys.Audit"]) {
             let total = host.spec.memory_mib.saturating_mul(1 << 20);
             row["maxcpu"] = host.spec.cores.into();

@@ -122,11 +122,25 @@ impl Update {
     fn check(&self, world: &World) -> Result<()> {
         let vm = world.qemu(&self.node, self.vmid)?;
         vm.check_digest(self.params.get("digest"))?;
-        if self.params.flag("skiplock") {
-            Ok(())
-        } else {
-            vm.check_lock()
+        if !self.params.flag("skiplock") {
+            vm.check_lock()?;
         }
+        if self
+            .params
+            .get("memory")
+            .or(self.params.get("balloon"))
+            .is_some()
+        {
+            let config = vm.effective();
+            let mib = |key| {
+                let value = self.params.get(key).or(config.get(key).map(String::as_str));
+                property(value?, "current", "current")?.parse::<u64>().ok()
+            };
+            if mib("balloon").unwrap_or(0) > mib("memory").unwrap_or(512) {
+                die!("balloon value too large (must be smaller than assigned memory)");
+            }
+        }
+        Ok(())
     }
 
     /// Half of the keys are written before the time passes, so a failure leaves them pending.
@@ -145,7 +159,8 @@ impl Update {
             .work(duration)
             .run(move |world, _| {
                 self.stage(world, &self.changes[middle..])?;
-                world.apply_pending(self.vmid)
+                world.apply_pending(self.vmid)?;
+                world.check_plugged(self.vmid, self.changes.iter().map(|(key, _)| key))
             })
     }
 
@@ -170,7 +185,7 @@ impl Update {
                 .try_for_each(|drive| rights::key(world, self.vmid, None, key, Some(drive)))?;
         }
         match (family(key), old, value) {
-            ("net", Some(old), _) => rights::device(world, &self.node, key, old),
+            ("net" | "hostpci", Some(old), _) => rights::device(world, &self.node, key, old),
             ("unused", Some(_), None) => vm.check_protection(&format!("unused disk '{key}'")),
             (_, Some(_), None) if is_drive(key) => vm.check_protection(&format!("drive '{key}'")),
             ("boot", _, Some(boot)) => {

@@ -37,7 +37,11 @@ pub fn destroy(world: &mut World, call: &mut Call) -> Result<Answer> {
             })
         })
         .sleep(step)
-        .run(move |world, _| world.remove_access(vmid))
+        .run(move |world, _| {
+            // An HA resource gets this far only with `purge`.
+            world.purge_from_rules(vmid);
+            world.remove_access(vmid)
+        })
         .sleep(step)
         .run(move |world, _| {
             world.unregister(vmid);
@@ -66,13 +70,7 @@ fn free_volumes(world: &World, vmid: u32, params: &Params) -> Result<Script> {
     }
     let mut script = Script::default();
     for volid in volids {
-        let child = format!("{volid}/");
-        if vm.record.kind == Kind::Template
-            && world
-                .volumes
-                .all()
-                .any(|other| other.record.volid.starts_with(&child))
-        {
+        if vm.record.kind == Kind::Template && world.volumes.has_clones(&volid) {
             die!("base volume '{volid}' is still in use by linked cloned");
         }
         let (lock, node) = (world.storage_lock(node, &volid)?, node.to_owned());

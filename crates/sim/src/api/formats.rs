@@ -14,17 +14,24 @@ const LONGEST_DESCRIPTION: usize = 8192;
 const LONGEST_SMBIOS: usize = 512;
 const NIC: &str = "model macaddr:mac bridge firewall:switch link_down:switch mtu:1..65520 queues:0..64 \
     rate tag:1..4094 trunks";
-const DRIVE: &str = "file volume media:cdrom|disk size:size format import-from aio:native|threads|io_uring \
+const DRIVE: &str = "file volume media:cdrom|disk size:size format:raw|qcow|qed|qcow2|vmdk|cloop import-from aio:native|threads|io_uring \
     backup:switch cache:none|writethrough|writeback|unsafe|directsync detect_zeroes:switch \
     discard:ignore|on iothread:switch model product queues:2.. replicate:switch rerror ro:switch \
-    scsiblock:switch serial shared:switch snapshot:switch ssd:switch vendor werror wwn efitype ms-cert \
+    scsiblock:switch serial:serial shared:switch snapshot:switch ssd:switch vendor werror wwn efitype:2m|4m ms-cert \
     pre-enrolled-keys:switch version bps bps_rd bps_wr iops iops_max iops_rd iops_rd_max iops_wr \
     iops_wr_max mbps mbps_max mbps_rd mbps_rd_max mbps_wr mbps_wr_max";
+const PCI: &str = "host mapping:id pcie:switch rombar:switch x-vga:switch legacy-igd:switch mdev romfile \
+    device-id vendor-id sub-device-id sub-vendor-id driver";
+const CPU: &str =
+    "cputype flags hidden:switch hv-vendor-id phys-bits guest-phys-bits reported-model level";
+const MACHINE: &str = "type:chipset viommu:intel|virtio aw-bits enable-s3:switch enable-s4:switch";
+const HOTPLUG: [&str; 6] = ["network", "disk", "cpu", "memory", "usb", "cloudinit"];
 const SMBIOS: &str = "uuid:uuid base64:switch family:base64 manufacturer:base64 product:base64 \
     serial:base64 sku:base64 version:base64";
 const AGENT: &str =
     "enabled:switch fstrim_cloned_disks:switch freeze-fs-on-backup:switch type:virtio|isa";
 
+#[expect(clippy::too_many_lines, reason = "one short arm for each type")]
 pub fn check(kind: &str, value: &str) -> Verdict {
     let format = |valid: bool, problem: &str| {
         if valid {
@@ -102,6 +109,31 @@ pub fn check(kind: &str, value: &str) -> Verdict {
         }
         "nic" => nic(value),
         "drive" => drive(value),
+        "ide" | "sata" | "scsi" | "virtio" => drive(value).and_then(|()| fits_bus(kind, value)),
+        "serial" => at_most(60, value).and_then(|()| check("urlencoded", value)),
+        "pci" => property_string(PCI, "host", value),
+        "cpu" => property_string(CPU, "cputype", value),
+        "machine" => property_string(MACHINE, "type", value),
+        "chipset" => pattern(is_chipset(value)),
+        "hotplug" => match list(value).find(|feature| !HOTPLUG.contains(feature)) {
+            Some(feature) => format(
+                matches!(value, "0" | "1"),
+                &format!("invalid hotplug feature '{feature}'"),
+            ),
+            None => Ok(()),
+        },
+        "url" => pattern(value.starts_with("http://") || value.starts_with("https://")),
+        "id" => format(
+            value.len() > 1 && value.starts_with(char::is_alphabetic) && made_of(value, "_-"),
+            &format!("invalid configuration ID '{value}'"),
+        ),
+        "hosts" => list(value).try_for_each(|entry| {
+            let (name, priority) = entry.split_once(':').unwrap_or((entry, "0"));
+            format(
+                made_of(name, "-") && priority.parse::<u32>().is_ok(),
+                &format!("unable to parse HA node entry '{entry}'"),
+            )
+        }),
         _ => match kind.split_once("..") {
             Some((least, most)) => integer(value, least, most),
             None if kind.is_empty() || kind.split('|').any(|choice| choice == value) => Ok(()),
@@ -179,6 +211,30 @@ fn nic(value: &str) -> Verdict {
         model => {
             check(&NIC_MODELS.replace(' ', "|"), model).map_err(|problem| inside("model", &problem))
         }
+    }
+}
+
+fn is_chipset(value: &str) -> bool {
+    let release = ["pc-i440fx-", "pc-q35-", "pc-", "virt-"]
+        .iter()
+        .find_map(|prefix| value.strip_prefix(prefix));
+    matches!(value, "pc" | "q35" | "virt")
+        || release.is_some_and(|release| {
+            release.starts_with(|c: char| c.is_ascii_digit()) && release.contains('.')
+        })
+}
+
+fn fits_bus(bus: &str, value: &str) -> Verdict {
+    let drive = Drive::parse(value);
+    let foreign: &[&str] = match bus {
+        "ide" | "sata" => &["iothread", "queues", "ro"],
+        "virtio" => &["ssd", "queues", "wwn"],
+        _ => &[],
+    };
+    match foreign.iter().find(|key| drive.options.contains_key(**key)) {
+        Some(key) => Err(inside(key, UNKNOWN)),
+        None if bus == "virtio" && drive.is_cdrom() => Err("unable to parse drive options".into()),
+        None => Ok(()),
     }
 }
 

@@ -1,4 +1,4 @@
-//! HA resources. Only their requested state is kept.
+//! HA resources. Only their requested state, group and comment are kept.
 
 use serde_json::{Value, json};
 
@@ -6,8 +6,8 @@ use super::Call;
 use crate::{
     config::{Kind, Version},
     state::Vm,
-    wire::{Answer, Result, data, die},
-    world::World,
+    wire::{Answer, Result, data, die, sparse},
+    world::{World, devices},
 };
 
 fn row(vm: &Vm) -> Option<Value> {
@@ -16,7 +16,13 @@ fn row(vm: &Vm) -> Option<Value> {
     } else {
         "vm"
     };
-    Some(json!({ "sid": format!("{kind}:{}", vm.vmid), "type": kind, "state": vm.ha.as_ref()? }))
+    Some(sparse(json!({
+        "sid": format!("{kind}:{}", vm.vmid),
+        "type": kind,
+        "state": vm.ha.as_ref()?,
+        "group": vm.ha_group,
+        "comment": vm.ha_comment,
+    })))
 }
 
 fn named<'a>(world: &'a World, call: &Call) -> Option<&'a Vm> {
@@ -31,12 +37,20 @@ fn managed<'a>(world: &'a World, call: &Call) -> Result<&'a Vm> {
 
 fn set_state(world: &mut World, call: &Call, vmid: u32, default: &str) -> Result<Answer> {
     world.require_quorum()?;
-    match (call.params.get("group"), world.version) {
-        (Some(_), Version::V9) => {
-            die!("invalid parameter 'group': ha groups have been migrated to rules")
+    let params = &call.params;
+    if params.get("group").is_some() && world.version == Version::V9 {
+        die!("invalid parameter 'group': ha groups have been migrated to rules");
+    }
+    let record = &mut world.vm_mut(vmid)?.record;
+    for (name, value) in [
+        ("group", &mut record.ha_group),
+        ("comment", &mut record.ha_comment),
+    ] {
+        if devices::list(params.text("delete")).any(|deleted| deleted == name) {
+            *value = None;
+        } else if let Some(new) = params.get(name) {
+            *value = (!new.is_empty()).then(|| new.into());
         }
-        (Some(group), Version::V8) => die!("no such ha group '{group}'"),
-        (None, _) => {}
     }
     let state = call.params.get("state").unwrap_or(default);
     data(world.request_ha(vmid, if state == "enabled" { "started" } else { state })?)
@@ -72,6 +86,13 @@ pub fn add(world: &mut World, call: &mut Call) -> Result<Answer> {
 }
 
 pub fn update(world: &mut World, call: &mut Call) -> Result<Answer> {
+    // Only an update checks this: a new resource may name a group that does not exist.
+    if let Some(group) = call.params.get("group")
+        && world.version == Version::V8
+        && !world.ha_confinements.contains_key(group)
+    {
+        die!("HA group '{group}' does not exist");
+    }
     let vm = managed(world, call)?;
     let (vmid, state) = (vm.vmid, vm.ha.clone().unwrap_or_default());
     set_state(world, call, vmid, &state)
@@ -85,5 +106,8 @@ pub fn remove(world: &mut World, call: &mut Call) -> Result<Answer> {
             call.params.text("sid")
         );
     };
-    data(world.edit(vmid, "ha", |vm| vm.ha = None)?)
+    if call.params.get("purge") != Some("0") {
+        world.purge_from_rules(vmid);
+    }
+    data(world.leave_ha(vmid)?)
 }

@@ -17,6 +17,7 @@ pub fn status(world: &mut World, call: &mut Call) -> Result<Answer> {
         "memory": { "total": total, "used": used, "free": total - used },
         "swap": { "total": 0, "used": 0, "free": 0 },
         "cpuinfo": { "cpus": host.spec.cores, "cores": host.spec.cores, "sockets": 1, "model": "Simulated", "mhz": "3000.000" },
+        "current-kernel": { "sysname": "Linux", "release": "6.14.0-pve", "version": "#1 SMP", "machine": host.spec.arch },
         "cpu": 0.02,
         "wait": 0,
         "idle": 0,

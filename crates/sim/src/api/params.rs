@@ -19,13 +19,13 @@ pub const UNKNOWN: &str =
 pub const MISSING: &str = "property is missing and it is not optional";
 
 const CONFIG: &str = "name:dns description:note tags:tags memory:memory cores:1.. sockets:1.. net[32]:nic \
-    ide[4]:drive sata[6]:drive scsi[31]:drive virtio[16]:drive efidisk[1]:drive tpmstate[1]:drive \
+    ide[4]:ide sata[6]:sata scsi[31]:scsi virtio[16]:virtio efidisk[1]:drive tpmstate[1]:drive \
     unused[256] smbios1:smbios boot:boot agent:agent acpi:bool affinity allow-ksm:bool@9 amd-sev \
     arch:x86_64|aarch64 args audio0 autostart:bool balloon:0.. bios:seabios|ovmf bootdisk cicustom \
-    cipassword citype:configdrive2|nocloud|opennebula ciupgrade:bool ciuser cpu cpulimit \
-    cpuunits:1..262144 freeze:bool hookscript hostpci[16] hotplug hugepages:any|2|1024 intel-tdx@9 \
+    cipassword citype:configdrive2|nocloud|opennebula ciupgrade:bool ciuser cpu:cpu cpulimit \
+    cpuunits:1..262144 freeze:bool hookscript hostpci[16]:pci hotplug:hotplug hugepages:any|2|1024 intel-tdx@9 \
     ipconfig[32] ivshmem keephugepages:bool keyboard kvm:bool localtime:bool \
-    lock:backup|clone|create|migrate|rollback|snapshot|snapshot-delete|suspending|suspended machine \
+    lock:backup|clone|create|migrate|rollback|snapshot|snapshot-delete|suspending|suspended machine:machine \
     migrate_downtime migrate_speed:0.. nameserver numa:bool numa[8] onboot:bool \
     ostype:other|wxp|w2k|w2k3|w2k8|wvista|win7|win8|win10|win11|l24|l26|solaris parallel[3] \
     protection:bool reboot:bool rng0 scsihw:lsi|lsi53c810|virtio-scsi-pci|virtio-scsi-single|megasas|pvscsi \

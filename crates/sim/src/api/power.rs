@@ -1,4 +1,4 @@
-//! Start, stop, shutdown, resume and migrate.
+//! Start, stop, shutdown and resume.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::{
 
 const SHUTDOWN_SECONDS: u32 = 60;
 
-fn is_under_ha(world: &World, vmid: u32) -> bool {
+pub fn is_under_ha(world: &World, vmid: u32) -> bool {
     world.vm(vmid).is_ok_and(|vm| {
         vm.record
             .ha
@@ -166,71 +166,4 @@ pub fn resume(world: &mut World, call: &mut Call) -> Result<Answer> {
             world.set_paused(vmid, false)
         });
     data(world.spawn(call.node(), "qmresume", vmid, script)?)
-}
-
-pub fn migrate(world: &mut World, call: &mut Call) -> Result<Answer> {
-    let (node, vmid, target) = (
-        call.node(),
-        call.vmid(),
-        call.params.text("target").to_owned(),
-    );
-    if target == node {
-        return Err(Failure::parameter("target", "target is local node."));
-    }
-    world.require_quorum()?;
-    world.host(&target)?;
-    let vm = world.qemu(node, vmid)?;
-    vm.check_lock()?;
-    if vm.record.running && !call.params.flag("online") {
-        die!("can't migrate running VM without --online");
-    }
-    let may_copy = !vm.record.running || call.params.flag("with-local-disks");
-    let duration = world.jittered(|timing| timing.migrate);
-    let source = node.to_owned();
-    let script = world.locking(node, vmid).run(move |world, worker| {
-        if let Err(cause) = check_migration(world, &source, vmid, &target, may_copy) {
-            worker.log.push(format!("ERROR: {}", cause.line()));
-            die!("migration aborted");
-        }
-        world.set_key(vmid, "lock", Some("migrate".into()))?;
-        worker.on_failure(move |world, _| {
-            world.set_key(vmid, "lock", None).ok();
-            Failure::new(500, "migration aborted")
-        });
-        worker.next(Script::default().work(duration).run(move |world, _| {
-            check_online(world, &target)?;
-            world.relocate(vmid, &target)?;
-            world.set_key(vmid, "lock", None)
-        }));
-        Ok(())
-    });
-    if is_under_ha(world, vmid) {
-        let source = node.to_owned();
-        let request = Script::default()
-            .run(move |world, _| world.spawn(&source, "qmigrate", vmid, script).map(drop));
-        return data(world.spawn(node, "hamigrate", vmid, request)?);
-    }
-    data(world.spawn(node, "qmigrate", vmid, script)?)
-}
-
-fn check_migration(
-    world: &World,
-    source: &str,
-    vmid: u32,
-    target: &str,
-    may_copy: bool,
-) -> Result<()> {
-    world.qemu(source, vmid)?.check_lock()?;
-    check_online(world, target)?;
-    if !world.migratable_disks(vmid, target)?.is_empty() && !may_copy {
-        die!("can't live migrate attached local disks without with-local-disks option");
-    }
-    Ok(())
-}
-
-fn check_online(world: &World, node: &str) -> Result<()> {
-    if !world.host(node)?.online() {
-        die!("Can't connect to destination address using public key");
-    }
-    Ok(())
 }

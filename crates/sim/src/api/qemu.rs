@@ -1,12 +1,12 @@
-//! Listing, reading and creating guests.
+//! Listing and reading guests.
 
 use serde_json::{Value, json};
 
-use super::{Call, cluster::Auditor, config, power, rights};
+use super::{Call, cluster::Auditor};
 use crate::{
     config::Kind,
     wire::{Answer, Result, data, sparse},
-    world::{Machine, Settings, World},
+    world::{Machine, World},
 };
 
 fn live_row(world: &World, vm: &Machine) -> Value {
@@ -76,61 +76,4 @@ pub fn snapshots(world: &mut World, call: &mut Call) -> Result<Answer> {
         "running": u8::from(vm.record.running),
     });
     data(rows.chain([current]).collect::<Vec<_>>())
-}
-
-pub fn create(world: &mut World, call: &mut Call) -> Result<Answer> {
-    let (node, vmid, params) = (call.node().to_owned(), call.vmid(), call.params.clone());
-    let settings = config::settings(&params);
-    rights::pool_exists(world, params.get("pool"))?;
-    world.require_quorum()?;
-    rights::allocate(world, params.text("vmid"), params.get("pool"))?;
-    for (key, value) in &settings {
-        rights::device(world, &node, key, value)?;
-        if key != "tags" {
-            rights::key(world, vmid, params.get("pool"), key, Some(value))?;
-        }
-    }
-    if params.flag("ha-managed") {
-        world.require("/", &["Sys.Console"])?;
-    }
-    let reserved = Settings::from([("lock".into(), "create".into())]);
-    world.register(&node, vmid, reserved, params.flatten())?;
-
-    let duration = world.jittered(|timing| timing.config);
-    let script = crate::world::Script::default()
-        .run(move |_, worker| {
-            worker.on_failure(move |world, failure| {
-                world.discard(vmid);
-                format!("unable to create VM {vmid} - {}", failure.line()).into()
-            });
-            Ok(())
-        })
-        .then(world.locking(&node, vmid))
-        .work(duration)
-        .run(move |world, _| {
-            if let Some(tags) = params.get("tags") {
-                rights::key(world, vmid, params.get("pool"), "tags", Some(tags))?;
-            }
-            if params.flag("template") {
-                world.vm_mut(vmid)?.record.kind = Kind::Template;
-            }
-            world.install(vmid, settings)?;
-            if let Some(pool) = params.get("pool") {
-                world.join_pool(vmid, pool)?;
-            }
-            if params.flag("ha-managed") {
-                world.request_ha(
-                    vmid,
-                    if params.flag("start") {
-                        "started"
-                    } else {
-                        "stopped"
-                    },
-                )?;
-            } else if params.flag("start") {
-                power::spawn_start(world, params.text("node"), vmid)?;
-            }
-            Ok(())
-        });
-    data(world.spawn(&node, "qmcreate", vmid, script)?)
 }

@@ -31,6 +31,21 @@ pub fn clone(world: &World, params: &Params) -> Result<()> {
     allocate(world, params.text("newid"), params.get("pool"))
 }
 
+/// The second check has two alternatives, so Proxmox names neither when it fails.
+pub fn download(world: &World, params: &Params) -> Result<()> {
+    let storage = format!("/storage/{}", params.text("storage"));
+    world.require(&storage, &["Datastore.AllocateTemplate"])?;
+    if world.may(
+        &format!("/nodes/{}", params.text("node")),
+        &["Sys.AccessNetwork"],
+    ) || world.may("/", &["Sys.Audit"]) && world.may("/", &["Sys.Modify"])
+    {
+        Ok(())
+    } else {
+        Err(Failure::new(403, "Permission check failed"))
+    }
+}
+
 /// The right to make a VM: on its id, or on the pool that it will join.
 pub fn allocate(world: &World, vmid: &str, pool: Option<&str>) -> Result<()> {
     let on_pool = pool.is_some_and(|pool| world.may(&format!("/pool/{pool}"), &["VM.Allocate"]));
@@ -103,6 +118,9 @@ pub fn key(
         "hostpci" if value.is_some_and(|value| property(value, "host", "mapping").is_none()) => {
             die!("only root can set '{key}' config for non-mapped devices");
         }
+        "serial" if value.is_some_and(|value| value != "socket") => {
+            die!("only root can set '{key}' config for real devices");
+        }
         "acpi" | "hotplug" | "kvm" | "machine" | "scsihw" | "smbios" | "tablet" | "vga"
         | "watchdog" | "audio" | "rng" | "serial" | "usb" | "hostpci" => &["VM.Config.HWType"],
         "agent" | "autostart" | "bios" | "description" | "keyboard" | "localtime"
@@ -139,7 +157,7 @@ pub fn device(world: &World, node: &str, key: &str, value: &str) -> Result<()> {
                     drive
                         .options
                         .get("import-from")
-                        .map_or(Ok(()), |source| volume(world, source))
+                        .map_or(Ok(()), |source| import_source(world, key, source))
                 }
                 Some(_) => volume(world, &drive.file),
                 None if drive.file.starts_with('/') && !is_root(world) => {
@@ -149,6 +167,17 @@ pub fn device(world: &World, node: &str, key: &str, value: &str) -> Result<()> {
             }
         }
         _ => Ok(()),
+    }
+}
+
+fn import_source(world: &World, key: &str, volid: &str) -> Result<()> {
+    match (content_of(volid), owner_of(volid)) {
+        ("images", Some(owner)) => world.require(&format!("/vms/{owner}"), &["VM.Clone"]),
+        ("images" | "import", _) => volume(world, volid),
+        (other, _) => Err(Failure::parameter(
+            key,
+            format!("{volid} has wrong type '{other}' - needs to be 'images' or 'import'"),
+        )),
     }
 }
 

@@ -3,8 +3,8 @@
 use Need::{AnyOf, Custom, Login, Nothing};
 
 use super::{
-    Call, access, agent, clone, cluster, config, destroy, ha, nodes, pools, power, qemu, rights,
-    storage, tasks, upload,
+    Call, access, agent, clone, cluster, config, create, destroy, download, ha, ha_confinements,
+    migrate, nodes, pools, power, qemu, rights, storage, tasks, upload,
 };
 use crate::{
     wire::{Answer, Params, Result},
@@ -82,8 +82,23 @@ pub static ROUTES: &[Route] = routes! {
     GET "/cluster/ha/resources/{sid}" SITE_AUDIT, ha::read, "";
     PUT "/cluster/ha/resources/{sid}" HA_ADMIN, ha::update,
         "state:started|stopped|enabled|disabled|ignored comment group failback:bool@9 \
-         max_relocate:0.. max_restart:0..";
+         max_relocate:0.. max_restart:0.. delete";
     DELETE "/cluster/ha/resources/{sid}" HA_ADMIN, ha::remove, "purge:bool@9";
+    GET "/cluster/ha/groups" SITE_AUDIT, ha_confinements::list, "";
+    POST "/cluster/ha/groups" HA_ADMIN, ha_confinements::add,
+        "group!:id nodes!:hosts restricted:bool nofailback:bool comment type:group";
+    GET "/cluster/ha/groups/{group}" SITE_AUDIT, ha_confinements::read, "";
+    PUT "/cluster/ha/groups/{group}" HA_ADMIN, ha_confinements::update,
+        "nodes:hosts restricted:bool nofailback:bool comment";
+    DELETE "/cluster/ha/groups/{group}" HA_ADMIN, ha_confinements::remove, "";
+    GET "/cluster/ha/rules" SITE_AUDIT, ha_confinements::list, "type:node-affinity";
+    POST "/cluster/ha/rules" HA_ADMIN, ha_confinements::add,
+        "rule!:id type!:node-affinity resources! nodes!:hosts strict:bool comment";
+    GET "/cluster/ha/rules/{rule}" SITE_AUDIT, ha_confinements::read, "";
+    PUT "/cluster/ha/rules/{rule}" HA_ADMIN, ha_confinements::update,
+        "type!:node-affinity resources nodes:hosts strict:bool comment";
+    DELETE "/cluster/ha/rules/{rule}" HA_ADMIN, ha_confinements::remove, "";
+    GET "/cluster/mapping/pci" Login, cluster::pci_mappings, "";
 
     GET "/pools" Login, pools::list, "poolid type:qemu|lxc|storage";
     POST "/pools" POOL_ADMIN, pools::create, "poolid!:pool comment";
@@ -109,7 +124,7 @@ pub static ROUTES: &[Route] = routes! {
 
     GET "/nodes/{node}/lxc" Login, qemu::list_containers, "";
     GET "/nodes/{node}/qemu" Login, qemu::list, "full:bool";
-    POST "/nodes/{node}/qemu" Login, qemu::create,
+    POST "/nodes/{node}/qemu" Login, create::create,
         "vmid!:vmid pool start:bool bwlimit:0.. ha-managed:bool@9 CONFIG";
     DELETE "/nodes/{node}/qemu/{vmid}" vm(&["VM.Allocate"]), destroy::destroy,
         "purge:bool destroy-unreferenced-disks:bool skiplock:bool";
@@ -125,8 +140,9 @@ pub static ROUTES: &[Route] = routes! {
     POST "/nodes/{node}/qemu/{vmid}/clone" Custom(rights::clone), clone::clone,
         "newid!:vmid name:dns description:note pool full:bool storage format:raw|qcow2|vmdk target \
          snapname bwlimit:0..";
-    POST "/nodes/{node}/qemu/{vmid}/migrate" vm(&["VM.Migrate"]), power::migrate,
-        "target! online:bool with-local-disks:bool bwlimit:0..";
+    POST "/nodes/{node}/qemu/{vmid}/migrate" vm(&["VM.Migrate"]), migrate::migrate,
+        "target! targetstorage online:bool with-local-disks:bool bwlimit:0..";
+    POST "/nodes/{node}/qemu/{vmid}/template" vm(&["VM.Allocate"]), create::template, "";
     GET "/nodes/{node}/qemu/{vmid}/status/current" AUDIT, qemu::status, "";
     POST "/nodes/{node}/qemu/{vmid}/status/start" POWER, power::start, "timeout:0.. skiplock:bool";
     POST "/nodes/{node}/qemu/{vmid}/status/stop" POWER, power::stop,
@@ -151,6 +167,9 @@ pub static ROUTES: &[Route] = routes! {
     DELETE "/nodes/{node}/storage/{storage}/content/{volume}" Login, storage::remove, "delay:1..30";
     POST "/nodes/{node}/storage/{storage}/upload" store(&["Datastore.AllocateTemplate"]), upload::upload,
         "content!:iso|vztmpl|import filename! checksum checksum-algorithm:md5|sha1|sha224|sha256|sha384|sha512";
+    POST "/nodes/{node}/storage/{storage}/download-url" Custom(rights::download), download::download,
+        "url!:url content!:iso|vztmpl|import filename! compression verify-certificates:bool checksum \
+         checksum-algorithm:md5|sha1|sha224|sha256|sha384|sha512";
 };
 
 type Placeholders = Vec<(&'static str, String)>;

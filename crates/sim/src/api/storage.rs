@@ -8,12 +8,11 @@ use serde_json::{Value, json};
 use super::{Call, rights};
 use crate::{
     config::Storage,
-    state::Volume,
     wire::{Answer, Failure, Result, data, die, sparse},
     world::{
         Script, World,
         devices::{self, parse_size},
-        volumes::{content_of, owner_of, storage_of},
+        volumes::{content_of, format_of, owner_of, storage_of},
     },
 };
 
@@ -70,14 +69,6 @@ pub fn status(world: &mut World, call: &mut Call) -> Result<Answer> {
     data(sparse(row))
 }
 
-fn format_of(volume: &Volume) -> &str {
-    match (volume.content.as_str(), volume.volid.rsplit_once('.')) {
-        ("iso", _) => "iso",
-        (_, Some((_, extension @ ("qcow2" | "vmdk" | "ova")))) => extension,
-        _ => "raw",
-    }
-}
-
 pub fn content(world: &mut World, call: &mut Call) -> Result<Answer> {
     let params = &call.params;
     let place = world.place(call.node(), params.text("storage"))?;
@@ -98,7 +89,7 @@ pub fn content(world: &mut World, call: &mut Call) -> Result<Answer> {
         sparse(json!({
             "volid": volume.volid,
             "content": volume.content,
-            "format": format_of(volume),
+            "format": format_of(&volume.volid),
             "size": volume.size,
             "ctime": world.unix(volume.created.at),
             "vmid": volume.owner,
@@ -127,15 +118,12 @@ fn volid(call: &Call) -> Result<String> {
 pub fn volume(world: &mut World, call: &mut Call) -> Result<Answer> {
     let volid = volid(call)?;
     rights::volume(world, &volid)?;
-    let Some(volume) = world
-        .volume(call.node(), &volid)
-        .map(|volume| &volume.record)
-    else {
+    let Some(volume) = world.volume(call.node(), &volid) else {
         die!("volume_size_info on '{volid}' failed - no format");
     };
     let path = format!("/mnt/pve/{}", volid.replacen(':', "/", 1));
     data(
-        json!({ "path": path, "format": format_of(volume), "size": volume.size, "used": volume.size }),
+        json!({ "path": path, "format": format_of(&volid), "size": volume.virtual_size(), "used": volume.record.size }),
     )
 }
 

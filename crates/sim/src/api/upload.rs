@@ -1,11 +1,9 @@
 //! Uploading a file.
 
-use sha2::Digest;
-
 use super::{Call, ENTRY, params::MISSING};
 use crate::{
     wire::{Answer, Failure, Params, Result, data, die},
-    world::{Script, World},
+    world::{Script, World, images::digest},
 };
 
 const LONGEST_NAME: usize = 255;
@@ -31,7 +29,10 @@ pub fn upload(world: &mut World, call: &mut Call) -> Result<Answer> {
         die!("command 'ssh {node}' failed: exit code 255");
     }
     let volid = format!("{}:{content}/{name}", storage.name);
-    let mismatch = checksum_mismatch(params, &file)?;
+    let mismatch = match checksum(params)? {
+        Some((algorithm, expected)) => mismatch(&digest(algorithm, &file)?, expected),
+        None => None,
+    };
     let duration = world.jittered(|timing| timing.upload);
 
     // The file is written in place, so it is listed while it is still partial.
@@ -60,7 +61,7 @@ pub fn upload(world: &mut World, call: &mut Call) -> Result<Answer> {
     data(world.spawn(&receiver, "imgcopy", "", script)?)
 }
 
-fn file_name(params: &Params) -> Result<String> {
+pub fn file_name(params: &Params) -> Result<String> {
     let given = params.text("filename");
     if given.chars().count() > LONGEST_NAME {
         return Err(Failure::parameter(
@@ -82,32 +83,26 @@ fn file_name(params: &Params) -> Result<String> {
         .iter()
         .any(|extension| name.to_lowercase().ends_with(extension))
     {
-        return Err(Failure::parameter("filename", "wrong file extension"));
+        let problem = match params.text("content") {
+            "import" => "invalid filename or wrong extension",
+            _ => "wrong file extension",
+        };
+        return Err(Failure::parameter("filename", problem));
     }
     Ok(name)
 }
 
-/// The error that the task will end with, if any.
-fn checksum_mismatch(params: &Params, file: &[u8]) -> Result<Option<Failure>> {
-    let (algorithm, expected) = match (params.get("checksum-algorithm"), params.get("checksum")) {
-        (None, None) => return Ok(None),
-        (Some(algorithm), Some(expected)) => (algorithm, expected),
-        (None, Some(_)) => return Err(Failure::parameter("checksum-algorithm", MISSING)),
-        (Some(_), None) => return Err(Failure::parameter("checksum", MISSING)),
-    };
-    let actual = match algorithm {
-        "sha1" => hex::encode(sha1::Sha1::digest(file)),
-        "sha224" => hex::encode(sha2::Sha224::digest(file)),
-        "sha256" => hex::encode(sha2::Sha256::digest(file)),
-        "sha384" => hex::encode(sha2::Sha384::digest(file)),
-        "sha512" => hex::encode(sha2::Sha512::digest(file)),
-        _ => {
-            return Err(Failure::new(
-                501,
-                format!("the simulator does not compute {algorithm}"),
-            ));
-        }
-    };
-    let differs = !actual.eq_ignore_ascii_case(expected);
-    Ok(differs.then(|| format!("checksum mismatch: got '{actual}' != expect '{expected}'").into()))
+/// The algorithm and the expected sum, if the caller gave them.
+pub fn checksum(params: &Params) -> Result<Option<(&str, &str)>> {
+    match (params.get("checksum-algorithm"), params.get("checksum")) {
+        (None, Some(_)) => Err(Failure::parameter("checksum-algorithm", MISSING)),
+        (Some(_), None) => Err(Failure::parameter("checksum", MISSING)),
+        (algorithm, expected) => Ok(algorithm.zip(expected)),
+    }
+}
+
+/// The error that a task ends with if the sums differ.
+pub fn mismatch(actual: &str, expected: &str) -> Option<String> {
+    (!actual.eq_ignore_ascii_case(expected))
+        .then(|| format!("checksum mismatch: got '{actual}' != expect '{expected}'"))
 }

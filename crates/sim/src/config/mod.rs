@@ -5,6 +5,7 @@ mod typical;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
+use ipnet::{Ipv4Net, Ipv6Net};
 use serde::{Deserialize, Serialize};
 pub use timing::Timing;
 pub use typical::*;
@@ -32,6 +33,10 @@ pub struct Config {
     pub nodes: Vec<Node>,
     /// The storages.
     pub storages: Vec<Storage>,
+    /// What URLs serve. The simulator never dials one.
+    pub images: Vec<Image>,
+    /// The DHCP servers and routers, by bridge or vnet.
+    pub networks: BTreeMap<String, Network>,
     /// The resource pools.
     pub pools: Vec<String>,
     /// The templates, VMs and containers that exist from the start.
@@ -91,6 +96,50 @@ pub struct Node {
     pub bridges: Vec<String>,
     /// Its SDN vnets, each with its zone.
     pub vnets: BTreeMap<String, String>,
+    /// Its processors' architecture, and that of its VMs unless they set `arch`.
+    pub arch: Arch,
+    /// How many devices it has of each PCI resource mapping.
+    pub pci: BTreeMap<String, u8>,
+}
+
+/// A processor architecture.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Arch {
+    /// 64-bit x86.
+    #[default]
+    #[serde(rename = "x86_64")]
+    X86_64,
+    /// 64-bit ARM, whose VMs have no IDE bus.
+    #[serde(rename = "aarch64")]
+    Aarch64,
+}
+
+/// A disk image on the web.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Image {
+    /// Where it is.
+    pub url: String,
+    /// Its checksum in hex. The length tells the algorithm, and a check by any other fails.
+    pub checksum: String,
+    /// What the file really is: `qcow2`, `raw`, `vmdk`, or something that QEMU cannot read.
+    pub format: String,
+    /// The size of the file.
+    pub file_mib: u32,
+    /// The size of the disk in it.
+    pub virtual_mib: u32,
+}
+
+/// What answers the guests on a bridge. Each subnet's router is its first address.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Network {
+    /// The subnet whose upper half a DHCP server leases.
+    pub dhcp4: Option<Ipv4Net>,
+    /// The same for DHCPv6, whose addresses have the prefix length 128.
+    pub dhcp6: Option<Ipv6Net>,
+    /// The /64 that a router advertises.
+    pub slaac: Option<Ipv6Net>,
 }
 
 /// A storage.

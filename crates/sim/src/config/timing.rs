@@ -18,7 +18,7 @@ pub struct Timing {
     /// From a task's UPID to its first step, and between the last steps of a clone.
     #[serde(with = "seconds")]
     pub step: Duration,
-    /// Copying a VM's disks.
+    /// Copying a VM's disks, or importing an image.
     #[serde(with = "seconds")]
     pub full_clone: Duration,
     /// Linking a VM's disks.
@@ -27,7 +27,7 @@ pub struct Timing {
     /// How long allocating or freeing a volume holds its storage's lock.
     #[serde(with = "seconds")]
     pub storage_lock: Duration,
-    /// A `qmcreate` or `qmconfig` task.
+    /// A `qmcreate`, `qmconfig` or `qmtemplate` task.
     #[serde(with = "seconds")]
     pub config: Duration,
     /// Growing a disk.
@@ -51,6 +51,9 @@ pub struct Timing {
     /// Copying an uploaded file into place.
     #[serde(with = "seconds")]
     pub upload: Duration,
+    /// Fetching an image from a URL.
+    #[serde(with = "seconds")]
+    pub download: Duration,
     /// From a VM's start until its guest has read its seed and its agent answers.
     #[serde(with = "seconds")]
     pub boot: Duration,
@@ -91,6 +94,7 @@ impl Timing {
             destroy: ms(40),
             migrate: ms(100),
             upload: ms(20),
+            download: ms(150),
             boot: ms(100),
             bootstrap: ms(50),
             statistics: ms(250),
@@ -119,6 +123,7 @@ impl Timing {
             destroy: s(2),
             migrate: s(10),
             upload: ms(500),
+            download: s(30),
             boot: s(15),
             bootstrap: s(15),
             statistics: s(10),

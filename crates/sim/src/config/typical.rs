@@ -1,6 +1,8 @@
 use std::collections::BTreeMap;
 
-use super::{Acl, Config, Kind, Node, Storage, Timing, Token, User, Version, VmSpec};
+use super::{
+    Acl, Arch, Config, Image, Kind, Network, Node, Storage, Timing, Token, User, Version, VmSpec,
+};
 use crate::guests::Behaviour;
 
 /// The typical site's token with every privilege.
@@ -22,6 +24,14 @@ pub const VM_POOL: &str = "capi";
 pub const IMAGE_STORAGE: &str = "ceph";
 /// The shared storage for ISO images. Each host also has `local`.
 pub const ISO_STORAGE: &str = "isos";
+/// Each host's own storage for files.
+pub const LOCAL_FILES: &str = "local";
+/// Each host's own storage for disks.
+pub const LOCAL_DISKS: &str = "local-lvm";
+/// The URL of [`Image::default`], which the typical site can download.
+pub const IMAGE_URL: &str = "https://images.example/node.qcow2";
+/// The SHA-256 of what [`IMAGE_URL`] serves.
+pub const IMAGE_SHA256: &str = "1ace1ace1ace1ace1ace1ace1ace1ace1ace1ace1ace1ace1ace1ace1ace1ace";
 
 impl Config {
     /// A site of three hosts, `pve1` to `pve3`, on version 9 and the `fast` profile. The constants
@@ -46,9 +56,11 @@ impl Config {
             storages: vec![
                 storage(IMAGE_STORAGE, "rbd", &["images", "rootdir"], true, 1 << 20),
                 storage(ISO_STORAGE, "nfs", &["iso"], true, 1024),
-                storage("local", "dir", &["iso", "vztmpl", "backup"], false, 100),
-                storage("local-lvm", "lvmthin", &["images", "rootdir"], false, 4096),
+                storage(LOCAL_FILES, "dir", &["iso", "vztmpl", "backup"], false, 100),
+                storage(LOCAL_DISKS, "lvmthin", &["images", "rootdir"], false, 4096),
             ],
+            images: vec![Image::default()],
+            networks: BTreeMap::new(),
             pools: vec![TEMPLATE_POOL.into(), VM_POOL.into()],
             vms: vec![VmSpec {
                 pool: Some(TEMPLATE_POOL.into()),
@@ -70,6 +82,58 @@ impl Config {
             guest: Behaviour::Ok,
         }
         .with_nodes(3)
+    }
+
+    /// The typical site without its template and its shared storages. [`LOCAL_FILES`] also holds
+    /// `import` content.
+    pub fn local_only() -> Self {
+        let mut config = Self::typical().with_import(LOCAL_FILES);
+        config.vms.clear();
+        config.storages.retain(|storage| !storage.shared);
+        config
+    }
+
+    /// Lets a storage hold `import` content.
+    #[must_use]
+    pub fn with_import(mut self, storage: &str) -> Self {
+        for known in &mut self.storages {
+            if known.name == storage && !known.holds("import") {
+                known.content.push("import".into());
+            }
+        }
+        self
+    }
+
+    /// Has a URL serve an image.
+    #[must_use]
+    pub fn with_image(mut self, image: Image) -> Self {
+        self.images.push(image);
+        self
+    }
+
+    /// Gives a host `devices` of a PCI resource mapping.
+    #[must_use]
+    pub fn with_pci(mut self, node: &str, mapping: &str, devices: u8) -> Self {
+        for host in self.nodes.iter_mut().filter(|host| host.name == node) {
+            host.pci.insert(mapping.into(), devices);
+        }
+        self
+    }
+
+    /// Gives every host an SDN vnet.
+    #[must_use]
+    pub fn with_vnet(mut self, vnet: &str, zone: &str) -> Self {
+        for host in &mut self.nodes {
+            host.vnets.insert(vnet.into(), zone.into());
+        }
+        self
+    }
+
+    /// Puts a DHCP server or a router on a bridge or vnet.
+    #[must_use]
+    pub fn with_network(mut self, bridge: &str, network: Network) -> Self {
+        self.networks.insert(bridge.into(), network);
+        self
     }
 
     /// Replaces the hosts with `pve1` to `pve<count>`.
@@ -134,6 +198,32 @@ impl Default for Node {
             cores: 64,
             bridges: vec!["vmbr0".into(), "vmbr1".into()],
             vnets: BTreeMap::new(),
+            arch: Arch::X86_64,
+            pci: BTreeMap::new(),
+        }
+    }
+}
+
+/// A qcow2 file of 600 MiB with a disk of 3.5 GiB, at [`IMAGE_URL`].
+impl Default for Image {
+    fn default() -> Self {
+        Self {
+            url: IMAGE_URL.into(),
+            checksum: IMAGE_SHA256.into(),
+            format: "qcow2".into(),
+            file_mib: 600,
+            virtual_mib: 3584,
+        }
+    }
+}
+
+impl Image {
+    /// An image like the default one.
+    pub fn new(url: &str, checksum: &str) -> Self {
+        Self {
+            url: url.into(),
+            checksum: checksum.into(),
+            ..Self::default()
         }
     }
 }

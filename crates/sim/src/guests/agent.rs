@@ -1,10 +1,13 @@
 //! What a guest's agent finds inside it.
 
+use std::net::Ipv6Addr;
+
 use serde_json::{Value, json};
 
 use super::{Format, Guest, Status, network};
 
 const SUCCESS_FILE: &str = "/run/cluster-api/bootstrap-success.complete";
+const LINK_LOCAL: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0);
 const DATASOURCE: &str = "DataSourceNoCloud [seed=/dev/sr0]";
 
 /// A guest that could not use its seed is taken to be a cloud-init image.
@@ -34,10 +37,12 @@ pub fn interfaces(guest: &Guest, macs: &[String]) -> Vec<Value> {
         |system| system.interfaces.clone(),
     );
     let nics = nics.into_iter().map(|nic| {
+        let link_local = ipnet::IpNet::new(nic.address_in(LINK_LOCAL).into(), 64).ok();
+        let addresses = nic.addresses.iter().chain(&nic.leased).chain(&link_local);
         json!({
             "name": nic.name,
             "hardware-address": nic.mac,
-            "ip-addresses": nic.addresses.iter().map(address).collect::<Value>(),
+            "ip-addresses": addresses.map(address).collect::<Value>(),
         })
     });
     let loopback = json!({

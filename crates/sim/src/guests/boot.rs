@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Format, Interface, System, cloud_config, ignition, iso9660, network};
+use super::{Format, Interface, System, cloud_config, ignition, iso9660, mime, network};
 
 const NETPLAN_CONFIG: &str = "/etc/netplan/50-cloud-init.yaml";
 const TALOS_CONFIG: &str = "/system/state/config.yaml";
@@ -98,8 +98,13 @@ fn install(seed: &iso9660::Disc<'_>, macs: &[String]) -> Result<Installed, Strin
         system.files.insert(NETPLAN_CONFIG.into(), config.into());
     }
     let warning = cloud_config::apply(&user_data, &meta_data, &mut system)?;
-    let settled =
-        file("vendor-data").is_some_and(|vendor_data| cloud_config::keeps_cache(&vendor_data));
+    if let Some(vendor_data) = file("vendor-data") {
+        system.vendor_data = mime::parts(&vendor_data).ok_or("vendor-data is not valid MIME")?;
+    }
+    let settled = system
+        .vendor_data
+        .iter()
+        .any(|part| cloud_config::keeps_cache(part));
     Ok(Installed {
         system,
         warning,
@@ -152,17 +157,18 @@ impl System {
             interfaces: Vec::new(),
             files: BTreeMap::new(),
             commands: Vec::new(),
+            vendor_data: Vec::new(),
         }
     }
 
-    pub(super) fn connect(&mut self, interfaces: Vec<Interface>) {
+    pub(crate) fn connect(&mut self, interfaces: Vec<Interface>) {
         self.addresses = interfaces
             .iter()
-            .flat_map(|nic| nic.addresses.clone())
+            .flat_map(|nic| nic.addresses.iter().chain(&nic.leased).copied())
             .collect();
         self.gateways = interfaces
             .iter()
-            .flat_map(|nic| nic.gateways.clone())
+            .flat_map(|nic| nic.gateways.iter().chain(&nic.routers).copied())
             .collect();
         self.interfaces = interfaces;
     }

@@ -5,6 +5,7 @@ pub(crate) mod boot;
 mod cloud_config;
 mod ignition;
 mod iso9660;
+mod mime;
 mod network;
 
 use std::{collections::BTreeMap, net::IpAddr};
@@ -29,6 +30,8 @@ pub enum Behaviour {
     NoExec,
     /// It ignores requests to shut down.
     IgnoresShutdown,
+    /// Its kernel has no AHCI driver, so it sees no CD on SATA, nor on the IDE slots of q35.
+    NoAhci,
 }
 
 /// The guest of a running VM, once it has tried its seed.
@@ -94,7 +97,7 @@ pub struct System {
     pub instance_id: String,
     /// The provider id from the same place.
     pub provider_id: Option<String>,
-    /// Its static addresses, in the order of its NICs.
+    /// Its static and leased addresses, in the order of its NICs.
     pub addresses: Vec<IpNet>,
     /// The next hops of its default routes.
     pub gateways: Vec<IpAddr>,
@@ -106,6 +109,8 @@ pub struct System {
     pub files: BTreeMap<String, String>,
     /// The `runcmd` lines of a cloud-config.
     pub commands: Vec<String>,
+    /// The parts of its vendor-data, decoded. Vendor-data that is not MIME is one part.
+    pub vendor_data: Vec<String>,
 }
 
 /// A NIC as the guest sees it.
@@ -119,6 +124,16 @@ pub struct Interface {
     pub addresses: Vec<IpNet>,
     /// The next hops of its default routes.
     pub gateways: Vec<IpAddr>,
-    /// Whether it asks for an address by DHCP. No server answers.
+    /// Whether it asks for an address by DHCP, in either family.
     pub dhcp: bool,
+    /// Whether it asks for an IPv4 address.
+    pub dhcp4: bool,
+    /// Whether it asks for an IPv6 address.
+    pub dhcp6: bool,
+    /// Whether it takes addresses from router advertisements. If nothing says, it does.
+    pub accept_ra: Option<bool>,
+    /// The addresses that it got by DHCP and SLAAC.
+    pub leased: Vec<IpNet>,
+    /// The routers that it learnt of with them.
+    pub routers: Vec<IpAddr>,
 }

@@ -1,6 +1,6 @@
 //! Applies netplan's or networkd's settings to the NICs that the VM really has.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv6Addr};
 
 use serde_json::Value;
 
@@ -16,6 +16,7 @@ pub fn unconfigured(macs: &[String]) -> Vec<Interface> {
     let nic = |(mac, slot): (&String, u32)| Interface {
         name: format!("ens{slot}"),
         mac: mac.to_lowercase(),
+        accept_ra: Some(false),
         ..Interface::default()
     };
     macs.iter().zip(18..).map(nic).collect()
@@ -24,7 +25,7 @@ pub fn unconfigured(macs: &[String]) -> Vec<Interface> {
 pub fn fallback(macs: &[String]) -> Vec<Interface> {
     let mut nics = unconfigured(macs);
     if let Some(first) = nics.first_mut() {
-        first.dhcp = true;
+        first.ask(true, false, None);
     }
     nics
 }
@@ -47,7 +48,11 @@ pub fn netplan(text: &str, macs: &[String]) -> Result<Vec<Interface>, String> {
         }
         let nic = find(&mut nics, mac.unwrap_or(id))?;
         let is_set = |value: &Value| *value == true || value.as_str().is_some_and(is_true);
-        nic.dhcp = is_set(&device["dhcp4"]) || is_set(&device["dhcp6"]);
+        nic.ask(
+            is_set(&device["dhcp4"]),
+            is_set(&device["dhcp6"]),
+            device.get("accept-ra").map(is_set),
+        );
         for address in items(&device["addresses"]) {
             nic.add_address(address.as_str().unwrap_or_default())?;
         }
@@ -85,7 +90,12 @@ pub fn networkd<'a>(
             continue;
         };
         let nic = find(&mut nics, mac)?;
-        nic.dhcp = values("DHCP").any(|value| value != "no" && value != "false");
+        let asks = |family| values("DHCP").any(|value| value == family || is_true(value));
+        nic.ask(
+            asks("ipv4"),
+            asks("ipv6"),
+            values("IPv6AcceptRA").last().map(is_true),
+        );
         values("Address").try_for_each(|address| nic.add_address(address))?;
         for section in &sections {
             if section
@@ -136,7 +146,10 @@ fn find<'a>(nics: &'a mut [Interface], mac_or_name: &str) -> Result<&'a mut Inte
 }
 
 fn connected(nics: Vec<Interface>) -> Result<Vec<Interface>, String> {
-    if nics.iter().all(|nic| nic.addresses.is_empty() && !nic.dhcp) {
+    if nics
+        .iter()
+        .all(|nic| nic.addresses.is_empty() && !nic.dhcp && nic.accept_ra != Some(true))
+    {
         return Err("no NIC was given an address".into());
     }
     Ok(nics)
@@ -150,6 +163,19 @@ fn is_sexagesimal(mac: &str) -> bool {
 }
 
 impl Interface {
+    fn ask(&mut self, dhcp4: bool, dhcp6: bool, accept_ra: Option<bool>) {
+        (self.dhcp, self.dhcp4, self.dhcp6) = (dhcp4 || dhcp6, dhcp4, dhcp6);
+        self.accept_ra = accept_ra;
+    }
+
+    /// The address that its MAC address gives it in a /64, by modified EUI-64.
+    pub(crate) fn address_in(&self, prefix: Ipv6Addr) -> Ipv6Addr {
+        let mac = u128::from_str_radix(&self.mac.replace(':', ""), 16).unwrap_or_default();
+        let (vendor, device) = ((mac >> 24) & 0xff_ffff, mac & 0xff_ffff);
+        let id = ((vendor ^ 0x02_0000) << 40) | (0xfffe << 24) | device;
+        Ipv6Addr::from_bits(prefix.to_bits() | id)
+    }
+
     fn add_address(&mut self, address: &str) -> Result<(), String> {
         self.addresses.push(
             address

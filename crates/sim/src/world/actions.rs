@@ -86,12 +86,18 @@ impl World {
             }
             Action::Unlock { vmid } => self.set_key(vmid, "lock", None)?,
             Action::Ha { vmid, on } => {
-                self.edit(vmid, "ha", |vm| vm.ha = on.then(String::new))?;
-                self.follow_in_ha(vmid)?;
+                if on {
+                    self.edit(vmid, "ha", |vm| vm.ha = Some(String::new()))?;
+                    self.follow_in_ha(vmid)?;
+                } else {
+                    self.purge_from_rules(vmid);
+                    self.leave_ha(vmid)?;
+                }
             }
             Action::Delete { vmid } => {
                 self.require_idle(vmid)?;
                 self.remove_access(vmid)?;
+                self.purge_from_rules(vmid);
                 self.discard(vmid);
             }
             Action::AttachCsiVolume {
@@ -108,6 +114,28 @@ impl World {
                 self.host(&node)?;
                 let volid = format!("{storage}:iso/{name}");
                 self.write_volume(&node, &volid, content.len() as u64, content.into())?;
+            }
+            Action::PutImage {
+                node,
+                storage,
+                name,
+                image,
+            } => {
+                self.host(&node)?;
+                self.store_image(&node, &format!("{storage}:import/{name}"), image)?;
+            }
+            Action::ServeImage { image } => self.serve_image(image)?,
+            Action::WithdrawImage { url } => {
+                self.images
+                    .remove(&url)
+                    .ok_or_else(|| format!("'{url}' serves nothing"))?;
+            }
+            Action::SetNetwork { bridge, network } => self.set_network(bridge, network)?,
+            Action::Renumber { vmid } => self.renumber(vmid)?,
+            Action::Maintenance { node, on } => {
+                let host = self.host_index(&node)?;
+                self.hosts[host].maintenance = on;
+                self.enforce_all_ha();
             }
             Action::DeleteVolume { volid } => {
                 for node in self.host_names() {
@@ -172,6 +200,9 @@ impl World {
     fn heal(&mut self) -> Result<()> {
         self.faults.clear_rules();
         self.quorate = true;
+        for host in &mut self.hosts {
+            host.maintenance = false;
+        }
         self.volumes.full.clear();
         self.access.restore_all();
         self.statistics.frozen = None;

@@ -3,26 +3,15 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Machine, Settings, World,
+    Settings, World,
     devices::{Drive, Nic, drives, family, is_drive, list, properties, property},
-    volumes::{Allocation, owner_of},
+    hotplug::Plug,
+    volumes::{Allocation, format_of, owner_of},
 };
 use crate::{
     config::Kind,
-    wire::{Result, die},
+    wire::{Failure, Result, die},
 };
-
-const ALWAYS_HOT: [&str; 9] = [
-    "name",
-    "description",
-    "tags",
-    "onboot",
-    "protection",
-    "startup",
-    "hookscript",
-    "lock",
-    "unused",
-];
 
 impl World {
     /// Turns a value as the API takes it into what the config file holds, making any new disk.
@@ -40,13 +29,13 @@ impl World {
             }
             "vmgenid" if value == "1" => self.new_uuid(),
             _ if is_drive(key) => self
-                .materialise_drive(vmid, Drive::parse(value))?
+                .materialise_drive(vmid, key, Drive::parse(value))?
                 .to_string(),
             _ => value.into(),
         })
     }
 
-    fn materialise_drive(&mut self, vmid: u32, mut drive: Drive) -> Result<Drive> {
+    fn materialise_drive(&mut self, vmid: u32, key: &str, mut drive: Drive) -> Result<Drive> {
         let record = &self.vm(vmid)?.record;
         let (node, kind) = (record.node.clone(), record.kind);
         let Some((storage, name)) = drive.volume() else {
@@ -57,10 +46,17 @@ impl World {
             drive.file = self.allocate_cloud_init(&node, &storage, vmid)?;
             drive.options.insert("media".into(), "cdrom".into());
         } else if let Some(mut size) = drive.requested_size() {
+            let mut format = drive.options.remove("format");
+            let target = self.storage_on(&node, &storage)?;
             if let Some(source) = drive.options.remove("import-from") {
-                size = self.volume_size(&node, &source)?;
+                size = self.size_to_import(&node, &source)?;
+                format = format.or_else(|| Some(format_of(&source).into()));
+            } else if let Some(format) = format.as_ref().filter(|format| !target.takes(format)) {
+                die!("unsupported format '{format}'");
+            } else if matches!(family(key), "efidisk" | "tpmstate") {
+                // The number only asks for a new volume, whose size the firmware sets.
+                size = 4 << 20;
             }
-            let format = drive.options.remove("format");
             let request = Allocation {
                 prefix: if kind == Kind::Template { "base" } else { "vm" },
                 format: format.as_deref(),
@@ -150,9 +146,12 @@ impl World {
     pub fn apply_pending(&mut self, vmid: u32) -> Result<()> {
         let vm = self.vm(vmid)?;
         let node = vm.record.node.clone();
-        let mut ready = vm.record.pending.clone();
-        ready.retain(|key, value| !vm.record.running || is_hot(vm, key, value.as_deref()));
-        for (key, value) in ready {
+        let pending = vm.record.pending.iter();
+        let ready = pending.filter_map(|(key, value)| match vm.plug(key, value.as_deref()) {
+            Plug::Now(value) => Some((key.clone(), value)),
+            Plug::Later | Plug::Refused(_) => None,
+        });
+        for (key, value) in ready.collect::<Vec<_>>() {
             let record = &mut self.vm_mut(vmid)?.record;
             record.pending.remove(&key);
             let old = match value {
@@ -165,6 +164,60 @@ impl World {
             }
         }
         self.resample(vmid);
+        Ok(())
+    }
+
+    /// Fails if one of `keys` is pending because the running VM refused it.
+    pub fn check_plugged<'a>(
+        &self,
+        vmid: u32,
+        keys: impl Iterator<Item = &'a String>,
+    ) -> Result<()> {
+        let vm = self.vm(vmid)?;
+        let problems: Settings = keys
+            .filter_map(
+                |key| match vm.plug(key, vm.record.pending.get(key)?.as_deref()) {
+                    Plug::Refused(cause) => {
+                        Some((key.clone(), format!("hotplug problem - {cause}")))
+                    }
+                    Plug::Now(_) | Plug::Later => None,
+                },
+            )
+            .collect();
+        if problems.is_empty() {
+            Ok(())
+        } else {
+            Err(Failure::parameters(problems))
+        }
+    }
+
+    /// Writes `template` into the config. The disks are not yet fit for linked clones.
+    pub fn mark_template(&mut self, vmid: u32) -> Result<()> {
+        self.edit(vmid, "template", |vm| {
+            vm.kind = Kind::Template;
+            vm.config.insert("template".into(), "1".into());
+        })
+    }
+
+    /// Renames a template's disks to base volumes, on the storages that have such.
+    pub fn make_base_volumes(&mut self, vmid: u32) -> Result<()> {
+        let record = self.vm(vmid)?.record.clone();
+        for (key, drive) in drives(&record.config).filter(|(key, _)| is_drive(key)) {
+            let Some((storage, _)) = drive.volume() else {
+                continue;
+            };
+            if drive.options.contains_key("media")
+                || owner_of(&drive.file) != Some(vmid)
+                || self.storage(storage)?.kind == "lvm"
+            {
+                continue;
+            }
+            let file = drive
+                .file
+                .replace(&format!("vm-{vmid}-"), &format!("base-{vmid}-"));
+            self.rename_volume(&record.node, &drive.file, &file)?;
+            self.set_key(vmid, key, Some(Drive { file, ..drive }.to_string()))?;
+        }
         Ok(())
     }
 }
@@ -191,21 +244,4 @@ fn detach(config: &mut Settings, vmid: u32, key: &str, old: Option<&str>) -> Opt
         .find(|slot| !config.contains_key(slot))?;
     config.insert(slot, old.file);
     None
-}
-
-fn is_hot(vm: &Machine, key: &str, value: Option<&str>) -> bool {
-    let features = match vm.record.get("hotplug") {
-        None | Some("1") => "network,disk,usb",
-        Some(features) => features,
-    };
-    let allows = |feature| list(features).any(|each| each == feature);
-    let is_cd = |value: Option<&str>| value.is_some_and(|value| Drive::parse(value).is_cdrom());
-    match family(key) {
-        _ if is_drive(key) && is_cd(value) && is_cd(vm.record.get(key)) => true,
-        "scsi" | "virtio" => allows("disk"),
-        "net" => allows("network"),
-        "usb" | "memory" => allows(family(key)),
-        "vcpus" => allows("cpu"),
-        other => ALWAYS_HOT.contains(&other),
-    }
 }

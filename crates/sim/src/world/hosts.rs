@@ -16,6 +16,7 @@ const FENCING_PERIODS: u32 = 12;
 pub struct Host {
     pub spec: Node,
     pub power: Power,
+    pub maintenance: bool,
     /// When it last came up, or went out of reach.
     pub since: Duration,
     pub busy_workers: usize,
@@ -38,6 +39,7 @@ impl Host {
         Self {
             spec,
             power: Power::Up,
+            maintenance: false,
             since: Duration::ZERO,
             busy_workers: 0,
             waiting_calls: VecDeque::new(),
@@ -48,6 +50,14 @@ impl Host {
 
     pub fn online(&self) -> bool {
         self.power == Power::Up
+    }
+
+    /// How many devices it has of a PCI mapping.
+    pub fn devices(&self, mapping: &str) -> usize {
+        self.spec
+            .pci
+            .get(mapping)
+            .map_or(0, |count| (*count).into())
     }
 
     /// The SDN zone of a bridge or vnet that it has.
@@ -130,32 +140,11 @@ impl World {
         Ok(())
     }
 
-    fn vmids_on(&self, node: &str) -> Vec<u32> {
+    pub(super) fn vmids_on(&self, node: &str) -> Vec<u32> {
         self.vms
             .iter()
             .filter(|(_, vm)| vm.record.node == node)
             .map(|(vmid, _)| *vmid)
             .collect()
-    }
-
-    /// Restarts a dead host's HA VMs elsewhere, if they have nothing local.
-    fn recover_ha(&mut self, dead: &str) {
-        let still_dead = self.host(dead).is_ok_and(|host| host.power == Power::Down);
-        let refuge = self
-            .hosts
-            .iter()
-            .find(|host| host.online())
-            .map(|host| host.spec.name.clone());
-        let Some(refuge) = refuge.filter(|_| still_dead && self.quorate) else {
-            return;
-        };
-        for vmid in self.vmids_on(dead) {
-            let movable = self.vm(vmid).is_ok_and(|vm| {
-                vm.record.ha.is_some() && self.local_volumes(&vm.record.config).is_empty()
-            });
-            if movable && self.relocate(vmid, &refuge).is_ok() {
-                self.enforce_ha(vmid);
-            }
-        }
     }
 }

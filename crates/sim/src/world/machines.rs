@@ -6,9 +6,9 @@ use sha1::{Digest, Sha1};
 
 use super::{
     World,
-    devices::{Drive, drives, is_drive},
+    devices::{Drive, drives, family, is_drive, list},
     power::Run,
-    volumes::{content_of, owner_of},
+    volumes::owner_of,
 };
 use crate::{
     config::Kind,
@@ -26,6 +26,8 @@ pub struct Machine {
     pub run: Option<Run>,
     /// What a finished first boot left on its disk.
     pub installed: Option<Installed>,
+    /// The numbers of its DHCP leases, by bridge and MAC address.
+    pub leases: BTreeMap<(String, String), u32>,
 }
 
 impl Machine {
@@ -92,11 +94,34 @@ impl Machine {
         number("cores").saturating_mul(number("sockets"))
     }
 
+    /// The processors that are plugged in.
+    pub fn vcpus(&self) -> u64 {
+        let plugged = self
+            .record
+            .get("vcpus")
+            .and_then(|count| count.parse().ok());
+        plugged.unwrap_or_else(|| self.cpus())
+    }
+
+    pub fn hot_plugs(&self, feature: &str) -> bool {
+        let features = match self.record.get("hotplug") {
+            None | Some("1") => "network,disk,usb",
+            Some(features) => features,
+        };
+        list(features).any(|each| each == feature)
+    }
+
+    pub fn is_q35(&self) -> bool {
+        self.record
+            .get("machine")
+            .is_some_and(|machine| machine.contains("q35"))
+    }
+
     pub fn boot_disk_size(&self) -> u64 {
-        let mut disks = drives(&self.record.config).map(|(_, drive)| drive);
-        disks
-            .find(|drive| !drive.options.contains_key("media"))
-            .map_or(0, |drive| drive.size())
+        drives(&self.record.config)
+            .filter(|(key, _)| !matches!(family(key), "efidisk" | "tpmstate"))
+            .find(|(_, drive)| !drive.options.contains_key("media"))
+            .map_or(0, |(_, drive)| drive.size())
     }
 
     /// The volumes that go with it when it is destroyed.
@@ -188,6 +213,8 @@ impl World {
             running: false,
             pool: None,
             ha: None,
+            ha_group: None,
+            ha_comment: None,
             created: self.origin(),
             created_with,
             starts: 0,
@@ -202,6 +229,7 @@ impl World {
                 behaviour: None,
                 run: None,
                 installed: None,
+                leases: BTreeMap::new(),
             },
         );
         self.note_vm(vmid, Effect::Created, node);
@@ -236,35 +264,6 @@ impl World {
             die!("pool '{pool}' does not exist");
         }
         self.edit(vmid, "pool", |vm| vm.pool = Some(pool.into()))
-    }
-
-    /// The local disks that a migration would copy, or why there can be none.
-    pub fn migratable_disks(&self, vmid: u32, target: &str) -> Result<Vec<String>> {
-        let config = &self.vm(vmid)?.record.config;
-        for (_, drive) in drives(config).filter(|(_, drive)| drive.volume().is_some()) {
-            self.place(target, &drive.file)?;
-        }
-        let local = self.local_volumes(config);
-        for volid in &local {
-            if content_of(volid) == "iso" {
-                die!("can't migrate local disk '{volid}': local cdrom image");
-            }
-            if let Some(owner) = owner_of(volid).filter(|owner| *owner != vmid) {
-                die!("can't migrate local disk '{volid}': owned by other VM (owner = VM {owner})");
-            }
-        }
-        Ok(local)
-    }
-
-    /// Moves the config file, with the local disks.
-    pub fn relocate(&mut self, vmid: u32, target: &str) -> Result<()> {
-        let source = self.vm(vmid)?.record.node.clone();
-        for volid in self.migratable_disks(vmid, target)? {
-            self.move_volume(&source, target, &volid)?;
-        }
-        self.vm_mut(vmid)?.record.node = target.into();
-        self.note_vm(vmid, Effect::Moved, target);
-        Ok(())
     }
 
     pub fn remove_access(&mut self, vmid: u32) -> Result<()> {

@@ -3,9 +3,15 @@
 mod actions;
 mod configure;
 pub mod devices;
+mod ha;
+mod hardware;
 mod hosts;
+mod hotplug;
+pub mod images;
+mod leases;
 mod locks;
 mod machines;
+mod migration;
 mod power;
 mod record;
 mod rules;
@@ -25,6 +31,7 @@ use std::{
 pub use hosts::{Certificate, Certificates, Host, Power};
 pub use locks::Lock;
 pub use machines::{Machine, Settings};
+pub use migration::StorageMap;
 pub use rules::{Faults, Subject};
 pub use script::Script;
 pub use tasks::TaskEntry;
@@ -34,9 +41,9 @@ pub use workers::Worker;
 use crate::{
     access::{Access, Privileges},
     api::Schema,
-    config::{Storage, Timing, Version},
+    config::{Image, Network, Storage, Timing, Version},
     guests::Behaviour,
-    state::{Change, Effect, Origin, Target, Vm},
+    state::{Change, Effect, HaConfinement, Origin, Target, Vm},
     wire::{Failure, Result, die},
 };
 
@@ -63,6 +70,12 @@ pub struct World {
     pub quorate: bool,
     pub access: Access,
     pub pools: BTreeMap<String, Pool>,
+    pub ha_confinements: BTreeMap<String, HaConfinement>,
+    /// By URL.
+    pub images: BTreeMap<String, Image>,
+    networks: BTreeMap<String, Network>,
+    /// Where each bridge's DHCP server looks for its next free lease.
+    next_lease: BTreeMap<String, u32>,
     pub vms: BTreeMap<u32, Machine>,
     pub default_behaviour: Behaviour,
     pub storages: Vec<Storage>,

@@ -1,4 +1,4 @@
-//! Starting and stopping, the guest's boot, and the HA manager.
+//! Starting and stopping, and the guest's boot.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{
     Machine, World,
-    devices::{drives, nics},
+    devices::{drives, family, nics},
 };
 use crate::{
     config::Kind,
@@ -77,7 +77,6 @@ impl World {
         self.check_startable(vmid)?;
         self.apply_pending(vmid)?;
         let vm = self.vm(vmid)?;
-        let host = self.host(&vm.record.node)?;
         let mut media = BTreeMap::new();
         let attached = drives(&vm.record.config).filter(|(key, _)| !key.starts_with("unused"));
         for (_, drive) in attached.filter(|(_, drive)| drive.volume().is_some()) {
@@ -86,14 +85,7 @@ impl World {
             };
             media.insert(drive.file, volume.bytes.clone());
         }
-        if vm.cpus() > u64::from(host.spec.cores) {
-            die!("MAX {} vcpus allowed per VM on this node", host.spec.cores);
-        }
-        for nic in nics(&vm.record.config) {
-            if let Some(bridge) = nic.bridge().filter(|bridge| host.zone_of(bridge).is_none()) {
-                die!("bridge '{bridge}' does not exist");
-            }
-        }
+        self.check_hardware(vm)?;
         self.begin_run(vmid, media)?;
         self.reboot(vmid)
     }
@@ -158,7 +150,11 @@ impl World {
     fn boot(&mut self, vmid: u32, boot: u64) -> Option<()> {
         let vm = self.vms.get(&vmid)?;
         let run = vm.run.as_ref().filter(|run| run.boot == boot)?;
-        let discs = drives(&vm.record.config).filter(|(_, drive)| drive.is_cdrom());
+        // On q35 the IDE slots are ports of the AHCI controller too.
+        let is_on_ahci = |key| family(key) == "sata" || family(key) == "ide" && vm.is_q35();
+        let has_ahci = self.behaviour(vm) != Behaviour::NoAhci;
+        let discs = drives(&vm.record.config)
+            .filter(|(key, drive)| drive.is_cdrom() && (has_ahci || !is_on_ahci(key)));
         let discs = discs.filter_map(|(_, drive)| {
             let stored = self
                 .volume(&vm.record.node, &drive.file)
@@ -187,6 +183,7 @@ impl World {
             status: Status::Running,
             installed: outcome.ok(),
         });
+        self.lease(vmid);
         let delay = self.jittered(|timing| timing.bootstrap);
         self.after(delay, move |world| {
             world.finish_boot(vmid, boot, ending);
@@ -207,41 +204,5 @@ impl World {
         vm.installed.clone_from(&booted.installed);
         self.note_vm(vmid, Effect::Booted, detail);
         Some(())
-    }
-
-    /// Files a request with the HA manager, which acts on its next round.
-    pub fn request_ha(&mut self, vmid: u32, state: &str) -> Result<()> {
-        self.edit(vmid, "ha", |vm| vm.ha = Some(state.into()))?;
-        let serial = self.vm(vmid)?.record.serial;
-        self.after(self.timing.statistics, move |world| {
-            if world.vm(vmid).is_ok_and(|vm| vm.record.serial == serial) {
-                world.enforce_ha(vmid);
-            }
-        });
-        Ok(())
-    }
-
-    pub(super) fn enforce_ha(&mut self, vmid: u32) {
-        let Ok(vm) = self.vm(vmid) else { return };
-        if !self
-            .host(&vm.record.node)
-            .is_ok_and(|host| host.online() && self.quorate)
-        {
-            return;
-        }
-        match vm.record.ha.as_deref() {
-            // The manager gives up on a VM that cannot start.
-            Some("started") => drop(self.power_on(vmid)),
-            Some("stopped" | "disabled") => self.power_off(vmid),
-            _ => {}
-        }
-    }
-
-    /// Has the HA manager look at all its VMs, after something kept it from acting.
-    pub(super) fn enforce_all_ha(&mut self) {
-        let managed = self.vms.iter().filter(|(_, vm)| vm.record.ha.is_some());
-        for vmid in managed.map(|(vmid, _)| *vmid).collect::<Vec<_>>() {
-            self.enforce_ha(vmid);
-        }
     }
 }

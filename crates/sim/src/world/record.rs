@@ -13,6 +13,7 @@ impl World {
         let nodes = self.hosts.iter().map(|host| Node {
             name: host.spec.name.clone(),
             online: host.online(),
+            maintenance: host.maintenance,
             memory_mib: host.spec.memory_mib,
         });
         State {
@@ -27,6 +28,8 @@ impl World {
                 .iter()
                 .map(|(name, pool)| (name.clone(), pool.created.clone()))
                 .collect(),
+            ha_confinements: self.ha_confinements.clone(),
+            images: self.images.values().cloned().collect(),
             tasks: self.tasks.iter().map(|task| task.record.clone()).collect(),
             guests: self.guests(),
             calls: self.call_counts(),

@@ -63,7 +63,9 @@ impl Faults {
         self.pick(&self.serving.clone(), |fault| match fault {
             Fault::VmidTakenInTask => kind == "qmclone",
             Fault::DisksLeak => kind == "qmdestroy",
-            Fault::LockTimeout => kind != "imgcopy" && !kind.starts_with("ha"),
+            Fault::LockTimeout => {
+                !matches!(kind, "imgcopy" | "download") && !kind.starts_with("ha")
+            }
             other => strikes_tasks(other),
         })
     }

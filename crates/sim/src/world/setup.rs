@@ -57,6 +57,10 @@ impl World {
             hosts: config.nodes.into_iter().map(Host::new).collect(),
             quorate: true,
             pools: BTreeMap::new(),
+            ha_confinements: BTreeMap::new(),
+            images: BTreeMap::new(),
+            networks: BTreeMap::new(),
+            next_lease: BTreeMap::new(),
             vms: BTreeMap::new(),
             default_behaviour: config.guest,
             storages: config.storages,
@@ -73,6 +77,12 @@ impl World {
             calls: BTreeMap::new(),
             violations: BTreeSet::new(),
         };
+        for image in config.images {
+            world.serve_image(image).map_err(invalid)?;
+        }
+        for (bridge, network) in config.networks {
+            world.set_network(bridge, network).map_err(invalid)?;
+        }
         for pool in &config.pools {
             world.add_pool(pool, None).map_err(invalid)?;
         }

@@ -76,7 +76,7 @@ impl Machine {
                 .name()
                 .map_or_else(|| format!("VM {}", record.vmid), String::from),
             template: (record.kind == Kind::Template).into(),
-            maxcpu: self.cpus(),
+            maxcpu: self.vcpus(),
             maxmem,
             maxdisk: self.boot_disk_size(),
             mem: if record.running { maxmem / 2 } else { 0 },

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{Lock, Settings, World, devices::drives};
 use crate::{
-    config::Storage,
+    config::{Image, Storage},
     state::{Effect, Target, Volume},
     wire::{Result, die},
 };
@@ -34,6 +34,8 @@ struct Rack {
 pub struct Stored {
     pub record: Volume,
     pub bytes: Bytes,
+    /// What stands in for the bytes of a downloaded file.
+    pub image: Option<Image>,
 }
 
 /// The VMID in a disk's name. In a linked clone's, the last part counts.
@@ -62,7 +64,28 @@ pub fn content_of(volid: &str) -> &str {
     }
 }
 
+pub fn format_of(volid: &str) -> &str {
+    match (content_of(volid), volid.rsplit_once('.')) {
+        ("iso", _) => "iso",
+        (_, Some((_, extension @ ("qcow2" | "vmdk" | "ova")))) => extension,
+        _ => "raw",
+    }
+}
+
+/// Whether a disk is a template's, and so can have linked clones.
+pub fn is_base(volid: &str) -> bool {
+    volid
+        .rsplit([':', '/'])
+        .next()
+        .is_some_and(|name| name.starts_with("base-"))
+}
+
 impl Storage {
+    /// Whether a new disk may be asked for in this format. Ceph ignores the format.
+    pub(crate) fn takes(&self, format: &str) -> bool {
+        format == "raw" || self.holds_files() || self.kind == "rbd"
+    }
+
     pub(crate) fn holds_files(&self) -> bool {
         matches!(self.kind.as_str(), "dir" | "nfs" | "cifs" | "cephfs")
     }
@@ -93,6 +116,13 @@ impl Volumes {
             .get(place)
             .into_iter()
             .flat_map(|rack| rack.volumes.values())
+    }
+
+    /// Whether a linked clone depends on this disk. Thin LVM's do not.
+    pub fn has_clones(&self, volid: &str) -> bool {
+        let child = format!("{volid}/");
+        self.all()
+            .any(|other| other.record.volid.starts_with(&child))
     }
 
     fn owned(&self, place: &Place, vmid: u32) -> impl Iterator<Item = &str> {
@@ -174,7 +204,14 @@ impl World {
             created: old.map_or_else(|| self.origin(), |old| old.created.clone()),
         };
         self.note(target(&record), effect, format!("{size} bytes"));
-        self.shelve(place, Stored { record, bytes });
+        self.shelve(
+            place,
+            Stored {
+                record,
+                bytes,
+                image: None,
+            },
+        );
         Ok(())
     }
 
@@ -235,6 +272,37 @@ impl World {
         if let Some(mut stored) = self.unshelve(from, volid) {
             stored.record.node.clone_from(&place.node);
             self.note(target(&stored.record), Effect::Moved, to);
+            self.shelve(place, stored);
+        }
+        Ok(())
+    }
+
+    pub(super) fn rename_volume(&mut self, node: &str, old: &str, new: &str) -> Result<()> {
+        let place = self.place(node, new)?;
+        let Some(mut stored) = self.unshelve(node, old) else {
+            die!("volume '{old}' does not exist");
+        };
+        self.note(
+            target(&stored.record),
+            Effect::Removed,
+            format!("renamed to {new}"),
+        );
+        stored.record.volid = new.into();
+        self.note(
+            target(&stored.record),
+            Effect::Created,
+            format!("renamed from {old}"),
+        );
+        self.shelve(place, stored);
+        Ok(())
+    }
+
+    /// Writes a file that is `image`.
+    pub fn store_image(&mut self, node: &str, volid: &str, image: Image) -> Result<()> {
+        let place = self.place(node, volid)?;
+        self.write_volume(node, volid, u64::from(image.file_mib) << 20, Bytes::new())?;
+        if let Some(mut stored) = self.unshelve(node, volid) {
+            stored.image = Some(image);
             self.shelve(place, stored);
         }
         Ok(())

@@ -1,4 +1,5 @@
 use capve_sim::{
+    config::Network,
     faults::Action,
     guests::{Behaviour, Format, Guest, Status},
 };
@@ -13,6 +14,11 @@ const META_DATA: (&str, &str) = (
 const NETWORK: &str = "network:\n  version: 2\n  ethernets:\n    eth0:\n      match:\n        macaddress: '52:54:00:12:34:56'\n      \
     addresses: [10.0.0.5/24]\n      routes: [{to: 0.0.0.0/0, via: 10.0.0.1}]\n";
 const USER_DATA: &str = "## template: jinja\n#cloud-config\nwrite_files:\n- path: /id\n  content: '{{ ds.meta_data.provider_id }}'\n";
+/// Its second part sets `manual_cache_clean`.
+const MULTIPART: &str = "Content-Type: multipart/mixed;\r\n boundary=\"B\"\r\nMIME-Version: 1.0\r\n\r\n\
+    --B\r\nContent-Type: text/x-shellscript\r\n\r\n#!/bin/sh\r\n\r\ntrue\r\n\
+    --B\r\nContent-Type: text/cloud-config\r\nContent-Transfer-Encoding: base64\r\n\r\n\
+    I2Nsb3VkLWNvbmZpZwptYW51YWxfY2Fj\r\naGVfY2xlYW46IHRydWUK\r\n--B--\r\n";
 
 /// A Joliet image whose two descriptors share one directory.
 fn iso(label: &str, files: &[(&str, &str)]) -> Vec<u8> {
@@ -175,6 +181,8 @@ async fn a_reboot_without_the_seed_keeps_the_address_only_with_vendor_data() {
             "#!/bin/sh\necho 'manual_cache_clean: true' > /etc/9.cfg\n",
             0,
         ),
+        (MULTIPART, 1),
+        (&MULTIPART.replace("base64", "7bit"), 0),
     ] {
         let files = [
             META_DATA,
@@ -265,4 +273,109 @@ async fn a_guest_can_be_made_to_misbehave() {
     site.get(&status)
         .await
         .fails(500, "QEMU guest agent is not running");
+}
+
+fn serve_addresses(site: &Site, dhcp4: &str) {
+    let network = Network {
+        dhcp4: dhcp4.parse().ok(),
+        dhcp6: "2001:db8:1::/64".parse().ok(),
+        slaac: "2001:db8:2::/64".parse().ok(),
+    };
+    site.act(Action::SetNetwork {
+        bridge: "vmbr0".into(),
+        network,
+    });
+}
+
+fn asking(settings: &str) -> Vec<u8> {
+    seed(
+        USER_DATA,
+        &format!("version: 2\nethernets:\n  ens18: {{{settings}}}\n"),
+    )
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_nic_gets_the_kinds_of_address_that_it_asks_for() {
+    let ignition = |settings: &str| {
+        let file = |path, source| json!({ "path": path, "filesystem": "root", "contents": { "source": source } });
+        let unit = format!("[Match]\nMACAddress=52:54:00:12:34:56\n[Network]\n{settings}\n");
+        let config = json!({
+            "ignition": { "version": "2.3.0" },
+            "storage": { "files": [file("/etc/hostname", "data:,one"), file("/etc/proxmox-env", "data:,COREOS_CUSTOM_INSTANCE_ID%3Dabc")] },
+            "networkd": { "units": [{ "name": "0.network", "contents": unit }] },
+        });
+        seed(&config.to_string(), "")
+    };
+    let (four, six) = ("192.0.2.128/24", "2001:db8:1:0:8000::/128");
+    let slaac = "2001:db8:2:0:5054:ff:fe12:3456/64";
+    for (image, expected) in [
+        (asking("dhcp4: true, accept-ra: false"), json!([four])),
+        (asking("dhcp4: true"), json!([four, slaac])),
+        (asking("dhcp6: true, accept-ra: false"), json!([six])),
+        (asking("accept-ra: true"), json!([slaac])),
+        (ignition("DHCP=ipv4\nIPv6AcceptRA=no"), json!([four])),
+        (ignition("DHCP=yes"), json!([four, six, slaac])),
+        (ignition("DHCP=no\nIPv6AcceptRA=yes"), json!([slaac])),
+    ] {
+        let site = start(image).await;
+        serve_addresses(&site, "192.0.2.0/24");
+        assert_eq!(
+            json!(settled(&site).await.ready().unwrap().addresses),
+            expected
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_lease_outlasts_a_reboot_but_not_a_renumbering() {
+    let site = start(asking("dhcp4: true, accept-ra: false")).await;
+    let shown = async || {
+        settled(&site).await;
+        let nics = site
+            .get(&format!("{VM}/agent/network-get-interfaces"))
+            .await
+            .data();
+        let rows = nics["result"][1]["ip-addresses"].as_array().unwrap().iter();
+        rows.map(|row| row["ip-address"].clone())
+            .collect::<Vec<_>>()
+    };
+    let link_local = "fe80::5054:ff:fe12:3456";
+    assert_eq!(shown().await, [link_local]);
+    assert!(site.sim.act(Action::Renumber { vmid: 100 }).is_err());
+    serve_addresses(&site, "192.0.2.0/24");
+    assert_eq!(shown().await, ["192.0.2.128", link_local]);
+    site.act(Action::Reboot { vmid: 100 });
+    assert_eq!(shown().await, ["192.0.2.128", link_local]);
+    site.act(Action::Renumber { vmid: 100 });
+    assert_eq!(shown().await, ["192.0.2.129", link_local]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_seed_is_found_on_any_bus_that_the_kernel_has() {
+    for (behaviour, machine, slot, found) in [
+        (Behaviour::Ok, "q35", "ide2", true),
+        (Behaviour::Ok, "pc", "sata0", true),
+        (Behaviour::NoAhci, "pc", "ide2", true),
+        (Behaviour::NoAhci, "q35", "scsi1", true),
+        (Behaviour::NoAhci, "q35", "ide2", false),
+        (Behaviour::NoAhci, "pc", "sata0", false),
+    ] {
+        let site = Site::with_vm().await;
+        site.act(Action::SetGuest {
+            vmid: None,
+            behaviour,
+        });
+        site.put_iso("isos", asking("dhcp4: true"));
+        site.set(&format!(
+            "machine={machine}&{slot}=isos:iso/seed.iso,media=cdrom"
+        ))
+        .await
+        .data();
+        site.power("start", "").await;
+        assert_eq!(
+            settled(&site).await.ready().is_some(),
+            found,
+            "{machine} {slot}"
+        );
+    }
 }

@@ -1,0 +1,111 @@
+//! Creating a VM, and turning one into a template.
+
+use std::time::Duration;
+
+use super::{Call, config, power, rights};
+use crate::{
+    config::Kind,
+    wire::{Answer, Params, Result, data, die},
+    world::{
+        Script, Settings, World,
+        devices::{drives, is_drive},
+    },
+};
+
+pub fn create(world: &mut World, call: &mut Call) -> Result<Answer> {
+    let (node, vmid, params) = (call.node().to_owned(), call.vmid(), call.params.clone());
+    let mut settings = config::settings(&params);
+    rights::pool_exists(world, params.get("pool"))?;
+    world.require_quorum()?;
+    rights::allocate(world, params.text("vmid"), params.get("pool"))?;
+    for (key, value) in &settings {
+        rights::device(world, &node, key, value)?;
+        if key != "tags" {
+            rights::key(world, vmid, params.get("pool"), key, Some(value))?;
+        }
+    }
+    if params.flag("ha-managed") {
+        world.require("/", &["Sys.Console"])?;
+    }
+    let reserved = Settings::from([("lock".into(), "create".into())]);
+    world.register(&node, vmid, reserved, params.flatten())?;
+
+    let imports = drives(&settings).any(|(_, drive)| drive.options.contains_key("import-from"));
+    let copying = if imports {
+        world.jittered(|timing| timing.full_clone)
+    } else {
+        Duration::ZERO
+    };
+    let duration = world.jittered(|timing| timing.config) + copying;
+    let script = Script::default()
+        .run(move |_, worker| {
+            worker.on_failure(move |world, failure| {
+                world.discard(vmid);
+                format!("unable to create VM {vmid} - {}", failure.line()).into()
+            });
+            Ok(())
+        })
+        .then(world.locking(&node, vmid))
+        .run(move |world, worker| {
+            // The disks come first, so a killed task leaves some that no config names.
+            for (key, value) in settings.iter_mut().filter(|(key, _)| is_drive(key)) {
+                *value = world.materialise(vmid, key, value)?;
+            }
+            let rest = Script::default().work(duration);
+            worker.next(rest.run(move |world, _| finish(world, vmid, &params, settings)));
+            Ok(())
+        });
+    data(world.spawn(&node, "qmcreate", vmid, script)?)
+}
+
+fn finish(world: &mut World, vmid: u32, params: &Params, settings: Settings) -> Result<()> {
+    if let Some(tags) = params.get("tags") {
+        rights::key(world, vmid, params.get("pool"), "tags", Some(tags))?;
+    }
+    world.install(vmid, settings)?;
+    if params.flag("template") {
+        world.mark_template(vmid)?;
+        world.make_base_volumes(vmid)?;
+    }
+    if let Some(pool) = params.get("pool") {
+        world.join_pool(vmid, pool)?;
+    }
+    match (params.flag("ha-managed"), params.flag("start")) {
+        (true, true) => world.request_ha(vmid, "started"),
+        (true, false) => world.request_ha(vmid, "stopped"),
+        (false, true) => power::spawn_start(world, params.text("node"), vmid).map(drop),
+        (false, false) => Ok(()),
+    }
+}
+
+/// The config says `template` before the disks are converted, and a failure does not undo that.
+pub fn template(world: &mut World, call: &mut Call) -> Result<Answer> {
+    let (node, vmid) = (call.node().to_owned(), call.vmid());
+    check_convertible(world, &node, vmid)?;
+    let duration = world.jittered(|timing| timing.config);
+    let script = world
+        .locking(&node, vmid)
+        .run(move |world, _| {
+            check_convertible(world, &node, vmid)?;
+            world.require_writable(&node, vmid)?;
+            world.mark_template(vmid)
+        })
+        .work(duration)
+        .run(move |world, _| world.make_base_volumes(vmid));
+    data(world.spawn(call.node(), "qmtemplate", vmid, script)?)
+}
+
+fn check_convertible(world: &World, node: &str, vmid: u32) -> Result<()> {
+    let vm = world.qemu(node, vmid)?;
+    vm.check_lock()?;
+    if !vm.snapshots.is_empty() {
+        die!("unable to create template, because VM contains snapshots");
+    }
+    if vm.record.kind == Kind::Template {
+        die!("you can't convert a template to a template");
+    }
+    if vm.record.running {
+        die!("you can't convert a VM to template if VM is running");
+    }
+    Ok(())
+}

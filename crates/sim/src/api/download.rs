@@ -1,0 +1,72 @@
+//! Downloading a file. A URL is only looked up among the registered images, and never dialled.
+
+use super::{
+    Call,
+    upload::{checksum, file_name, mismatch},
+};
+use crate::{
+    wire::{Answer, Params, Result, data, die},
+    world::{
+        Script, World,
+        volumes::{Stored, format_of},
+    },
+};
+
+pub fn download(world: &mut World, call: &mut Call) -> Result<Answer> {
+    let params = call.params.clone();
+    let storage = world.storage_on(call.node(), params.text("storage"))?;
+    let content = params.text("content");
+    checksum(&params)?;
+    if !storage.holds_files() {
+        die!(
+            "can't upload to storage type '{}', not a file based storage!",
+            storage.kind
+        );
+    }
+    if !storage.holds(content) {
+        die!(
+            "storage '{}' is not configured for content-type '{content}'",
+            storage.name
+        );
+    }
+    let name = file_name(&params)?;
+    let volid = format!("{}:{content}/{name}", storage.name);
+    let duration = world.jittered(|timing| timing.download);
+
+    let script = Script::default().run(move |world, worker| {
+        let content = params.text("content");
+        if params.get("compression").is_some() && content != "iso" {
+            die!("decompression not supported for {content}");
+        }
+        if let Some(existing) = world.volume(params.text("node"), &volid) {
+            return check_existing(existing, &params);
+        }
+        let Some(image) = world.images.get(params.text("url")).cloned() else {
+            die!("download failed: exit code 8");
+        };
+        // It has a temporary name until it is verified, so nobody sees it partial.
+        worker.next(Script::default().work(duration).run(move |world, _| {
+            if let Some((algorithm, expected)) = checksum(&params)? {
+                mismatch(&image.digest(algorithm)?, expected).map_or(Ok(()), Err)?;
+            }
+            let format = format_of(&volid);
+            if matches!(format, "qcow2" | "vmdk") && image.format != format {
+                die!("failed to query file information with qemu-img");
+            }
+            world.store_image(params.text("node"), &volid, image)
+        }));
+        Ok(())
+    });
+    data(world.spawn(call.node(), "download", name, script)?)
+}
+
+fn check_existing(file: &Stored, params: &Params) -> Result<()> {
+    let Some((algorithm, expected)) = checksum(params)? else {
+        let path = file.record.volid.replacen(':', "/", 1);
+        die!("refusing to override existing file '/mnt/pve/{path}'");
+    };
+    match mismatch(&file.digest(algorithm)?, expected) {
+        Some(problem) => die!("{problem}, aborting"),
+        None => Ok(()),
+    }
+}

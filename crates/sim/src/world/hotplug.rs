@@ -1,0 +1,106 @@
+//! Which changes a running VM can take.
+
+use super::{
+    Machine,
+    devices::{Drive, family, is_drive},
+};
+
+/// The memory that is not on a pluggable module.
+pub const STATIC_MIB: u64 = 1024;
+
+const ALWAYS_HOT: [&str; 12] = [
+    "name",
+    "description",
+    "tags",
+    "onboot",
+    "protection",
+    "startup",
+    "hookscript",
+    "lock",
+    "unused",
+    "shares",
+    "cpulimit",
+    "cpuunits",
+];
+const COLD_DISK_OPTIONS: [&str; 9] = [
+    "aio", "cache", "discard", "iothread", "product", "queues", "ro", "ssd", "vendor",
+];
+
+pub enum Plug {
+    /// It applies now, with this value.
+    Now(Option<String>),
+    /// It waits for the next start, and nobody is told.
+    Later,
+    /// It waits too, and the call that asked for it fails.
+    Refused(String),
+}
+
+/// The least memory of whole modules that covers `mib`, and the size of its last module. The
+/// modules double in size after every 32.
+pub fn whole_dimms(mib: u64) -> Option<(u64, u64)> {
+    let sizes = (0..256).map(|slot| 512 << (slot / 32));
+    let totals = sizes.scan(STATIC_MIB, |total, size: u64| {
+        *total += size;
+        Some((*total, size))
+    });
+    [(STATIC_MIB, 0)]
+        .into_iter()
+        .chain(totals)
+        .find(|(total, _)| *total >= mib)
+}
+
+impl Machine {
+    /// What becomes of a pending change. `None` removes the key.
+    pub fn plug(&self, key: &str, value: Option<&str>) -> Plug {
+        let old = self.record.get(key);
+        let is_hot = match family(key) {
+            _ if !self.record.running => true,
+            _ if is_drive(key) => self.takes_drive(key, value),
+            "memory" if self.hot_plugs("memory") => return plug_memory(value),
+            "vcpus" if self.hot_plugs("cpu") => {
+                let count = value.and_then(|count| count.parse::<u64>().ok());
+                if count.is_some_and(|count| count > self.cpus()) {
+                    return Plug::Refused("you can't add more vcpus than maxcpus".into());
+                }
+                true
+            }
+            "net" => self.hot_plugs("network"),
+            "usb" => self.hot_plugs("usb"),
+            "balloon" => (old == Some("0")) == (value == Some("0")),
+            "hotplug" => !old
+                .into_iter()
+                .chain(value)
+                .any(|features| features.contains("cpu") || features.contains("memory")),
+            other => ALWAYS_HOT.contains(&other),
+        };
+        if is_hot {
+            Plug::Now(value.map(String::from))
+        } else {
+            Plug::Later
+        }
+    }
+
+    fn takes_drive(&self, key: &str, value: Option<&str>) -> bool {
+        let bus = family(key);
+        match (
+            self.record.get(key).map(Drive::parse),
+            value.map(Drive::parse),
+        ) {
+            _ if matches!(bus, "efidisk" | "tpmstate") => false,
+            (Some(old), Some(new)) if old.is_cdrom() && new.is_cdrom() => true,
+            (Some(old), Some(new)) if old.file == new.file => COLD_DISK_OPTIONS
+                .iter()
+                .all(|option| old.options.get(*option) == new.options.get(*option)),
+            _ => matches!(bus, "scsi" | "virtio") && self.hot_plugs("disk"),
+        }
+    }
+}
+
+fn plug_memory(value: Option<&str>) -> Plug {
+    let mib = value.and_then(|mib| mib.trim_start_matches("current=").parse().ok());
+    match mib.filter(|mib| *mib >= STATIC_MIB).map(whole_dimms) {
+        None => Plug::Refused(format!("memory can't be lower than {STATIC_MIB} MB")),
+        Some(None) => Plug::Refused("you cannot add more memory than max mem 4194304 MB!".into()),
+        Some(Some((total, _))) => Plug::Now(Some(total.to_string())),
+    }
+}

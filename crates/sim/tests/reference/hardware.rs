@@ -1,0 +1,147 @@
+use capve_sim::{
+    config::{ADMIN_TOKEN, Arch},
+    faults::Action,
+};
+
+use crate::site::{CLONE, Site, config};
+
+async fn site(arch: Arch) -> Site {
+    let mut config = config()
+        .with_pci("pve1", "gpu", 1)
+        .with_pci("pve2", "nic", 1);
+    config.nodes[0].arch = arch;
+    let site = Site::with(config);
+    site.ok("POST", CLONE, "newid=100").await;
+    site
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_start_is_refused_hardware_that_cannot_be_had() {
+    for (arch, form, cause) in [
+        (Arch::X86_64, "cores=33&sockets=2&vcpus=2", "MAX 64 vcpus"),
+        (Arch::X86_64, "vcpus=3", "QEMU exited"),
+        (
+            Arch::X86_64,
+            "hostpci0=mapping=nic",
+            "mapping not found for 'nic'",
+        ),
+        (
+            Arch::X86_64,
+            "hostpci0=mapping=gpu,pcie=1",
+            "q35 machine model",
+        ),
+        (
+            Arch::X86_64,
+            "hostpci0=mapping=gpu,pcie=1&machine=q35&cpu=host",
+            "OK",
+        ),
+        (Arch::X86_64, "hotplug=memory", "NUMA needs to be enabled"),
+        (
+            Arch::X86_64,
+            "hotplug=memory&numa=1&memory=512",
+            "minimum memory",
+        ),
+        (
+            Arch::X86_64,
+            "hotplug=memory&numa=1&memory=2000",
+            "aligned to 512",
+        ),
+        (
+            Arch::X86_64,
+            "hotplug=memory&numa=1&memory=17920",
+            "aligned to 1024",
+        ),
+        (Arch::Aarch64, "ide2=none,media=cdrom", "cannot use IDE"),
+        (Arch::Aarch64, "scsi1=none,media=cdrom", "OK"),
+    ] {
+        let site = site(arch).await;
+        site.set(form).await.data();
+        let end = site.power("start", "").await;
+        assert!(end.contains(cause), "{form}: {end}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn wrong_settings_are_refused() {
+    let site = site(Arch::X86_64).await;
+    for (form, status, text) in [
+        (
+            "sata0=ceph:1,iothread=1",
+            400,
+            "iothread: property is not defined",
+        ),
+        ("virtio0=ceph:1,ssd=1", 400, "ssd: property is not defined"),
+        ("scsi1=ceph:1,serial=a/b", 400, "urlencoded"),
+        (
+            "scsi1=local-lvm:1,format=qcow2",
+            500,
+            "unsupported format 'qcow2'",
+        ),
+        ("hostpci0=mapping=gpu,fast=1", 400, "fast"),
+        ("machine=i440fx", 400, "regex"),
+        ("hotplug=disk,gpu", 400, "invalid hotplug feature 'gpu'"),
+        ("balloon=4096", 500, "balloon value too large"),
+        ("serial0=/dev/ttyS0", 500, "only root"),
+    ] {
+        site.set(form).await.fails(status, text);
+    }
+    site.act(Action::Restrict {
+        who: ADMIN_TOKEN.into(),
+        privileges: vec!["Mapping.Use".into()],
+    });
+    site.set("hostpci0=mapping=gpu")
+        .await
+        .fails(403, "(/mapping/pci/gpu, Mapping.Use)");
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_a_running_vm_holds_its_device() {
+    let site = site(Arch::X86_64).await;
+    site.set("hostpci0=mapping=gpu").await.data();
+    site.ok("POST", "/nodes/pve1/qemu/100/clone", "newid=101")
+        .await;
+    site.act(Action::Start { vmid: 101 });
+    assert_eq!(
+        site.power("start", "").await,
+        "could not find a free device for 'hostpci0'"
+    );
+    site.act(Action::Stop { vmid: 101 });
+    assert_eq!(site.power("start", "").await, "OK");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_running_vm_takes_what_it_was_started_ready_for() {
+    let site = site(Arch::X86_64).await;
+    let pending = || {
+        site.sim
+            .vm(100)
+            .unwrap()
+            .pending
+            .into_keys()
+            .collect::<Vec<_>>()
+    };
+    site.power("start", "").await;
+    site.set("hotplug=disk,cpu,memory&numa=1&memory=3072&cores=4&vcpus=2&balloon=0")
+        .await
+        .data();
+    site.set("scsi1=ceph:1&sata0=ceph:1&onboot=1").await.data();
+    assert_eq!(
+        pending(),
+        [
+            "balloon", "cores", "hotplug", "memory", "numa", "sata0", "vcpus"
+        ]
+    );
+    site.power("stop", "").await;
+    assert_eq!(site.power("start", "").await, "OK");
+
+    site.set("memory=4000&vcpus=4&scsi1=ceph:vm-100-disk-1,backup=0")
+        .await
+        .data();
+    assert_eq!(pending(), [""; 0]);
+    assert_eq!(site.sim.vm(100).unwrap().memory_mib(), 4096);
+    site.set("cores=8&vcpus=8")
+        .await
+        .fails(400, "hotplug problem - you can't add more vcpus");
+    site.set("scsi1=ceph:vm-100-disk-1,discard=on").await.data();
+    assert_eq!(pending(), ["cores", "scsi1", "vcpus"]);
+}
