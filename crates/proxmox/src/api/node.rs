@@ -1,4 +1,4 @@
-//! A node's networks and certificates.
+//! A node's architecture, networks and certificates.
 
 use crate::client::Call;
 use crate::wire::Object;
@@ -29,6 +29,22 @@ impl Client {
         let mut bridges: Vec<_> = self.call(call).await?.rows()?.filter_map(bridge).collect();
         bridges.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(bridges)
+    }
+
+    /// The node's architecture as its kernel names it: `x86_64` or `aarch64`. Early releases of
+    /// Proxmox VE 8 do not tell. Needs `Sys.Audit` on the node.
+    pub async fn architecture(&self, node: &NodeName) -> Result<Option<String>, Error> {
+        #[derive(serde::Deserialize)]
+        struct Status<'a> {
+            #[serde(borrow, default, rename = "current-kernel")]
+            kernel: Option<Object<'a>>,
+        }
+
+        let reply = self
+            .call(Call::get("/nodes/{node}/status", &[node]))
+            .await?;
+        let kernel = reply.data::<Status>()?.kernel;
+        Ok(kernel.and_then(|kernel| kernel.get("machine").string()))
     }
 
     /// Tells installations apart: the fingerprint of the root CA that Proxmox made when it was

@@ -36,7 +36,7 @@ pub enum ErrorKind {
     StaleDigest,
     /// The VM is protected against removal.
     Protected,
-    /// The VM is an HA resource, to which the call does not apply.
+    /// The VM is an HA resource, to which the call does not apply, or an HA group is in use.
     ManagedByHa,
     /// The call needs a stopped VM.
     Running,
@@ -67,6 +67,7 @@ const PATTERNS: &[(&[&str], ErrorKind)] = &[
     (&["protection mode enabled"], ErrorKind::Protected),
     (&["used in HA resources"], ErrorKind::ManagedByHa),
     (&["Not applicable for HA"], ErrorKind::ManagedByHa),
+    (&["ha group is used by"], ErrorKind::ManagedByHa),
     (&["No QEMU guest agent"], ErrorKind::AgentUnavailable),
     (&["guest agent is not running"], ErrorKind::AgentUnavailable),
     (&["'guest-", "got timeout"], ErrorKind::AgentUnavailable),
@@ -110,6 +111,13 @@ const PATTERNS: &[(&[&str], ErrorKind)] = &[
         &["storage '", "does not support"],
         ErrorKind::InvalidParameter,
     ),
+    (
+        &["not configured for content-type"],
+        ErrorKind::InvalidParameter,
+    ),
+    (&["unsupported format '"], ErrorKind::InvalidParameter),
+    (&["balloon value too large"], ErrorKind::InvalidParameter),
+    (&["template to a template"], ErrorKind::InvalidParameter),
     (&["shrinking disks"], ErrorKind::InvalidParameter),
     (&["if it's a template"], ErrorKind::InvalidParameter),
     (&["unexpected status"], ErrorKind::Interrupted),

@@ -14,15 +14,15 @@ use capve_sim::config::{
 };
 use capve_sim::faults::{Action, Fault, Rule};
 use capve_sim::guests::Behaviour;
-use capve_sim::{ConnectionDropped, Simulator};
+use capve_sim::{Config, ConnectionDropped, Simulator};
 use futures::future::BoxFuture;
 
 use crate::simulated::typical;
 use crate::site::{end_of, eventually};
 
 /// A stopped VM on `pve2`.
-const VM: Vmid = Vmid::new(200).unwrap();
-const NEW: Vmid = Vmid::new(201).unwrap();
+pub const VM: Vmid = Vmid::new(200).unwrap();
+pub const NEW: Vmid = Vmid::new(201).unwrap();
 const TEMPLATE: Vmid = Vmid::new(TEMPLATE_VMID).unwrap();
 
 struct InProcess(Simulator);
@@ -42,11 +42,18 @@ impl Transport for InProcess {
     }
 }
 
-fn pve(number: u8) -> NodeName {
+pub fn pve(number: u8) -> NodeName {
     format!("pve{number}").parse().unwrap()
 }
 
-async fn on_each_version(case: impl AsyncFn(&Simulator, &Client)) {
+pub async fn on_each_version(case: impl AsyncFn(&Simulator, &Client)) {
+    on_each_version_of(|config| config, case).await;
+}
+
+pub async fn on_each_version_of(
+    site: impl Fn(Config) -> Config,
+    case: impl AsyncFn(&Simulator, &Client),
+) {
     for version in [Version::V8, Version::V9] {
         let mut config = typical(version);
         config.timing = Timing::realistic();
@@ -54,7 +61,7 @@ async fn on_each_version(case: impl AsyncFn(&Simulator, &Client)) {
         config
             .vms
             .push(vm.with("scsi0", &format!("{IMAGE_STORAGE}:1")));
-        let simulator = Simulator::new(config).unwrap();
+        let simulator = Simulator::new(site(config)).unwrap();
         let credentials = Credentials::password(ADMIN_USER, ADMIN_PASSWORD).unwrap();
         let transport = Arc::new(InProcess(simulator.clone()));
         let client = Client::new(transport, credentials, Options::default());

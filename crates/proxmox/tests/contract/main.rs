@@ -4,6 +4,9 @@
 #![cfg(test)]
 
 mod disturbed;
+mod ha;
+mod hosts;
+mod images;
 mod reads;
 mod simulated;
 mod site;
@@ -53,6 +56,9 @@ contract![
     reads::a_wrong_token_is_unauthorized,
     storage::an_image_is_uploaded_attached_ejected_and_deleted,
     storage::a_disk_grows_but_does_not_shrink,
+    storage::a_disk_is_added_and_its_options_are_changed,
+    vms::a_new_vm_becomes_a_template,
+    vms::a_running_vm_keeps_a_cold_change_pending,
     vms::a_clone_is_a_task_that_takes_its_id,
     vms::settings_read_back_as_written,
     vms::a_stale_or_wrong_update_is_refused,

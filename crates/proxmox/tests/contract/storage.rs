@@ -80,3 +80,25 @@ pub async fn a_disk_grows_but_does_not_shrink(site: &Site) {
         "{listed:?}"
     );
 }
+
+pub async fn a_disk_is_added_and_its_options_are_changed(site: &Site) {
+    site.make_vm().await;
+    let new = format!("{}:1,discard=on,serial=data,backup=0", site.disk_storage);
+    site.update(ConfigUpdate::default().set("scsi29", new))
+        .await
+        .unwrap();
+    let drive = site.config().await.drive("scsi29").unwrap();
+    let volume = drive.volume.unwrap();
+    assert_eq!(
+        (volume.owner(), drive.size_bytes),
+        (Some(site.vmid), Some(1 << 30))
+    );
+
+    site.update(ConfigUpdate::default().set("scsi29", format!("{volume},ssd=1")))
+        .await
+        .unwrap();
+    assert_eq!(
+        site.config().await.get("scsi29"),
+        Some(&*format!("{volume},size=1G,ssd=1"))
+    );
+}

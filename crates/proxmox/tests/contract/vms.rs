@@ -162,3 +162,44 @@ pub async fn a_vm_is_started_stopped_and_destroyed(site: &Site) {
     assert_eq!(destroy().await, Ok(()));
     assert_eq!(client.is_id_free(vmid).await, Ok(true));
 }
+
+pub async fn a_new_vm_becomes_a_template(site: &Site) {
+    let (client, node, vmid) = (&site.client, &site.node, site.vmid);
+    let settings = [
+        ("name", site.name.clone()),
+        ("scsi0", format!("{}:1", site.disk_storage)),
+    ];
+    let settings = settings.map(|(key, value)| (key.to_owned(), value)).into();
+    let create = async || {
+        client
+            .create_vm(node, vmid, Some(&site.pool), &settings)
+            .await
+    };
+    site.succeed(create().await).await;
+    assert_eq!(create().await.unwrap_err().kind(), ErrorKind::AlreadyExists);
+    assert!(!site.config().await.is_template());
+
+    if let Some(upid) = client.make_template(node, vmid).await.unwrap() {
+        site.succeed(Ok(upid)).await;
+    }
+    assert!(site.config().await.is_template());
+    let again = client.make_template(node, vmid).await.unwrap_err();
+    assert_eq!(again.kind(), ErrorKind::InvalidParameter, "{again}");
+}
+
+pub async fn a_running_vm_keeps_a_cold_change_pending(site: &Site) {
+    let (client, node, vmid) = (&site.client, &site.node, site.vmid);
+    site.make_vm().await;
+    site.succeed(client.start_vm(node, vmid).await).await;
+    let cores = site.config().await.cores();
+    site.update(ConfigUpdate::default().set("cores", cores + 1))
+        .await
+        .unwrap();
+    let current = client.current_vm_config(node, vmid).await.unwrap();
+    assert_eq!(
+        (current.cores(), site.config().await.cores()),
+        (cores, cores + 1)
+    );
+    let refused = client.make_template(node, vmid).await.unwrap_err();
+    assert_eq!(refused.kind(), ErrorKind::Running, "{refused}");
+}
