@@ -24,10 +24,10 @@ kind: ServiceAccount
 << role("ClusterRole", "manager-role") >>
 rules:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [proxmoxclusters, proxmoxmachines]
+    resources: [proxmoxclusters, proxmoxmachines, proxmoxmachinetemplates]
     verbs: [get, list, watch, patch]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [proxmoxclusters/status, proxmoxmachines/status]
+    resources: [proxmoxclusters/status, proxmoxmachines/status, proxmoxmachinetemplates/status]
     verbs: [patch]
   # Owner references that block deletion need this.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
@@ -56,7 +56,7 @@ rules:
     verbs: [create, patch]
   # These three rewrite objects that are stored at an old version.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [proxmoxclustertemplates, proxmoxmachinetemplates]
+    resources: [proxmoxclustertemplates]
     verbs: [list, patch]
 <% for resource, verb in [("customresourcedefinitions", "get"), ("customresourcedefinitions/status", "patch")] %>
   - apiGroups: [apiextensions.k8s.io]
@@ -100,6 +100,13 @@ rules:
 rules:
   - nonResourceURLs: [/metrics]
     verbs: [get]
+---
+# What the cluster autoscaler needs of this provider to scale from zero.
+<< role("ClusterRole", "autoscaler-role") >>
+rules:
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [proxmoxmachinetemplates]
+    verbs: [get, list, watch]
 <% for name, verbs in [("viewer", "get, list, watch"), ("editor", "get, list, watch, create, update, patch, delete")] %>
 ---
 << role("ClusterRole", "proxmoxmachine-" ~ name ~ "-role") >>

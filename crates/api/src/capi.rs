@@ -147,9 +147,34 @@ pub struct MachineStatus {
     /// Its Node, once that has joined.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_ref: Option<LocalRef>,
+    /// Of its conditions, only `UpToDate`.
+    #[serde(
+        default,
+        deserialize_with = "up_to_date_only",
+        skip_serializing_if = "Vec::is_empty"
+    )]
+    pub conditions: Vec<Condition>,
 }
 
+/// A Machine has a dozen conditions, which for a thousand Machines would take megabytes.
+fn up_to_date_only<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<Condition>, D::Error> {
+    let mut conditions = Option::<Vec<Condition>>::deserialize(list)?.unwrap_or_default();
+    conditions.retain(|condition| condition.type_ == UP_TO_DATE);
+    conditions.shrink_to_fit();
+    Ok(conditions)
+}
+
+const UP_TO_DATE: &str = "UpToDate";
+
 impl Machine {
+    /// Whether it is being deleted, or a rollout is going to replace it.
+    pub fn is_outgoing(&self) -> bool {
+        let mut conditions = self.status.iter().flat_map(|status| &status.conditions);
+        self.metadata.deletion_timestamp.is_some()
+            || conditions
+                .any(|condition| condition.type_ == UP_TO_DATE && condition.status == "False")
+    }
+
     /// The name of its Node, once that has joined.
     pub fn node_name(&self) -> Option<&str> {
         Some(&self.status.as_ref()?.node_ref.as_ref()?.name)

@@ -3,6 +3,7 @@
 use schemars::Schema;
 use serde_json::{Value, json};
 
+pub const CPU_TYPE: &str = "^[A-Za-z0-9][A-Za-z0-9_.-]*$";
 pub const DEVICE_NAME: &str = "^net[0-9]+$";
 pub const TAG: &str = r"^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$";
 pub const ZONE: &str = "^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$";

@@ -12,6 +12,8 @@ pub const HELD_SECRET: &str = "capve.cluster.x-k8s.io/held-secret";
 pub const HELD_BY: &str = "capve.cluster.x-k8s.io/held-by";
 /// On a ProxmoxCluster: the [`Proof`](crate::cluster::volumes::Proof) of its CSI volumes.
 pub const CSI_VOLUMES: &str = "capve.cluster.x-k8s.io/csi-volumes";
+/// On a ProxmoxCluster: the [`Builds`](crate::image::Builds) of templates from its machines' images.
+pub const IMAGES: &str = "capve.cluster.x-k8s.io/images";
 /// On a ProxmoxCluster that is being deleted: its cleaners are done, and need no credentials again.
 pub const CLEANED: &str = "capve.cluster.x-k8s.io/cleaned";
 /// On an IPAddressClaim that is being deleted: its pool no longer holds addresses back for reuse.

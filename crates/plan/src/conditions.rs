@@ -21,6 +21,10 @@ pub const VM_SYNCED: &str = "VirtualMachineSynced";
 /// On a ProxmoxMachine that has started: what is known of its guest's bootstrap.
 pub const GUEST_BOOTSTRAPPED: &str = "GuestBootstrapped";
 
+/// On a ProxmoxMachine that has started: whether its VM runs with the sizes in its spec.
+pub const SIZE_APPLIED: &str = "SizeApplied";
+/// On a ProxmoxMachineTemplate: whether its capacity and node info are complete.
+pub const CAPACITY_KNOWN: &str = "CapacityKnown";
 /// What CAPMOX 0.7 called [`VM_PROVISIONED`].
 pub(crate) const OLD_VM_PROVISIONED: &str = "VMProvisioned";
 /// What CAPMOX 0.7 called [`PROXMOX_AVAILABLE`].

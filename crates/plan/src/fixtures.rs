@@ -5,6 +5,8 @@ use capve_proxmox::{NodeName, NodeRow, NodeState, Resources, Storage, VmRow, Vmi
 use crate::{
     Inventory, Key,
     mark::{ClusterId, Mark},
+    placement::{Berth, Route},
+    record::Sizes,
 };
 
 pub(crate) const HOST_MIB: u64 = 16_384;
@@ -39,6 +41,26 @@ pub(crate) fn storage(id: &str, content: &str, is_shared: bool) -> Storage {
         is_shared,
         total_bytes: None,
         available_bytes: None,
+    }
+}
+
+/// A place for a one-core clone of template 9000 on `pve1`.
+pub(crate) fn berth(on: &str, memory_mib: u64) -> Berth {
+    Berth {
+        host: host(on),
+        domain: None,
+        template: (host("pve1"), vmid(9000)),
+        route: Route::default(),
+        shared_storage: None,
+        seed_storage: storage("local", "iso", false),
+        sizes: Sizes {
+            sockets: 1,
+            cores: 1,
+            memory_mib,
+        },
+        devices: Vec::new(),
+        devices_on_host: std::collections::BTreeMap::new(),
+        space: Vec::new(),
     }
 }
 

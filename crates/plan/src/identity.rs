@@ -121,6 +121,31 @@ pub fn judge(ours: &Mark, proof: Proof, occupant: &Occupant) -> Verdict {
     }
 }
 
+/// Judges what is at the VMID of a template that capve builds. `bears_mark` must check the UUID too.
+pub(crate) fn judge_template(
+    vmid: Vmid,
+    bears_mark: impl Fn(&VmConfig) -> bool,
+    occupant: &Occupant,
+) -> Verdict {
+    match occupant {
+        Occupant::Nobody => Verdict::Free,
+        Occupant::Container => Verdict::Foreign,
+        Occupant::Hidden => {
+            let message = format!(
+                "VMID {vmid}, which is meant for the image's template, is taken by something that \
+                 the credentials may not read; grant VM.Audit on /vms/{vmid}"
+            );
+            Verdict::Unsure(Why::new(Reason::OwnershipUnsure, message))
+        }
+        Occupant::Vm(host, config) if bears_mark(config) => Verdict::Ours(OwnedVm {
+            host: host.clone(),
+            vmid,
+            config: config.clone(),
+        }),
+        Occupant::Vm(host, config) => anonymous(vmid, host, config),
+    }
+}
+
 /// A VM that is being made or destroyed has a configuration of little more than a lock, the same
 /// whoever's it is. Someone who only unlocks it leaves that stub.
 fn anonymous(vmid: Vmid, host: &NodeName, config: &VmConfig) -> Verdict {

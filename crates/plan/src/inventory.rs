@@ -1,6 +1,6 @@
 use capve_proxmox::{NodeName, NodeRow, NodeState, Resources, VmRow, Vmid};
 
-use crate::{Reason, Why};
+use crate::Why;
 
 /// One Proxmox installation as it was a few seconds ago.
 ///
@@ -43,10 +43,7 @@ impl Inventory {
     /// Fails for a host that is known to be down, so that no call waits on it.
     pub fn reachable(&self, host: &NodeName) -> Result<(), Why> {
         match self.host(host.as_str()) {
-            Some(row) if row.state == NodeState::Offline => Err(Why::new(
-                Reason::HostOffline,
-                format!("host {host} is offline"),
-            )),
+            Some(row) if row.state == NodeState::Offline => Err(Why::offline(host)),
             _ => Ok(()),
         }
     }

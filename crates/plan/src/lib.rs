@@ -6,15 +6,19 @@
 //! - [`identity`] says whether a VM is ours, by its UUID and its [`mark`].
 //! - [`record`] is the little that is stored because Proxmox cannot tell it.
 //! - [`placement`] picks a template, a host and a VMID.
+//! - [`domain`] applies failure domains, [`image`] builds templates, and [`capacity`] describes them.
 //! - [`machine`] and [`cluster`] decide what to do next and what to report.
 
 pub mod annotation;
+pub mod capacity;
 pub mod cluster;
 pub mod conditions;
 pub mod credentials;
+pub mod domain;
 #[cfg(test)]
 mod fixtures;
 pub mod identity;
+pub mod image;
 mod inventory;
 mod key;
 pub mod machine;
@@ -28,3 +32,4 @@ pub use inventory::Inventory;
 pub use key::Key;
 pub use reason::Reason;
 pub use why::{Why, list};
+use why::{parsed, sift};

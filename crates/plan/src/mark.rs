@@ -138,13 +138,16 @@ fn after_prefix(line: &str) -> Option<&str> {
         .then_some(rest)
 }
 
+/// The value in `name=value`, among words of that form.
+pub(crate) fn field<'a>(fields: &'a str, name: &str) -> Option<&'a str> {
+    let mut words = fields.split_whitespace();
+    words.find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
+}
+
 /// Unknown fields are passed over, so that a later release can add some within this format.
 fn parse(after_prefix: &str) -> Option<Mark> {
     let fields = after_prefix.strip_prefix("1 ")?;
-    let field = |name: &str| {
-        let mut words = fields.split_whitespace();
-        words.find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
-    };
+    let field = |name| field(fields, name);
     Some(Mark {
         uuid: field("uuid")?.parse().ok()?,
         vmid: field("vmid")?.parse().ok()?,

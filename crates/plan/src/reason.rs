@@ -49,16 +49,28 @@ reasons! {
     WaitingForProxmox,
     /// As many clones run as the limits allow.
     WaitingForCloneSlot,
+    /// A template is being built from the image.
+    BuildingImage,
     /// The template is being cloned.
     Cloning,
+    /// The new VM is being moved to its host.
+    Migrating,
     /// An address claim has not been served.
     WaitingForStaticIPAllocation,
     /// The seed is being uploaded.
     UploadingSeed,
-    /// The boot disk is being grown.
+    /// A disk is being grown.
     WaitingForDiskReconciliation,
     /// The VM is being started.
     WaitingForVMPowerUp,
+    /// The guest agent has not reported an address from DHCP or SLAAC.
+    WaitingForGuestAddress,
+    /// An edit of the sizes has not been applied yet.
+    Resizing,
+    /// The VM gets its new sizes when it is next started.
+    RestartPending,
+    /// The VM's sizes are not the spec's, and are left alone.
+    SizeDiffers,
     /// A task that was begun earlier has not ended.
     WaitingForTask,
     /// The seed is being deleted.
@@ -90,6 +102,16 @@ reasons! {
     MissingPrivilege,
     /// No template, or more than one, fits the spec.
     TemplateNotFound,
+    /// Proxmox cannot import the image's format or compression.
+    ImageUnsupported,
+    /// The download has another checksum than the spec says.
+    ImageChecksumMismatch,
+    /// Downloading or importing the image failed.
+    ImageBuildFailed,
+    /// The Machine names a failure domain that does not exist, or that has no allowed host.
+    FailureDomainNotFound,
+    /// The spec names a PCI mapping that the host has no device of.
+    DeviceNotFound,
     /// The spec names a host that does not exist.
     HostNotFound,
     /// The spec names a bridge that the host lacks.
@@ -100,8 +122,16 @@ reasons! {
     PoolNotFound,
     /// The spec names an address pool or a zone that does not exist.
     IPPoolNotFound,
-    /// No allowed host has room.
+    /// No allowed host has enough memory.
     InsufficientMemory,
+    /// No allowed host has enough CPUs.
+    InsufficientCPU,
+    /// No allowed host has a free PCI device.
+    InsufficientDevices,
+    /// Each allowed host has a control plane machine.
+    AntiAffinityUnmet,
+    /// The allowed hosts are marked for maintenance.
+    HostInMaintenance,
     /// Every VMID of the range is taken.
     NoFreeVMID,
     /// Something else owns an address claim of the machine's name.
@@ -165,6 +195,14 @@ reasons! {
 }
 
 impl Reason {
+    /// The reason that stands so in a status.
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|reason| reason.as_str() == name)
+    }
+
     /// The reason for a failure of this kind, if the kind says more than which step failed.
     pub(crate) fn of_error(kind: ErrorKind) -> Option<Self> {
         Some(match kind {

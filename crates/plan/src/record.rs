@@ -3,9 +3,12 @@
 //! It is JSON in an annotation, since a move or a restore drops status. Every write is guarded by
 //! `resourceVersion` and comes before the call that it announces.
 
-use std::net::IpAddr;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
-use capve_proxmox::{NodeName, Vmid, VolumeId};
+use capve_proxmox::{NodeName, StorageId, Vmid, VolumeId};
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -67,6 +70,26 @@ pub struct Record {
     /// The disks of a VM that is about to be destroyed, since Proxmox may fail to free one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub doomed_disks: Vec<VolumeId>,
+    /// Its failure domain.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub domain: Option<String>,
+    /// The move to `host` that follows the clone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub transit: Option<Transit>,
+    /// The mapping of each of its VM's PCI devices.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub devices: Vec<String>,
+    /// The bytes that its disks need free on each storage, until they all exist.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub space: BTreeMap<StorageId, u64>,
+    /// What the spec said of its sizes when they were last applied. Only an edit since then is.
+    pub asked: Asked,
+    /// Whether an edit of its CPUs or memory has not yet been seen to take effect.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub may_need_restart: bool,
+    /// Its HA entries, from before the first is made until the last is removed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ha: Option<Ha>,
 }
 
 /// A VM's CPUs and memory.
@@ -79,6 +102,71 @@ pub struct Sizes {
     /// Memory.
     #[serde(rename = "memoryMiB")]
     pub memory_mib: u64,
+}
+
+impl std::fmt::Display for Sizes {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{}x{} cores and {} MiB",
+            self.sockets, self.cores, self.memory_mib
+        )
+    }
+}
+
+/// The sizes in a spec.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Asked {
+    /// CPU sockets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sockets: Option<u32>,
+    /// Cores in each socket.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cores: Option<u32>,
+    /// Memory.
+    #[serde(rename = "memoryMiB", skip_serializing_if = "Option::is_none")]
+    pub memory_mib: Option<u32>,
+    /// The GiB of each disk.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub disks: BTreeMap<String, u32>,
+}
+
+impl Asked {
+    pub(crate) fn of(spec: &capve_api::v1alpha2::ProxmoxMachineSpec) -> Self {
+        let given = |value: Option<u32>| value.filter(|&value| value > 0);
+        let boot = spec
+            .boot_volume()
+            .map(|disk| (disk.disk.trim().into(), disk.size_gb));
+        let data = spec
+            .data_volumes()
+            .iter()
+            .map(|disk| (disk.disk.clone(), disk.size_gb));
+        Self {
+            sockets: given(spec.num_sockets),
+            cores: given(spec.num_cores),
+            memory_mib: given(spec.memory_mib),
+            disks: boot.into_iter().chain(data).collect(),
+        }
+    }
+}
+
+/// The move of a new VM from its template's host to its own.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Transit {
+    /// The storage for its local disks there, if not the one of the same name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub storage: Option<StorageId>,
+}
+
+/// What capve has asked of Proxmox's HA manager.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Ha {
+    /// The hosts that the VM is kept on; none for any.
+    pub hosts: BTreeSet<NodeName>,
+    /// Whether all of it has been made.
+    #[serde(rename = "complete")]
+    pub is_complete: bool,
 }
 
 /// A clone call that was about to be made. Its task does not name its target, so after a lost reply
@@ -123,6 +211,9 @@ pub struct Lease {
     /// The IPAddressClaim that reserves it, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim: Option<String>,
+    /// Whether the guest got it by DHCP or SLAAC, so that no claim reserves it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub dynamic: bool,
 }
 
 #[derive(Serialize, Deserialize)]

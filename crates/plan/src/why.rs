@@ -49,9 +49,42 @@ impl Why {
         Err(Self::new(Reason::InvalidSpec, lines.join("; ")))
     }
 
+    pub(crate) fn offline(host: &capve_proxmox::NodeName) -> Self {
+        Self::new(Reason::HostOffline, format!("host {host} is offline"))
+    }
+
+    /// Says that a machine has no ProxmoxCluster.
+    pub fn no_cluster() -> Self {
+        Self::new(
+            Reason::WaitingForClusterInfrastructureReady,
+            "the machine's ProxmoxCluster is not found",
+        )
+    }
+
     pub(crate) fn invalid(field: &str, error: impl Display) -> Self {
         Self::new(Reason::InvalidSpec, format!("{field}: {error}"))
     }
+}
+
+/// The value of a field, unless it is unset or blank.
+pub(crate) fn parsed<T: std::str::FromStr<Err: Display>>(
+    field: &str,
+    text: Option<&str>,
+) -> Result<Option<T>, Why> {
+    let text = text.map(str::trim).filter(|text| !text.is_empty());
+    (text.map(str::parse).transpose()).map_err(|error| Why::invalid(field, error))
+}
+
+/// Parts what is fit from the reasons why the rest is not.
+pub(crate) fn sift<T>(all: impl IntoIterator<Item = Result<T, Why>>) -> (Vec<T>, Vec<Why>) {
+    let (mut fit, mut unfit) = (Vec::new(), Vec::new());
+    for one in all {
+        match one {
+            Ok(value) => fit.push(value),
+            Err(why) => unfit.push(why),
+        }
+    }
+    (fit, unfit)
 }
 
 /// "a, b, c" for a message that says what exists instead; "none" if nothing does.

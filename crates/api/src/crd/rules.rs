@@ -1,7 +1,7 @@
 //! The CEL rules on a whole spec, which differ between an object and its template.
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    JSONSchemaProps, ValidationRule,
+    JSONSchemaProps, JSONSchemaPropsOrArray, ValidationRule,
 };
 
 use crate::Kind;
@@ -12,13 +12,13 @@ pub fn add(kind: Kind, is_stored_version: bool, root: &mut JSONSchemaProps) {
     };
     let mut rules = match kind {
         Kind::Cluster | Kind::ClusterTemplate => vec![ratcheted(
-            "ipv4Config",
-            "has(self.ipv4Config) || has(self.ipv6Config)",
-            "ipv4Config or ipv6Config is required",
+            "dnsServers",
+            "has(self.dnsServers) || (!has(self.ipv4Config) && !has(self.ipv6Config))",
+            "is required with a pool",
         )],
         // The ClusterClasses written for v1alpha1 leave the source to a patch.
-        Kind::MachineTemplate => machine_rules(is_stored_version),
-        Kind::Machine => machine_rules(true),
+        Kind::MachineTemplate => machine_rules(is_stored_version, is_stored_version),
+        Kind::Machine => machine_rules(true, is_stored_version),
     };
 
     // A template gets no such rules: CEL cannot tell a ClusterClass's dry run from a real edit.
@@ -30,22 +30,44 @@ pub fn add(kind: Kind, is_stored_version: bool, root: &mut JSONSchemaProps) {
             "cannot be changed once set: it is the VM's identity",
         ));
         if let Some(volume) = descend(spec, "/disks/bootVolume") {
-            volume.x_kubernetes_validations =
-                Some(vec![rule("self == oldSelf", "cannot be changed")]);
+            only_grows(volume);
+        }
+        let volumes = descend(spec, "/disks/dataVolumes").and_then(|list| list.items.as_mut());
+        if let Some(JSONSchemaPropsOrArray::Schema(volume)) = volumes {
+            only_grows(volume);
         }
     }
     spec.x_kubernetes_validations = Some(rules);
 }
 
-fn machine_rules(needs_source: bool) -> Vec<ValidationRule> {
+/// Lets a disk's size grow, and nothing else of it change.
+fn only_grows(volume: &mut JSONSchemaProps) {
+    let fields = volume.properties.iter().flat_map(|fields| fields.keys());
+    let rules = fields.map(|field| match field.as_str() {
+        "sizeGb" => at(field, "self.sizeGb >= oldSelf.sizeGb", "cannot shrink"),
+        _ => at(
+            field,
+            &format!("self.?{field} == oldSelf.?{field}"),
+            "cannot be changed",
+        ),
+    });
+    volume.x_kubernetes_validations = Some(rules.collect());
+}
+
+fn machine_rules(needs_source: bool, knows_image: bool) -> Vec<ValidationRule> {
     let mut rules = Vec::new();
     for field in ["sourceNode", "templateID"] {
         if needs_source {
-            let either = format!("has(self.{field}) || has(self.templateSelector)");
+            let or_image = if knows_image {
+                " || has(self.image)"
+            } else {
+                ""
+            };
+            let either = format!("has(self.{field}) || has(self.templateSelector){or_image}");
             rules.push(ratcheted(
                 field,
                 &either,
-                "is required without templateSelector",
+                "is required without templateSelector or image",
             ));
         }
         let not_both = format!("!has(self.{field}) || !has(self.templateSelector)");

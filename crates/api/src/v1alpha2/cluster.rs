@@ -4,7 +4,10 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Condition, Initialization, LocalRef};
+use super::{
+    Condition, FailureDomain, FailureDomainStatus, ImageStatus, Initialization, LocalRef, PoolRef,
+    SchedulerHints, SecretKeyRef,
+};
 use crate::schema::{ZONE, atomic_list, atomic_map, default_to, keyed_by, rule, set};
 
 /// What the machines of one cluster share: credentials, hosts and address pools.
@@ -23,30 +26,56 @@ use crate::schema::{ZONE, atomic_list, atomic_map, default_to, keyed_by, rule, s
 #[serde(rename_all = "camelCase")]
 pub struct ProxmoxClusterSpec {
     /// Where the cluster's API server is reached. No load balancer is made for it, and an IP
-    /// address must lie outside the pools.
+    /// address must lie outside the pools. Without a host, one is claimed from a pool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_endpoint: Option<ApiEndpoint>,
+    /// The pool that controlPlaneEndpoint's host is claimed from, if not the one of the zone
+    /// "default". The controller fills it in when it claims one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub control_plane_endpoint_pool_ref: Option<PoolRef>,
     /// The control plane runs elsewhere, and its provider fills in controlPlaneEndpoint.
     #[schemars(transform = default_to(false))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub external_managed_control_plane: Option<bool>,
     /// The Proxmox hosts that machines may be placed on. If neither this nor a machine's own list
-    /// names any, the VM goes to its template's host.
+    /// names any, the VM goes to its template's host, or with an image or failure domains to any.
     #[schemars(length(max = 1024), transform = set)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed_nodes: Vec<String>,
+    /// Hosts that get no new machines. The machines there stay.
+    #[schemars(length(max = 1024), transform = set)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub maintenance_nodes: Vec<String>,
+    /// Groups of hosts that the control plane is spread over, and that a Machine may name.
+    #[schemars(length(max = 100), transform = keyed_by("name"))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failure_domains: Vec<FailureDomain>,
+    /// Make each allowed host a failure domain of its own name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure_domain_per_node: Option<bool>,
     /// Tunes the placement of machines.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scheduler_hints: Option<SchedulerHints>,
-    /// The IPv4 pool of the zone "default". This or ipv6Config is required.
+    /// The IPv4 pool of the zone "default".
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv4_config: Option<IpConfig>,
-    /// The IPv6 pool of the zone "default". This or ipv4Config is required.
+    /// The IPv6 pool of the zone "default".
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv6_config: Option<IpConfig>,
-    /// The name servers of every network device that has none of its own.
+    /// An existing IPv4 pool for the zone "default", in place of ipv4Config.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ipv4_pool_ref: Option<PoolRef>,
+    /// An existing IPv6 pool for the zone "default", in place of ipv6Config.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ipv6_pool_ref: Option<PoolRef>,
+    /// The name servers of every network device that has none of its own. Required with a pool.
     #[schemars(length(min = 1, max = 64), transform = set)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dns_servers: Vec<String>,
+    /// The DNS search domains of every network device that has none of its own.
+    #[schemars(length(max = 32), inner(length(max = 253)), transform = atomic_list)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub search_domains: Vec<String>,
     /// Further pools, which a machine chooses with network.zone. Zones do not affect placement.
     #[schemars(length(max = 256), transform = keyed_by("zone"))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -57,6 +86,16 @@ pub struct ProxmoxClusterSpec {
     /// What else is removed when the cluster is deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cleanup: Option<Cleanup>,
+    /// Make each VM a Proxmox HA resource, kept within its failure domain.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub high_availability: Option<bool>,
+    /// Public keys that may log in to machines made from now on.
+    #[schemars(length(max = 64), inner(length(max = 16384)), transform = atomic_list)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ssh_authorized_keys: Vec<String>,
+    /// A cloud-config or a script for the first boot of machines made from now on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vendor_data_ref: Option<SecretKeyRef>,
 }
 
 /// The address of a Kubernetes API server.
@@ -77,16 +116,6 @@ impl ApiEndpoint {
     pub fn is_complete(&self) -> bool {
         !self.host.is_empty() && self.port.is_some_and(|port| port > 0)
     }
-}
-
-/// Tunes the placement of machines.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct SchedulerHints {
-    /// The percentage of a host's memory that its guests may be given in all: 100 if unset, more to
-    /// overcommit, 0 to ignore what the other guests have.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub memory_adjustment: Option<u64>,
 }
 
 /// A pool of addresses of one family.
@@ -121,6 +150,12 @@ pub struct ZoneConfig {
     /// The zone's IPv6 pool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv6_config: Option<IpConfig>,
+    /// An existing IPv4 pool for the zone, in place of ipv4Config.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ipv4_pool_ref: Option<PoolRef>,
+    /// An existing IPv6 pool for the zone, in place of ipv6Config.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ipv6_pool_ref: Option<PoolRef>,
     /// The name servers of the zone's machines.
     #[schemars(length(min = 1, max = 64), transform = set)]
     pub dns_servers: Vec<String>,
@@ -184,6 +219,14 @@ pub struct ProxmoxClusterStatus {
     /// The host of each machine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_locations: Option<NodeLocations>,
+    /// The failure domains, which Cluster API copies to the Cluster.
+    #[schemars(length(max = 100), transform = keyed_by("name"))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub failure_domains: Vec<FailureDomainStatus>,
+    /// The templates that are built from the machines' images.
+    #[schemars(transform = keyed_by("name"))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub images: Vec<ImageStatus>,
 }
 
 impl ProxmoxCluster {

@@ -4,8 +4,11 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{NetworkSpec, ProxmoxMachineStatus};
-use crate::schema::{PROVIDER_ID, TAG, default_to, field_rule, set};
+use super::{
+    DataVolume, DiskFormat, DiskSize, Disks, Image, NetworkSpec, ProxmoxMachineStatus,
+    SecretKeyRef, SeedSettings,
+};
+use crate::schema::{CPU_TYPE, PROVIDER_ID, TAG, atomic_list, default_to, field_rule, set};
 
 /// The VM to make.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -28,12 +31,15 @@ pub struct ProxmoxMachineSpec {
     #[schemars(length(min = 1))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source_node: Option<String>,
-    /// The VMID of the template to clone. Give this and sourceNode, or templateSelector.
+    /// The VMID of the template to clone. Give this and sourceNode, or templateSelector, or image.
     #[serde(rename = "templateID", skip_serializing_if = "Option::is_none")]
     pub template_id: Option<i64>,
     /// Finds the template by its tags, on any host.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub template_selector: Option<TemplateSelector>,
+    /// A disk image to build the template from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<Image>,
     /// The VM's description. capve adds its ownership mark below this text.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
@@ -60,19 +66,20 @@ pub struct ProxmoxMachineSpec {
     /// The VM's VMID. The controller sets it, and picks another if someone else takes it first.
     #[serde(rename = "virtualMachineID", skip_serializing_if = "Option::is_none")]
     pub virtual_machine_id: Option<i64>,
-    /// CPU sockets, if not the template's.
+    /// CPU sockets, if not the template's. An edit takes effect when the VM is next started.
     #[schemars(range(min = 1))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub num_sockets: Option<u32>,
-    /// Cores in each socket, if not the template's.
+    /// Cores in each socket, if not the template's. An edit takes effect when the VM is next started.
     #[schemars(range(min = 1))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub num_cores: Option<u32>,
-    /// Memory in MiB, a multiple of 8. Unset or 0 keeps the template's.
+    /// Memory in MiB, a multiple of 8. Unset or 0 keeps the template's. An edit takes effect when the
+    /// VM is next started, or at once with memory hot-plug.
     #[schemars(extend("multipleOf" = 8))]
     #[serde(rename = "memoryMiB", skip_serializing_if = "Option::is_none")]
     pub memory_mib: Option<u32>,
-    /// Changes to the template's disks.
+    /// Changes to the template's disks, and further disks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disks: Option<Disks>,
     /// Network devices, addresses and routing.
@@ -99,6 +106,43 @@ pub struct ProxmoxMachineSpec {
     #[schemars(range(max = 3600))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub shutdown_timeout_seconds: Option<u32>,
+    /// The storage and the bus of the ISO image with the bootstrap data.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seed: Option<SeedSettings>,
+    /// PCI devices. The first is hostpci0, and so on, each in place of the template's.
+    #[schemars(length(max = 16), transform = atomic_list)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pci_devices: Vec<PciDevice>,
+    /// The CPU type, such as host, if not the template's.
+    #[schemars(length(max = 128), pattern(CPU_TYPE))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_type: Option<String>,
+    /// Whether the VM has NUMA nodes, if not as the template.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub numa: Option<bool>,
+    /// The least memory in MiB that ballooning leaves the VM, or 0 for no balloon device.
+    #[serde(rename = "balloonMiB", skip_serializing_if = "Option::is_none")]
+    pub balloon_mib: Option<u32>,
+    /// Whether memory can be added while the VM runs. This turns NUMA on, and the guest must bring
+    /// new memory online by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_hotplug: Option<bool>,
+    /// Whether the VM starts when its host does, if not as the template.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start_on_boot: Option<bool>,
+    /// The architecture of the hosts. Needed for arm64 where the template has no setting arch.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub architecture: Option<Architecture>,
+    /// Whether the VM is a Proxmox HA resource, if not as the cluster says.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub high_availability: Option<bool>,
+    /// Public keys that may log in, besides the cluster's.
+    #[schemars(length(max = 64), inner(length(max = 16384)), transform = atomic_list)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ssh_authorized_keys: Vec<String>,
+    /// A cloud-config or a script for the first boot, after the cluster's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vendor_data_ref: Option<SecretKeyRef>,
 }
 
 impl ProxmoxMachineSpec {
@@ -106,9 +150,19 @@ impl ProxmoxMachineSpec {
     pub fn is_full_clone(&self) -> bool {
         self.full.unwrap_or(true)
     }
+
+    /// The boot disk's size and options, if they are given.
+    pub fn boot_volume(&self) -> Option<&DiskSize> {
+        self.disks.as_ref()?.boot_volume.as_ref()
+    }
+
+    /// The disks to add.
+    pub fn data_volumes(&self) -> &[DataVolume] {
+        self.disks.as_ref().map_or(&[], |disks| &disks.data_volumes)
+    }
 }
 
-/// Finds a template by its tags. Exactly one must match.
+/// Finds a template by its tags. One must match, or copies with the same tags on different hosts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TemplateSelector {
@@ -134,47 +188,30 @@ pub enum MatchPolicy {
     BestSubset,
 }
 
-/// The format of a disk image.
+/// A PCI device, such as a GPU.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PciDevice {
+    /// The Proxmox resource mapping that it is taken from.
+    #[schemars(length(max = 128), pattern("^[A-Za-z][A-Za-z0-9_-]+$"))]
+    pub mapping: String,
+    /// Attach it as PCI Express, which needs the machine type q35.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pcie: Option<bool>,
+    /// What it counts as in a template's status.capacity, such as nvidia.com/gpu.
+    #[schemars(length(min = 1, max = 317))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resource_name: Option<String>,
+}
+
+/// A processor architecture, as Kubernetes names it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum DiskFormat {
-    /// A plain image.
-    Raw,
-    /// QEMU's copy-on-write format.
-    Qcow2,
-    /// VMware's format.
-    Vmdk,
-}
-
-impl DiskFormat {
-    /// The name that Proxmox uses.
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Raw => "raw",
-            Self::Qcow2 => "qcow2",
-            Self::Vmdk => "vmdk",
-        }
-    }
-}
-
-/// Changes to the template's disks.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Disks {
-    /// Grows the boot disk before the first start. It cannot be changed afterwards.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub boot_volume: Option<DiskSize>,
-}
-
-/// The size of one disk.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct DiskSize {
-    /// The disk's key in the VM's configuration, such as scsi0.
-    pub disk: String,
-    /// The size in GiB. A disk cannot shrink.
-    #[schemars(range(min = 5))]
-    pub size_gb: u32,
+pub enum Architecture {
+    /// x86-64.
+    Amd64,
+    /// 64-bit ARM.
+    Arm64,
 }
 
 /// A range of VMIDs, both ends included.

@@ -42,6 +42,10 @@ pub struct ProxmoxMachineStatus {
     /// The Proxmox host that has the VM.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proxmox_node: Option<String>,
+    /// The failure domain that the VM is in.
+    #[schemars(length(min = 1, max = 256))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failure_domain: Option<String>,
     /// The Proxmox task that the machine waits for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task_ref: Option<String>,

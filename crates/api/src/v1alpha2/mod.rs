@@ -5,9 +5,15 @@
 
 mod cluster;
 mod common;
+mod disks;
+mod image;
 mod machine;
 mod machine_status;
 mod network;
+mod placement;
 mod template;
 
-pub use self::{cluster::*, common::*, machine::*, machine_status::*, network::*, template::*};
+pub use self::{
+    cluster::*, common::*, disks::*, image::*, machine::*, machine_status::*, network::*,
+    placement::*, template::*,
+};

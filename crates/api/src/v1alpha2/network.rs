@@ -8,7 +8,7 @@ use crate::schema::{
     DEVICE_NAME, ZONE, atomic_list, atomic_map, keyed_by, mtu, rule_priority, set, vrf_table,
 };
 
-/// Network devices, addresses and routing. Addresses are static and come from IPAM pools.
+/// Network devices, addresses and routing. Addresses come from IPAM pools, DHCP or SLAAC.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NetworkSpec {
@@ -114,6 +114,33 @@ pub struct NetworkDevice {
     #[schemars(transform = mtu)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link_mtu: Option<u16>,
+    /// Whether Proxmox's firewall applies to the device, if not as in the template.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub firewall: Option<bool>,
+    /// Get an IPv4 address by DHCP, in place of one from the zone's pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dhcp4: Option<bool>,
+    /// Get an IPv6 address by DHCPv6, in place of one from the zone's pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dhcp6: Option<bool>,
+    /// Form an IPv6 address from router advertisements, in place of one from the zone's pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slaac: Option<bool>,
+    /// DNS search domains, in place of the cluster's.
+    #[schemars(length(max = 32), inner(length(max = 253)), transform = atomic_list)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub search_domains: Vec<String>,
+}
+
+impl NetworkDevice {
+    /// Whether the guest finds an address of this family by itself.
+    pub fn is_dynamic(&self, is_ipv6: bool) -> bool {
+        if is_ipv6 {
+            [self.dhcp6, self.slaac].contains(&Some(true))
+        } else {
+            self.dhcp4 == Some(true)
+        }
+    }
 }
 
 fn first_device_name() -> String {
@@ -162,6 +189,15 @@ pub struct PoolRef {
 }
 
 impl PoolRef {
+    /// The reference as a claim has it.
+    pub fn typed(&self) -> crate::capi::TypedRef {
+        crate::capi::TypedRef {
+            api_group: self.api_group().into(),
+            kind: self.kind.clone(),
+            name: self.name.clone(),
+        }
+    }
+
     /// The pool's API group.
     pub fn api_group(&self) -> &str {
         self.api_group

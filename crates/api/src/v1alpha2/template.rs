@@ -6,7 +6,9 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::{Architecture, Condition};
 use super::{ProxmoxClusterSpec, ProxmoxMachineSpec};
+use crate::schema::keyed_by;
 
 /// The ProxmoxCluster to make.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -33,6 +35,7 @@ pub struct ProxmoxClusterTemplateSpec {
     version = "v1alpha2",
     kind = "ProxmoxMachineTemplate",
     namespaced,
+    status = "ProxmoxMachineTemplateStatus",
     shortname = "pmt",
     category = "cluster-api",
     derive = "Default",
@@ -42,6 +45,32 @@ pub struct ProxmoxClusterTemplateSpec {
 pub struct ProxmoxMachineTemplateSpec {
     /// What each new ProxmoxMachine starts with.
     pub template: Template<ProxmoxMachineSpec>,
+}
+
+/// What a machine made from the template would be like, so that an autoscaler can scale from zero.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProxmoxMachineTemplateStatus {
+    /// CapacityKnown says what keeps the capacity from being complete.
+    #[schemars(length(max = 32), transform = keyed_by("type"))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+    /// The Node's resources, such as cpu and memory, as Kubernetes quantities.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub capacity: BTreeMap<String, String>,
+    /// The Node's platform.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_info: Option<NodeInfo>,
+}
+
+/// A Node's platform.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct NodeInfo {
+    /// Its architecture.
+    pub architecture: Architecture,
+    /// Its operating system.
+    pub operating_system: String,
 }
 
 /// What each new object starts with.

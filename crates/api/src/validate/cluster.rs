@@ -3,6 +3,8 @@
 use std::net::IpAddr;
 
 use super::{FieldError, Report};
+use super::{domains, guest, is_host_name};
+use crate::v1alpha2::PoolRef;
 use crate::{
     net::{AddressRange, excerpt, family_name, parse_address},
     v1alpha2::{ApiEndpoint, IpConfig, ProxmoxClusterSpec},
@@ -27,18 +29,39 @@ fn check(spec: &ProxmoxClusterSpec, report: &mut Report<'_>) {
         .filter(|_| spec.external_managed_control_plane != Some(true))
         .and_then(|endpoint| check_endpoint(endpoint, &mut report.field("controlPlaneEndpoint")));
 
-    if spec.ipv4_config.is_none() && spec.ipv6_config.is_none() {
-        report
-            .field("ipv4Config")
-            .error("ipv4Config or ipv6Config is required");
+    // An endpoint that was claimed lies in its pool.
+    let endpoint = endpoint.filter(|_| spec.control_plane_endpoint_pool_ref.is_none());
+    if let Some(pool) = &spec.control_plane_endpoint_pool_ref {
+        let mut report = report.field("controlPlaneEndpointPoolRef");
+        report.pool_ref(pool);
+        if spec.external_managed_control_plane == Some(true) {
+            report.error("must not be set together with externalManagedControlPlane");
+        }
     }
-    check_pools([&spec.ipv4_config, &spec.ipv6_config], endpoint, report);
+    let (configs, references) = (
+        [&spec.ipv4_config, &spec.ipv6_config],
+        [&spec.ipv4_pool_ref, &spec.ipv6_pool_ref],
+    );
+    let has_pool =
+        configs.iter().any(|pool| pool.is_some()) || references.iter().any(|pool| pool.is_some());
+    if has_pool && spec.dns_servers.is_empty() {
+        report.field("dnsServers").error("is required with a pool");
+    }
+    check_pools(configs, references, endpoint, report);
+    domains::check(spec, report);
+    guest::check(
+        &spec.ssh_authorized_keys,
+        spec.vendor_data_ref.as_ref(),
+        report,
+    );
+    guest::check_search_domains(&spec.search_domains, report);
     report.dns_servers(&spec.dns_servers);
 
     for (index, zone) in spec.zone_config.iter().enumerate() {
         let mut report = report.item("zoneConfig", index);
         check_pools(
             [&zone.ipv4_config, &zone.ipv6_config],
+            [&zone.ipv4_pool_ref, &zone.ipv6_pool_ref],
             endpoint,
             &mut report,
         );
@@ -73,30 +96,28 @@ fn check_endpoint(endpoint: &ApiEndpoint, report: &mut Report<'_>) -> Option<IpA
     address
 }
 
-fn is_host_name(host: &str) -> bool {
-    let name = host.strip_suffix('.').unwrap_or(host);
-    let is_label = |label: &str| {
-        (1..=63).contains(&label.len())
-            && !label.starts_with('-')
-            && !label.ends_with('-')
-            && label
-                .bytes()
-                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
-    };
-    let is_mistyped_address = name
-        .bytes()
-        .all(|byte| byte.is_ascii_digit() || byte == b'.');
-    name.split('.').all(is_label) && !is_mistyped_address
-}
-
+/// Both pairs are IPv4 and then IPv6.
 fn check_pools(
-    [ipv4, ipv6]: [&Option<IpConfig>; 2],
+    configs: [&Option<IpConfig>; 2],
+    references: [&Option<PoolRef>; 2],
     endpoint: Option<IpAddr>,
     report: &mut Report<'_>,
 ) {
-    for (field, pool, is_ipv6) in [("ipv4Config", ipv4, false), ("ipv6Config", ipv6, true)] {
-        if let Some(pool) = pool {
-            check_pool(pool, is_ipv6, endpoint, &mut report.field(field));
+    for ((family, config), reference) in ["ipv4", "ipv6"].into_iter().zip(configs).zip(references) {
+        if let Some(pool) = config {
+            check_pool(
+                pool,
+                family == "ipv6",
+                endpoint,
+                &mut report.field(format_args!("{family}Config")),
+            );
+        }
+        if let Some(pool) = reference {
+            let mut report = report.field(format_args!("{family}PoolRef"));
+            report.pool_ref(pool);
+            if config.is_some() {
+                report.error(format_args!("must not be set together with {family}Config"));
+            }
         }
     }
 }

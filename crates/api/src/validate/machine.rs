@@ -1,7 +1,8 @@
 //! Checks of a machine's spec.
 
 use super::{FieldError, Report, network};
-use crate::{net::excerpt, v1alpha2::ProxmoxMachineSpec};
+use super::{disks, guest};
+use crate::v1alpha2::ProxmoxMachineSpec;
 
 const VMIDS: std::ops::RangeInclusive<i64> = 100..=999_999_999;
 
@@ -9,10 +10,10 @@ const VMIDS: std::ops::RangeInclusive<i64> = 100..=999_999_999;
 pub fn machine_spec(spec: &ProxmoxMachineSpec) -> Vec<FieldError> {
     Report::collect("spec", |report| {
         for (field, is_set) in source_fields(spec) {
-            if !is_set && spec.template_selector.is_none() {
+            if !is_set && spec.template_selector.is_none() && spec.image.is_none() {
                 report
                     .field(field)
-                    .error("is required without templateSelector");
+                    .error("is required without templateSelector or image");
             }
         }
         check(spec, report);
@@ -76,22 +77,57 @@ fn check(spec: &ProxmoxMachineSpec, report: &mut Report<'_>) {
             .error("must not be below start");
     }
 
-    if let Some(volume) = spec
-        .disks
-        .as_ref()
-        .and_then(|disks| disks.boot_volume.as_ref())
-        && !is_disk_key(&volume.disk)
-    {
-        report.field("disks.bootVolume.disk").error(format_args!(
-            "{:?} is not a disk's key in Proxmox, such as scsi0, virtio0, sata0 or ide0",
-            excerpt(&volume.disk)
-        ));
+    if let Some(image) = &spec.image {
+        disks::check_image(image, &mut report.field("image"));
+        let of_templates = [
+            ("templateSelector", spec.template_selector.is_some()),
+            ("snapName", spec.snap_name.is_some()),
+        ];
+        for (field, _) in source_fields(spec)
+            .into_iter()
+            .chain(of_templates)
+            .filter(|(_, is_set)| *is_set)
+        {
+            report
+                .field(field)
+                .error("must not be set together with image");
+        }
     }
-
+    if let Some(volumes) = &spec.disks {
+        disks::check(volumes, &mut report.field("disks"));
+    }
+    check_memory(spec, report);
+    guest::check(
+        &spec.ssh_authorized_keys,
+        spec.vendor_data_ref.as_ref(),
+        report,
+    );
     network::check(&spec.network, &mut report.field("network"));
 }
 
-fn is_disk_key(key: &str) -> bool {
-    let bus = key.trim_end_matches(|c: char| c.is_ascii_digit());
-    bus != key && ["scsi", "virtio", "sata", "ide"].contains(&bus)
+fn check_memory(spec: &ProxmoxMachineSpec, report: &mut Report<'_>) {
+    let memory = spec.memory_mib.filter(|&mib| mib > 0);
+    if spec
+        .balloon_mib
+        .zip(memory)
+        .is_some_and(|(least, memory)| least > memory)
+    {
+        report
+            .field("balloonMiB")
+            .error("must not be above memoryMiB");
+    }
+    if spec.memory_hotplug != Some(true) {
+        return;
+    }
+    if spec.numa == Some(false) {
+        report
+            .field("numa")
+            .error("must not be false with memoryHotplug");
+    }
+    // Proxmox gives the VM 1 GiB, and the rest in modules of 512 MiB or more.
+    if memory.is_some_and(|mib| mib < 1024 || !mib.is_multiple_of(512)) {
+        report
+            .field("memoryMiB")
+            .error("must be a multiple of 512 and at least 1024 with memoryHotplug");
+    }
 }

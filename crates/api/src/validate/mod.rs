@@ -3,6 +3,9 @@
 //! Admission runs them, and so do the controllers, for objects that were stored without it.
 
 mod cluster;
+mod disks;
+mod domains;
+mod guest;
 mod machine;
 mod network;
 
@@ -80,10 +83,34 @@ impl Report<'_> {
             .ok()
     }
 
+    fn pool_ref(&mut self, pool: &crate::v1alpha2::PoolRef) {
+        for (field, value) in [("kind", &pool.kind), ("name", &pool.name)] {
+            if value.is_empty() {
+                self.field(field).error("is required");
+            }
+        }
+    }
+
     fn dns_servers(&mut self, servers: &[String]) {
         for (index, server) in servers.iter().enumerate() {
             self.item("dnsServers", index)
                 .parsed(crate::net::parse_address(server));
         }
     }
+}
+
+fn is_host_name(host: &str) -> bool {
+    let name = host.strip_suffix('.').unwrap_or(host);
+    let is_label = |label: &str| {
+        (1..=63).contains(&label.len())
+            && !label.starts_with('-')
+            && !label.ends_with('-')
+            && label
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+    };
+    let is_mistyped_address = name
+        .bytes()
+        .all(|byte| byte.is_ascii_digit() || byte == b'.');
+    name.split('.').all(is_label) && !is_mistyped_address
 }

@@ -99,15 +99,9 @@ fn check_device(device: &NetworkDevice, report: &mut Report<'_>) {
             .error(format_args!("{mtu} is below {MIN_MTU}"));
     }
     for (index, pool) in device.ip_pool_ref.iter().enumerate() {
-        for (field, value) in [("kind", &pool.kind), ("name", &pool.name)] {
-            if value.is_empty() {
-                report
-                    .item("ipPoolRef", index)
-                    .field(field)
-                    .error("is required");
-            }
-        }
+        report.item("ipPoolRef", index).pool_ref(pool);
     }
+    super::guest::check_search_domains(&device.search_domains, report);
     report.dns_servers(&device.dns_servers);
 }
 

@@ -1,11 +1,11 @@
-//! What both controllers share.
+//! What the controllers share.
 
 use std::sync::Arc;
 
 use capve_api::{
     capi::{Cluster, IPAddress, IPAddressClaim, InClusterIPPool, Machine},
     keys,
-    v1alpha2::{ProxmoxCluster, ProxmoxMachine},
+    v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineTemplate},
 };
 use capve_plan::{Key, Why, annotation};
 use kube::api::ObjectMeta;
@@ -33,12 +33,14 @@ pub(super) struct Context {
     pub(super) clone_slots: CloneSlots,
     pub(super) machine_queue: Queue,
     pub(super) cluster_queue: Queue,
+    pub(super) template_queue: Queue,
 }
 
 #[derive(Default)]
 pub(super) struct Caches {
     pub(super) infras: Cache<ProxmoxCluster>,
     pub(super) machines: Cache<ProxmoxMachine>,
+    pub(super) templates: Cache<ProxmoxMachineTemplate>,
     pub(super) clusters: Cache<Cluster>,
     pub(super) owners: Cache<Machine>,
     pub(super) claims: Cache<IPAddressClaim>,
@@ -94,6 +96,7 @@ impl Context {
             caches: Caches::default(),
             machine_queue: Queue::default(),
             cluster_queue: Queue::default(),
+            template_queue: Queue::default(),
             settings,
             kubernetes,
             events,
@@ -166,6 +169,7 @@ impl Caches {
     pub(super) async fn listed(&self) {
         self.infras.listed().await;
         self.machines.listed().await;
+        self.templates.listed().await;
         self.clusters.listed().await;
         self.owners.listed().await;
         self.claims.listed().await;
@@ -194,6 +198,13 @@ impl Caches {
             .or_else(|| labelled_cluster(&infra.metadata))
     }
 
+    /// The ProxmoxMachineTemplates of the Cluster with this key.
+    pub(super) fn templates_of(&self, cluster: &Key) -> Vec<Arc<ProxmoxMachineTemplate>> {
+        let mut templates = self.templates.in_namespace(&cluster.namespace);
+        templates.retain(|template| owning_cluster(&template.metadata).as_ref() == Some(cluster));
+        templates
+    }
+
     /// The ProxmoxMachines of the Cluster with this key.
     pub(super) fn machines_of(&self, cluster: &Key) -> Vec<Arc<ProxmoxMachine>> {
         let mut machines = self.machines.in_namespace(&cluster.namespace);
@@ -213,6 +224,14 @@ pub(super) fn infra_key(cluster: &Cluster) -> Option<Key> {
 pub(super) fn labelled_cluster(metadata: &ObjectMeta) -> Option<Key> {
     annotation::label(metadata, keys::label::CLUSTER_NAME)
         .map(|name| Key::of(metadata).sibling(name))
+}
+
+/// The Cluster that owns an object, or else the one that it is labelled with.
+pub(super) fn owning_cluster(metadata: &ObjectMeta) -> Option<Key> {
+    let owner = annotation::capi_owner(metadata, "Cluster");
+    owner
+        .map(|name| Key::of(metadata).sibling(name))
+        .or_else(|| labelled_cluster(metadata))
 }
 
 pub(super) fn is_of_cluster(metadata: &ObjectMeta, cluster: &Key) -> bool {

@@ -12,12 +12,13 @@ mod proxmox;
 mod routing;
 mod runtime;
 mod settings;
+mod templates;
 
 use std::time::Duration;
 
 use capve_api::{
     capi::{Cluster, IPAddress, IPAddressClaim, InClusterIPPool, Machine},
-    v1alpha2::{ProxmoxCluster, ProxmoxMachine},
+    v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineTemplate},
 };
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 
@@ -46,11 +47,15 @@ pub async fn run(settings: Settings, platform: Platform) {
         futures::join!(
             context.cluster_queue.work(|key| clusters.reconcile(key)),
             context.machine_queue.work(|key| machines.reconcile(key)),
+            context
+                .template_queue
+                .work(|key| templates::reconcile(&context, key)),
         );
     };
     let parts = [
         routing::watch::<ProxmoxCluster>(&context).boxed(),
         routing::watch::<ProxmoxMachine>(&context).boxed(),
+        routing::watch::<ProxmoxMachineTemplate>(&context).boxed(),
         routing::watch::<Cluster>(&context).boxed(),
         routing::watch::<Machine>(&context).boxed(),
         routing::watch::<IPAddressClaim>(&context).boxed(),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use capve_api::{
     capi::{Cluster, IPAddress, IPAddressClaim, InClusterIPPool, Machine},
-    v1alpha2::{ProxmoxCluster, ProxmoxMachine},
+    v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineTemplate},
 };
 use capve_plan::{Key, annotation, machine::machine_of_claim};
 use k8s_openapi::api::core::v1::ObjectReference;
@@ -12,8 +12,8 @@ use kube::{Api, api::ObjectMeta};
 use tokio::sync::mpsc;
 
 use super::{
-    context::{Caches, Context, infra_key, labelled_cluster},
-    proxmox::Signal,
+    context::{Caches, Context, infra_key, owning_cluster},
+    proxmox::{Signal, Waiter},
     runtime::{Cache, Change, Object, Severity},
 };
 
@@ -64,8 +64,10 @@ pub(super) async fn watch<K: Watched>(context: &Context) {
 pub(super) async fn relay(context: &Context, mut signals: mpsc::UnboundedReceiver<Signal>) {
     while let Some(signal) = signals.recv().await {
         match signal {
-            Signal::TaskEnded(machine) => context.machine_queue.wake(machine),
-            Signal::Workload(infra) => context.cluster_queue.wake(infra),
+            Signal::TaskEnded(Waiter::Machine(machine)) => context.machine_queue.wake(machine),
+            Signal::TaskEnded(Waiter::Cluster(infra)) | Signal::Workload(infra) => {
+                context.cluster_queue.wake(infra)
+            }
             Signal::Secret(secret) => {
                 wake_infras(context, context.connections.users_of_secret(&secret));
             }
@@ -99,7 +101,14 @@ fn wake_infras(context: &Context, keys: Vec<Key>) {
     }
 }
 
+/// Wakes the cluster's machines and their templates.
 fn wake_machines(context: &Context, cluster: Option<Key>) {
+    let templates = cluster
+        .iter()
+        .flat_map(|cluster| context.caches.templates_of(cluster));
+    context
+        .template_queue
+        .wake_all(templates.map(|template| Key::of(&template.metadata)));
     let machines = cluster
         .into_iter()
         .flat_map(|cluster| context.caches.machines_of(&cluster));
@@ -111,7 +120,7 @@ fn wake_machines(context: &Context, cluster: Option<Key>) {
 /// A cluster that is being deleted waits for its machines and addresses to go.
 fn wake_infra_of(context: &Context, metadata: &ObjectMeta, otherwise: Option<Duration>) {
     let Some(infra) =
-        labelled_cluster(metadata).and_then(|cluster| context.caches.infra_of(&cluster))
+        owning_cluster(metadata).and_then(|cluster| context.caches.infra_of(&cluster))
     else {
         return;
     };
@@ -131,6 +140,8 @@ fn wake_infra_of(context: &Context, metadata: &ObjectMeta, otherwise: Option<Dur
 fn wake_claimant(context: &Context, key: &Key, claim: &str) {
     if let Some(machine) = machine_of_claim(claim) {
         context.machine_queue.wake(key.sibling(machine));
+    } else if let Some(infra) = capve_plan::cluster::endpoint::cluster_of_claim(claim) {
+        context.cluster_queue.wake(key.sibling(infra));
     }
 }
 
@@ -145,6 +156,12 @@ impl Watched for ProxmoxCluster {
             (
                 &infra.spec,
                 capve_plan::cluster::id_of(infra),
+                annotation::get(metadata, annotation::IMAGES),
+                infra
+                    .status
+                    .as_ref()
+                    .map(|status| &status.images)
+                    .filter(|images| !images.is_empty()),
                 &metadata.deletion_timestamp,
             )
         });
@@ -177,6 +194,13 @@ impl Watched for ProxmoxMachine {
                 .machine_queue
                 .wake_all(context.ledger.follow(&change.key, change.new.as_deref()));
         }
+        let mut with_image = change
+            .versions()
+            .filter(|machine| machine.spec.image.is_some());
+        let alters_wishes = is_booked_otherwise || change.alters(|machine| &machine.spec);
+        if let Some(machine) = with_image.next().filter(|_| alters_wishes) {
+            wake_infra_of(context, &machine.metadata, Some(Duration::ZERO));
+        }
         let has_moved = change.alters(|machine| machine.status.as_ref()?.proxmox_node.as_ref());
         if let Some(machine) = change.versions().last().filter(|_| has_moved) {
             wake_infra_of(context, &machine.metadata, Some(LOCATIONS_DELAY));
@@ -185,6 +209,22 @@ impl Watched for ProxmoxMachine {
 
     fn changed_by_another(context: &Context, change: &Change<Self>) {
         context.machine_queue.wake(change.key.clone());
+    }
+}
+
+impl Watched for ProxmoxMachineTemplate {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.templates
+    }
+
+    fn changed_by_another(context: &Context, change: &Change<Self>) {
+        context.template_queue.wake(change.key.clone());
+        for template in change
+            .versions()
+            .filter(|template| template.spec.template.spec.image.is_some())
+        {
+            wake_infra_of(context, &template.metadata, Some(Duration::ZERO));
+        }
     }
 }
 

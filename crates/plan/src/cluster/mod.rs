@@ -1,5 +1,6 @@
 //! Decisions about a ProxmoxCluster: its address pools, its status, and what is left over of it.
 
+pub mod endpoint;
 mod orphans;
 mod pools;
 mod status;
@@ -8,8 +9,8 @@ pub mod volumes;
 use capve_api::v1alpha2::ProxmoxCluster;
 
 pub use orphans::{Orphan, Residents, is_suspect};
-pub use pools::{POOL_KIND, Pool, pools};
-pub use status::{Report, endpoint, paused_status, proxmox_notes, status};
+pub use pools::{POOL_KIND, Pool, pools, zone_pools};
+pub use status::{Report, paused_status, proxmox_notes, status};
 
 use crate::{annotation, mark::ClusterId};
 

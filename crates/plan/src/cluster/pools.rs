@@ -7,6 +7,7 @@ use capve_api::{
 };
 
 use crate::Key;
+use capve_api::{capi::IPAM_GROUP, v1alpha2::PoolRef};
 
 /// The kind of a cluster's own pools.
 pub const POOL_KIND: &str = "InClusterIPPool";
@@ -70,6 +71,36 @@ pub fn pools(cluster: &ProxmoxCluster) -> Vec<Pool<'_>> {
         pools[first..].sort_by_key(|pool| pool.is_ipv6);
     }
     pools
+}
+
+/// The pools that a zone's machines take addresses from, the cluster's own or not, each with whether
+/// it is IPv6. IPv4 comes first.
+pub fn zone_pools(cluster: &ProxmoxCluster, zone: &str) -> Vec<(bool, PoolRef)> {
+    let spec = &cluster.spec;
+    let references = match spec.zone_config.iter().find(|known| known.zone == zone) {
+        Some(zone) => [&zone.ipv4_pool_ref, &zone.ipv6_pool_ref],
+        None if zone == DEFAULT_ZONE => [&spec.ipv4_pool_ref, &spec.ipv6_pool_ref],
+        None => return Vec::new(),
+    };
+    let existing = [false, true].into_iter().zip(references);
+    let existing = existing.filter_map(|(is_ipv6, pool)| Some((is_ipv6, pool.clone()?)));
+    let own = pools(cluster)
+        .into_iter()
+        .filter(|pool| pool.zone == zone)
+        .map(|pool| {
+            let (api_group, kind) = (Some(IPAM_GROUP.into()), POOL_KIND.into());
+            (
+                pool.is_ipv6,
+                PoolRef {
+                    api_group,
+                    kind,
+                    name: pool.name,
+                },
+            )
+        });
+    let mut all: Vec<_> = own.chain(existing).collect();
+    all.sort_by_key(|(is_ipv6, _)| *is_ipv6);
+    all
 }
 
 impl Pool<'_> {

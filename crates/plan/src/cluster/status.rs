@@ -2,12 +2,9 @@
 
 use std::sync::Arc;
 
-use capve_api::{
-    capi::Cluster,
-    v1alpha2::{
-        ApiEndpoint, Initialization, LocalRef, NodeLocation, NodeLocations, ProxmoxCluster,
-        ProxmoxClusterStatus, ProxmoxMachine, ZonePools,
-    },
+use capve_api::v1alpha2::{
+    ImageStatus, Initialization, LocalRef, NodeLocation, NodeLocations, ProxmoxCluster,
+    ProxmoxClusterStatus, ProxmoxMachine, ZonePools,
 };
 use jiff::Timestamp;
 
@@ -35,44 +32,33 @@ pub struct Report<'a> {
     pub was_provisioned: bool,
     /// Its machines.
     pub machines: &'a [Arc<ProxmoxMachine>],
-}
-
-/// Succeeds once the control plane has an endpoint, whoever supplied it.
-pub fn endpoint(cluster: &ProxmoxCluster, owner: &Cluster) -> Result<(), Why> {
-    let endpoints = [
-        &cluster.spec.control_plane_endpoint,
-        &owner.spec.control_plane_endpoint,
-    ];
-    if endpoints
-        .into_iter()
-        .flatten()
-        .any(ApiEndpoint::is_complete)
-    {
-        return Ok(());
-    }
-    let message = if cluster.spec.external_managed_control_plane == Some(true) {
-        "waiting for the control plane's provider to set spec.controlPlaneEndpoint"
-    } else {
-        "spec.controlPlaneEndpoint needs a host and a port"
-    };
-    Err(Why::new(Reason::MissingControlPlaneEndpoint, message))
+    /// Its Proxmox's inventory, if there is one.
+    pub inventory: Option<&'a Inventory>,
+    /// The state of its images; `None` if it is too early to say.
+    pub images: Option<Vec<ImageStatus>>,
 }
 
 /// What a person should know of a Proxmox that answers.
 pub fn proxmox_notes(cluster: &ProxmoxCluster, inventory: &Inventory, is_insecure: bool) -> String {
-    let allowed = cluster.spec.allowed_nodes.iter();
-    let unknown: Vec<_> = allowed
-        .filter(|name| inventory.host(name.trim()).is_none())
-        .collect();
-    let notes = [
-        is_insecure.then(|| "its certificate is not verified, since insecure is set".to_owned()),
-        (!unknown.is_empty()).then(|| {
+    let spec = &cluster.spec;
+    let in_domains = spec.failure_domains.iter().flat_map(|domain| &domain.nodes);
+    let unknown = |field: &str, names: &mut dyn Iterator<Item = &String>| {
+        let names: Vec<_> = names
+            .filter(|name| inventory.host(name.trim()).is_none())
+            .collect();
+        (!names.is_empty()).then(|| {
             format!(
-                "spec.allowedNodes names {}, but the hosts are {}",
-                list(unknown),
+                "spec.{field} names {}, but the hosts are {}",
+                list(names),
                 list(inventory.hosts())
             )
-        }),
+        })
+    };
+    let notes = [
+        is_insecure.then(|| "its certificate is not verified, since insecure is set".to_owned()),
+        unknown("allowedNodes", &mut spec.allowed_nodes.iter()),
+        unknown("maintenanceNodes", &mut spec.maintenance_nodes.iter()),
+        unknown("failureDomains", &mut { in_domains }),
     ];
     notes.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
@@ -153,11 +139,20 @@ pub fn status(
         initialization: is_provisioned.then_some(Initialization::PROVISIONED),
         in_cluster_ip_pool_ref: pool_refs,
         in_cluster_zone_ref: zones,
-        node_locations: locations(report.machines),
+        node_locations: locations(&cluster.spec, report.machines),
+        failure_domains: crate::domain::all(&cluster.spec, report.inventory)
+            .or_else(|| Some(cluster.status.as_ref()?.failure_domains.clone()))
+            .unwrap_or_default(),
+        images: (report.images.clone())
+            .or_else(|| Some(cluster.status.as_ref()?.images.clone()))
+            .unwrap_or_default(),
     }
 }
 
-fn locations(machines: &[Arc<ProxmoxMachine>]) -> Option<NodeLocations> {
+fn locations(
+    cluster: &capve_api::v1alpha2::ProxmoxClusterSpec,
+    machines: &[Arc<ProxmoxMachine>],
+) -> Option<NodeLocations> {
     let of_role = |role| {
         let machines = machines.iter().filter(|machine| Role::of(machine) == role);
         let location = |machine: &Arc<ProxmoxMachine>| {
@@ -166,7 +161,14 @@ fn locations(machines: &[Arc<ProxmoxMachine>]) -> Option<NodeLocations> {
                     name: Key::of(&machine.metadata).name,
                 },
                 node: machine.status.as_ref()?.proxmox_node.clone()?,
-                zone: machine.spec.network.zone.clone(),
+                zone: crate::domain::spec_in(
+                    &machine.spec,
+                    cluster,
+                    machine.status.as_ref()?.failure_domain.as_deref(),
+                )
+                .network
+                .zone
+                .clone(),
             })
         };
         machines.filter_map(location).collect::<Vec<_>>()

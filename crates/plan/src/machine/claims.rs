@@ -74,14 +74,19 @@ pub(super) fn keep(facts: &Facts<'_>, record: &Record) -> Flow<Option<Why>> {
             .and_then(|claim| leases::address(facts, claim));
         address.and_then(|address| parse_address(&address.spec.address).ok()) != Some(lease.address)
     };
-    Ok(record.addresses.iter().find(is_lost).map(|lease| {
-        let message = format!(
-            "no IPAddress reserves {} any more, so its pool may hand it out again; delete the \
+    Ok(record
+        .addresses
+        .iter()
+        .filter(|lease| !lease.dynamic)
+        .find(is_lost)
+        .map(|lease| {
+            let message = format!(
+                "no IPAddress reserves {} any more, so its pool may hand it out again; delete the \
              Machine to have it replaced",
-            lease.address
-        );
-        Why::new(Reason::AddressClaimLost, message)
-    }))
+                lease.address
+            );
+            Why::new(Reason::AddressClaimLost, message)
+        }))
 }
 
 /// Whether a claim of ours is for an address that the spec no longer asks for, or is being deleted
@@ -175,6 +180,7 @@ fn served(facts: &Facts<'_>, slot: &Slot, pool: &PoolFacts) -> Flow<(Lease, Addr
             address: ip,
             primary,
             claim,
+            dynamic: false,
         },
         address,
     ))

@@ -1,5 +1,7 @@
 //! Making a VM: the checks that come first, the clone call, and knowing when that call is over.
 
+use std::collections::BTreeSet;
+
 use capve_api::v1alpha2::ProxmoxMachineSpec;
 use capve_proxmox::{CloneRequest, Vmid};
 
@@ -7,14 +9,16 @@ use super::{
     Action, CloneOrder, CloneSlot, Facts, Flow, Job, Question, Seat, SeatRequest, Step,
     facts::ask,
     memory::{CloneEnd, SETTLING_TIME},
-    network, seed,
+    seed,
     step::seconds,
+    survey,
 };
 use crate::{
-    Reason, Why,
+    Reason, Why, domain,
     mark::ClusterId,
-    placement::{self, Candidate, Demand, Role, Source},
-    record::{CloneCall, Record, Sizes, Stage},
+    parsed,
+    placement::{self, Berth, Candidate, Demand, Group, Role},
+    record::{Asked, CloneCall, Record, Stage},
 };
 
 /// What the latest clone call has left, or the wait while it may yet land.
@@ -58,28 +62,40 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
         ));
     }
     let inventory = facts.inventory()?;
-    let (spec, cluster) = (facts.spec(), facts.cluster_id()?);
-    let source = source(facts)?;
-    let candidates = candidates(facts, &source)?;
-    network::check_ahead(facts)?;
-    let options = clone_options(spec)?;
-
-    // A machine that queues for its turn books nothing, and is placed on the freshest facts.
-    take_turn(facts, &source, &options)?;
+    let cluster = facts.cluster_id()?;
+    let candidates = survey::candidates(facts)?;
+    let options = clone_options(facts.spec)?;
+    // Where the turn does not depend on the host, a machine that queues for it books nothing, and
+    // is placed on the freshest facts.
+    let mut slots = candidates.iter().flatten().map(slot);
+    if let Some(only) = slots
+        .next()
+        .filter(|first| slots.all(|other| other == *first))
+    {
+        take_turn(facts, only)?;
+    }
+    let payload = seed::payload(facts, secret)?;
     ask(facts.answers.bootstrap.as_ref(), || {
-        Question::Bootstrap(secret.into())
+        Question::Bootstrap(payload)
     })?
     .clone()?;
-    let sizes = Sizes::wanted(spec, source.config);
     let keep = earlier.and_then(|(record, is_free)| is_free.then_some(record.vmid));
-    let seat = seat(facts, demand(facts, cluster, sizes, candidates)?, keep)?;
+    let seat = seat(facts, demand(facts, cluster, candidates)?, keep)?;
+    let berth = &seat.berth;
+    take_turn(facts, slot(berth))?;
 
+    let spec = domain::spec_in(
+        &facts.machine.spec,
+        &facts.infra()?.spec,
+        berth.domain.as_deref(),
+    );
+    let (source_host, template) = berth.template.clone();
     let earlier = earlier.map(|(record, _)| record);
     let previous_call = earlier.and_then(|record| record.clone_call.as_ref());
     let call = CloneCall {
         at: previous_call.map_or(facts.now, |call| facts.now.max(call.at.saturating_add(1))),
-        host: source.host.clone(),
-        template: source.vmid,
+        host: source_host,
+        template,
     };
     let mut record = Record {
         stage: Stage::Creating,
@@ -87,8 +103,8 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
         vmid: seat.vmid,
         cluster,
         installation: inventory.installation.clone(),
-        host: seat.host.clone(),
-        sizes,
+        host: berth.host.clone(),
+        sizes: berth.sizes,
         clone_call: Some(call.clone()),
         seed: earlier.and_then(|record| record.seed.clone()),
         old_seeds: earlier
@@ -96,20 +112,36 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
             .unwrap_or_default(),
         addresses: Vec::new(),
         doomed_disks: Vec::new(),
+        domain: berth.domain.clone(),
+        transit: berth.route.transit.clone(),
+        devices: berth.devices.clone(),
+        space: berth.space_by_id(),
+        asked: Asked::of(&spec),
+        may_need_restart: false,
+        ha: None,
     };
-    record.move_seed(seed::file(&record, &seat.host, &seat.seed_storage)?);
+    record.move_seed(seed::file(&record, &berth.host, &berth.seed_storage)?);
 
+    // The description of a template that capve has built is only its mark.
+    let read = facts
+        .answers
+        .templates
+        .get(&berth.template)
+        .filter(|_| spec.image.is_none());
+    let inherited = read.and_then(|read| Some(read.as_ref().ok()?.config.description()));
     let text = spec
         .description
         .as_deref()
-        .unwrap_or(source.config.description());
+        .or(inherited)
+        .unwrap_or_default();
     let description = record.mark(facts.key()).below(text);
     let too_long = || Why::invalid("spec.description", "leaves no room for the mark below it");
     let request = CloneRequest {
         new_id: seat.vmid,
         name: Some(facts.key().name),
         description: Some(description.ok_or_else(too_long)?),
-        target: (seat.host != source.host).then(|| seat.host.clone()),
+        target: (berth.host != call.host && record.transit.is_none()).then(|| berth.host.clone()),
+        storage: berth.route.clone_to.clone(),
         ..options
     };
     Ok(Action::Clone(CloneOrder {
@@ -120,83 +152,41 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
     .into())
 }
 
-fn source<'a>(facts: &Facts<'a>) -> Flow<Source<'a>> {
-    let (spec, inventory) = (facts.spec(), facts.inventory()?);
-    let (host, vmid) = placement::select(spec, inventory)?;
-    inventory.reachable(&host).map_err(|why| {
-        Why::new(
-            why.reason,
-            format!("{}, and template {vmid} is there", why.message),
-        )
-    })?;
-    let read = ask(facts.answers.template.as_ref(), || Question::Template {
-        host: host.clone(),
-        vmid,
-        snapshots: given(spec.snap_name.as_deref()).is_some(),
-    })?;
-    Ok(Source::check(spec, inventory, (host, vmid), read)?)
-}
-
-/// The allowed hosts, of which at least one is fit.
-fn candidates(facts: &Facts<'_>, source: &Source<'_>) -> Flow<Vec<Candidate>> {
-    let allowed = placement::allowed_hosts(facts.spec(), &facts.infra()?.spec, &source.host);
-    let hosts = facts.hosts(&[&allowed.1[..], &[source.host.as_str()]].concat())?;
-    let candidates = placement::survey(facts.spec(), &allowed, source, facts.inventory()?, hosts);
-    if candidates.iter().all(Result::is_err) {
-        let unfit: Vec<_> = candidates.into_iter().filter_map(Result::err).collect();
-        return Err(placement::no_host(&unfit).into());
+fn slot(berth: &Berth) -> CloneSlot {
+    CloneSlot {
+        host: berth.template.0.clone(),
+        storage: berth.shared_storage.clone(),
     }
-    Ok(candidates)
 }
 
-fn take_turn(facts: &Facts<'_>, source: &Source<'_>, options: &CloneRequest) -> Flow {
-    let template_storage = || {
-        let mut disks = source
-            .config
-            .drives()
-            .into_values()
-            .filter(|drive| !drive.is_cdrom);
-        disks
-            .find_map(|drive| drive.volume)
-            .map(|volume| volume.storage())
-    };
-    let slot = || CloneSlot {
-        host: source.host.clone(),
-        storage: options.storage.clone().or_else(template_storage),
-    };
-    if ask(facts.answers.clone_slot, || Question::CloneSlot(slot()))? {
+fn take_turn(facts: &Facts<'_>, slot: CloneSlot) -> Flow {
+    if ask(facts.answers.clone_slot, || {
+        Question::CloneSlot(slot.clone())
+    })? {
         return Ok(());
     }
     let message = format!(
         "as many clones run on {} or its storage as --clones-per-node and --clones-per-storage allow",
-        source.host
+        slot.host
     );
     Err(Step::wait(Reason::WaitingForCloneSlot, message))
 }
 
-fn demand(
-    facts: &Facts<'_>,
-    cluster: ClusterId,
-    sizes: Sizes,
-    candidates: Vec<Candidate>,
-) -> Flow<Demand> {
-    let hints = facts.infra()?.spec.scheduler_hints.as_ref();
+fn demand(facts: &Facts<'_>, cluster: ClusterId, candidates: Vec<Candidate>) -> Flow<Demand> {
+    let group = Group::of(facts.machine, cluster);
     Ok(Demand {
-        group: (cluster, Role::of(facts.machine)),
-        memory_mib: sizes.memory_mib,
-        memory_adjustment: hints
-            .and_then(|hints| hints.memory_adjustment)
-            .unwrap_or(100),
+        outgoing: match group.role {
+            Role::ControlPlane => ask(facts.answers.outgoing.clone(), || Question::Outgoing)?,
+            Role::Worker => BTreeSet::new(),
+        },
+        group,
+        hints: facts.hints()?,
         candidates,
     })
 }
 
 fn seat<'a>(facts: &Facts<'a>, demand: Demand, keep: Option<Vmid>) -> Flow<&'a Seat> {
-    let range = facts
-        .spec()
-        .vm_id_range
-        .as_ref()
-        .map(|range| range.start..=range.end);
+    let range = placement::vmid_range(facts.spec);
     let keep = keep.filter(|vmid| {
         range
             .as_ref()
@@ -215,19 +205,12 @@ fn seat<'a>(facts: &Facts<'a>, demand: Demand, keep: Option<Vmid>) -> Flow<&'a S
 
 /// The parts of the clone call that come from the spec alone.
 fn clone_options(spec: &ProxmoxMachineSpec) -> Result<CloneRequest, Why> {
-    let pool = given(spec.pool.as_deref()).map(str::parse).transpose();
-    let storage = given(spec.storage.as_deref()).map(str::parse).transpose();
     Ok(CloneRequest {
-        pool: pool.map_err(|error| Why::invalid("spec.pool", error))?,
-        storage: storage.map_err(|error| Why::invalid("spec.storage", error))?,
+        pool: parsed("spec.pool", spec.pool.as_deref())?,
         // Left out, a template is linked and a plain VM, which cannot be, is copied.
         full: spec.is_full_clone().then_some(true),
         format: spec.format.map(|format| format.as_str().into()),
-        snapshot: given(spec.snap_name.as_deref()).map(Into::into),
+        snapshot: parsed("spec.snapName", spec.snap_name.as_deref())?,
         ..CloneRequest::new(Vmid::MIN)
     })
-}
-
-fn given(text: Option<&str>) -> Option<&str> {
-    text.map(str::trim).filter(|text| !text.is_empty())
 }

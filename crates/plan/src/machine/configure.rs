@@ -1,17 +1,17 @@
 //! The changes that a VM's configuration needs. Settings that the spec does not name are left alone.
 
 use capve_api::v1alpha2::NetworkDevice;
-use capve_proxmox::{ConfigUpdate, Drive, NetDevice, ParseError, Smbios, Tags, VmConfig, VolumeId};
+use capve_proxmox::{ConfigUpdate, Drive, NetDevice, ParseError, Smbios, Tags, VmConfig};
 
 use super::{Facts, Flow, network, takeover};
+use super::{drives, hardware};
+use crate::record::Asked;
 use crate::{
     Why,
     identity::OwnedVm,
     mark::{self, Mark, Marking},
     record::{Lease, Record, Sizes},
 };
-
-const SEED_DRIVES: [&str; 4] = ["ide0", "ide1", "ide2", "ide3"];
 
 /// All that a new VM needs, in one call.
 pub(super) fn before_start(
@@ -20,7 +20,7 @@ pub(super) fn before_start(
     vm: &OwnedVm,
     addresses: &[Lease],
 ) -> Flow<ConfigUpdate> {
-    let (spec, config) = (facts.spec(), vm.config());
+    let (spec, config) = (facts.spec, vm.config());
     let mut update = ConfigUpdate::of(config);
 
     let mut tags = config.tags();
@@ -50,30 +50,17 @@ pub(super) fn before_start(
         }
     }
 
-    let (has, wants) = (Sizes::of(config), Sizes::wanted(spec, config));
-    for (key, has, wants) in [
-        ("sockets", has.sockets.into(), wants.sockets.into()),
-        ("cores", has.cores.into(), wants.cores.into()),
-        ("memory", has.memory_mib, wants.memory_mib),
-    ] {
-        if has != wants {
-            update.set(key, wants);
-        }
-    }
-    // Proxmox refuses a VM whose balloon target, inherited from the template, exceeds its memory.
-    let balloon = config
-        .get("balloon")
-        .and_then(|mib| mib.parse::<u64>().ok());
-    if balloon.is_some_and(|mib| mib > wants.memory_mib) {
-        update.set("balloon", wants.memory_mib);
-    }
+    hardware::set_sizes(&mut update, config, Sizes::wanted(spec, config));
+    hardware::tune(&mut update, config, spec).map_err(|error| Why::invalid("spec", error))?;
+    drives::set_controller(&mut update, config, spec)?;
+    drives::set_disks(&mut update, config, spec, &Asked::default())?;
 
     for device in &spec.network.network_devices {
         set_net(&mut update, config, record, device)
             .map_err(|error| Why::invalid("spec.network.networkDevices", error))?;
     }
     if let Some(seed) = &record.seed {
-        attach_seed(&mut update, config, record, &seed.volume)?;
+        drives::attach_seed(&mut update, config, spec, record, &seed.volume)?;
     }
     Ok(update)
 }
@@ -92,19 +79,13 @@ pub(super) fn after_start(
         tags.remove(takeover::CAPMOX_SEED_TAG);
         for (key, drive) in config.drives() {
             // An IDE drive cannot be unplugged from a running VM, but it can be emptied.
-            if holds_seed(&drive, record) {
+            if drives::holds_seed(&drive, record) {
                 update.set(&key, Drive::EMPTY_CDROM);
             }
         }
     }
     label(&mut update, config, &record.mark(facts.key()), tags);
     update
-}
-
-pub(super) fn holds_seed(drive: &Drive, record: &Record) -> bool {
-    record
-        .seeds()
-        .any(|seed| Some(&seed.volume) == drive.volume.as_ref())
 }
 
 /// Writes the mark and `tags` with ours. A description that has no room for the mark stays as it is:
@@ -141,44 +122,13 @@ fn set_net(
     wants.vlan = device.vlan.or(wants.vlan);
     wants.mtu = device.mtu.or(wants.mtu);
     wants.queues = device.queues.or(wants.queues);
+    match device.firewall {
+        Some(true) => wants.other.set("firewall", 1)?,
+        Some(false) => drop(wants.other.remove("firewall")),
+        None => {}
+    }
     if has.as_ref() != Some(&wants) {
         update.set(&device.name, wants.to_property()?);
-    }
-    Ok(())
-}
-
-fn attach_seed(
-    update: &mut ConfigUpdate,
-    config: &VmConfig,
-    record: &Record,
-    seed: &VolumeId,
-) -> Result<(), Why> {
-    let drives = config.drives();
-    let is_replaceable = |drive: &Drive| {
-        drive.is_cloud_init()
-            || holds_seed(drive, record)
-            || (drive.is_cdrom && drive.volume.is_none())
-    };
-    let attached = drives
-        .iter()
-        .find(|(_, drive)| drive.volume.as_ref() == Some(seed));
-    let key = if let Some((key, _)) = attached {
-        key.as_str()
-    } else {
-        let is_free = |key: &&str| drives.get(*key).is_none_or(is_replaceable);
-        let no_drive = || Why::invalid("the template", "has no IDE drive free for the seed");
-        let key = SEED_DRIVES.into_iter().find(is_free).ok_or_else(no_drive)?;
-        update.set(
-            key,
-            Drive::cdrom(seed).map_err(|error| Why::invalid("the seed", error))?,
-        );
-        key
-    };
-    // A guest reads only one volume labelled cidata, and might pick the wrong one.
-    for (other, drive) in &drives {
-        if other != key && (drive.is_cloud_init() || holds_seed(drive, record)) {
-            update.delete(other);
-        }
     }
     Ok(())
 }

@@ -5,13 +5,15 @@
 
 use capve_proxmox::PowerState;
 
+use super::drives;
 use super::{
     Action, Facts, Flow, Step, VmChange, cloning, configure, delete, facts::vanished,
     memory::CloneEnd, seed, step::beside,
 };
+use crate::record::{Asked, Transit};
 use crate::{
+    Reason, domain,
     identity::{OwnedVm, Verdict},
-    placement::BootDisk,
     record::{Lease, Record, Sizes, Stage},
 };
 
@@ -20,6 +22,7 @@ pub(super) fn next(facts: &Facts<'_>, record: &Record) -> Flow<Step> {
     if let Err(step @ Step::Block(_)) = vm {
         return Err(step);
     }
+    check_domain(facts, record)?;
     let seed = beside(seed::stored(facts, record, vm.as_ref().ok()))?;
     let (vm, addresses) = match (vm, seed) {
         (Ok(vm), Ok(addresses)) => (vm, addresses),
@@ -29,16 +32,14 @@ pub(super) fn next(facts: &Facts<'_>, record: &Record) -> Flow<Step> {
     };
 
     let update = configure::before_start(facts, record, &vm, &addresses)?;
-    if !update.is_empty() && !facts.answers.configured {
+    if !update.is_empty() && facts.answers.written.is_empty() {
         return Ok(VmChange::Configure(update).of(vm));
     }
-    if let Some(disk) = BootDisk::of(facts.spec(), vm.vmid(), vm.config())?
-        && disk.has_bytes.is_none_or(|has| has < disk.wants_bytes)
-        && facts.memory.resized_to != Some(disk.wants_bytes)
-    {
-        return Ok(VmChange::Resize(disk.key.into(), disk.wants_bytes).of(vm));
-    }
-    let starting = advanced(record, Stage::Starting, &vm, addresses);
+    drives::grow(facts, &vm, &Asked::default())?;
+    let starting = Record {
+        asked: Asked::of(facts.spec),
+        ..advanced(record, Stage::Starting, &vm, addresses)
+    };
     if *record != starting {
         return Ok(Action::Remember(starting).into());
     }
@@ -98,6 +99,15 @@ fn ready_to_start(
     if clone == Ok(CloneEnd::Debris) || !record.doomed_disks.is_empty() {
         return Err(delete::dispose(facts, record, vm)?);
     }
+    if let Some(transit) = record
+        .transit
+        .as_ref()
+        .filter(|_| *vm.host() != record.host)
+    {
+        // A VM may be unlocked before its clone task has ended, and a move would race with that.
+        clone?;
+        return Err(move_to_host(facts, record, transit, vm)?);
+    }
     if *vm.host() != record.host {
         let host = vm.host().clone();
         return Err(Action::Remember(Record {
@@ -109,11 +119,44 @@ fn ready_to_start(
     Ok(vm)
 }
 
+fn move_to_host(facts: &Facts<'_>, record: &Record, transit: &Transit, vm: OwnedVm) -> Flow<Step> {
+    let inventory = facts.inventory()?;
+    // The VM has never run, so it is made again for a host that is up.
+    if inventory.reachable(&record.host).is_err() {
+        return delete::dispose(facts, record, vm);
+    }
+    let storages = &inventory.resources.storages;
+    let eject = drives::eject_local_media(vm.config(), |id| {
+        storages.iter().any(|row| row.id == *id && row.is_shared)
+    });
+    Ok(if eject.is_empty() || !facts.answers.written.is_empty() {
+        VmChange::Migrate(record.host.clone(), transit.storage.clone()).of(vm)
+    } else {
+        VmChange::Configure(eject).of(vm)
+    })
+}
+
+/// Without its domain, the machine would get another zone's addresses on that domain's host.
+fn check_domain(facts: &Facts<'_>, record: &Record) -> Flow {
+    match (&record.domain, facts.infra) {
+        (Some(name), Some(infra)) if domain::hosts(&infra.spec, name).is_none() => {
+            let message = format!(
+                "the machine was placed in the failure domain {name}, which the ProxmoxCluster no \
+                 longer has; put it back, or delete the Machine"
+            );
+            Err(Step::block(Reason::FailureDomainNotFound, message))
+        }
+        _ => Ok(()),
+    }
+}
+
 fn advanced(record: &Record, stage: Stage, vm: &OwnedVm, addresses: Vec<Lease>) -> Record {
     Record {
         stage,
         sizes: Sizes::of(vm.config()),
         clone_call: None,
+        transit: None,
+        space: std::collections::BTreeMap::new(),
         addresses,
         ..record.clone()
     }

@@ -4,9 +4,9 @@ use capve_api::v1alpha2::PowerState;
 use capve_proxmox::{ConfigUpdate, GuestKind, VolumeId};
 
 use super::{
-    Action, Facts, Flow, Job, Question, Step, VmChange, cloning, configure,
+    Action, Facts, Flow, Job, Question, Step, VmChange, cloning, drives,
     facts::ask,
-    leases, living,
+    ha, leases, living,
     memory::CloneEnd,
     seed,
     step::{beside, seconds},
@@ -72,7 +72,7 @@ fn remove_needless_seeds(facts: &Facts<'_>, record: &Record) -> Flow {
         return Ok(());
     }
     if let Occupant::Vm(_, config) = facts.occupant(record.vmid, host)?
-        && (config.drives().values()).any(|drive| configure::holds_seed(drive, record))
+        && (config.drives().values()).any(|drive| drives::holds_seed(drive, record))
     {
         return Ok(());
     }
@@ -135,12 +135,14 @@ fn remove(facts: &Facts<'_>, record: &Record) -> Flow {
                     clone?;
                     return Err(locked.into());
                 }
+                ha::undo(facts, record, Some(&vm))?;
                 return Err(dispose(facts, record, vm)?);
             }
             Verdict::Unsure(why) if clone.clone()? != CloneEnd::Nothing => return Err(why.into()),
             _ => clone?,
         };
     }
+    ha::undo(facts, record, None)?;
     leftover_disks(facts, record)?;
     remove_own_seeds(facts, record)
 }
@@ -205,7 +207,7 @@ fn power_off(facts: &Facts<'_>, vm: OwnedVm, can_listen: bool, is_ha_managed: bo
         return Err(Step::Wait(Job::PowerOff.waiting(), Some(seconds(pause))));
     }
     let timeout = facts
-        .spec()
+        .spec
         .shutdown_timeout_seconds
         .unwrap_or(DEFAULT_SHUTDOWN_TIMEOUT);
     let left = i64::from(timeout) - first.map_or(0, |first| facts.now - first);

@@ -1,22 +1,28 @@
 //! Everything that a decision about a machine may rest on.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
 
 use capve_api::{
     capi::{Cluster, IPAddress, IPAddressClaim, Machine, TypedRef},
     keys,
-    v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineSpec},
+    v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineSpec, SchedulerHints},
     validate,
 };
-use capve_proxmox::{Error, NodeName, Storage, VmStatus, Vmid, VolumeId};
+use capve_proxmox::{
+    Error, GuestInterface, NodeName, Permissions, VmConfig, VmStatus, Vmid, VolumeId,
+};
 use uuid::Uuid;
 
-use super::{Flow, Job, Memory, Question, Step};
+use super::{Flow, HaFacts, Job, Memory, Question, Step};
 use crate::{
     Inventory, Key, Reason, Why, annotation, cluster,
     identity::{self, Occupant, OwnedVm, Proof, Verdict},
     mark::ClusterId,
-    placement::{HostFacts, TemplateFacts},
+    placement::{Berth, HostFacts, Mappings, TemplateFacts},
     record::{Record, Stage},
 };
 
@@ -25,6 +31,8 @@ use crate::{
 pub struct Facts<'a> {
     /// The machine.
     pub machine: &'a ProxmoxMachine,
+    /// Its spec, as its recorded failure domain [changes it](crate::domain::spec_in).
+    pub spec: &'a ProxmoxMachineSpec,
     /// Its record.
     pub record: Option<&'a Record>,
     /// The Machine that owns it.
@@ -56,7 +64,21 @@ pub struct Answers {
     /// To [`Question::Power`].
     pub power: Option<VmStatus>,
     /// To [`Question::Template`].
-    pub template: Option<Result<TemplateFacts, Error>>,
+    pub templates: BTreeMap<(NodeName, Vmid), Result<TemplateFacts, Error>>,
+    /// To [`Question::Mappings`].
+    pub mappings: Option<Mappings>,
+    /// To [`Question::Privileges`].
+    pub privileges: BTreeMap<String, Permissions>,
+    /// To [`Question::Outgoing`].
+    pub outgoing: Option<BTreeSet<Vmid>>,
+    /// To [`Question::Growth`].
+    pub growth: Option<Result<(), Why>>,
+    /// To [`Question::RunningConfig`].
+    pub running_config: Option<VmConfig>,
+    /// To [`Question::Interfaces`], if the guest has answered.
+    pub interfaces: Option<Vec<GuestInterface>>,
+    /// To [`Question::Ha`].
+    pub ha: Option<HaFacts>,
     /// To [`Question::Hosts`].
     pub hosts: BTreeMap<NodeName, Result<HostFacts, Error>>,
     /// To [`Question::Pools`].
@@ -73,9 +95,9 @@ pub struct Answers {
     pub upload_running: Option<bool>,
     /// To [`Question::Disks`].
     pub disks: Option<Vec<VolumeId>>,
-    /// Whether this pass has configured the VM. Should Proxmox print a value otherwise than it was
-    /// written, writing it again would never end.
-    pub configured: bool,
+    /// The values of each change that this pass has made to the VM's configuration. Should Proxmox
+    /// print a value otherwise than it was written, writing it again would never end.
+    pub written: Vec<BTreeMap<String, String>>,
 }
 
 /// What is known of an address pool.
@@ -106,10 +128,8 @@ pub enum Gateway {
 /// What has been booked for a new VM.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Seat {
-    /// Its host.
-    pub host: NodeName,
-    /// The storage there for its seed.
-    pub seed_storage: Storage,
+    /// Its host, and what follows from that.
+    pub berth: Berth,
     /// Its id, which Proxmox has just called free.
     pub vmid: Vmid,
     /// A random UUID, for a machine that has none yet.
@@ -126,8 +146,21 @@ impl<'a> Facts<'a> {
         Key::of(&self.machine.metadata)
     }
 
-    pub(super) fn spec(&self) -> &'a ProxmoxMachineSpec {
-        &self.machine.spec
+    pub(super) fn hints(&self) -> Flow<SchedulerHints> {
+        Ok(self
+            .infra()?
+            .spec
+            .scheduler_hints
+            .clone()
+            .unwrap_or_default())
+    }
+
+    /// Whether the credentials have this privilege on this path.
+    pub(super) fn may(&self, path: &str, privilege: &str) -> Flow<bool> {
+        let held = ask(self.answers.privileges.get(path), || {
+            Question::Privileges(path.into())
+        })?;
+        Ok(held.allows(path, privilege))
     }
 
     pub(super) fn is_deleting(&self) -> bool {
@@ -143,10 +176,8 @@ impl<'a> Facts<'a> {
     }
 
     pub(super) fn infra(&self) -> Flow<&'a ProxmoxCluster> {
-        self.infra.ok_or_else(|| {
-            let message = "the machine's ProxmoxCluster is not found";
-            Step::wait(Reason::WaitingForClusterInfrastructureReady, message)
-        })
+        self.infra
+            .ok_or_else(|| Step::Wait(Why::no_cluster(), None))
     }
 
     pub(super) fn cluster_id(&self) -> Flow<ClusterId> {
@@ -162,7 +193,7 @@ impl<'a> Facts<'a> {
             let message = "no Machine of an existing Cluster owns this ProxmoxMachine yet";
             return Err(Step::wait(Reason::WaitingForOwner, message));
         };
-        Why::check(&validate::machine_spec(self.spec()))?;
+        Why::check(&validate::machine_spec(&self.machine.spec))?;
         if !cluster.is_infrastructure_provisioned() {
             return Err(infra_not_ready(self.infra()?));
         }
@@ -214,6 +245,9 @@ impl<'a> Facts<'a> {
             _ if self.memory.has_destroyed() => None,
             // A clone's row names the template's host until the inventory catches up.
             Some(row) if record.stage != Stage::Creating => Some(&row.node),
+            _ if record.transit.is_some() && !self.memory.has_moved => {
+                record.clone_call.as_ref().map(|call| &call.host)
+            }
             _ => Some(&record.host),
         };
         let occupant = self.occupant(record.vmid, likely_host)?;

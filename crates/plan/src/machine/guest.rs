@@ -80,7 +80,7 @@ impl GuestReport {
 #[derive(Debug, Default)]
 pub(super) struct GuestWatch {
     pub(super) report: Option<GuestReport>,
-    began: Option<i64>,
+    pub(super) began: Option<i64>,
     next: i64,
     is_over: bool,
 }
@@ -112,7 +112,7 @@ impl GuestWatch {
         if self.is_over
             || !vm.has_agent
             || vm.power != PowerState::Running
-            || is_skipped(facts.spec())
+            || is_skipped(facts.spec)
         {
             return None;
         }

@@ -1,7 +1,7 @@
 //! Which addresses a machine needs and has, under the claim names that CAPMOX gave them.
 
 use capve_api::{
-    capi::{IPAM_GROUP, IPAddress, IPAddressClaim, TypedRef},
+    capi::{IPAddress, IPAddressClaim, TypedRef},
     keys,
     net::parse_address,
     v1alpha2::{DEFAULT_ZONE, NetworkDevice},
@@ -21,39 +21,41 @@ pub struct Slot {
     pub position: usize,
     /// Where it comes from.
     pub pool: TypedRef,
-    /// The pool's zone, if the pool is the cluster's own.
+    /// The pool's zone, if the pool is the cluster's for that zone.
     pub zone: Option<String>,
 }
 
 /// The addresses that the spec asks for: on each device the cluster's IPv4 and IPv6, then its own.
 pub(super) fn slots(facts: &Facts<'_>) -> Flow<Vec<Slot>> {
-    let mut network = facts.spec().network.clone();
+    let mut network = facts.spec.network.clone();
     network.apply_defaults();
     let zone = network.zone();
-    let all = cluster::pools(facts.infra()?);
-    if zone != DEFAULT_ZONE && all.iter().all(|pool| pool.zone != zone) {
-        let mut zones: Vec<_> = all.iter().map(|pool| pool.zone).collect();
-        zones.dedup();
+    let infra = facts.infra()?;
+    let zones = || {
+        infra
+            .spec
+            .zone_config
+            .iter()
+            .map(|known| known.zone.as_str())
+    };
+    if zone != DEFAULT_ZONE && zones().all(|known| known != zone) {
+        let zones = [DEFAULT_ZONE]
+            .into_iter()
+            .chain(zones().filter(|&zone| zone != DEFAULT_ZONE));
         let message = format!(
             "spec.network.zone: the ProxmoxCluster has no zone {zone}; it has {}",
             list(zones)
         );
         return Err(Step::block(Reason::IPPoolNotFound, message));
     }
+    let of_zone = cluster::zone_pools(infra, zone);
     let mut slots = Vec::new();
     for device in &network.network_devices {
-        let wants = |is_ipv6| default_flag(device, is_ipv6) == Some(true);
-        let own = all
-            .iter()
-            .filter(|pool| pool.zone == zone && wants(pool.is_ipv6));
-        let own = own.map(|pool| {
-            (
-                pool_ref(IPAM_GROUP, cluster::POOL_KIND, &pool.name),
-                Some(zone.into()),
-            )
-        });
-        let extra = device.ip_pool_ref.iter();
-        let extra = extra.map(|pool| (pool_ref(pool.api_group(), &pool.kind, &pool.name), None));
+        let wants =
+            |is_ipv6| default_flag(device, is_ipv6) == Some(true) && !device.is_dynamic(is_ipv6);
+        let own = of_zone.iter().filter(|(is_ipv6, _)| wants(*is_ipv6));
+        let own = own.map(|(_, pool)| (pool.typed(), Some(zone.into())));
+        let extra = device.ip_pool_ref.iter().map(|pool| (pool.typed(), None));
         for (position, (pool, zone)) in own.chain(extra).enumerate() {
             let claim = claim_name(facts, &device.name, position, &pool, &slots);
             slots.push(Slot {
@@ -73,14 +75,6 @@ fn default_flag(device: &NetworkDevice, is_ipv6: bool) -> Option<bool> {
         device.default_ipv6
     } else {
         device.default_ipv4
-    }
-}
-
-fn pool_ref(api_group: &str, kind: &str, name: &str) -> TypedRef {
-    TypedRef {
-        api_group: api_group.into(),
-        kind: kind.into(),
-        name: name.into(),
     }
 }
 
@@ -218,6 +212,7 @@ pub(super) fn recover(facts: &Facts<'_>) -> Vec<Lease> {
                     .iter()
                     .any(|slot| slot.device == device && is_own_pool(slot)),
             claim: Some(name.clone()),
+            dynamic: false,
         })
     };
     let mut leases: Vec<_> = own_claims(facts).into_iter().filter_map(of_claim).collect();
@@ -245,6 +240,7 @@ pub(super) fn recover(facts: &Facts<'_>) -> Vec<Lease> {
                 address,
                 primary,
                 claim: None,
+                dynamic: false,
             });
         }
     }
@@ -255,7 +251,7 @@ pub(super) fn recover(facts: &Facts<'_>) -> Vec<Lease> {
 /// A machine that takes no address of a family from the cluster's pools has its first as the Node's.
 pub(super) fn complete_primaries(facts: &Facts<'_>, leases: &mut [Lease]) {
     let has_none = leases.iter().all(|lease| !lease.primary);
-    let first_device = facts.spec().network.network_devices.first();
+    let first_device = facts.spec.network.network_devices.first();
     for is_ipv6 in [false, true] {
         let is_default = first_device.and_then(|device| default_flag(device, is_ipv6));
         let mut family: Vec<_> = leases

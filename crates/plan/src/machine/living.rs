@@ -16,6 +16,8 @@ use super::{
     seed,
     step::{beside, seconds},
 };
+use super::{dynamic, ha, resize};
+use crate::{Reason, record::Sizes};
 use crate::{
     identity::{OwnedVm, Verdict},
     mark,
@@ -24,6 +26,8 @@ use crate::{
 
 /// Seconds by which the inventory's statistics may be behind.
 const STATISTICS_LAG: i64 = 15;
+/// Seconds between looks for a pending restart, since not every one shows in the inventory.
+const RESTART_CHECK: i64 = 300;
 
 pub(super) fn next(facts: &Facts<'_>, record: &Record) -> Flow<Step> {
     if record.addresses.is_empty() {
@@ -56,10 +60,40 @@ pub(super) fn next(facts: &Facts<'_>, record: &Record) -> Flow<Step> {
         return Ok(Question::Guest(owned(facts, record)?).into());
     }
     let recheck = recheck.into_iter().chain(next_guest_check).min();
-    match beside(chores(facts, record, view))? {
-        Ok(()) => Ok(lost_address.map_or(Step::Rest(recheck), |why| Step::Wait(why, recheck))),
-        Err(Step::Wait(why, delay)) => Ok(Step::Wait(why, delay.into_iter().chain(recheck).min())),
-        Err(step) => Ok(step),
+    let chores = beside(chores(facts, record, view))?.map(|()| None);
+    let sizes = beside(resize::apply(facts, record))?.map(|()| None);
+    let addresses = beside(dynamic::follow(facts, record, view))?;
+    let entries = beside(ha::keep(facts, record, view))?.map(|()| None);
+    let lost_address = lost_address.map_or(Ok(None), |why| Err(Step::Wait(why, None)));
+    Ok(first_wait([
+        chores,
+        sizes,
+        addresses,
+        entries,
+        lost_address,
+        Ok(recheck),
+    ]))
+}
+
+/// Says what the first of several duties waits for, and looks again when the earliest wants to.
+fn first_wait(duties: impl IntoIterator<Item = Flow<Option<Duration>>>) -> Step {
+    let (mut first, mut delays) = (None, Vec::new());
+    for duty in duties {
+        match duty {
+            Ok(delay) => delays.extend(delay),
+            Err(step) => {
+                if let Step::Wait(_, delay) = &step {
+                    delays.extend(*delay);
+                }
+                first = first.or(Some(step));
+            }
+        }
+    }
+    let delay = delays.into_iter().min();
+    match first {
+        None => Step::Rest(delay),
+        Some(Step::Wait(why, _)) => Step::Wait(why, delay),
+        Some(step) => step,
     }
 }
 
@@ -75,8 +109,11 @@ fn sighting<'a>(
         .as_ref()
         .filter(|seen| seen.at != Sighting::LONG_AGO)
     {
-        if agrees(finding, row) {
-            return Ok((finding, None));
+        let left = record
+            .may_need_restart
+            .then_some(at + RESTART_CHECK - facts.now);
+        if agrees(finding, row) && left.is_none_or(|left| left > 0) {
+            return Ok((finding, left.map(seconds)));
         }
         if facts.now < at + STATISTICS_LAG {
             return Ok((finding, Some(seconds(at + STATISTICS_LAG - facts.now))));
@@ -89,10 +126,14 @@ fn agrees(finding: &Finding, row: Option<&VmRow>) -> bool {
     match (finding, row) {
         (Finding::Ours(view), Some(row)) => {
             let is_stopped = view.power == PowerState::Stopped;
+            let is_pending =
+                (view.shortfall.as_ref()).is_some_and(|why| why.reason == Reason::RestartPending);
+            let sizes = (row.cpus, row.memory_bytes);
+            let has_known_sizes = sizes == view.shown || (sizes == view.configured && !is_pending);
             let has_no_statistics = row.power == proxmox::PowerState::Unknown;
             row.node == view.host
                 && row.tags.contains(mark::TAG) == view.is_marked
-                && (has_no_statistics || (row.name == view.name && (row.power == proxmox::PowerState::Stopped) == is_stopped))
+                && (has_no_statistics || (row.name == view.name && has_known_sizes && (row.power == proxmox::PowerState::Stopped) == is_stopped))
                 // Only a live read shows that a paused VM has resumed.
                 && view.power != PowerState::Paused
         }
@@ -121,6 +162,12 @@ fn note(facts: &Facts<'_>, record: &Record, verdict: Verdict) -> Flow<Step> {
             nets: vm.config().nets().into_iter().collect(),
             is_marked: configure::after_start(facts, record, &vm, false).is_empty(),
             has_agent: vm.config().agent_enabled(),
+            configured: (
+                Sizes::of(vm.config()).cpus().try_into().ok(),
+                vm.config().memory_mib().checked_mul(1 << 20),
+            ),
+            shown: row.map_or((None, None), |row| (row.cpus, row.memory_bytes)),
+            shortfall: resize::shortfall(facts, record, &vm)?,
         }),
         Verdict::Free | Verdict::Foreign => Finding::Gone(row.cloned().map(Box::new)),
         Verdict::Unsure(why) => Finding::Unsure(why),
@@ -158,11 +205,24 @@ pub(super) fn live_power(status: &VmStatus) -> PowerState {
 }
 
 /// The VM, by a fresh read.
-fn owned(facts: &Facts<'_>, record: &Record) -> Flow<OwnedVm> {
+pub(super) fn owned(facts: &Facts<'_>, record: &Record) -> Flow<OwnedVm> {
     match facts.verdict(record)? {
         Verdict::Ours(vm) => Ok(vm),
         other => Err(note(facts, record, other)?),
     }
+}
+
+/// Succeeds if there is nothing to write. Else writes it, once in a pass.
+pub(super) fn write(facts: &Facts<'_>, vm: &OwnedVm, update: proxmox::ConfigUpdate) -> Flow {
+    if update.is_empty() {
+        return Ok(());
+    }
+    vm.unlocked()?;
+    if facts.answers.written.contains(&update.set) {
+        let message = "the VM's configuration changed again right after it was written";
+        return Err(Step::block(Reason::ProxmoxCallFailed, message));
+    }
+    Err(VmChange::Configure(update).of(vm.clone()))
 }
 
 /// Marks the VM, and removes its seeds once the Node has joined: they hold the cluster's secrets.
@@ -174,14 +234,7 @@ fn chores(facts: &Facts<'_>, record: &Record, view: &VmView) -> Flow {
     facts.no_task(|_| true)?;
     let vm = owned(facts, record)?;
     let update = configure::after_start(facts, record, &vm, remove_seeds);
-    if !update.is_empty() {
-        vm.unlocked()?;
-        if facts.answers.configured {
-            let message = "the VM's configuration changed again right after it was written";
-            return Err(Step::block(crate::Reason::ProxmoxCallFailed, message));
-        }
-        return Err(VmChange::Configure(update).of(vm));
-    }
+    write(facts, &vm, update)?;
     if !view.is_marked {
         return Err(note(facts, record, Verdict::Ours(vm))?);
     }

@@ -16,7 +16,7 @@ use crate::{
 
 /// Seconds after which a call whose reply was lost has taken effect or never will. It covers the
 /// record's write (20 s), the client's wait for its turn (35 s), and two hops in Proxmox (30 s each).
-pub(super) const SETTLING_TIME: i64 = 120;
+pub(crate) const SETTLING_TIME: i64 = 120;
 
 /// Work that was asked of Proxmox.
 #[derive(Clone, Debug, PartialEq)]
@@ -27,8 +27,12 @@ pub enum Job {
     Upload(Box<Recipe>),
     /// A change to the configuration.
     Configure,
-    /// Growing the boot disk to this many bytes.
-    Resize(u64),
+    /// Growing this disk to this many bytes.
+    Resize(String, u64),
+    /// The move of a new VM to its host.
+    Migrate,
+    /// A change to the HA entries.
+    Ha,
     /// A start.
     Start,
     /// A shutdown or a stop.
@@ -82,10 +86,23 @@ impl Job {
                 Reason::ProxmoxCallFailed,
                 "configure the VM",
             ),
-            Self::Resize(_) => (
-                Reason::WaitingForDiskReconciliation,
+            Self::Resize(disk, _) => {
+                let what = format!("grow the disk {disk}");
+                return (
+                    Reason::WaitingForDiskReconciliation,
+                    Reason::TaskFailed,
+                    what,
+                );
+            }
+            Self::Migrate => (
+                Reason::Migrating,
                 Reason::TaskFailed,
-                "grow the boot disk",
+                "move the new VM to its host",
+            ),
+            Self::Ha => (
+                Reason::WaitingForTask,
+                Reason::ProxmoxCallFailed,
+                "change the VM's HA entries",
             ),
             Self::Start => (
                 Reason::WaitingForVMPowerUp,
@@ -182,6 +199,11 @@ pub(super) struct VmView {
     pub(super) nets: Vec<(u8, NetDevice)>,
     pub(super) is_marked: bool,
     pub(super) has_agent: bool,
+    /// The CPUs and the bytes of memory in its configuration, and in its row at that time.
+    pub(super) configured: (Option<u32>, Option<u64>),
+    pub(super) shown: (Option<u32>, Option<u64>),
+    /// Why it did not run with the spec's sizes.
+    pub(super) shortfall: Option<Why>,
 }
 
 /// What a process remembers of one machine.
@@ -193,7 +215,12 @@ pub struct Memory {
     pub(super) upload: Upload,
     /// The last moment at which an upload may have been sent whose end nobody saw.
     pub(super) upload_in_doubt: Option<i64>,
-    pub(super) resized_to: Option<u64>,
+    pub(super) resized: BTreeMap<String, u64>,
+    pub(super) has_moved: bool,
+    /// The last moment at which a change to the HA entries may have been sent whose end nobody saw.
+    pub(super) ha_in_doubt: Option<i64>,
+    /// When the guest was last asked for its addresses, and why it did not answer.
+    pub(super) addresses_asked: Option<(i64, Option<String>)>,
     pub(super) has_started: bool,
     /// When the VM was first and last asked to power off.
     pub(super) power_off: Option<(i64, i64)>,
@@ -214,6 +241,10 @@ impl Memory {
         let unfinished = record.is_some_and(|record| record.stage != Stage::Started);
         Self {
             upload_in_doubt: unfinished.then_some(now),
+            ha_in_doubt: record
+                .and_then(|record| record.ha.as_ref())
+                .filter(|ha| !ha.is_complete)
+                .map(|_| now),
             ..Self::default()
         }
     }
@@ -238,7 +269,8 @@ impl Memory {
         self.clone_ends
             .retain(|&known, _| replaces.is_some_and(|call| call.at == known));
         self.clone_ends.insert(at, CloneEnd::Nothing);
-        (self.resized_to, self.destroyed, self.power_off) = (None, None, None);
+        (self.has_moved, self.destroyed, self.power_off) = (false, None, None);
+        self.resized.clear();
         self.deleted.clear();
     }
 
@@ -282,6 +314,7 @@ impl Memory {
                 }
             }
             (Job::Configure | Job::Start, _) if is_missing => self.upload = Upload::Spoiled,
+            (Job::Ha, Outcome::Lost(_)) => self.ha_in_doubt = Some(now),
             (job @ Job::PowerOff, Outcome::Lost(_)) => self.asked(&job, now),
             // The storage or the host is no more, and the file with it.
             (job @ Job::Delete(_), Outcome::Refused(_)) if is_missing => {
@@ -322,6 +355,11 @@ impl Memory {
         self.guest.heard(report, has_joined, now);
     }
 
+    /// The guest has been asked for its addresses, and did not answer if there is `trouble`.
+    pub fn asked_for_addresses(&mut self, trouble: Option<String>, now: i64) {
+        self.addresses_asked = Some((now, trouble));
+    }
+
     fn asked(&mut self, job: &Job, now: i64) {
         if *job == Job::PowerOff {
             self.power_off = Some((self.power_off.map_or(now, |(first, _)| first), now));
@@ -332,12 +370,13 @@ impl Memory {
         match job {
             Job::Clone(at) => drop(self.clone_ends.insert(at, CloneEnd::Vm)),
             Job::Upload(recipe) => self.upload = Upload::Stored(recipe),
-            Job::Resize(bytes) => self.resized_to = Some(bytes),
+            Job::Resize(disk, bytes) => drop(self.resized.insert(disk, bytes)),
+            Job::Migrate => self.has_moved = true,
             Job::Start => self.has_started = true,
             Job::Destroy => self.destroyed = Some(warned),
             Job::Delete(file) => drop(self.deleted.insert(file)),
             Job::Inherited => self.has_followed = true,
-            Job::Configure | Job::PowerOff => {}
+            Job::Configure | Job::Ha | Job::PowerOff => {}
         }
     }
 }

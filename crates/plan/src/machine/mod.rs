@@ -11,25 +11,34 @@ mod cloning;
 mod configure;
 mod create;
 mod delete;
+mod drives;
+mod dynamic;
 mod facts;
 mod guest;
+mod ha;
+mod hardware;
 mod leases;
 mod living;
 mod memory;
 mod network;
+mod resize;
 mod seed;
 mod status;
 mod step;
+mod survey;
 mod takeover;
 #[cfg(test)]
 mod tests;
 
 pub use facts::{Answers, Facts, Gateway, PoolFacts, Seat};
 pub use guest::GuestReport;
+pub use ha::{HaChange, HaFacts};
 pub use leases::{Slot, machine_of_claim};
+pub(crate) use memory::SETTLING_TIME;
 pub use memory::{Job, Memory, Outcome, Sighting};
-pub use seed::Recipe;
+pub use seed::{Payload, Recipe};
 pub use status::{paused_status, status};
+pub(crate) use step::seconds;
 pub use step::{Action, CloneOrder, CloneSlot, Question, SeatRequest, Step, VmChange};
 
 use crate::record::Stage;

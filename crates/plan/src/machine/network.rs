@@ -43,7 +43,7 @@ pub(super) fn check_ahead(facts: &Facts<'_>) -> Flow {
     }
     network(
         Uuid::nil(),
-        &facts.spec().network,
+        &facts.spec.network,
         &facts.infra()?.spec,
         &addresses,
     )?;
@@ -66,9 +66,19 @@ pub(super) fn network(
         let of_device = addresses.iter().filter(|(name, _)| *name == device.name);
         Ok(Nic {
             addresses: of_device.map(|(_, address)| *address).collect(),
-            dns: name_servers([&device.dns_servers, zone_servers, &cluster.dns_servers])?,
+            dns: name_servers(first_given([
+                &device.dns_servers,
+                zone_servers,
+                &cluster.dns_servers,
+            ]))?,
             // 1 is Proxmox's word for "as the bridge has", which the guest learns from its card.
             mtu: device.link_mtu.filter(|&mtu| mtu > 1).map(u32::from),
+            dhcp4: device.dhcp4 == Some(true),
+            dhcp6: device.dhcp6 == Some(true),
+            slaac: device.slaac == Some(true),
+            search_domains: (first_given([&device.search_domains, &cluster.search_domains]).iter())
+                .map(|domain| domain.trim().into())
+                .collect(),
             routes: routes(&device.routes)?,
             rules: rules(&device.routing_policy)?,
             ..Nic::new(&device.name, mac(uuid, &device.name).0.into())
@@ -92,12 +102,14 @@ pub(super) fn network(
     Network::new(nics, vrfs).map_err(invalid)
 }
 
-/// The first of the lists that is not empty.
-fn name_servers(lists: [&[String]; 3]) -> Result<Vec<IpAddr>, Why> {
-    let servers = lists
+fn first_given<const N: usize>(lists: [&[String]; N]) -> &[String] {
+    lists
         .into_iter()
         .find(|list| !list.is_empty())
-        .unwrap_or_default();
+        .unwrap_or_default()
+}
+
+fn name_servers(servers: &[String]) -> Result<Vec<IpAddr>, Why> {
     servers
         .iter()
         .map(|text| parse_address(text).map_err(invalid))

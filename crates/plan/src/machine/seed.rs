@@ -4,7 +4,7 @@ use capve_proxmox::{NodeName, Storage, VolumeId};
 use capve_seed::{Instance, Network};
 
 use super::{
-    Action, Facts, Flow, Job, Question, Step, claims, configure,
+    Action, Facts, Flow, Job, Question, Step, claims, drives,
     facts::ask,
     memory::{SETTLING_TIME, Upload},
     network,
@@ -16,6 +16,10 @@ use crate::{
     placement,
     record::{File, Lease, Record, Stage},
 };
+use capve_api::v1alpha2::SecretKeyRef;
+
+/// What meta-data calls the Proxmox that a cluster's credentials lead to.
+const DEFAULT_SITE: &str = "default";
 
 /// All that a seed is made from. The bootstrap data is only named, so none stays in memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,8 +30,37 @@ pub struct Recipe {
     pub instance: Instance,
     /// The guest's network.
     pub network: Network,
+    /// What the guest is given besides.
+    pub payload: Payload,
+}
+
+/// What a guest is given besides its identity and its network.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Payload {
     /// The name of the bootstrap Secret.
     pub bootstrap_secret: String,
+    /// The cluster's vendor data, and then the machine's.
+    pub vendor_data: Vec<SecretKeyRef>,
+    /// The cluster's public keys, and then the machine's.
+    pub ssh_keys: Vec<String>,
+}
+
+pub(super) fn payload(facts: &Facts<'_>, bootstrap_secret: &str) -> Flow<Payload> {
+    let (cluster, machine) = (&facts.infra()?.spec, facts.spec);
+    let keys = cluster
+        .ssh_authorized_keys
+        .iter()
+        .chain(&machine.ssh_authorized_keys);
+    Ok(Payload {
+        bootstrap_secret: bootstrap_secret.into(),
+        vendor_data: cluster
+            .vendor_data_ref
+            .iter()
+            .chain(&machine.vendor_data_ref)
+            .cloned()
+            .collect(),
+        ssh_keys: keys.map(|key| key.trim().into()).collect(),
+    })
 }
 
 /// The machine's seed on this storage.
@@ -51,7 +84,7 @@ pub(super) fn stored(facts: &Facts<'_>, record: &Record, vm: Option<&OwnedVm>) -
         vm.config()
             .drives()
             .values()
-            .any(|drive| configure::holds_seed(drive, record))
+            .any(|drive| drives::holds_seed(drive, record))
     };
     if record.stage == Stage::Starting && facts.memory.upload == Upload::Unknown {
         facts.vm_is_idle()?;
@@ -72,19 +105,20 @@ pub(super) fn stored(facts: &Facts<'_>, record: &Record, vm: Option<&OwnedVm>) -
         .iter()
         .map(|(lease, address)| (lease.device.as_str(), *address))
         .collect();
+    let payload = payload(facts, secret)?;
     let recipe = Recipe {
         file: File {
             host: record.host.clone(),
             ..file
         },
-        instance: instance(facts, record),
+        instance: instance(facts, record, &payload),
         network: network::network(
             record.uuid,
-            &facts.spec().network,
+            &facts.spec.network,
             &facts.infra()?.spec,
             &by_device,
         )?,
-        bootstrap_secret: secret.into(),
+        payload,
     };
     if matches!(&facts.memory.upload, Upload::Stored(stored) if **stored == recipe) {
         return Ok(addresses.into_iter().map(|(lease, _)| lease).collect());
@@ -98,12 +132,12 @@ pub(super) fn stored(facts: &Facts<'_>, record: &Record, vm: Option<&OwnedVm>) -
 fn relocate(facts: &Facts<'_>, record: &Record) -> Flow<File> {
     let host = &record.host;
     let read = facts.hosts(&[host.as_str()])?.get(host);
-    let read =
-        read.ok_or_else(|| Why::new(Reason::HostOffline, format!("host {host} is offline")))?;
-    let has = read
-        .as_ref()
-        .map_err(|error| Why::call_failed(format_args!("look at host {host}"), error))?;
-    let chosen = file(record, host, placement::seed_storage(host, has)?)?;
+    let has = placement::looked_at(host, read.ok_or_else(|| Why::offline(host))?)?;
+    let chosen = file(
+        record,
+        host,
+        placement::seed_storage(facts.spec, host, has)?,
+    )?;
     if record.seed.as_ref().is_some_and(|seed| seed.is(&chosen)) {
         return Ok(chosen);
     }
@@ -112,14 +146,22 @@ fn relocate(facts: &Facts<'_>, record: &Record) -> Flow<File> {
     Err(Action::Remember(record).into())
 }
 
-fn instance(facts: &Facts<'_>, record: &Record) -> Instance {
-    let settings = facts.spec().metadata_settings.as_ref();
+fn instance(facts: &Facts<'_>, record: &Record, payload: &Payload) -> Instance {
+    let endpoint = facts
+        .infra
+        .and_then(|infra| crate::cluster::endpoint::given(infra, facts.cluster));
+    let settings = facts.spec.metadata_settings.as_ref();
     let inject = settings.and_then(|settings| settings.provider_id_injection) == Some(true);
     Instance {
         provider_id: inject.then(|| record.provider_id()),
         kubernetes_version: facts.owner.and_then(|owner| owner.spec.version.clone()),
         proxmox_node: Some(record.host.to_string()),
-        zone: Some(facts.spec().network.zone().into()),
+        zone: Some(facts.spec.network.zone().into()),
+        failure_domain: record.domain.clone(),
+        site: Some(DEFAULT_SITE.into()),
+        control_plane_endpoint: endpoint
+            .and_then(|endpoint| Some((endpoint.host.clone(), endpoint.port?.try_into().ok()?))),
+        ssh_keys: payload.ssh_keys.clone(),
         ..Instance::new(record.uuid, facts.key().name)
     }
 }

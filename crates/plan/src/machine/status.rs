@@ -7,6 +7,7 @@ use capve_api::v1alpha2::{
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
+use super::dynamic;
 use super::{
     Facts, GuestReport,
     facts::vanished,
@@ -20,6 +21,7 @@ use crate::{
     },
     record::{Lease, Record, Stage},
 };
+use crate::{conditions::SIZE_APPLIED, record::Asked};
 
 /// The status of a paused machine: as it was, but for saying so.
 pub fn paused_status(machine: &ProxmoxMachine, now: Timestamp) -> ProxmoxMachineStatus {
@@ -44,7 +46,7 @@ pub fn status(
     let is_started = facts
         .record
         .map_or(facts.machine.is_provisioned(), |record| {
-            record.stage == Stage::Started
+            record.stage == Stage::Started && !dynamic::holds_up(facts, record)
         });
 
     if is_started {
@@ -58,6 +60,7 @@ pub fn status(
             conditions.set_true(VM_PROVISIONED, Reason::Provisioned);
             report_vm(facts, record, why, &mut status, &mut conditions);
             report_guest(facts, &mut conditions);
+            report_sizes(facts, record, why, &mut conditions);
         }
         (_, Some(why)) if !is_started || facts.is_deleting() => {
             conditions.set(READY, Truth::False, why);
@@ -89,7 +92,8 @@ fn report_record(facts: &Facts<'_>, record: &Record, status: &mut ProxmoxMachine
     if record.stage != Stage::Started || status.proxmox_node.is_none() {
         status.proxmox_node = Some(record.host.to_string());
     }
-    if record.stage != Stage::Started {
+    status.failure_domain.clone_from(&record.domain);
+    if record.stage != Stage::Started || dynamic::holds_up(facts, record) {
         return;
     }
     status.initialization = Some(Initialization::PROVISIONED);
@@ -210,6 +214,29 @@ fn devices(record: &Record, view: &VmView) -> Vec<DeviceStatus> {
         })
     };
     view.nets.iter().filter_map(device).collect()
+}
+
+fn report_sizes(
+    facts: &Facts<'_>,
+    record: &Record,
+    why: Option<&Why>,
+    conditions: &mut Conditions,
+) {
+    if record.asked != Asked::of(facts.spec) {
+        let message = why.map_or("the edit has not been applied yet", |why| &why.message);
+        conditions.set(
+            SIZE_APPLIED,
+            Truth::False,
+            &Why::new(Reason::Resizing, message),
+        );
+    } else if let Some(Finding::Ours(view)) =
+        facts.memory.sighting.as_ref().map(|seen| &seen.finding)
+    {
+        match &view.shortfall {
+            Some(why) => conditions.set(SIZE_APPLIED, Truth::False, why),
+            None => conditions.set_true(SIZE_APPLIED, Reason::Synced),
+        }
+    }
 }
 
 fn report_guest(facts: &Facts<'_>, conditions: &mut Conditions) {

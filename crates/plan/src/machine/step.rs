@@ -5,13 +5,16 @@ use std::{ops::RangeInclusive, time::Duration};
 use capve_api::capi::{IPAddress, IPAddressClaim, TypedRef};
 use capve_proxmox::{CloneRequest, ConfigUpdate, NodeName, StorageId, Upid, Vmid, VolumeId};
 
+use super::{HaChange, Payload};
 use super::{Recipe, Sighting, Slot};
+use crate::placement::Growth;
 use crate::{
     Reason, Why,
     identity::OwnedVm,
     placement::Demand,
     record::{CloneCall, File, Record},
 };
+use capve_proxmox::HaStyle;
 
 /// A machine's next step.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,7 +60,7 @@ pub(super) fn beside<T>(flow: Flow<T>) -> Flow<Flow<T>> {
     }
 }
 
-pub(super) fn seconds(count: i64) -> Duration {
+pub(crate) fn seconds(count: i64) -> Duration {
     Duration::from_secs(count.max(1).unsigned_abs())
 }
 
@@ -104,8 +107,22 @@ pub enum Question {
     Hosts(Vec<NodeName>),
     /// What is known of these address pools?
     Pools(Vec<TypedRef>),
-    /// Can a guest be given this bootstrap Secret?
-    Bootstrap(String),
+    /// Can a guest be given all this?
+    Bootstrap(Payload),
+    /// Which PCI mappings are there?
+    Mappings,
+    /// What may the credentials do at this path?
+    Privileges(String),
+    /// Which VMs of the cluster's control plane is a rollout replacing?
+    Outgoing,
+    /// Has the host room for this? If so, it is booked.
+    Growth(Growth),
+    /// What is this VM's configuration, without what waits for its next start?
+    RunningConfig(NodeName, Vmid),
+    /// Which addresses does this guest have?
+    Interfaces(OwnedVm),
+    /// What does the HA manager have for this VMID, and under this name?
+    Ha(Vmid, String),
     /// May one more clone run? If so, the slot is this machine's until its clone ends.
     CloneSlot(CloneSlot),
     /// Which host and VMID are free? They are booked for this machine.
@@ -125,7 +142,7 @@ pub enum Question {
 pub struct CloneSlot {
     /// The template's host.
     pub host: NodeName,
-    /// The storage that it writes to, if that is known.
+    /// The shared storage that it writes to. A local one counts with its host.
     pub storage: Option<StorageId>,
 }
 
@@ -167,6 +184,8 @@ pub enum Action {
     Change(OwnedVm, VmChange),
     /// Delete a file that the record names.
     DeleteFile(File),
+    /// Delete the HA group or rule that is named for the machine.
+    RemoveConfinement(HaStyle, String),
     /// Release these claims, and then the machine's finalizer.
     Finish(Vec<String>),
 }
@@ -178,6 +197,10 @@ pub enum VmChange {
     Configure(ConfigUpdate),
     /// Grow a disk to this many bytes.
     Resize(String, u64),
+    /// Move it, stopped, to this host, and its local disks to this storage.
+    Migrate(NodeName, Option<StorageId>),
+    /// Change its HA entries.
+    Ha(HaChange),
     /// Start it.
     Start,
     /// Ask the guest to power off, and force it after this long.

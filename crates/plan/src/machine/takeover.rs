@@ -32,7 +32,7 @@ pub(super) fn is_capmox_seed(file: &File) -> bool {
 }
 
 pub(super) fn vmid(facts: &Facts<'_>) -> Option<Vmid> {
-    facts.spec().virtual_machine_id?.try_into().ok()
+    facts.spec.virtual_machine_id?.try_into().ok()
 }
 
 /// Whether the machine has a VM to take over, so that its status must be kept as it is until then.
@@ -42,11 +42,7 @@ pub(super) fn is_pending(facts: &Facts<'_>) -> bool {
 
 /// Succeeds if the machine has no VM; otherwise gives the step towards its record.
 pub(super) fn adopt(facts: &Facts<'_>) -> Flow {
-    let known_uuid = facts
-        .spec()
-        .provider_id
-        .as_deref()
-        .and_then(record::uuid_of);
+    let known_uuid = facts.spec.provider_id.as_deref().and_then(record::uuid_of);
     let Some(vmid) = vmid(facts) else {
         if known_uuid.is_some() && !facts.is_deleting() {
             let problem = "is set, so a VM exists; set spec.virtualMachineID to its id, or create the machine without either";
@@ -148,8 +144,18 @@ fn record_of(facts: &Facts<'_>, inventory: &Inventory, mark: &Mark, vm: &OwnedVm
         sizes: if has_started {
             Sizes::of(vm.config())
         } else {
-            Sizes::wanted(facts.spec(), vm.config())
+            Sizes::wanted(facts.spec, vm.config())
         },
+        domain: (facts.infra)
+            .and_then(|infra| crate::domain::of_host(&infra.spec, vm.host().as_str()))
+            .filter(|_| has_started)
+            .map(Into::into),
+        transit: None,
+        devices: crate::placement::mapped_devices(facts.spec, vm.config()),
+        space: std::collections::BTreeMap::new(),
+        asked: crate::record::Asked::of(facts.spec),
+        may_need_restart: false,
+        ha: None,
         clone_call: None,
         seed: None,
         old_seeds: seeds(inventory, mark, vm, may_be_uploading),

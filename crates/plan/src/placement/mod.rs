@@ -1,14 +1,26 @@
 //! Where a new VM comes from and where it goes: template, host, storage and VMID.
 
+mod booking;
+mod devices;
 mod host;
+mod load;
 mod room;
+mod route;
+mod storage;
 mod template;
 mod vmid;
 
-pub use host::{Candidate, HostFacts};
-pub(crate) use host::{allowed_hosts, seed_storage, survey};
+pub use booking::{Booking, Group, Progress, Role};
+pub use devices::Mappings;
+pub(crate) use devices::mapped_devices;
+pub use host::{Berth, Candidate, HostFacts};
+pub(crate) use host::{Survey, allowed_hosts, hosts_for_image, looked_at, open_host};
 pub(crate) use room::no_host;
-pub use room::{Booking, Demand, Role, place};
+pub use room::{Demand, Growth, check_growth, place};
+pub use route::Route;
+pub(crate) use route::first_disk;
+pub(crate) use storage::seed_storage;
 pub use template::TemplateFacts;
-pub(crate) use template::{BootDisk, Source, select};
+pub(crate) use template::{BootDisk, GIB, Source, architecture, is_q35, select};
+pub(crate) use vmid::vmid_range;
 pub use vmid::{IdSpace, free_ids};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use capve_api::v1alpha2::{MatchPolicy, ProxmoxMachineSpec, TemplateSelector};
+use capve_api::v1alpha2::{Architecture, MatchPolicy, ProxmoxMachineSpec, TemplateSelector};
 use capve_proxmox::{Error, ErrorKind, GuestKind, NodeName, VmConfig, VmRow, Vmid};
 
 use crate::{Inventory, Reason, Why, list, record::Sizes};
@@ -24,13 +24,14 @@ pub(crate) struct Source<'a> {
     pub(crate) config: &'a VmConfig,
 }
 
-/// The host and id of the template that the spec names or selects.
+/// The host and id of the template that the spec names, or of each copy of the one that it selects.
 pub(crate) fn select(
     spec: &ProxmoxMachineSpec,
     inventory: &Inventory,
-) -> Result<(NodeName, Vmid), Why> {
+) -> Result<Vec<(NodeName, Vmid)>, Why> {
     if let Some(selector) = &spec.template_selector {
-        return by_tags(selector, inventory).map(|row| (row.node.clone(), row.vmid));
+        let copies = by_tags(selector, inventory)?.into_iter();
+        return Ok(copies.map(|row| (row.node.clone(), row.vmid)).collect());
     }
     let vmid = Vmid::try_from(spec.template_id.unwrap_or_default())
         .map_err(|error| Why::invalid("spec.templateID", error))?;
@@ -40,10 +41,13 @@ pub(crate) fn select(
         let message = format!("spec.sourceNode: host {name} does not exist; there are {hosts}");
         Why::new(Reason::HostNotFound, message)
     })?;
-    Ok((host.name.clone(), vmid))
+    Ok(vec![(host.name.clone(), vmid)])
 }
 
-fn by_tags<'a>(selector: &TemplateSelector, inventory: &'a Inventory) -> Result<&'a VmRow, Why> {
+fn by_tags<'a>(
+    selector: &TemplateSelector,
+    inventory: &'a Inventory,
+) -> Result<Vec<&'a VmRow>, Why> {
     let lower = |tags: &mut dyn Iterator<Item = &str>| -> BTreeSet<String> {
         tags.map(str::to_lowercase).collect()
     };
@@ -62,13 +66,13 @@ fn by_tags<'a>(selector: &TemplateSelector, inventory: &'a Inventory) -> Result<
         MatchPolicy::BestSubset => matches.iter().map(|(extra, _)| *extra).min(),
     };
     matches.retain(|(extra, _)| most_extra.is_none_or(|most| *extra <= most));
-    let problem = match matches[..] {
-        [(_, row)] => return Ok(row),
-        [] => format!("no template; there are {}", describe(templates(inventory))),
-        _ => format!(
-            "more than one template: {}",
-            describe(matches.iter().map(|(_, row)| *row))
-        ),
+    let rows: Vec<_> = matches.iter().map(|(_, row)| *row).collect();
+    let hosts: BTreeSet<_> = rows.iter().map(|row| &row.node).collect();
+    let tag_sets: BTreeSet<_> = rows.iter().map(|row| lower(&mut row.tags.iter())).collect();
+    let problem = match tag_sets.len() {
+        0 => format!("no template; there are {}", describe(templates(inventory))),
+        1 if hosts.len() == rows.len() => return Ok(rows),
+        _ => format!("more than one template: {}", describe(rows.into_iter())),
     };
     let message = format!(
         "spec.templateSelector: tags {} match {problem}",
@@ -123,9 +127,35 @@ impl<'a> Source<'a> {
                 );
                 return Err(Why::new(Reason::TemplateNotFound, message));
             }
-            None => source.check_boot_disk(spec)?,
+            None => {
+                source.check_boot_disk(spec)?;
+                source.check_additions(spec)?;
+            }
         }
         Ok(source)
+    }
+
+    fn check_additions(&self, spec: &ProxmoxMachineSpec) -> Result<(), Why> {
+        let (template, volumes) = (self.vmid, spec.data_volumes());
+        if let Some(taken) = volumes
+            .iter()
+            .find(|volume| self.config.get(&volume.disk).is_some())
+        {
+            let clash = format_args!("template {template} has a drive {} already", taken.disk);
+            return Err(Why::invalid("spec.disks.dataVolumes", clash));
+        }
+        if !is_q35(self.config)
+            && spec
+                .pci_devices
+                .iter()
+                .any(|device| device.pcie == Some(true))
+        {
+            let lack = format_args!(
+                "pcie needs the machine type q35, which template {template} does not have"
+            );
+            return Err(Why::invalid("spec.pciDevices", lack));
+        }
+        Ok(())
     }
 
     fn check_boot_disk(&self, spec: &ProxmoxMachineSpec) -> Result<(), Why> {
@@ -148,7 +178,20 @@ impl<'a> Source<'a> {
     }
 }
 
-const GIB: u64 = 1 << 30;
+pub(crate) const GIB: u64 = 1 << 30;
+
+pub(crate) fn is_q35(config: &VmConfig) -> bool {
+    config
+        .get("machine")
+        .is_some_and(|machine| machine.contains("q35"))
+}
+
+pub(crate) fn architecture(spec: &ProxmoxMachineSpec, config: &VmConfig) -> Architecture {
+    spec.architecture.unwrap_or(match config.get("arch") {
+        Some("aarch64") => Architecture::Arm64,
+        _ => Architecture::Amd64,
+    })
+}
 
 /// The disk that a spec wants grown.
 pub(crate) struct BootDisk<'a> {
@@ -163,11 +206,7 @@ impl<'a> BootDisk<'a> {
         vmid: Vmid,
         config: &VmConfig,
     ) -> Result<Option<Self>, Why> {
-        let Some(wanted) = spec
-            .disks
-            .as_ref()
-            .and_then(|disks| disks.boot_volume.as_ref())
-        else {
+        let Some(wanted) = spec.boot_volume() else {
             return Ok(None);
         };
         let mut disks = config.drives();
@@ -188,6 +227,10 @@ impl<'a> BootDisk<'a> {
 }
 
 impl Sizes {
+    pub(crate) fn cpus(self) -> u64 {
+        u64::from(self.sockets) * u64::from(self.cores)
+    }
+
     /// The sizes that a VM has.
     pub(crate) fn of(config: &VmConfig) -> Self {
         Self {
@@ -236,7 +279,7 @@ mod tests {
             match_policy: policy,
         };
         by_tags(&selector, &inventory(rows))
-            .map(|row| row.vmid.get())
+            .map(|rows| rows[0].vmid.get())
             .map_err(|why| why.message)
     }
 

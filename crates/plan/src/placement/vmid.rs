@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, ops::RangeInclusive};
 use capve_proxmox::Vmid;
 
 use crate::Inventory;
+use capve_api::v1alpha2::ProxmoxMachineSpec;
 
 /// The Proxmox CSI plugin names its volumes for this id, and a VM of that id would own them.
 const CSI_VMID: u32 = 9999;
@@ -18,6 +19,10 @@ pub enum IdSpace {
     Range(RangeInclusive<u32>),
     /// Above the id that Proxmox offers next, which is the one that people and other tools take.
     Above(Vmid),
+}
+
+pub(crate) fn vmid_range(spec: &ProxmoxMachineSpec) -> Option<RangeInclusive<u32>> {
+    spec.vm_id_range.map(|range| range.start..=range.end)
 }
 
 /// Up to a thousand ids that are free for all we know, to pick from at random.

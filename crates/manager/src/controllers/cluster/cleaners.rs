@@ -23,10 +23,11 @@ use crate::controllers::{
     runtime::Edit,
 };
 
-type Cleaner = for<'a> fn(&'a Pass<'_>) -> BoxFuture<'a, Result<(), Halt>>;
+type Cleaner = for<'a> fn(&'a mut Pass<'_>) -> BoxFuture<'a, Result<(), Halt>>;
 
-const CLEANERS: [Cleaner; 4] = [
+const CLEANERS: [Cleaner; 5] = [
     |pass| half_made_vms_and_seeds(pass).boxed(),
+    |pass| image_templates(pass).boxed(),
     |pass| csi_volumes(pass).boxed(),
     |pass| address_claims(pass).boxed(),
     |pass| address_pools(pass).boxed(),
@@ -70,7 +71,7 @@ impl Pass<'_> {
     }
 
     /// Runs the cleaners in order. Addresses come last, since a VM may use one until it is gone.
-    pub(super) async fn clean(&self) -> Result<(), Halt> {
+    pub(super) async fn clean(&mut self) -> Result<(), Halt> {
         for cleaner in CLEANERS {
             cleaner(self).await?;
         }
@@ -85,8 +86,7 @@ fn not_yet(message: String) -> Result<(), Halt> {
 /// A whole VM with no machine was given up or had its finalizer removed, by a person's choice. It is
 /// reported and left, with its seed.
 async fn half_made_vms_and_seeds(pass: &Pass<'_>) -> Result<(), Halt> {
-    let is_given_up = annotation::get(&pass.infra.metadata, annotation::GIVE_UP_VM) == Some("true");
-    let Some(id) = cluster::id_of(&pass.infra).filter(|_| !is_given_up) else {
+    let Some(id) = cluster::id_of(&pass.infra).filter(|_| !is_given_up(pass)) else {
         return Ok(());
     };
     let removal = async {
@@ -111,22 +111,39 @@ async fn half_made_vms_and_seeds(pass: &Pass<'_>) -> Result<(), Halt> {
     match removal.await {
         Ok(going) if going.is_empty() => Ok(()),
         Ok(going) => not_yet(format!("waiting for Proxmox to remove {}", list(going))),
-        Err(Halt::Failed(why)) if why.reason != Reason::WaitingForProxmox => {
-            let way_out = format!(
-                "annotate the ProxmoxCluster with {}=true",
-                annotation::GIVE_UP_VM
-            );
-            let message = format!(
-                "{}; to finish without clearing leftovers from Proxmox, {way_out}",
-                why.message
-            );
-            Err(Why::new(why.reason, message).into())
-        }
-        Err(halt) => Err(halt),
+        Err(halt) => Err(with_way_out(halt)),
     }
 }
 
-/// Claims outlive their machine only if its finalizer was removed by hand.
+async fn image_templates(pass: &mut Pass<'_>) -> Result<(), Halt> {
+    if is_given_up(pass) || cluster::id_of(&pass.infra).is_none() {
+        return Ok(());
+    }
+    pass.remove_images().await.map_err(with_way_out)
+}
+
+fn is_given_up(pass: &Pass<'_>) -> bool {
+    annotation::get(&pass.infra.metadata, annotation::GIVE_UP_VM) == Some("true")
+}
+
+fn with_way_out(halt: Halt) -> Halt {
+    match halt {
+        Halt::Failed(why)
+            if ![Reason::WaitingForProxmox, Reason::Deleting].contains(&why.reason) =>
+        {
+            let message = format!(
+                "{}; to finish without clearing leftovers from Proxmox, annotate the ProxmoxCluster \
+                 with {}=true",
+                why.message,
+                annotation::GIVE_UP_VM
+            );
+            Why::new(why.reason, message).into()
+        }
+        halt => halt,
+    }
+}
+
+/// The endpoint's claim, and those of machines whose finalizer was removed by hand.
 async fn address_claims(pass: &Pass<'_>) -> Result<(), Halt> {
     let (caches, namespace) = (&pass.context.caches, &pass.key.namespace);
     let is_ours = |metadata: &ObjectMeta| {
@@ -143,9 +160,24 @@ async fn address_claims(pass: &Pass<'_>) -> Result<(), Halt> {
         .into_iter()
         .filter(|address| is_ours(&address.metadata));
     let names = claims.map(|claim| Key::of(&claim.metadata).name);
-    let names: BTreeSet<_> = names
+
+    let mut names: BTreeSet<_> = names
         .chain(addresses.map(|address| address.spec.claim_ref.name.clone()))
         .collect();
+    // The watch may not show a claim that was made a moment ago.
+    let endpoint = pass
+        .key
+        .sibling(&cluster::endpoint::claim_name(&pass.infra));
+    let unseen = pass
+        .context
+        .kubernetes
+        .get::<capve_api::capi::IPAddressClaim>(&endpoint)
+        .await?;
+    names.extend(
+        unseen
+            .filter(|claim| is_ours(&claim.metadata))
+            .map(|_| endpoint.name),
+    );
     for name in names {
         release_claim(pass.context, &pass.key.sibling(&name)).await?;
     }
@@ -178,13 +210,15 @@ async fn address_pools(pass: &Pass<'_>) -> Result<(), Halt> {
         in_use.retain(|address| {
             address.spec.pool_ref.kind == POOL_KIND && address.spec.pool_ref.name == name
         });
-        let is_machines = |claim: &str, metadata| {
-            machine_of_claim(claim).is_some() && is_of_cluster(metadata, &pass.cluster_key)
+        let is_ours_to_return = |claim: &str, metadata| {
+            (machine_of_claim(claim).is_some()
+                || claim == cluster::endpoint::claim_name(&pass.infra))
+                && is_of_cluster(metadata, &pass.cluster_key)
         };
         if is_ours
             && in_use
                 .iter()
-                .any(|address| is_machines(&address.spec.claim_ref.name, &address.metadata))
+                .any(|address| is_ours_to_return(&address.spec.claim_ref.name, &address.metadata))
         {
             end_reuse_grace(pass, &pool).await?;
             return not_yet(format!(

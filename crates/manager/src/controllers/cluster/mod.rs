@@ -1,7 +1,10 @@
-//! The ProxmoxCluster controller: credentials, address pools, orphans, and cleaning up.
+//! The ProxmoxCluster controller: credentials, address pools, the endpoint, images, orphans,
+//! and cleaning up.
 
 mod cleaners;
+mod endpoint;
 mod identity;
+mod images;
 mod orphans;
 mod pools;
 mod secret;
@@ -41,6 +44,7 @@ struct State {
     warned: Option<Why>,
     orphans: orphans::Patrol,
     volumes: volumes::Volumes,
+    images: images::Images,
 }
 
 /// One pass over a cluster.
@@ -53,6 +57,7 @@ struct Pass<'a> {
     cluster: Option<Arc<Cluster>>,
     connection: Result<Arc<Connection>, Why>,
     volumes: volumes::Volumes,
+    images: images::Images,
 }
 
 impl<'a> Controller<'a> {
@@ -105,9 +110,10 @@ impl<'a> Controller<'a> {
             connection: context.connections.of(&infra),
             infra,
             volumes: std::mem::take(&mut state.volumes),
+            images: std::mem::take(&mut state.images),
         };
         let delay = Box::pin(pass.run(&mut state)).await;
-        state.volumes = pass.volumes;
+        (state.volumes, state.images) = (pass.volumes, pass.images);
         self.states.lock().insert(key, state);
         let resync = context.entropy.jitter(context.settings.sync_period);
         Some(delay.map_or(resync, |delay| delay.min(resync)))
@@ -145,15 +151,18 @@ impl Pass<'_> {
         self.record_volumes().await?;
         let is_deleting = self.infra.metadata.deletion_timestamp.is_some();
         let outcome = if is_deleting {
-            self.delete().await
+            self.delete().await.map(|()| None)
         } else {
             self.provide().await
         };
         match outcome {
-            Ok(()) if is_deleting => Ok(None),
-            Ok(()) => {
+            Ok(_) if is_deleting => Ok(None),
+            Ok(delay) => {
                 self.report(None).await?;
-                Ok(Some(state.orphans.make_round(self).await))
+                let next_round = state.orphans.make_round(self).await;
+                Ok(Some(
+                    delay.map_or(next_round, |delay| delay.min(next_round)),
+                ))
             }
             Err(Halt::Failed(why)) => {
                 self.report(Some(&why)).await?;
@@ -163,7 +172,8 @@ impl Pass<'_> {
         }
     }
 
-    async fn provide(&mut self) -> Result<(), Halt> {
+    /// Says when the images want another pass.
+    async fn provide(&mut self) -> Result<Option<Duration>, Halt> {
         let is_owned = annotation::capi_owner(&self.infra.metadata, "Cluster").is_some()
             || self.infra.is_provisioned();
         let cluster = self.cluster.clone().filter(|_| is_owned);
@@ -180,7 +190,10 @@ impl Pass<'_> {
         Why::check(&validate::cluster_spec(&self.infra.spec))?;
         self.keep_pools(cluster.metadata.deletion_timestamp.is_some())
             .await?;
-        Ok(cluster::endpoint(&self.infra, &cluster)?)
+        // Machines that exist need their images even if the endpoint's claim is in trouble.
+        let endpoint = self.keep_endpoint(&cluster).await;
+        let delay = Box::pin(self.keep_images()).await?;
+        endpoint.map(|()| delay)
     }
 
     /// The finalizer and the credentials stay until the machines are gone and the cleaners are done.
@@ -216,6 +229,11 @@ impl Pass<'_> {
                 is_insecure,
             ))
         });
+        let inventory = self
+            .connection
+            .as_ref()
+            .ok()
+            .and_then(|connection| connection.inventory().ok());
         let report = Report {
             waiting,
             proxmox: Some(proxmox).filter(
@@ -227,6 +245,8 @@ impl Pass<'_> {
                 .as_ref()
                 .is_some_and(|cluster| cluster.is_infrastructure_provisioned()),
             machines: &self.context.caches.machines_of(&self.cluster_key),
+            inventory: inventory.as_deref(),
+            images: self.images.status.clone(),
         };
         let status = cluster::status(&self.infra, &report, self.context.clock.now());
         self.context
@@ -253,6 +273,7 @@ fn is_routine(reason: Reason) -> bool {
         Reason::WaitingForOwner
             | Reason::WaitingForProxmox
             | Reason::WaitingForMachines
+            | Reason::WaitingForStaticIPAllocation
             | Reason::Deleting
     )
 }

@@ -18,10 +18,11 @@ use capve_proxmox::{Error, Upid};
 use capve_seed::Seed;
 
 use super::{
-    claims,
-    look::invalid_bootstrap,
+    claims, ha,
     pass::{End, Pass},
+    payload::invalid_bootstrap,
 };
+use crate::controllers::proxmox::Waiter;
 use crate::controllers::{
     context::Halt,
     runtime::{Edit, controller_reference},
@@ -72,6 +73,15 @@ impl Pass<'_> {
             Action::Clone(order) => self.clone_vm(order).await?,
             Action::UploadSeed(recipe) => self.upload(recipe).await?,
             Action::Change(vm, change) => self.change_vm(&vm, change).await?,
+            Action::RemoveConfinement(style, name) => {
+                let reply = self
+                    .connection()?
+                    .client
+                    .delete_ha_confinement(style, &name)
+                    .await;
+                self.answers.ha = None;
+                self.called(Job::Ha, reply.map(|()| None))?;
+            }
             Action::DeleteFile(file) => {
                 let reply = self
                     .connection()?
@@ -89,13 +99,27 @@ impl Pass<'_> {
         let (client, host, vmid) = (&connection.client, vm.host(), vm.vmid());
         let (job, reply) = match change {
             VmChange::Configure(update) => {
-                self.answers.configured = true;
+                self.answers.written.push(update.set.clone());
                 let reply = client.update_vm_config(host, vmid, &update).await;
                 (Job::Configure, reply.map(|()| None))
             }
             VmChange::Resize(disk, bytes) => {
                 let reply = client.resize_disk(host, vmid, &disk, bytes, vm.config().digest());
-                (Job::Resize(bytes), reply.await)
+                let reply = reply.await;
+                (Job::Resize(disk, bytes), reply)
+            }
+            VmChange::Migrate(target, storage) => {
+                let reply = client
+                    .migrate_vm(host, vmid, &target, storage.as_ref())
+                    .await;
+                (Job::Migrate, reply.map(Some))
+            }
+            VmChange::Ha(change) => {
+                (self.answers.ha, self.answers.power) = (None, None);
+                (
+                    Job::Ha,
+                    ha::change(client, vmid, change).await.map(|()| None),
+                )
             }
             VmChange::Start => (Job::Start, client.start_vm(host, vmid).await.map(Some)),
             VmChange::Shutdown(timeout) => {
@@ -115,7 +139,7 @@ impl Pass<'_> {
                 (Job::Destroy, reply.map(Some))
             }
         };
-        self.answers.occupant = None;
+        (self.answers.occupant, self.answers.running_config) = (None, None);
         Ok(self.called(job, reply)?)
     }
 
@@ -127,7 +151,9 @@ impl Pass<'_> {
         let failure = match reply {
             Ok(Some(upid)) => {
                 memory.began(job, upid.clone(), now);
-                let outcome = connection.tasks.outcome(&upid, self.key);
+                let outcome = connection
+                    .tasks
+                    .outcome(&upid, Waiter::Machine(self.key.clone()));
                 outcome.and_then(|outcome| memory.task_ended(&upid, &outcome, now))
             }
             Ok(None) => memory.ended(job, &Outcome::Done { warned: false }, now),
@@ -185,10 +211,10 @@ impl Pass<'_> {
     }
 
     async fn upload(&mut self, recipe: Recipe) -> Result<(), Halt> {
-        let bootstrap = self.bootstrap(&recipe.bootstrap_secret).await??;
+        let bootstrap = self.bootstrap(&recipe.payload).await??;
         let image =
             Seed::render(&recipe.instance, &recipe.network, &bootstrap).and_then(|seed| seed.iso());
-        let image = image.map_err(|error| invalid_bootstrap(&recipe.bootstrap_secret, &error))?;
+        let image = image.map_err(|error| invalid_bootstrap(&recipe.payload, &error))?;
         let (host, volume) = (&recipe.file.host, &recipe.file.volume);
         let name = volume.iso_file_name().unwrap_or_default();
         let reply = self
@@ -216,6 +242,12 @@ impl Pass<'_> {
         }
         if before.is_some_and(|before| before != record.stage) {
             self.state.backoff.reset();
+        }
+        let is_resized = |old: &Record| {
+            (&old.asked, old.may_need_restart) != (&record.asked, record.may_need_restart)
+        };
+        if self.record.as_ref().is_some_and(is_resized) {
+            self.state.memory.look_again();
         }
         self.record = Some(record);
         Ok(())
@@ -250,7 +282,10 @@ impl Pass<'_> {
             if blocks_move && annotation::get(metadata, keys::annotation::BLOCK_MOVE).is_none() {
                 edit = edit.annotation(keys::annotation::BLOCK_MOVE, Some(BLOCKED_BY_US));
             }
-            edit = edit.label(keys::label::ZONE, spec.network.zone());
+            edit = edit.label(
+                keys::label::ZONE,
+                self.spec_in_domain(Some(record)).network.zone(),
+            );
             if let Some(identified) = identified(spec, record) {
                 edit = edit.spec(spec, &identified);
             }

@@ -1,25 +1,24 @@
 //! Answers the plan's questions.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
+use capve_api::capi::Machine;
 use capve_plan::{
-    Reason, Why,
+    Why,
     identity::OwnedVm,
     machine::{GuestReport, Question, Seat, SeatRequest},
-    placement::{IdSpace, free_ids},
-    record::CloneCall,
+    placement::free_ids,
+    record::{CloneCall, Record},
 };
-use capve_proxmox::{ErrorKind, NodeName, Vmid, VolumeId};
-use capve_seed::Bootstrap;
+use capve_proxmox::{Error, ErrorKind, NodeName, Vmid, VolumeId};
 use futures::future::join_all;
-use k8s_openapi::api::core::v1::Secret;
 use tokio::time::Instant;
 
-use super::{pass::Pass, pools};
-use crate::controllers::context::Halt;
-
-/// The inventory hides guests that the credentials may not see, so an id may turn out to be taken.
-const MOST_VMID_TRIES: usize = 50;
+use super::{ha, pass::Pass, pools};
+use crate::controllers::{
+    context::Halt,
+    proxmox::{Connection, no_free_vmid},
+};
 
 impl Pass<'_> {
     pub(super) async fn look(&mut self, question: Question) -> Result<(), Halt> {
@@ -44,8 +43,8 @@ impl Pass<'_> {
                 vmid,
                 snapshots,
             } => {
-                self.answers.template =
-                    Some(self.connection()?.template(&host, vmid, snapshots).await);
+                let read = self.connection()?.template(&host, vmid, snapshots).await;
+                self.answers.templates.insert((host, vmid), read);
             }
             Question::Hosts(hosts) => {
                 let connection = self.connection()?;
@@ -53,19 +52,55 @@ impl Pass<'_> {
                 self.answers.hosts.extend(hosts.into_iter().zip(facts));
             }
             Question::Pools(references) => {
-                self.answers.pools.clear();
+                self.answers
+                    .pools
+                    .retain(|(known, _)| !references.contains(known));
                 for reference in references {
                     let facts = pools::facts(self.context, self.key, &reference).await?;
                     self.answers.pools.push((reference, facts));
                 }
             }
-            Question::Bootstrap(secret) => {
-                let bootstrap = self.bootstrap(&secret).await?;
-                let check = |data: Bootstrap| {
-                    data.check()
-                        .map_err(|error| invalid_bootstrap(&secret, &error))
-                };
-                self.answers.bootstrap = Some(bootstrap.and_then(check));
+            Question::Bootstrap(payload) => {
+                self.answers.bootstrap = Some(self.check_payload(&payload).await?);
+            }
+            Question::Mappings => {
+                let mappings = self.connection()?.mappings().await;
+                self.answers.mappings = Some(
+                    mappings.map_err(|error| Why::call_failed("list the PCI mappings", &error))?,
+                );
+            }
+            Question::Privileges(path) => {
+                let held = self.connection()?.privileges(&path).await;
+                let held = held.map_err(|error| {
+                    Why::call_failed(format_args!("ask for the privileges on {path}"), &error)
+                })?;
+                self.answers.privileges.insert(path, held);
+            }
+            Question::Outgoing => self.answers.outgoing = Some(self.outgoing()),
+            Question::Growth(growth) => {
+                self.state.has_booked = true;
+                self.answers.growth = Some(self.context.ledger.grow(
+                    self.key,
+                    &growth,
+                    &*self.inventory()?,
+                ));
+            }
+            Question::RunningConfig(host, vmid) => {
+                let config = self
+                    .connection()?
+                    .client
+                    .current_vm_config(&host, vmid)
+                    .await;
+                let failed =
+                    |error| Why::call_failed(format_args!("read VM {vmid} on {host}"), &error);
+                self.answers.running_config = Some(config.map_err(failed)?);
+            }
+            Question::Interfaces(vm) => self.ask_for_addresses(&vm).await?,
+            Question::Ha(vmid, name) => {
+                let read = ha::read(&self.connection()?.client, vmid, &name).await;
+                self.answers.ha = Some(
+                    read.map_err(|error| Why::call_failed("read the VM's HA entries", &error))?,
+                );
             }
             Question::CloneSlot(slot) => {
                 let installation = &self.inventory()?.installation;
@@ -74,7 +109,7 @@ impl Pass<'_> {
             }
             Question::Seat(request) => {
                 // Set first, so that the booking is given back should a call fail on the way.
-                self.answers.seat = Some(Err(Why::new(Reason::NoFreeVMID, "")));
+                self.state.has_booked = true;
                 self.answers.seat = Some(self.seat(&request).await?);
             }
             Question::CloneRunning(call, until) => {
@@ -99,51 +134,34 @@ impl Pass<'_> {
         Ok(())
     }
 
-    /// The bootstrap data, or why a guest cannot be given it.
-    pub(super) async fn bootstrap(&self, name: &str) -> Result<Result<Bootstrap, Why>, Halt> {
-        let key = self.key.sibling(name);
-        let missing = || {
-            Why::new(
-                Reason::WaitingForBootstrapData,
-                format!("bootstrap Secret {name} does not exist"),
-            )
+    fn outgoing(&self) -> BTreeSet<Vmid> {
+        let caches = &self.context.caches;
+        let mut owners = caches.owners.in_namespace(&self.key.namespace);
+        owners.retain(|owner| owner.is_outgoing());
+        let vmid = |owner: &Arc<Machine>| {
+            let machine = caches
+                .machines
+                .get(&self.key.sibling(&owner.spec.infrastructure_ref.name))?;
+            Some(Record::of(&machine.metadata).ok()??.vmid)
         };
-        let secret = self
-            .context
-            .kubernetes
-            .get::<Secret>(&key)
-            .await?
-            .ok_or_else(missing)?;
-        let mut data = secret.data.unwrap_or_default();
-        let mut take = |key| data.remove(key).map(|bytes| bytes.0).unwrap_or_default();
-        let format = String::from_utf8_lossy(&take("format")).parse();
-        let bootstrap = format.and_then(|format| Bootstrap::new(format, take("value")));
-        Ok(bootstrap.map_err(|error| invalid_bootstrap(name, &error)))
+        owners.iter().filter_map(vmid).collect()
     }
 
     async fn seat(&self, request: &SeatRequest) -> Result<Result<Seat, Why>, Why> {
         let connection = self.connection()?;
-        let space = match &request.range {
-            Some(range) => IdSpace::Range(range.clone()),
-            None => IdSpace::Above(
-                connection
-                    .next_id()
-                    .await
-                    .map_err(|error| Why::call_failed("ask for a free VMID", &error))?,
-            ),
-        };
+        let space = connection.id_space(request.range.clone()).await?;
         let mut hidden = BTreeSet::new();
-        for _ in 0..MOST_VMID_TRIES {
+        for _ in 0..Connection::MOST_VMID_TRIES {
             let inventory = connection.inventory()?;
             let pick = |mut taken: BTreeSet<Vmid>| {
                 taken.extend(&hidden);
-                let free = free_ids(&space, &inventory, &taken);
-                let random = usize::try_from(self.context.entropy.number()).ok();
-                let any =
-                    random.and_then(|random| free.get(random.checked_rem(free.len())?).copied());
+                let any = self
+                    .context
+                    .entropy
+                    .pick(&free_ids(&space, &inventory, &taken));
                 request.keep.or(any).ok_or_else(|| no_free_vmid(&space))
             };
-            let (host, seed_storage, vmid) =
+            let (berth, vmid) =
                 match self
                     .context
                     .ledger
@@ -154,8 +172,7 @@ impl Pass<'_> {
                 };
             if request.keep.is_some() || connection.is_free(vmid).await? {
                 return Ok(Ok(Seat {
-                    host,
-                    seed_storage,
+                    berth,
                     vmid,
                     uuid: self.context.entropy.uuid(),
                 }));
@@ -256,32 +273,31 @@ impl Pass<'_> {
             .await;
         Ok(match read {
             Ok(file) => GuestReport::parse(&file.content),
-            Err(error) => GuestReport::Silent(match (error.kind(), error.missing_privilege()) {
-                (_, Some(missing)) => format!("the credentials lack {}", missing.privilege),
-                (ErrorKind::NotFound, _) => "it has no status of cloud-init".into(),
-                _ => "its agent does not answer".into(),
-            }),
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                GuestReport::Silent("it has no status of cloud-init".into())
+            }
+            Err(error) => GuestReport::Silent(silence(&error)),
         })
+    }
+
+    async fn ask_for_addresses(&mut self, vm: &OwnedVm) -> Result<(), Why> {
+        let read = self
+            .connection()?
+            .client
+            .agent_interfaces(vm.host(), vm.vmid())
+            .await;
+        let now = self.now();
+        self.state
+            .memory
+            .asked_for_addresses(read.as_ref().err().map(silence), now);
+        self.answers.interfaces = read.ok();
+        Ok(())
     }
 }
 
-pub(super) fn invalid_bootstrap(secret: &str, error: &capve_seed::Error) -> Why {
-    Why::new(
-        Reason::InvalidBootstrapData,
-        format!("bootstrap Secret {secret}: {error}"),
-    )
-}
-
-fn no_free_vmid(space: &IdSpace) -> Why {
-    let message = match space {
-        IdSpace::Range(range) => format!(
-            "spec.vmIDRange: no id from {} to {} is free",
-            range.start(),
-            range.end()
-        ),
-        IdSpace::Above(_) => {
-            "no free VMID was found above Proxmox's next; set spec.vmIDRange".into()
-        }
-    };
-    Why::new(Reason::NoFreeVMID, message)
+fn silence(error: &Error) -> String {
+    match error.missing_privilege() {
+        Some(missing) => format!("the credentials lack {}", missing.privilege),
+        None => "its agent does not answer".into(),
+    }
 }

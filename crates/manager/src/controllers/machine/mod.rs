@@ -2,8 +2,10 @@
 
 mod act;
 mod claims;
+mod ha;
 mod look;
 mod pass;
+mod payload;
 mod pools;
 mod report;
 
@@ -36,6 +38,8 @@ struct State {
     retry: Option<Retry>,
     backoff: Backoff,
     warned: Option<Why>,
+    /// Whether the ledger may have a booking for it that the record does not.
+    has_booked: bool,
 }
 
 /// What a person changes to mend a failure. A change cuts the backoff short.

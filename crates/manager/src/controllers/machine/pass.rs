@@ -1,13 +1,13 @@
 //! One pass over a machine: decide and carry out steps until one is a wait.
 
-use std::{sync::Arc, time::Duration};
+use std::{borrow::Cow, sync::Arc, time::Duration};
 
 use capve_api::{
     capi::{Cluster, IPAddress, IPAddressClaim, Machine},
-    v1alpha2::{ProxmoxCluster, ProxmoxMachine},
+    v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineSpec},
 };
 use capve_plan::{
-    Inventory, Key, Reason, Why, annotation,
+    Inventory, Key, Reason, Why, annotation, domain,
     machine::{self, Answers, Facts, Memory, Outcome, Step},
     record::Record,
 };
@@ -16,7 +16,7 @@ use tokio::time::Instant;
 use super::{Inputs, Retry, State};
 use crate::controllers::{
     context::{Context, Halt, is_paused, labelled_cluster},
-    proxmox::Connection,
+    proxmox::{Connection, Waiter},
     runtime::Backoff,
 };
 
@@ -97,7 +97,7 @@ impl<'a> Pass<'a> {
             owner: None,
             cluster: None,
             infra: None,
-            connection: Err(no_infra()),
+            connection: Err(Why::no_cluster()),
             answers: Answers::default(),
             occupant_read: Instant::now(),
         };
@@ -128,7 +128,7 @@ impl<'a> Pass<'a> {
         self.connection = self
             .infra
             .as_ref()
-            .ok_or_else(no_infra)
+            .ok_or_else(Why::no_cluster)
             .and_then(|infra| self.context.connections.of(infra));
     }
 
@@ -144,7 +144,9 @@ impl<'a> Pass<'a> {
         let running = self.state.memory.running().map(|(_, upid)| upid.clone());
         for upid in running.collect::<Vec<_>>() {
             let now = self.now();
-            let outcome = connection.tasks.outcome(&upid, self.key);
+            let outcome = connection
+                .tasks
+                .outcome(&upid, Waiter::Machine(self.key.clone()));
             if upid.kind() == "qmdestroy" && outcome == Some(Outcome::Done { warned: true }) {
                 self.warn_of_disks();
             }
@@ -225,6 +227,7 @@ impl<'a> Pass<'a> {
         let inventory = self.inventory();
         read(&Facts {
             machine: &self.machine,
+            spec: &self.spec_in_domain(self.record.as_ref()),
             record: self.record.as_ref(),
             owner: self.owner.as_deref(),
             cluster: self.cluster.as_deref(),
@@ -236,6 +239,14 @@ impl<'a> Pass<'a> {
             memory: &self.state.memory,
             answers: &self.answers,
         })
+    }
+
+    pub(super) fn spec_in_domain(&self, record: Option<&Record>) -> Cow<'_, ProxmoxMachineSpec> {
+        let name = record.and_then(|record| record.domain.as_deref());
+        match &self.infra {
+            Some(infra) => domain::spec_in(&self.machine.spec, &infra.spec, name),
+            None => Cow::Borrowed(&self.machine.spec),
+        }
     }
 
     fn claims_and_addresses(&self) -> (Vec<Arc<IPAddressClaim>>, Vec<Arc<IPAddress>>) {
@@ -261,12 +272,11 @@ impl<'a> Pass<'a> {
 
     /// Unix seconds on Proxmox's clock, by which its tasks are dated.
     pub(super) fn now(&self) -> i64 {
-        let server_time = self
-            .connection
-            .as_ref()
-            .ok()
-            .and_then(|connection| connection.client.server_time());
-        server_time.unwrap_or_else(|| self.context.clock.now().as_second())
+        let clock = &self.context.clock;
+        (self.connection.as_ref()).map_or_else(
+            |_| clock.now().as_second(),
+            |connection| connection.now(clock),
+        )
     }
 
     fn inputs(&self) -> Inputs {
@@ -299,7 +309,7 @@ impl<'a> Pass<'a> {
     }
 
     /// Returns a clone slot that is not in use, and a booking that has not made it into the record.
-    fn give_back(&self, end: &End) {
+    fn give_back(&mut self, end: &End) {
         let is_in_line =
             matches!(end, End::At(Step::Wait(why, _)) if why.reason == Reason::WaitingForCloneSlot);
         // Without a connection the clone's end is never seen, and other clusters would wait for it.
@@ -307,7 +317,8 @@ impl<'a> Pass<'a> {
         if !is_in_line && !is_in_use {
             self.release_clone_slot();
         }
-        if self.answers.seat.is_some() {
+        // A machine keeps its host while it queues for a clone there.
+        if !is_in_line && std::mem::take(&mut self.state.has_booked) {
             let latest = self.context.caches.machines.get(self.key);
             self.context
                 .machine_queue
@@ -320,11 +331,4 @@ impl<'a> Pass<'a> {
             .machine_queue
             .wake_all(self.context.clone_slots.release(self.key));
     }
-}
-
-fn no_infra() -> Why {
-    Why::new(
-        Reason::WaitingForClusterInfrastructureReady,
-        "the machine's ProxmoxCluster is not found",
-    )
 }

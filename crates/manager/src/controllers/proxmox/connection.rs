@@ -13,7 +13,10 @@ use capve_proxmox::{
 use tokio::{sync::Semaphore, task::JoinSet};
 
 use super::{Signals, inventory::InventoryWatch, memo::Memo, tasks::TaskTracker};
+use crate::controllers::Clock;
 use crate::controllers::{Platform, Settings};
+use capve_plan::placement::Mappings;
+use capve_proxmox::Permissions;
 
 /// Long enough to serve a whole scale-up, short enough that a correction in Proxmox is soon seen.
 const FACTS_LIFETIME: Duration = Duration::from_secs(10);
@@ -32,7 +35,8 @@ pub(crate) struct Connection {
     pub(crate) passes: Semaphore,
     pub(super) inventory: Arc<InventoryWatch>,
     hosts: Memo<NodeName, Result<HostFacts, Error>>,
-    seed_rights: Memo<StorageId, Result<bool, Error>>,
+    privileges: Memo<String, Result<Permissions, Error>>,
+    mappings: Memo<(), Result<Mappings, Error>>,
     templates: Memo<(NodeName, Vmid, bool), Result<TemplateFacts, Error>>,
     next_id: Memo<(), Result<Vmid, Error>>,
     uploads: Memo<NodeName, Result<Vec<Upid>, Error>>,
@@ -83,7 +87,8 @@ impl Connection {
             ),
             inventory,
             hosts: Memo::new(FACTS_LIFETIME),
-            seed_rights: Memo::new(FACTS_LIFETIME),
+            privileges: Memo::new(FACTS_LIFETIME),
+            mappings: Memo::new(FACTS_LIFETIME),
             templates: Memo::new(FACTS_LIFETIME),
             next_id: Memo::new(FACTS_LIFETIME),
             uploads: Memo::new(TASKS_LIFETIME),
@@ -181,14 +186,28 @@ impl Connection {
             .collect())
     }
 
+    pub(crate) async fn mappings(&self) -> Result<Mappings, Error> {
+        self.mappings.get((), self.client.pci_mappings()).await
+    }
+
+    pub(crate) async fn privileges(&self, path: &str) -> Result<Permissions, Error> {
+        self.privileges
+            .get(path.into(), self.client.permissions(Some(path)))
+            .await
+    }
+
+    /// Unix seconds on Proxmox's clock, by which its tasks are dated; on ours until it has answered.
+    pub(crate) fn now(&self, clock: &Clock) -> i64 {
+        self.client
+            .server_time()
+            .unwrap_or_else(|| clock.now().as_second())
+    }
+
     async fn may_keep_seeds(&self, storage: &StorageId) -> Result<bool, Error> {
-        let read = async {
-            let path = format!("/storage/{storage}");
-            let held = self.client.permissions(Some(&path)).await?;
-            Ok(SEED_PRIVILEGES
-                .iter()
-                .all(|privilege| held.allows(&path, privilege)))
-        };
-        self.seed_rights.get(storage.clone(), read).await
+        let path = format!("/storage/{storage}");
+        let held = self.privileges(&path).await?;
+        Ok(SEED_PRIVILEGES
+            .iter()
+            .all(|privilege| held.allows(&path, privilege)))
     }
 }

@@ -197,10 +197,13 @@ impl InventoryWatch {
 }
 
 /// What matters of the hosts, without the usage that changes all the time.
-fn hosts(inventory: &Inventory) -> impl Iterator<Item = (&NodeName, NodeState, Option<u64>)> {
-    inventory
-        .resources
-        .nodes
-        .iter()
-        .map(|host| (&host.name, host.state, host.memory_bytes))
+fn hosts(inventory: &Inventory) -> impl Iterator<Item = (&NodeName, NodeState, bool, Option<u64>)> {
+    inventory.resources.nodes.iter().map(|host| {
+        (
+            &host.name,
+            host.state,
+            host.is_in_maintenance,
+            host.memory_bytes,
+        )
+    })
 }

@@ -5,10 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use capve_api::v1alpha2::ProxmoxMachine;
 use capve_plan::{
     Inventory, Key, Why,
-    placement::{self, Booking, Demand},
+    placement::{self, Berth, Booking, Demand, Growth, Progress},
     record::Record,
 };
-use capve_proxmox::{NodeName, Storage, Vmid};
+use capve_proxmox::Vmid;
 use parking_lot::Mutex;
 
 #[derive(Default)]
@@ -52,7 +52,7 @@ impl Ledger {
         demand: &Demand,
         inventory: &Inventory,
         pick: impl FnOnce(BTreeSet<Vmid>) -> Result<Vmid, Why>,
-    ) -> Result<(NodeName, Storage, Vmid), Why> {
+    ) -> Result<(Berth, Vmid), Why> {
         let mut state = self.0.lock();
         state.waiting.insert(key.clone());
         let bookings = state
@@ -60,25 +60,54 @@ impl Ledger {
             .entry(inventory.installation.clone())
             .or_default();
         let own = bookings.remove(key);
-        let seat =
-            placement::place(demand, inventory, bookings.values()).and_then(|(host, storage)| {
-                let vmid = pick(bookings.values().map(|booking| booking.vmid).collect())?;
-                Ok((host.clone(), storage.clone(), vmid))
-            });
-        let Ok((host, _, vmid)) = &seat else {
+        let held = own
+            .as_ref()
+            .filter(|own| own.progress == Progress::Tentative);
+        let seat = placement::place(
+            demand,
+            inventory,
+            bookings.values(),
+            held.map(|own| &own.host),
+        )
+        .and_then(|berth| {
+            let vmid = pick(bookings.values().map(|booking| booking.vmid).collect())?;
+            Ok((berth.clone(), vmid))
+        });
+        let Ok((berth, vmid)) = &seat else {
             bookings.extend(own.map(|own| (key.clone(), own)));
             return seat;
         };
-        let booking = Booking {
-            vmid: *vmid,
-            host: host.clone(),
-            memory_mib: demand.memory_mib,
-            group: Some(demand.group),
-            is_started: false,
-        };
-        bookings.insert(key.clone(), booking);
+        bookings.insert(key.clone(), Booking::tentative(*vmid, berth, &demand.group));
         state.waiting.remove(key);
         seat
+    }
+
+    /// Checks and books in one step the room that a started machine is to gain.
+    pub(crate) fn grow(
+        &self,
+        key: &Key,
+        growth: &Growth,
+        inventory: &Inventory,
+    ) -> Result<(), Why> {
+        let mut state = self.0.lock();
+        state.waiting.insert(key.clone());
+        let bookings = state
+            .bookings
+            .entry(inventory.installation.clone())
+            .or_default();
+        let others = bookings.iter().filter(|(other, _)| *other != key);
+        placement::check_growth(growth, inventory, others.map(|(_, booking)| booking))?;
+        if let Some(own) = bookings.get_mut(key) {
+            (own.sizes, own.progress) = (growth.to, Progress::Growing);
+        }
+        state.waiting.remove(key);
+        Ok(())
+    }
+
+    pub(crate) fn vmids(&self, installation: &str) -> BTreeSet<Vmid> {
+        let state = self.0.lock();
+        let bookings = state.bookings.get(installation).into_iter().flatten();
+        bookings.map(|(_, booking)| booking.vmid).collect()
     }
 
     pub(crate) fn machines_at(&self, installation: &str, vmids: &BTreeSet<Vmid>) -> Vec<Key> {

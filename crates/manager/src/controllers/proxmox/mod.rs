@@ -23,6 +23,7 @@ use tokio::sync::mpsc;
 pub(super) use connection::{Connection, ConnectionId};
 pub(super) use connections::{Connections, secret_key};
 pub(super) use ledger::Ledger;
+pub(super) use occupant::no_free_vmid;
 pub(super) use slots::CloneSlots;
 
 /// Something that a connection has noticed.
@@ -38,10 +39,19 @@ pub(super) enum Signal {
         changed: BTreeSet<Vmid>,
         has_more_room: bool,
     },
-    /// A task of this machine has ended.
-    TaskEnded(Key),
+    /// A task has ended.
+    TaskEnded(Waiter),
     /// What is known of this ProxmoxCluster's workload cluster has changed.
     Workload(Key),
+}
+
+/// Who waits for a task.
+#[derive(Debug)]
+pub(super) enum Waiter {
+    /// A ProxmoxMachine.
+    Machine(Key),
+    /// A ProxmoxCluster.
+    Cluster(Key),
 }
 
 pub(super) type Signals = mpsc::UnboundedSender<Signal>;

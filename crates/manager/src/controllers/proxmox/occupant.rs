@@ -1,4 +1,4 @@
-//! Finds out what is at a VMID now.
+//! Finds out what is at a VMID now, and where to look for a free one.
 //!
 //! Neither an error nor a missing row proves absence: "does not exist" means "not on this host", and
 //! credentials with rights only on a pool are refused whatever is outside it. Only Proxmox calling
@@ -8,8 +8,26 @@ use capve_plan::{Inventory, Reason, Why, identity::Occupant};
 use capve_proxmox::{ErrorKind, GuestKind, NodeName, Vmid};
 
 use super::Connection;
+use capve_plan::placement::IdSpace;
+use std::ops::RangeInclusive;
 
 impl Connection {
+    /// The inventory hides guests that the credentials may not see, so an id may turn out to be taken.
+    pub(crate) const MOST_VMID_TRIES: usize = 50;
+
+    pub(crate) async fn id_space(
+        &self,
+        range: Option<RangeInclusive<u32>>,
+    ) -> Result<IdSpace, Why> {
+        Ok(match range {
+            Some(range) => IdSpace::Range(range),
+            None => IdSpace::Above(
+                (self.next_id().await)
+                    .map_err(|error| Why::call_failed("ask for a free VMID", &error))?,
+            ),
+        })
+    }
+
     pub(crate) async fn occupant(
         &self,
         vmid: Vmid,
@@ -71,4 +89,18 @@ impl Connection {
             )),
         }
     }
+}
+
+pub(crate) fn no_free_vmid(space: &IdSpace) -> Why {
+    let message = match space {
+        IdSpace::Range(range) => format!(
+            "spec.vmIDRange: no id from {} to {} is free",
+            range.start(),
+            range.end()
+        ),
+        IdSpace::Above(_) => {
+            "no free VMID was found above Proxmox's next; set spec.vmIDRange".into()
+        }
+    };
+    Why::new(Reason::NoFreeVMID, message)
 }

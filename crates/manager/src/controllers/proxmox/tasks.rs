@@ -2,14 +2,14 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use capve_plan::{Key, machine::Outcome};
+use capve_plan::machine::Outcome;
 use capve_proxmox::{Client, Error, ErrorKind, NodeName, TaskFilter, TaskSource, TaskState, Upid};
 use futures::{StreamExt, channel::mpsc};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
-    Signal, Signals,
+    Signal, Signals, Waiter,
     pace::{self, Durations, Pace},
 };
 
@@ -18,6 +18,8 @@ const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 const PATIENCE: Duration = Duration::from_secs(30);
 /// How long an end is kept for a machine that does not come for it.
 const KEEP_ENDS: Duration = Duration::from_mins(10);
+
+const MOST_LOG_LINES: u32 = 500;
 
 pub(crate) struct TaskTracker {
     client: Client,
@@ -35,7 +37,7 @@ struct State {
 }
 
 struct Running {
-    machine: Key,
+    waiter: Waiter,
     followed_since: Instant,
     last_seen: Instant,
 }
@@ -58,8 +60,8 @@ impl TaskTracker {
         })
     }
 
-    /// How the task ended. While it has not, it is followed, and its end wakes `machine`.
-    pub(crate) fn outcome(&self, upid: &Upid, machine: &Key) -> Option<Outcome> {
+    /// How the task ended. While it has not, it is followed, and its end wakes `waiter`.
+    pub(crate) fn outcome(&self, upid: &Upid, waiter: Waiter) -> Option<Outcome> {
         let mut state = self.state.lock();
         if let Some((outcome, _)) = state.ended.remove(upid) {
             return Some(outcome);
@@ -69,7 +71,7 @@ impl TaskTracker {
             BTreeMap::new()
         });
         tasks.entry(upid.clone()).or_insert_with(|| Running {
-            machine: machine.clone(),
+            waiter,
             followed_since: Instant::now(),
             last_seen: Instant::now(),
         });
@@ -132,11 +134,32 @@ impl TaskTracker {
                 Err(error) => Err(error.clone()),
             };
             has_failed |= state.is_err();
+            let state = match state {
+                Ok(TaskState::Failed(error)) if upid.kind() == "qmigrate" => Ok(TaskState::Failed(
+                    self.logged_cause(&upid).await.unwrap_or(error),
+                )),
+                state => state,
+            };
             self.update(upid, state);
         }
         if has_failed {
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
         }
+    }
+
+    /// A failed migration says only that it was aborted.
+    async fn logged_cause(&self, upid: &Upid) -> Option<Error> {
+        let lines = self.client.task_log(upid, MOST_LOG_LINES).await.ok()?;
+        let causes = lines
+            .iter()
+            .filter(|line| line.contains("can't migrate") || line.contains("ERROR"));
+        // Each line begins with its time, which would make the condition differ at every try.
+        let untimed = |line: &String| {
+            line.trim_start_matches(|c: char| !c.is_alphabetic())
+                .to_owned()
+        };
+        let cause = causes.map(untimed).next()?;
+        Some(Error::new(ErrorKind::of_text(&cause), cause))
     }
 
     fn update(&self, upid: Upid, seen: Result<TaskState, Error>) {
@@ -166,7 +189,7 @@ impl TaskTracker {
                 let took = task.followed_since.elapsed();
                 state.durations.learn(upid.kind(), took);
             }
-            self.signals.send(Signal::TaskEnded(task.machine)).ok();
+            self.signals.send(Signal::TaskEnded(task.waiter)).ok();
         }
         state.ended.insert(upid, (outcome, Instant::now()));
     }

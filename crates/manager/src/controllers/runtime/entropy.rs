@@ -28,6 +28,11 @@ impl Entropy {
         uuid::Builder::from_random_bytes(bytes).into_uuid()
     }
 
+    pub(crate) fn pick<T: Copy>(&self, items: &[T]) -> Option<T> {
+        let random = usize::try_from(self.number()).ok()?;
+        items.get(random.checked_rem(items.len())?).copied()
+    }
+
     pub(crate) fn number(&self) -> u32 {
         self.numbers.lock().u32(..)
     }

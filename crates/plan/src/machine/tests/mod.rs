@@ -89,10 +89,15 @@ impl Case {
         let answers = Answers {
             occupant: Some(Occupant::Nobody),
             power: Some(power(PowerState::Stopped)),
-            template: Some(Ok(TemplateFacts {
-                config: template,
-                snapshots: Vec::new(),
-            })),
+            templates: [(
+                (host("pve1"), vmid(9000)),
+                Ok(TemplateFacts {
+                    config: template,
+                    snapshots: Vec::new(),
+                }),
+            )]
+            .into(),
+            privileges: [("/vms".into(), capve_proxmox::Permissions::default())].into(),
             hosts: ["pve1", "pve2"]
                 .map(|name| (host(name), Ok(facts.clone())))
                 .into(),
@@ -100,8 +105,7 @@ impl Case {
             bootstrap: Some(Ok(())),
             clone_slot: Some(true),
             seat: Some(Ok(Seat {
-                host: host("pve1"),
-                seed_storage: storage("local", "iso", false),
+                berth: crate::fixtures::berth("pve1", 2048),
                 vmid: vmid(600),
                 uuid: uuid::Uuid::from_u128(7),
             })),
@@ -154,6 +158,13 @@ impl Case {
             old_seeds: Vec::new(),
             addresses: Vec::new(),
             doomed_disks: Vec::new(),
+            domain: None,
+            transit: None,
+            devices: Vec::new(),
+            space: std::collections::BTreeMap::new(),
+            asked: crate::record::Asked::default(),
+            may_need_restart: false,
+            ha: None,
         });
         case.with_claim("web-1-net0-00-inet")
     }
@@ -241,8 +252,10 @@ impl Case {
         }));
         let claims: Vec<Arc<IPAddressClaim>> = self.claims.iter().map(typed).collect();
         let addresses: Vec<Arc<IPAddress>> = self.addresses.iter().map(typed).collect();
+        let machine: ProxmoxMachine = typed(&self.machine);
         read(&Facts {
-            machine: &typed::<ProxmoxMachine>(&self.machine),
+            machine: &machine,
+            spec: &machine.spec,
             record: self.record.as_ref(),
             owner: Some(&typed::<Machine>(&self.owner)),
             cluster: Some(&cluster),

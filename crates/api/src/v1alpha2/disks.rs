@@ -1,0 +1,156 @@
+//! A machine's disks, and the drive that holds its seed.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::schema::keyed_by;
+
+/// The format of a disk image.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DiskFormat {
+    /// A plain image.
+    Raw,
+    /// QEMU's copy-on-write format.
+    Qcow2,
+    /// VMware's format.
+    Vmdk,
+}
+
+impl DiskFormat {
+    /// The name that Proxmox uses.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Raw => "raw",
+            Self::Qcow2 => "qcow2",
+            Self::Vmdk => "vmdk",
+        }
+    }
+}
+
+/// Changes to the template's disks, and further disks.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Disks {
+    /// The size and options of the boot disk. Only its size can be changed later, and only upwards.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boot_volume: Option<DiskSize>,
+    /// Empty disks to add, which are destroyed with the VM. Later, one can be added or grown.
+    #[schemars(length(max = 32), transform = keyed_by("disk"))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub data_volumes: Vec<DataVolume>,
+}
+
+/// The size and options of a disk that the template has.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DiskSize {
+    /// The disk's key in the VM's configuration, such as scsi0.
+    pub disk: String,
+    /// The size in GiB. A disk cannot shrink.
+    #[schemars(range(min = 5))]
+    pub size_gb: u32,
+    /// Options to set. The others stay as the template has them.
+    #[serde(flatten)]
+    pub options: DiskOptions,
+}
+
+/// An empty disk to add.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DataVolume {
+    /// The disk's key in the VM's configuration, such as scsi1. The template must not use it.
+    #[schemars(length(max = 16))]
+    pub disk: String,
+    /// The size in GiB. A disk cannot shrink.
+    #[schemars(range(min = 1))]
+    pub size_gb: u32,
+    /// Its storage, if not that of the VM's first disk.
+    #[schemars(length(min = 1, max = 256))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage: Option<String>,
+    /// Its format, if not the storage's default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format: Option<DiskFormat>,
+    /// Options to set.
+    #[serde(flatten)]
+    pub options: DiskOptions,
+}
+
+/// The options of a disk.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct DiskOptions {
+    /// Pass the guest's TRIM on to the storage.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub discard: Option<bool>,
+    /// Give the disk a thread of its own. For scsi and virtio disks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iothread: Option<bool>,
+    /// Show the disk to the guest as an SSD. Not for virtio disks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ssd: Option<bool>,
+    /// How the host caches it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache: Option<DiskCache>,
+    /// Whether Proxmox's backups include it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub backup: Option<bool>,
+    /// The serial number that the guest sees, in /dev/disk/by-id for one.
+    #[schemars(length(max = 20), pattern("^[A-Za-z0-9_.-]+$"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub serial: Option<String>,
+}
+
+/// How a host caches a disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum DiskCache {
+    /// Not at all.
+    None,
+    /// Not at all, and each write is flushed.
+    Directsync,
+    /// Reads.
+    Writethrough,
+    /// Reads and writes.
+    Writeback,
+    /// Reads and writes, and flushes are ignored.
+    Unsafe,
+}
+
+impl DiskCache {
+    /// The name that Proxmox uses.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::None => "none",
+            Self::Directsync => "directsync",
+            Self::Writethrough => "writethrough",
+            Self::Writeback => "writeback",
+            Self::Unsafe => "unsafe",
+        }
+    }
+}
+
+/// Where the ISO image with the bootstrap data goes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct SeedSettings {
+    /// Its storage. If unset, a shared one for ISO images is preferred, and then the first by name.
+    #[schemars(length(min = 1, max = 256))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage: Option<String>,
+    /// The bus of its drive. If unset, scsi on ARM64 and on q35 with a VirtIO SCSI controller, and
+    /// otherwise ide.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bus: Option<SeedBus>,
+}
+
+/// A bus that can have a CD drive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum SeedBus {
+    /// IDE.
+    Ide,
+    /// SATA.
+    Sata,
+    /// SCSI.
+    Scsi,
+}

@@ -1,0 +1,109 @@
+//! How a cluster's machines are spread over hosts.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::TemplateSelector;
+use crate::schema::{ZONE, set};
+
+/// Tunes the placement of machines.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SchedulerHints {
+    /// The percentage of a host's memory that its guests may be given in all: 100 if unset, more to
+    /// overcommit, 0 to ignore what the other guests have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_adjustment: Option<u64>,
+    /// The percentage of a host's logical CPUs that its guests may be given in all, such as 400.
+    /// Unset or 0 sets no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_adjustment: Option<u64>,
+    /// With Memory, the default, each group of machines is spread evenly, and then the host with
+    /// most free memory wins. With CPU, workers go where they leave the fewest vCPUs for each CPU.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub balance: Option<Balance>,
+    /// With Required, a control plane machine waits rather than share a host with another one that
+    /// is up to date. The default is Preferred.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub control_plane_anti_affinity: Option<AntiAffinity>,
+}
+
+/// What placement evens out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Balance {
+    /// The number of machines, and then free memory.
+    #[default]
+    Memory,
+    /// The vCPUs for each of a host's CPUs.
+    #[serde(rename = "CPU")]
+    Cpu,
+}
+
+/// How firmly machines are kept on different hosts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum AntiAffinity {
+    /// Where there is room.
+    #[default]
+    Preferred,
+    /// Always.
+    Required,
+}
+
+/// A group of hosts that may fail together. What it sets takes the place of its machines' fields.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FailureDomain {
+    /// The name that Machines use. It is also fit for a Node label.
+    #[schemars(pattern(ZONE))]
+    pub name: String,
+    /// Its Proxmox hosts. A host is in at most one domain.
+    #[schemars(length(min = 1, max = 1024), transform = set)]
+    pub nodes: Vec<String>,
+    /// Whether the control plane spreads into it: true if unset.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub control_plane: Option<bool>,
+    /// The entry of zoneConfig whose addresses its machines get.
+    #[schemars(pattern(ZONE))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
+    /// The storage for its machines' disks. Linked clones stay on their template's.
+    #[schemars(length(min = 1, max = 256))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub storage: Option<String>,
+    /// The bridge or SDN VNet of its machines' net0.
+    #[schemars(length(min = 1, max = 256))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bridge: Option<String>,
+    /// The template that its machines are cloned from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template: Option<DomainTemplate>,
+}
+
+/// A template: give sourceNode and templateID, or templateSelector.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DomainTemplate {
+    /// The host of the template named by templateID.
+    #[schemars(length(min = 1))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub source_node: Option<String>,
+    /// The template's VMID.
+    #[schemars(range(min = 100, max = 999_999_999))]
+    #[serde(rename = "templateID", skip_serializing_if = "Option::is_none")]
+    pub template_id: Option<i64>,
+    /// Finds the template by its tags.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub template_selector: Option<TemplateSelector>,
+}
+
+/// A failure domain, as Cluster API reads it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FailureDomainStatus {
+    /// Its name.
+    #[schemars(length(min = 1, max = 256))]
+    pub name: String,
+    /// Whether the control plane spreads into it.
+    #[serde(default)]
+    pub control_plane: bool,
+}

@@ -1,0 +1,202 @@
+//! Builds the templates of a cluster's images, and removes those that nothing needs.
+
+mod work;
+
+use std::{collections::BTreeMap, time::Duration};
+
+use capve_api::v1alpha2::ImageStatus;
+use capve_plan::{
+    Key, Reason, Why, annotation, cluster,
+    identity::Occupant,
+    image::{Build, Builds, Memory, Wishes},
+};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use self::work::Work;
+use super::Pass;
+use crate::controllers::{context::Halt, runtime::Backoff};
+
+const FIRST_RETRY: Duration = Duration::from_secs(5);
+/// Each try downloads the whole image, and the same file will have the same checksum.
+const AFTER_MISMATCH: Duration = Duration::from_hours(1);
+/// While a machine may need a template, this is how soon it is missed if someone removes it.
+const WHILE_ASKED: Duration = Duration::from_secs(30);
+
+/// What is kept of a cluster's images between its passes.
+#[derive(Default)]
+pub(super) struct Images {
+    memories: BTreeMap<Uuid, Memory>,
+    /// By the image's name.
+    troubles: BTreeMap<String, Trouble>,
+    /// Unknown until a pass has reached Proxmox.
+    pub(super) status: Option<Vec<ImageStatus>>,
+}
+
+#[derive(Default)]
+struct Trouble {
+    backoff: Backoff,
+    /// A failure, and when to try again.
+    retry: Option<(Why, Instant)>,
+    warned: Option<Why>,
+}
+
+/// How an image's pass ended: what it waits for, and when it wants the next.
+type Standing = (Option<Why>, Option<Duration>);
+
+impl Pass<'_> {
+    /// Takes each image as far as it goes. Says when to look again.
+    pub(super) async fn keep_images(&mut self) -> Result<Option<Duration>, Halt> {
+        let mut images = std::mem::take(&mut self.images);
+        let kept = self.keep(&mut images).await;
+        self.images = images;
+        kept
+    }
+
+    /// Succeeds once a cluster that is being deleted has no template left.
+    pub(super) async fn remove_images(&mut self) -> Result<(), Halt> {
+        self.keep_images().await?;
+        let Some(left) = self.images.status.iter().flatten().next() else {
+            return Ok(());
+        };
+        let reason =
+            Reason::from_name(&left.reason).filter(|&reason| reason != Reason::BuildingImage);
+        Err(Why::new(reason.unwrap_or(Reason::Deleting), &left.message).into())
+    }
+
+    async fn keep(&mut self, images: &mut Images) -> Result<Option<Duration>, Halt> {
+        let Some(id) = cluster::id_of(&self.infra) else {
+            return Ok(None);
+        };
+        let wishes = self.wishes();
+        let mut work = Work {
+            connection: self.connection.clone()?,
+            builds: Builds::of(&self.infra.metadata)?,
+            id,
+            wishes: &wishes,
+            memories: &mut images.memories,
+            pass: self,
+        };
+        work.find_lost().await?;
+        let stored = work.builds.0.iter().map(|build| build.image.clone());
+        let names: std::collections::BTreeSet<_> =
+            stored.chain(wishes.asked.keys().cloned()).collect();
+        images.troubles.retain(|name, _| names.contains(name));
+
+        let (mut status, mut delays) = (Vec::new(), Vec::new());
+        for name in names {
+            let trouble = images.troubles.entry(name.clone()).or_default();
+            let (why, delay) = work.image(&name, trouble).await?;
+            let is_asked = wishes.asked.contains_key(&name);
+            delays.extend(delay.into_iter().chain(is_asked.then_some(WHILE_ASKED)));
+            let build = work
+                .builds
+                .of_image(&name)
+                .max_by_key(|build| build.is_ready);
+            if is_asked || build.is_some() {
+                status.push(describe(&name, build, why));
+            }
+        }
+        images.status = Some(status);
+        Ok(delays.into_iter().min())
+    }
+
+    fn wishes(&self) -> Wishes {
+        let (caches, mut wishes) = (&self.context.caches, Wishes::default());
+        for machine in caches.machines_of(&self.cluster_key) {
+            let owner = annotation::capi_owner(&machine.metadata, "Machine");
+            let owner = owner.and_then(|name| caches.owners.get(&self.key.sibling(name)));
+            wishes.add(&machine, owner.as_deref(), &self.infra.spec);
+        }
+        if self.infra.metadata.deletion_timestamp.is_none() {
+            for template in caches.templates_of(&self.cluster_key) {
+                wishes.keep(&template.spec.template.spec);
+            }
+        }
+        wishes
+    }
+}
+
+impl Work<'_, '_> {
+    /// Backs off from an image that fails, so that it holds up no other.
+    async fn image(&mut self, name: &str, trouble: &mut Trouble) -> Result<Standing, Halt> {
+        let context = self.pass.context;
+        // Its removal need not wait for the next try to build it.
+        let is_abandoned = |why: &Why| {
+            !self.wishes.asked.contains_key(name) && why.reason != Reason::DeletionFailed
+        };
+        let retry = trouble
+            .retry
+            .take()
+            .filter(|(why, due)| Instant::now() < *due && !is_abandoned(why));
+        let (why, due) = match retry {
+            Some(retry) => retry,
+            None => match self.advance(name).await {
+                Ok((None, delay)) => {
+                    *trouble = Trouble::default();
+                    return Ok((None, delay));
+                }
+                Err(Halt::Failed(why)) => {
+                    context.warn(&*self.pass.infra, &why, &mut trouble.warned);
+                    let delay = match why.reason {
+                        Reason::ImageChecksumMismatch => AFTER_MISMATCH,
+                        _ => trouble.backoff.next(FIRST_RETRY, &context.entropy),
+                    };
+                    (why, Instant::now() + delay)
+                }
+                other => return other,
+            },
+        };
+        trouble.retry = Some((why.clone(), due));
+        Ok((
+            Some(why),
+            Some(due.saturating_duration_since(Instant::now())),
+        ))
+    }
+
+    /// Takes back the templates that bear the cluster's mark, should the annotation have been lost.
+    async fn find_lost(&mut self) -> Result<(), Halt> {
+        let inventory = self.connection.inventory()?;
+        for row in inventory
+            .resources
+            .vms
+            .iter()
+            .filter(|row| Build::may_be(row, self.id))
+            .collect::<Vec<_>>()
+        {
+            let is_known = self
+                .builds
+                .0
+                .iter()
+                .any(|build| build.vmid == Some(row.vmid));
+            if !is_known
+                && inventory.reachable(&row.node).is_ok()
+                && let Occupant::Vm(host, config) =
+                    self.connection.occupant(row.vmid, Some(&row.node)).await?
+                && let Some(build) =
+                    Build::found(self.id, &inventory.installation, (&host, row.vmid), &config)
+                && self.builds.0.iter().all(|known| known.uuid != build.uuid)
+            {
+                let is_ready = config.is_template();
+                self.builds.put(Build { is_ready, ..build });
+                self.store().await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn key(&self) -> &Key {
+        self.pass.key
+    }
+}
+
+fn describe(name: &str, build: Option<&Build>, why: Option<Why>) -> ImageStatus {
+    let why = why.unwrap_or_else(|| Why::new(Reason::Ready, ""));
+    ImageStatus {
+        name: name.into(),
+        node: build.map(|build| build.host.to_string()),
+        template_id: build.and_then(|build| build.vmid).map(Into::into),
+        reason: why.reason.to_string(),
+        message: why.message,
+    }
+}

@@ -1,0 +1,307 @@
+//! Carries out the plan's steps for the builds of one image.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use capve_plan::{
+    Reason, Why, annotation,
+    image::{
+        self, Action, Answers, Blueprint, Build, Builds, Facts, Job, Memory, Question, Step, Wishes,
+    },
+    machine::Outcome,
+    mark::ClusterId,
+    placement::free_ids,
+};
+use capve_proxmox::{Error, ErrorKind, NodeName, Upid, Vmid, VolumeId};
+use uuid::Uuid;
+
+use super::Standing;
+use crate::controllers::{
+    cluster::Pass,
+    context::Halt,
+    proxmox::{Connection, Waiter, no_free_vmid},
+};
+
+/// Far more than a build takes, with a look at each host of the largest Proxmox cluster.
+const MOST_STEPS: usize = 1000;
+
+pub(super) struct Work<'a, 'p> {
+    pub(super) pass: &'a mut Pass<'p>,
+    pub(super) connection: Arc<Connection>,
+    pub(super) id: ClusterId,
+    pub(super) wishes: &'a Wishes,
+    pub(super) builds: Builds,
+    pub(super) memories: &'a mut BTreeMap<Uuid, Memory>,
+}
+
+impl Work<'_, '_> {
+    /// An image is ready if one of its builds is, and else waits for what the latest waits for.
+    pub(super) async fn advance(&mut self, image: &str) -> Result<Standing, Halt> {
+        let mut uuids: Vec<_> = self
+            .builds
+            .of_image(image)
+            .map(|build| build.uuid)
+            .collect();
+        let inventory = self.connection.inventory()?;
+        if self.wishes.asked.contains_key(image) && !self.builds.serve(image, &inventory) {
+            uuids.push(self.pass.context.entropy.uuid());
+        }
+        let mut standings = Vec::new();
+        for uuid in uuids {
+            standings.extend(self.build(image, uuid).await.transpose());
+        }
+        let is_ready = |standing: &Result<Standing, Halt>| matches!(standing, Ok((None, _)));
+        standings
+            .into_iter()
+            .max_by_key(is_ready)
+            .unwrap_or(Ok((None, None)))
+    }
+
+    /// Takes one build as far as it goes, after beginning it if it is new. `None` once it is gone.
+    async fn build(&mut self, image: &str, uuid: Uuid) -> Result<Option<Standing>, Halt> {
+        self.catch_up(uuid)?;
+        let mut answers = Answers::default();
+        for _ in 0..MOST_STEPS {
+            match self.decide(image, uuid, &answers)? {
+                Step::Look(question) => self.look(question, &mut answers).await?,
+                Step::Act(action) => {
+                    let is_last = *action == Action::Forget;
+                    self.act(uuid, *action).await?;
+                    if is_last {
+                        return Ok(None);
+                    }
+                    answers = Answers::default();
+                }
+                Step::Wait(why, delay) => return Ok(Some((Some(why), delay))),
+                Step::Block(why) => return Err(why.into()),
+                Step::Rest => return Ok(Some((None, None))),
+            }
+        }
+        let message = format!("{MOST_STEPS} steps in a row have brought the image no further");
+        Err(Why::new(Reason::ImageBuildFailed, message).into())
+    }
+
+    fn find(&self, uuid: Uuid) -> Option<&Build> {
+        self.builds.0.iter().find(|build| build.uuid == uuid)
+    }
+
+    fn now(&self) -> i64 {
+        self.connection.now(&self.pass.context.clock)
+    }
+
+    fn catch_up(&mut self, uuid: Uuid) -> Result<(), Why> {
+        let now = self.now();
+        for build in &self.builds.0 {
+            self.memories
+                .entry(build.uuid)
+                .or_insert_with(|| Memory::inherited(build, now));
+        }
+        match self
+            .memories
+            .get(&uuid)
+            .and_then(|memory| memory.task.clone())
+        {
+            Some((job, upid)) => self.called(uuid, job, Ok(Some(upid))),
+            None => Ok(()),
+        }
+    }
+
+    fn decide(&self, image: &str, uuid: Uuid, answers: &Answers) -> Result<Step, Why> {
+        let inventory = self.connection.inventory()?;
+        let facts = Facts {
+            cluster: &self.pass.infra.spec,
+            id: self.id,
+            wishes: self.wishes,
+            builds: &self.builds,
+            inventory: &inventory,
+            now: self.now(),
+            answers,
+        };
+        if let Some((build, memory)) = self.find(uuid).zip(self.memories.get(&uuid)) {
+            let is_in_use = self.builds.0.iter().any(|other| {
+                build.shares_download(other, &inventory)
+                    && self
+                        .memories
+                        .get(&other.uuid)
+                        .is_some_and(Memory::may_change_download)
+            });
+            return Ok(image::advance(&facts, build, memory, is_in_use));
+        }
+        let spec = self.wishes.asked.get(image);
+        Ok(match spec.zip(spec.and_then(Blueprint::of).transpose()?) {
+            Some((spec, blueprint)) => image::begin(&facts, spec, &blueprint, uuid),
+            None => Action::Forget.into(),
+        })
+    }
+
+    async fn look(&self, question: Question, answers: &mut Answers) -> Result<(), Why> {
+        let connection = &self.connection;
+        match question {
+            Question::Host(host) => {
+                answers
+                    .hosts
+                    .insert(host.clone(), connection.host(&host).await);
+            }
+            Question::Volume(host, volume) => {
+                let exists = self.has(&host, &volume).await?;
+                answers.volumes.insert((host, volume), exists);
+            }
+            Question::Occupant(vmid, host) => {
+                answers.occupant = Some(connection.occupant(vmid, Some(&host)).await?);
+            }
+            Question::Busy(host, until) => {
+                let mut is_busy = false;
+                for kind in Job::TASK_KINDS {
+                    let tasks = (connection.running(&host, kind, None).await).map_err(|error| {
+                        Why::call_failed(format_args!("list the tasks of {host}"), &error)
+                    })?;
+                    is_busy |= tasks.iter().any(|upid| upid.start_time() <= until);
+                }
+                answers.is_busy = Some(is_busy);
+            }
+            Question::Vmid(range) => answers.vmid = Some(self.free_vmid(range).await?),
+        }
+        Ok(())
+    }
+
+    async fn has(&self, host: &NodeName, volume: &VolumeId) -> Result<bool, Why> {
+        let (storage, owner) = (volume.storage(), volume.owner());
+        let content = if owner.is_some() { "images" } else { "import" };
+        match self
+            .connection
+            .client
+            .storage_content(host, &storage, content, owner)
+            .await
+        {
+            Ok(volumes) => Ok(volumes.iter().any(|known| known.id == *volume)),
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
+            Err(error) => Err(Why::call_failed(
+                format_args!("look for {volume} on {host}"),
+                &error,
+            )),
+        }
+    }
+
+    async fn free_vmid(&self, range: Option<std::ops::RangeInclusive<u32>>) -> Result<Vmid, Why> {
+        let (context, inventory) = (self.pass.context, self.connection.inventory()?);
+        let space = self.connection.id_space(range).await?;
+        let mut taken = context.ledger.vmids(&inventory.installation);
+        taken.extend(self.builds.0.iter().filter_map(|build| build.vmid));
+        for _ in 0..Connection::MOST_VMID_TRIES {
+            let Some(vmid) = context.entropy.pick(&free_ids(&space, &inventory, &taken)) else {
+                break;
+            };
+            if self.connection.is_free(vmid).await? {
+                return Ok(vmid);
+            }
+            taken.insert(vmid);
+        }
+        Err(no_free_vmid(&space))
+    }
+
+    async fn act(&mut self, uuid: Uuid, action: Action) -> Result<(), Halt> {
+        let (connection, host) = (
+            self.connection.clone(),
+            self.find(uuid).map(|build| build.host.clone()),
+        );
+        let client = &connection.client;
+        let (job, reply) = match (action, &host) {
+            (Action::Remember(build), _) => {
+                let has_no_vm = build.vmid.is_none();
+                self.builds.put(build);
+                // Before the write, which may land though its reply is lost.
+                self.memories.entry(uuid).or_default();
+                self.store().await?;
+                self.memories.entry(uuid).or_default().is_vacated &= !has_no_vm;
+                return Ok(());
+            }
+            (Action::Forget, _) | (_, None) => {
+                self.builds.0.retain(|build| build.uuid != uuid);
+                self.store().await?;
+                self.memories.remove(&uuid);
+                return Ok(());
+            }
+            (Action::Settle, _) => {
+                self.memories.entry(uuid).or_default().in_doubt = None;
+                return Ok(());
+            }
+            (Action::Download(request), Some(host)) => {
+                self.announce(
+                    "Downloading",
+                    &format!("downloading {} on {host}", request.volume),
+                );
+                let reply = client.download_image(host, &request).await;
+                (Job::Download(request.url), reply.map(Some))
+            }
+            (Action::Import(vmid, pool, config), Some(host)) => {
+                self.announce("Importing", &format!("building template {vmid} on {host}"));
+                (
+                    Job::Import,
+                    client
+                        .create_vm(host, vmid, pool.as_ref(), &config)
+                        .await
+                        .map(Some),
+                )
+            }
+            (Action::Convert(vm), _) => (
+                Job::Convert,
+                client.make_template(vm.host(), vm.vmid()).await,
+            ),
+            (Action::Destroy(vm), _) => {
+                self.announce(
+                    "Destroying",
+                    &format!("destroying template {} on {}", vm.vmid(), vm.host()),
+                );
+                (
+                    Job::Destroy,
+                    client
+                        .destroy_vm(vm.host(), vm.vmid(), true)
+                        .await
+                        .map(Some),
+                )
+            }
+            (Action::DeleteDownload(file), Some(host)) => (
+                Job::DeleteDownload,
+                client.delete_volume(host, &file).await.map(Some),
+            ),
+        };
+        Ok(self.called(uuid, job, reply)?)
+    }
+
+    fn announce(&self, reason: &str, note: &str) {
+        self.pass.context.tell(&*self.pass.infra, reason, note);
+    }
+
+    /// Takes in the reply to a call: a task to follow, an end, or a failure.
+    fn called(
+        &mut self,
+        uuid: Uuid,
+        job: Job,
+        reply: Result<Option<Upid>, Error>,
+    ) -> Result<(), Why> {
+        let (now, waiter) = (self.now(), Waiter::Cluster(self.key().clone()));
+        let memory = self.memories.entry(uuid).or_default();
+        let outcome = match reply {
+            Ok(Some(upid)) => {
+                let Some(outcome) = self.connection.tasks.outcome(&upid, waiter) else {
+                    memory.task = Some((job, upid));
+                    return Ok(());
+                };
+                outcome
+            }
+            Ok(None) => Outcome::Done { warned: false },
+            Err(error) => error.into(),
+        };
+        memory.ended(&job, &outcome, now).map_or(Ok(()), Err)
+    }
+
+    /// If the write fails, the builds are as they were stored, so that nothing is made unannounced.
+    pub(super) async fn store(&mut self) -> Result<(), Halt> {
+        let text = self.builds.to_annotation();
+        let written = self
+            .pass
+            .edit(|edit| edit.annotation(annotation::IMAGES, text.as_deref()))
+            .await;
+        self.builds = Builds::of(&self.pass.infra.metadata)?;
+        Ok(written?)
+    }
+}

@@ -1,0 +1,76 @@
+//! The ProxmoxMachineTemplate controller: says what a machine would be like, for scaling from zero.
+
+use std::time::Duration;
+
+use capve_api::v1alpha2::{ProxmoxMachineSpec, ProxmoxMachineTemplate};
+use capve_plan::{Key, Reason, Why, capacity};
+use capve_proxmox::VmConfig;
+
+use super::context::{Context, is_paused, owning_cluster};
+
+const AFTER_FAILURE: Duration = Duration::from_secs(30);
+
+/// One pass. Says when the next is due if nothing wakes the template before.
+pub(super) async fn reconcile(context: &Context, key: Key) -> Option<Duration> {
+    let template = context.caches.templates.get(&key)?;
+    // A ClusterClass's own templates belong to no cluster, and make no machines.
+    let cluster_key = owning_cluster(&template.metadata)?;
+    let cluster = context.caches.clusters.get(&cluster_key)?;
+    if !context.is_ours_to_reconcile(&cluster.metadata)
+        || is_paused(&template.metadata, Some(&cluster))
+    {
+        return None;
+    }
+    let spec = &template.spec.template.spec;
+    let base = match capacity::known_base(spec) {
+        Some(base) => base,
+        None => read_base(context, &cluster_key, spec).await,
+    };
+    if base
+        .as_ref()
+        .is_err_and(|why| why.reason == Reason::WaitingForProxmox)
+    {
+        return Some(AFTER_FAILURE);
+    }
+    let is_settled = report(context, &template, base.as_ref()).await && base.is_ok();
+    let delay = if is_settled {
+        context.settings.sync_period
+    } else {
+        AFTER_FAILURE
+    };
+    Some(context.entropy.jitter(delay))
+}
+
+async fn read_base(
+    context: &Context,
+    cluster: &Key,
+    spec: &ProxmoxMachineSpec,
+) -> Result<VmConfig, Why> {
+    let infra = context
+        .caches
+        .infra_of(cluster)
+        .ok_or_else(Why::no_cluster)?;
+    let connection = context.connections.of(&infra)?;
+    let inventory = connection.inventory()?;
+    let (host, vmid) = capacity::template_of(spec, &inventory)?;
+    let read = connection
+        .template(&host, vmid, spec.snap_name.is_some())
+        .await;
+    capacity::base(spec, &inventory, (host, vmid), &read)
+}
+
+/// Whether the status is stored.
+async fn report(
+    context: &Context,
+    template: &ProxmoxMachineTemplate,
+    base: Result<&VmConfig, &Why>,
+) -> bool {
+    let status = capacity::status(template, base, context.clock.now());
+    let written = context
+        .report(template, template.status.as_ref(), &status)
+        .await;
+    context
+        .metrics
+        .reconciled("proxmoxmachinetemplate", written.is_err());
+    written.is_ok()
+}

@@ -1,0 +1,172 @@
+//! What is stored about a template, on the ProxmoxCluster and in the template's description:
+//!
+//! ```text
+//! capve-template v1 uuid=<UUID> vmid=<VMID> cluster=<cluster id> image=<name> [download=<volume>]
+//! ```
+
+use capve_proxmox::{NodeName, VmConfig, VmRow, Vmid, VolumeId};
+use kube::core::ObjectMeta;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use crate::{
+    Inventory, Reason, Why, annotation,
+    mark::{self, ClusterId},
+};
+
+const PREFIX: &str = "capve-template v1 ";
+
+/// One template, from before its download until after its removal.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Build {
+    /// Tells it from every other, those of the same image included.
+    pub uuid: Uuid,
+    /// Its blueprint's name.
+    pub image: String,
+    /// The Proxmox installation that it is in.
+    pub installation: String,
+    /// Where it is built.
+    pub host: NodeName,
+    /// The file that capve has Proxmox download for it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub download: Option<VolumeId>,
+    /// Its id, from just before it is made.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vmid: Option<Vmid>,
+    /// Whether machines may clone it.
+    #[serde(rename = "ready")]
+    pub is_ready: bool,
+}
+
+impl Build {
+    /// The host that has the template, which a person may have moved.
+    pub fn place<'a>(&'a self, inventory: &'a Inventory) -> &'a NodeName {
+        let row = self.vmid.and_then(|vmid| inventory.vm(vmid));
+        row.filter(|_| self.is_ready)
+            .map_or(&self.host, |row| &row.node)
+    }
+
+    pub(super) fn vm_name(&self, cluster: ClusterId) -> String {
+        format!("capve-{cluster}-{}", self.image)
+    }
+
+    /// Whether a row is worth reading the description of, should the stored builds have been lost.
+    pub fn may_be(row: &VmRow, cluster: ClusterId) -> bool {
+        let rest = row
+            .name
+            .as_deref()
+            .and_then(|name| name.strip_prefix("capve-"));
+        rest.is_some_and(|rest| rest.starts_with(&cluster.to_string()))
+    }
+
+    pub(super) fn mark(&self, cluster: ClusterId, vmid: Vmid) -> String {
+        let Self { uuid, image, .. } = self;
+        let download = self
+            .download
+            .as_ref()
+            .map(|file| format!(" download={file}"));
+        let download = download.unwrap_or_default();
+        format!("{PREFIX}uuid={uuid} vmid={vmid} cluster={cluster} image={image}{download}")
+    }
+
+    /// The build whose template this is. A copy has another UUID, and its mark names another id.
+    pub fn found(
+        cluster: ClusterId,
+        installation: &str,
+        (host, vmid): (&NodeName, Vmid),
+        config: &VmConfig,
+    ) -> Option<Self> {
+        let mut lines = config.description().lines();
+        let fields = lines.find_map(|line| line.trim().strip_prefix(PREFIX))?;
+        let field = |name| mark::field(fields, name);
+        let uuid = field("uuid")?.parse().ok()?;
+        let is_ours = field("cluster")?.parse() == Ok(cluster)
+            && field("vmid")?.parse().ok() == Some(vmid)
+            && config.smbios_uuid() == Some(uuid);
+        let download = field("download").and_then(|text| text.parse::<VolumeId>().ok());
+        is_ours.then_some(Self {
+            uuid,
+            image: field("image")?.into(),
+            installation: installation.into(),
+            host: host.clone(),
+            download: download
+                .filter(|file| file.name().starts_with(&format!("import/capve-{cluster}-"))),
+            vmid: Some(vmid),
+            is_ready: false,
+        })
+    }
+
+    /// Whether this is its template.
+    pub(crate) fn is(&self, cluster: ClusterId, config: &VmConfig) -> bool {
+        let found = (self.vmid)
+            .and_then(|vmid| Self::found(cluster, &self.installation, (&self.host, vmid), config));
+        found.is_some_and(|found| found.uuid == self.uuid)
+    }
+
+    /// Whether both use one downloaded file.
+    pub fn shares_download(&self, other: &Self, inventory: &Inventory) -> bool {
+        let is_shared = |file: &VolumeId| {
+            let mut storages = inventory.resources.storages.iter();
+            storages.any(|row| row.is_shared && row.id == file.storage())
+        };
+        self.uuid != other.uuid
+            && self.download == other.download
+            && (self.download.as_ref())
+                .is_some_and(|file| self.host == other.host || is_shared(file))
+    }
+}
+
+/// All of a cluster's builds.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Builds(pub Vec<Build>);
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "format")]
+enum Stored {
+    #[serde(rename = "1")]
+    Format1 { builds: Vec<Build> },
+}
+
+impl Builds {
+    /// The builds of a ProxmoxCluster.
+    pub fn of(cluster: &ObjectMeta) -> Result<Self, Why> {
+        let Some(text) = annotation::get(cluster, annotation::IMAGES) else {
+            return Ok(Self::default());
+        };
+        let Stored::Format1 { builds } = serde_json::from_str(text).map_err(|error| {
+            let message = format!(
+                "the ProxmoxCluster's annotation {} cannot be read ({error}); restore it, run the \
+                 release that wrote it, or remove it to have the templates found again by their marks",
+                annotation::IMAGES
+            );
+            Why::new(Reason::RecordUnreadable, message)
+        })?;
+        Ok(Self(builds))
+    }
+
+    /// The annotation's value, unless there is nothing to store.
+    pub fn to_annotation(&self) -> Option<String> {
+        let builds = self.0.clone();
+        (!builds.is_empty()).then(|| serde_json::json!(Stored::Format1 { builds }).to_string())
+    }
+
+    /// Adds a build, or replaces the one of its UUID.
+    pub fn put(&mut self, build: Build) {
+        match self.0.iter_mut().find(|known| known.uuid == build.uuid) {
+            Some(known) => *known = build,
+            None => self.0.push(build),
+        }
+    }
+
+    /// The builds of one image.
+    pub fn of_image<'a>(&'a self, image: &'a str) -> impl Iterator<Item = &'a Build> {
+        self.0.iter().filter(move |build| build.image == image)
+    }
+
+    /// Whether an image has a build on a host that is up. If not it gets another, since machines are
+    /// most needed when a host has failed.
+    pub fn serve(&self, image: &str, inventory: &Inventory) -> bool {
+        (self.of_image(image)).any(|build| inventory.reachable(build.place(inventory)).is_ok())
+    }
+}

@@ -1,0 +1,123 @@
+//! What a process remembers of a build between passes.
+
+use capve_proxmox::{ErrorKind, Upid};
+
+use super::blueprint::redact;
+use crate::{Reason, Why, machine::Outcome};
+
+/// Work that was asked of Proxmox for a build.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Job {
+    /// The download of this URL.
+    Download(String),
+    /// Making the VM, with a copy of the image as its disk.
+    Import,
+    /// Turning the VM into a template.
+    Convert,
+    /// Destroying it.
+    Destroy,
+    /// Deleting the download.
+    DeleteDownload,
+}
+
+impl Job {
+    /// The kinds of task that these jobs run as.
+    pub const TASK_KINDS: [&str; 5] = ["download", "qmcreate", "qmtemplate", "qmdestroy", "imgdel"];
+
+    fn what(&self) -> &'static str {
+        match self {
+            Self::Download(_) => "download the image",
+            Self::Import => "import the image",
+            Self::Convert => "make a template of the image",
+            Self::Destroy => "destroy the image's template",
+            Self::DeleteDownload => "delete the downloaded image",
+        }
+    }
+
+    fn is_removal(&self) -> bool {
+        matches!(self, Self::Destroy | Self::DeleteDownload)
+    }
+
+    pub(super) fn waiting(&self) -> Why {
+        let reason = if self.is_removal() {
+            Reason::Deleting
+        } else {
+            Reason::BuildingImage
+        };
+        Why::new(reason, format!("waiting for Proxmox to {}", self.what()))
+    }
+}
+
+/// What a process remembers of one build.
+#[derive(Default)]
+pub struct Memory {
+    /// The task whose end has not been seen.
+    pub task: Option<(Job, Upid)>,
+    /// The last moment at which a call may have been sent whose end nobody saw.
+    pub in_doubt: Option<i64>,
+    /// Whether the recorded VMID is known to hold nothing of ours, even if it cannot be read.
+    pub is_vacated: bool,
+    /// Whether the conversion failed, which leaves a template whose disk cannot be linked.
+    pub(super) is_spoiled: bool,
+}
+
+impl Memory {
+    /// The memory of a build that another process may have been cut off in the middle of.
+    pub fn inherited(build: &super::Build, now: i64) -> Self {
+        Self {
+            in_doubt: (!build.is_ready).then_some(now),
+            ..Self::default()
+        }
+    }
+
+    /// Whether Proxmox may be writing or deleting the build's download.
+    pub fn may_change_download(&self) -> bool {
+        self.in_doubt.is_some()
+            || matches!(self.task, Some((Job::Download(_) | Job::DeleteDownload, _)))
+    }
+
+    /// A job has ended, with or without a task. Says why to back off, if it failed.
+    pub fn ended(&mut self, job: &Job, outcome: &Outcome, now: i64) -> Option<Why> {
+        self.task = None;
+        let error = match outcome {
+            Outcome::Done { .. } => {
+                if *job == Job::Destroy {
+                    (self.is_vacated, self.is_spoiled) = (true, false);
+                }
+                return None;
+            }
+            Outcome::Lost(error) => {
+                self.in_doubt = Some(now);
+                error
+            }
+            Outcome::Refused(error) => {
+                self.is_vacated |= *job == Job::Import && error.kind() == ErrorKind::AlreadyExists;
+                error
+            }
+            Outcome::Failed(error) => {
+                self.is_spoiled |= *job == Job::Convert;
+                error
+            }
+        };
+        let reason = match job {
+            _ if job.is_removal() => Reason::DeletionFailed,
+            Job::Download(_) if error.to_string().contains("checksum mismatch") => {
+                Reason::ImageChecksumMismatch
+            }
+            _ => Reason::ImageBuildFailed,
+        };
+        let mut why = Why::failed(reason, job.what(), error);
+        // Proxmox does not name the privileges that these two calls may lack.
+        let is_unnamed =
+            error.kind() == ErrorKind::Forbidden && error.missing_privilege().is_none();
+        if let Job::Download(url) = job {
+            why.message = redact(&why.message, url);
+        }
+        why.message.push_str(match job {
+            Job::Download(_) if is_unnamed => "; it needs Sys.AccessNetwork on the host",
+            Job::Import if is_unnamed => "; it needs VM.Allocate on /vms, or on spec.pool",
+            _ => "",
+        });
+        Some(why)
+    }
+}

@@ -1,0 +1,233 @@
+//! A VM's disks, and the drive for its seed.
+
+use capve_api::v1alpha2::{Architecture, DataVolume, DiskOptions, ProxmoxMachineSpec, SeedBus};
+use capve_proxmox::{
+    ConfigUpdate, Drive, ParseError, PropertyString, StorageId, VmConfig, VolumeId,
+};
+
+use super::{Facts, Flow, VmChange, hardware::amend};
+use crate::{
+    Why,
+    identity::OwnedVm,
+    parsed,
+    placement::{self, BootDisk, GIB},
+    record::{Asked, Record},
+};
+
+/// The only SCSI controller that gives a disk its own thread.
+const THREADED_CONTROLLER: &str = "virtio-scsi-single";
+
+/// Finds in the template what would otherwise fail once it is cloned.
+pub(super) fn check_ahead(spec: &ProxmoxMachineSpec, template: &VmConfig) -> Result<(), Why> {
+    seed_drive(spec, template, |_| false)?;
+    set_controller(&mut ConfigUpdate::default(), template, spec)
+}
+
+fn has_virtio_scsi(config: &VmConfig) -> bool {
+    config
+        .get("scsihw")
+        .is_some_and(|kind| kind.starts_with("virtio-scsi"))
+}
+
+pub(super) fn set_controller(
+    update: &mut ConfigUpdate,
+    config: &VmConfig,
+    spec: &ProxmoxMachineSpec,
+) -> Result<(), Why> {
+    let boot = spec.boot_volume().map(|disk| (&disk.disk, &disk.options));
+    let mut disks = boot.into_iter().chain(
+        spec.data_volumes()
+            .iter()
+            .map(|disk| (&disk.disk, &disk.options)),
+    );
+    let needs_threads =
+        disks.any(|(key, options)| key.starts_with("scsi") && options.iothread == Some(true));
+    if needs_threads && config.get("scsihw") != Some(THREADED_CONTROLLER) {
+        // The guest has one driver for both VirtIO controllers, but may lack it if it never needed it.
+        if !has_virtio_scsi(config) {
+            let lack = "iothread on a scsi disk needs a template with a VirtIO SCSI controller";
+            return Err(Why::invalid("spec.disks", lack));
+        }
+        update.set("scsihw", THREADED_CONTROLLER);
+    }
+    Ok(())
+}
+
+/// Sets the boot disk's options and adds the data disks, but for those that were `done` before.
+pub(super) fn set_disks(
+    update: &mut ConfigUpdate,
+    config: &VmConfig,
+    spec: &ProxmoxMachineSpec,
+    done: &Asked,
+) -> Result<(), Why> {
+    let is_new = |key: &str| !done.disks.contains_key(key);
+    if let Some(boot) = spec
+        .boot_volume()
+        .filter(|boot| is_new(&boot.disk) && config.get(&boot.disk).is_some())
+    {
+        amend(update, config, &boot.disk, |disk| {
+            set_options(disk, &boot.options)
+        })
+        .map_err(|error| Why::invalid("spec.disks.bootVolume", error))?;
+    }
+    for volume in spec.data_volumes() {
+        if is_new(&volume.disk) && config.get(&volume.disk).is_none() {
+            update.set(&volume.disk, allocation(volume, config)?);
+        }
+    }
+    Ok(())
+}
+
+fn allocation(volume: &DataVolume, config: &VmConfig) -> Result<PropertyString, Why> {
+    const FIELD: &str = "spec.disks.dataVolumes";
+    let of_first_disk = || Some(placement::first_disk(config)?.volume?.storage());
+    let storage: StorageId = (parsed(FIELD, volume.storage.as_deref())?.or_else(of_first_disk))
+        .ok_or_else(|| Why::invalid(FIELD, "needs a storage, since the template has no disk"))?;
+    let mut disk = PropertyString::default();
+    disk.set_default_value(format_args!("{storage}:{}", volume.size_gb))
+        .and_then(|()| {
+            volume
+                .format
+                .map_or(Ok(()), |format| disk.set("format", format.as_str()))
+        })
+        .and_then(|()| set_options(&mut disk, &volume.options))
+        .map_err(|error| Why::invalid(FIELD, error))?;
+    Ok(disk)
+}
+
+fn set_options(disk: &mut PropertyString, options: &DiskOptions) -> Result<(), ParseError> {
+    let flag = |value: Option<bool>| value.map(|is_on| if is_on { "1" } else { "0" });
+    let values = [
+        (
+            "discard",
+            options
+                .discard
+                .map(|is_on| if is_on { "on" } else { "ignore" }),
+        ),
+        ("iothread", flag(options.iothread)),
+        ("ssd", flag(options.ssd)),
+        (
+            "cache",
+            options.cache.map(capve_api::v1alpha2::DiskCache::as_str),
+        ),
+        ("backup", flag(options.backup)),
+        ("serial", options.serial.as_deref()),
+    ];
+    let mut given = values
+        .into_iter()
+        .filter_map(|(key, value)| Some((key, value?)));
+    given.try_for_each(|(key, value)| disk.set(key, value))
+}
+
+/// Succeeds once no disk is smaller than the spec says, but for those whose size was `done` before.
+pub(super) fn grow(facts: &Facts<'_>, vm: &OwnedVm, done: &Asked) -> Flow {
+    BootDisk::of(facts.spec, vm.vmid(), vm.config())?;
+    for (key, gib) in Asked::of(facts.spec).disks {
+        let bytes = u64::from(gib) * GIB;
+        let is_small =
+            |drive: Drive| !drive.is_cdrom && drive.size_bytes.is_none_or(|has| has < bytes);
+        if done.disks.get(&key) != Some(&gib)
+            && vm.config().drive(&key).is_some_and(is_small)
+            && facts.memory.resized.get(&key) != Some(&bytes)
+        {
+            vm.unlocked()?;
+            return Err(VmChange::Resize(key, bytes).of(vm.clone()));
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn holds_seed(drive: &Drive, record: &Record) -> bool {
+    record
+        .seeds()
+        .any(|seed| Some(&seed.volume) == drive.volume.as_ref())
+}
+
+/// The first drive on the seed's bus that holds nothing of worth.
+fn seed_drive(
+    spec: &ProxmoxMachineSpec,
+    config: &VmConfig,
+    is_old_seed: impl Fn(&Drive) -> bool,
+) -> Result<String, Why> {
+    // ARM64 has no IDE, and some cloud kernels have no driver for q35's.
+    let lacks_ide = placement::architecture(spec, config) == Architecture::Arm64
+        || (placement::is_q35(config) && has_virtio_scsi(config));
+    let usual = if lacks_ide {
+        SeedBus::Scsi
+    } else {
+        SeedBus::Ide
+    };
+    let (bus, numbers): (_, Vec<u8>) = match spec
+        .seed
+        .as_ref()
+        .and_then(|seed| seed.bus)
+        .unwrap_or(usual)
+    {
+        SeedBus::Ide => ("ide", (0..4).collect()),
+        SeedBus::Sata => ("sata", (0..6).rev().collect()),
+        // The CSI plugin takes scsi1 to scsi29.
+        SeedBus::Scsi => ("scsi", (0..31).rev().collect()),
+    };
+    let is_replaceable = |drive: Drive| {
+        drive.is_cloud_init() || is_old_seed(&drive) || (drive.is_cdrom && drive.volume.is_none())
+    };
+    let is_free = |key: &String| {
+        config.drive(key).is_none_or(is_replaceable)
+            && spec.data_volumes().iter().all(|volume| volume.disk != *key)
+    };
+    let mut keys = numbers.into_iter().map(|number| format!("{bus}{number}"));
+    keys.find(is_free).ok_or_else(|| {
+        Why::invalid(
+            "the template",
+            format_args!("has no {bus} drive free for the seed; see spec.seed.bus"),
+        )
+    })
+}
+
+pub(super) fn attach_seed(
+    update: &mut ConfigUpdate,
+    config: &VmConfig,
+    spec: &ProxmoxMachineSpec,
+    record: &Record,
+    seed: &VolumeId,
+) -> Result<(), Why> {
+    let drives = config.drives();
+    let attached = drives
+        .iter()
+        .find(|(_, drive)| drive.volume.as_ref() == Some(seed));
+    let key = if let Some((key, _)) = attached {
+        key.clone()
+    } else {
+        let key = seed_drive(spec, config, |drive| holds_seed(drive, record))?;
+        update.set(
+            &key,
+            Drive::cdrom(seed).map_err(|error| Why::invalid("the seed", error))?,
+        );
+        key
+    };
+    // A guest reads only one volume labelled cidata, and might pick the wrong one.
+    for (other, drive) in &drives {
+        if *other != key && (drive.is_cloud_init() || holds_seed(drive, record)) {
+            update.delete(other);
+        }
+    }
+    Ok(())
+}
+
+/// Empties the CD drives that a clone has inherited, since a local ISO keeps it from moving.
+pub(super) fn eject_local_media(
+    config: &VmConfig,
+    is_shared: impl Fn(&StorageId) -> bool,
+) -> ConfigUpdate {
+    let mut update = ConfigUpdate::of(config);
+    for (key, drive) in config.drives() {
+        let is_local = drive
+            .volume
+            .as_ref()
+            .is_some_and(|volume| !is_shared(&volume.storage()));
+        if drive.is_cdrom && is_local && !drive.is_cloud_init() {
+            update.set(&key, Drive::EMPTY_CDROM);
+        }
+    }
+    update
+}

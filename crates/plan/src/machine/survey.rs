@@ -1,0 +1,261 @@
+//! The hosts that a new machine may go to, each with its failure domain and its template.
+
+use capve_api::v1alpha2::{ProxmoxClusterSpec, ProxmoxMachineSpec};
+use capve_proxmox::{NodeName, Vmid};
+
+use super::{Facts, Flow, Question, Step, drives, facts::ask, network};
+use crate::{
+    Reason, Why, domain,
+    image::{self, Build, Builds},
+    list, parsed,
+    placement::{self, Berth, Candidate, Mappings, Role, Source, Survey},
+};
+
+/// The allowed hosts, of which at least one is fit.
+pub(super) fn candidates(facts: &Facts<'_>) -> Flow<Vec<Candidate>> {
+    let (cluster, mut candidates) = (&facts.infra()?.spec, Vec::new());
+    for name in domains(facts, cluster)? {
+        let spec = domain::spec_in(&facts.machine.spec, cluster, name);
+        match in_domain(
+            &Facts {
+                spec: &spec,
+                ..*facts
+            },
+            cluster,
+            name,
+        ) {
+            Ok(hosts) => candidates.extend(hosts),
+            Err(Step::Block(why)) => candidates.push(Err(why)),
+            Err(step) => return Err(step),
+        }
+    }
+    rule_out_moves(facts, &mut candidates)?;
+    if candidates.iter().all(Result::is_err) {
+        return Err(placement::no_host(&crate::sift(candidates).1).into());
+    }
+    Ok(candidates)
+}
+
+/// The domains to look in. `None` stands for all hosts, where no domain changes the spec.
+fn domains<'a>(facts: &Facts<'a>, cluster: &'a ProxmoxClusterSpec) -> Flow<Vec<Option<&'a str>>> {
+    let pinned = facts
+        .owner
+        .and_then(|owner| owner.spec.failure_domain.as_deref());
+    let all = domain::all(cluster, Some(facts.inventory()?)).unwrap_or_default();
+    match pinned.filter(|name| !name.is_empty() && !all.is_empty()) {
+        Some(name) if all.iter().any(|known| known.name == name) => return Ok(vec![Some(name)]),
+        Some(name) => {
+            let message = format!(
+                "the Machine's spec.failureDomain: the ProxmoxCluster has no domain {name}; it has {}",
+                list(all.iter().map(|known| &known.name))
+            );
+            return Err(Step::block(Reason::FailureDomainNotFound, message));
+        }
+        None if cluster.failure_domains.is_empty() => return Ok(vec![None]),
+        None => {}
+    }
+    let is_worker = Role::of(facts.machine) == Role::Worker;
+    let open = (cluster.failure_domains.iter())
+        .filter(|domain| is_worker || domain.control_plane != Some(false));
+    let names: Vec<_> = open.map(|domain| Some(domain.name.as_str())).collect();
+    if names.is_empty() {
+        let message = "each of the ProxmoxCluster's spec.failureDomains has controlPlane: false";
+        return Err(Step::block(Reason::FailureDomainNotFound, message));
+    }
+    Ok(names)
+}
+
+fn in_domain(
+    facts: &Facts<'_>,
+    cluster: &ProxmoxClusterSpec,
+    domain: Option<&str>,
+) -> Flow<Vec<Candidate>> {
+    let (spec, inventory) = (facts.spec, facts.inventory()?);
+    let sources = sources(facts)?;
+    let of_sources: Vec<_> = sources.iter().map(|source| source.host.as_str()).collect();
+    let (field, allowed) = match domain.zip(domain.and_then(|name| domain::hosts(cluster, name))) {
+        Some((name, hosts)) => (
+            "the ProxmoxCluster's spec.failureDomains",
+            allowed_in(spec, cluster, name, hosts)?,
+        ),
+        None => placement::allowed_hosts(spec, cluster).unwrap_or_else(|| {
+            let is_anywhere = spec.image.is_some() || domain::is_per_host(cluster);
+            let all = || inventory.hosts().map(NodeName::as_str).collect();
+            (
+                "spec.sourceNode",
+                if is_anywhere {
+                    all()
+                } else {
+                    of_sources.clone()
+                },
+            )
+        }),
+    };
+    let none = Mappings::new();
+    let has_devices =
+        |source: &Source<'_>| !placement::mapped_devices(spec, source.config).is_empty();
+    let survey = Survey {
+        spec,
+        cluster,
+        hosts: facts.hosts(&[&allowed[..], &of_sources].concat())?,
+        mappings: if sources.iter().any(has_devices) {
+            ask(facts.answers.mappings.as_ref(), || Question::Mappings)?
+        } else {
+            &none
+        },
+    };
+    let judge = |name: &str| {
+        let host = placement::open_host(field, name, cluster, inventory)?;
+        let nearest = sources.iter().min_by_key(|source| source.host != *host);
+        survey.judge(host, nearest.ok_or_else(|| Why::offline(host))?)
+    };
+    let candidates: Vec<_> = allowed.into_iter().map(judge).collect();
+    if candidates.iter().any(Result::is_ok) {
+        network::check_ahead(facts)?;
+    }
+    Ok(candidates)
+}
+
+fn allowed_in<'a>(
+    spec: &ProxmoxMachineSpec,
+    cluster: &ProxmoxClusterSpec,
+    domain: &str,
+    mut hosts: Vec<&'a str>,
+) -> Flow<Vec<&'a str>> {
+    if let Some((field, allowed)) = placement::allowed_hosts(spec, cluster) {
+        hosts.retain(|host| allowed.contains(host));
+        if hosts.is_empty() {
+            let message = format!("the failure domain {domain} has none of the hosts in {field}");
+            return Err(Step::block(Reason::FailureDomainNotFound, message));
+        }
+    }
+    Ok(hosts)
+}
+
+/// The copies of the template that can be cloned now; at least one.
+fn sources<'a>(facts: &Facts<'a>) -> Flow<Vec<Source<'a>>> {
+    let (spec, inventory) = (facts.spec, facts.inventory()?);
+    let builds = image::name_of(spec)
+        .map(|name| built(facts, &name))
+        .transpose()?;
+    let places = match &builds {
+        Some(builds) => (builds.iter())
+            .filter_map(|build| Some((build.place(inventory).clone(), build.vmid?)))
+            .collect(),
+        None => placement::select(spec, inventory)?,
+    };
+    let mut copies = Vec::new();
+    for place in places {
+        copies.push(match source(facts, place, builds.as_deref()) {
+            Ok(source) => Ok(source),
+            Err(Step::Block(why)) => Err(why),
+            Err(step) => return Err(step),
+        });
+    }
+    let (sources, unfit) = crate::sift(copies);
+    if sources.is_empty() {
+        return Err(placement::no_host(&unfit).into());
+    }
+    Ok(sources)
+}
+
+fn source<'a>(
+    facts: &Facts<'a>,
+    place: (NodeName, Vmid),
+    builds: Option<&[Build]>,
+) -> Flow<Source<'a>> {
+    let (spec, inventory, (host, vmid)) = (facts.spec, facts.inventory()?, place.clone());
+    inventory.reachable(&host).map_err(|why| {
+        Why::new(
+            why.reason,
+            format!("{}, and template {vmid} is there", why.message),
+        )
+    })?;
+    let snapshots = spec
+        .snap_name
+        .as_deref()
+        .is_some_and(|name| !name.trim().is_empty());
+    let read = ask(facts.answers.templates.get(&place), || Question::Template {
+        host,
+        vmid,
+        snapshots,
+    })?;
+    let cluster = facts.cluster_id()?;
+    let is_lost = |builds: &[Build]| match read {
+        Ok(read) => !builds
+            .iter()
+            .any(|build| build.vmid == Some(vmid) && build.is(cluster, &read.config)),
+        Err(error) => error.kind() == capve_proxmox::ErrorKind::NotFound,
+    };
+    if builds.is_some_and(is_lost) {
+        let message =
+            format!("the image's template {vmid} is gone; waiting for it to be built again");
+        return Err(Step::block(Reason::BuildingImage, message));
+    }
+    let source = Source::check(spec, inventory, place, read)?;
+    drives::check_ahead(spec, source.config)?;
+    Ok(source)
+}
+
+/// The image's templates that are ready, or the wait for the cluster to build one.
+fn built(facts: &Facts<'_>, image: &str) -> Flow<Vec<Build>> {
+    let (infra, inventory) = (facts.infra()?, facts.inventory()?);
+    if facts.cluster_id()? == crate::mark::ClusterId::UNMANAGED {
+        let lack = "needs a ProxmoxCluster that capve manages, to keep the template in";
+        return Err(Why::invalid("spec.image", lack).into());
+    }
+    image::Blueprint::of(facts.spec).transpose()?;
+    let mut builds = Builds::of(&infra.metadata)?.0;
+    builds.retain(|build| {
+        build.image == image
+            && build.is_ready
+            && inventory.reachable(build.place(inventory)).is_ok()
+    });
+    if !builds.is_empty() {
+        return Ok(builds);
+    }
+    let mut states = infra.status.iter().flat_map(|status| &status.images);
+    let state = states.find(|state| state.name == image && !state.message.is_empty());
+    Err(
+        match state.and_then(|state| Some((Reason::from_name(&state.reason)?, &state.message))) {
+            Some((reason, message)) => Step::wait(reason, message),
+            None => Step::wait(
+                Reason::BuildingImage,
+                "waiting for the image's template to be built",
+            ),
+        },
+    )
+}
+
+/// Credentials that may not move a VM keep to the hosts that need no move.
+fn rule_out_moves(facts: &Facts<'_>, candidates: &mut [Candidate]) -> Flow {
+    let is_moved = |berth: &Berth| berth.route.transit.is_some();
+    if !candidates.iter().flatten().any(is_moved) {
+        return Ok(());
+    }
+    let pool: Option<capve_proxmox::PoolId> = parsed("spec.pool", facts.spec.pool.as_deref())?;
+    let paths: Vec<_> = pool
+        .map(|pool| format!("/pool/{pool}"))
+        .into_iter()
+        .chain(["/vms".into()])
+        .collect();
+    for path in &paths {
+        if facts.may(path, "VM.Migrate")? {
+            return Ok(());
+        }
+    }
+    for candidate in candidates {
+        if let Ok(berth) = candidate.as_ref()
+            && is_moved(berth)
+        {
+            let (host, (there, template)) = (&berth.host, &berth.template);
+            let message = format!(
+                "local storage is involved, so template {template} can only be cloned on {there}; \
+                 moving the clone to {host} needs VM.Migrate on {}",
+                paths.join(" or ")
+            );
+            *candidate = Err(Why::new(Reason::MissingPrivilege, message));
+        }
+    }
+    Ok(())
+}

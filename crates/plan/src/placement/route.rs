@@ -1,0 +1,156 @@
+//! How a template's disks get to a host, and the space that they take there.
+
+use std::collections::BTreeMap;
+
+use capve_api::v1alpha2::ProxmoxMachineSpec;
+use capve_proxmox::{Drive, NodeName, Storage, StorageId, VmConfig};
+
+use super::{HostFacts, Source, template::GIB};
+use crate::{Reason, Why, parsed, record::Transit};
+
+/// The way from a template to a VM on a host.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Route {
+    /// The storage that the clone call names.
+    pub clone_to: Option<StorageId>,
+    /// The move that follows, if Proxmox can clone only on the template's host.
+    pub transit: Option<Transit>,
+}
+
+/// A VM's disks, without its CD drives.
+fn disks(config: &VmConfig) -> impl Iterator<Item = (String, Drive)> {
+    let drives = config.drives().into_iter();
+    drives.filter(|(key, drive)| {
+        !drive.is_cdrom && !drive.is_cloud_init() && !key.starts_with("unused")
+    })
+}
+
+/// The disk that a VM boots from, or else its first.
+pub(crate) fn first_disk(config: &VmConfig) -> Option<Drive> {
+    let order = config.boot_order();
+    let disks =
+        disks(config).filter(|(key, _)| !key.starts_with("efidisk") && !key.starts_with("tpm"));
+    let first = disks.min_by_key(|(key, _)| {
+        order
+            .iter()
+            .position(|known| known == key)
+            .unwrap_or(usize::MAX)
+    });
+    first.map(|(_, drive)| drive)
+}
+
+/// Proxmox clones to another host than the template's only from and to shared storage.
+pub(super) fn route(
+    spec: &ProxmoxMachineSpec,
+    source: &Source<'_>,
+    at_source: Option<&HostFacts>,
+    (host, facts): (&NodeName, &HostFacts),
+) -> Result<Route, Why> {
+    let named: Option<StorageId> = parsed("spec.storage", spec.storage.as_deref())?;
+    let target =
+        (named.as_ref()).map(|id| facts.storage_for(host, "images", "spec.storage", Some(id)));
+    let target = target.transpose()?;
+    let is_local = |id: &StorageId| at_source.is_some_and(|facts| facts.is_local(id));
+    let storage_of = |drive: Drive| drive.volume.map(|volume| volume.storage());
+    let mut drives = source.config.drives();
+    drives.retain(|key, _| !key.starts_with("unused"));
+    let is_bound = drives
+        .into_values()
+        .filter_map(storage_of)
+        .any(|id| is_local(&id));
+    if *host == source.host || (!is_bound && target.is_none_or(|storage| storage.is_shared)) {
+        return Ok(Route {
+            clone_to: named,
+            transit: None,
+        });
+    }
+
+    let (template, there) = (source.vmid, &source.host);
+    let unfit = |message| Err(Why::new(Reason::StorageNotFound, message));
+    let in_use: Vec<_> = disks(source.config)
+        .filter_map(|(_, drive)| storage_of(drive))
+        .collect();
+    if !spec.is_full_clone() && in_use.iter().any(is_local) {
+        return unfit(format!(
+            "spec.full: template {template} is on local storage, so a linked clone of it cannot \
+             leave {there} for {host}"
+        ));
+    }
+    let has = |facts: &HostFacts, id: &StorageId| {
+        facts.holding("images").any(|storage| storage.id == *id)
+    };
+    let (clone_to, storage) = match named {
+        Some(id) if at_source.is_some_and(|facts| has(facts, &id)) => (Some(id), None),
+        // A move leaves the disks on shared storage where they are.
+        Some(id) if !in_use.iter().all(is_local) => {
+            return unfit(format!(
+                "spec.storage: template {template} reaches {id} on {host} only by way of a storage \
+                 of that name on {there}, which has none"
+            ));
+        }
+        Some(id) => (None, Some(id)),
+        None if in_use.iter().all(|id| !is_local(id) || has(facts, id)) => (None, None),
+        None => (
+            None,
+            Some(
+                facts
+                    .storage_for(host, "images", "spec.storage", None)?
+                    .id
+                    .clone(),
+            ),
+        ),
+    };
+    Ok(Route {
+        clone_to,
+        transit: Some(Transit { storage }),
+    })
+}
+
+/// The bytes that the VM needs free on each storage of its host.
+pub(super) fn space(
+    spec: &ProxmoxMachineSpec,
+    source: &Source<'_>,
+    route: &Route,
+    (host, facts): (&NodeName, &HostFacts),
+) -> Result<Vec<(Storage, u64)>, Why> {
+    let moved_to = route
+        .transit
+        .as_ref()
+        .and_then(|transit| transit.storage.as_ref());
+    let final_storage = |drive: &Drive| {
+        let chosen = moved_to.or(route.clone_to.as_ref()).cloned();
+        chosen.or_else(|| Some(drive.volume.as_ref()?.storage()))
+    };
+    let mut sizes = BTreeMap::<Option<StorageId>, u64>::new();
+    let mut add = |storage, bytes: u64| {
+        let sum = sizes.entry(storage).or_default();
+        *sum = sum.saturating_add(bytes);
+    };
+    for (key, drive) in disks(source.config) {
+        let boot = spec.boot_volume().filter(|boot| boot.disk.trim() == key);
+        let bytes = boot
+            .map(|boot| u64::from(boot.size_gb) * GIB)
+            .or(drive.size_bytes);
+        add(final_storage(&drive), bytes.unwrap_or(0));
+    }
+    for (index, volume) in spec.data_volumes().iter().enumerate() {
+        let field = format!("spec.disks.dataVolumes[{index}].storage");
+        let storage = match parsed(&field, volume.storage.as_deref())? {
+            Some(id) => Some(
+                facts
+                    .storage_for(host, "images", &field, Some(&id))?
+                    .id
+                    .clone(),
+            ),
+            None => first_disk(source.config).as_ref().and_then(final_storage),
+        };
+        add(storage, u64::from(volume.size_gb) * GIB);
+    }
+    let needed = |storage: &Storage| {
+        let bytes = *sizes.get(&Some(storage.id.clone()))?;
+        // The other kinds can allocate as the guest writes, and are overbooked on purpose.
+        let is_thick = ["lvm", "iscsi", "iscsidirect"].contains(&storage.kind.as_str());
+        Some((storage.clone(), if is_thick { bytes } else { bytes / 10 }))
+    };
+    Ok(facts.storages.iter().filter_map(needed).collect())
+}
