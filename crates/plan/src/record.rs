@@ -282,8 +282,11 @@ mod tests {
         "sizes":{"sockets":1,"cores":2,"memoryMiB":2048},"cloneCall":{"at":1000,"host":"pve1","template":9000},
         "seed":{"host":"pve1","volume":"local:iso/a.iso","shared":false},
         "oldSeeds":[{"host":"pve2","volume":"nfs:iso/b.iso","shared":true}],
-        "addresses":[{"device":"net0","address":"192.0.2.10","primary":true,"claim":"web-1-net0-00-inet"}],
-        "doomedDisks":["ceph:vm-500-disk-0"]}"#;
+        "addresses":[{"device":"net0","address":"192.0.2.10","primary":true,"claim":"web-1-net0-00-inet"},
+        {"device":"net1","address":"192.0.2.99","primary":false,"dynamic":true}],
+        "doomedDisks":["ceph:vm-500-disk-0"],"domain":"rack-1","transit":{"storage":"lvm"},
+        "devices":["gpu"],"space":{"lvm":1024},"asked":{"sockets":1,"cores":2,"memoryMiB":2048,"disks":{"scsi0":20}},
+        "mayNeedRestart":true,"ha":{"hosts":["pve1"],"complete":false}}"#;
 
     fn read(text: &str) -> Result<Option<Record>, Why> {
         Record::of(&ObjectMeta {

@@ -5,12 +5,14 @@ use std::{fmt, sync::Arc};
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 
+use crate::world::{from_image, self_contained, with_extras};
 use crate::{
     kubernetes::Kind,
     random::A_RESTART,
     wire::{Call, Fate, Peer},
     world::{Layout, Outcome, Reach, Tracing, World},
 };
+use serde_json::Value;
 
 const FATES: [Fate; 3] = [Fate::CrashBefore, Fate::CrashAfter, Fate::LosesReply];
 
@@ -18,6 +20,7 @@ const FATES: [Fate; 3] = [Fate::CrashBefore, Fate::CrashAfter, Fate::LosesReply]
 #[derive(Clone, Debug)]
 pub struct Schedule {
     reach: Reach,
+    is_equipped: bool,
     /// The step's place among all, and its call in a run without faults.
     step: (usize, Call),
     fate: Fate,
@@ -27,8 +30,12 @@ impl Schedule {
     /// Every schedule, found by counting the steps of a run without faults.
     pub fn all() -> Result<Vec<Self>> {
         let mut schedules = Vec::new();
-        for reach in [Reach::Site, Reach::Pool] {
-            let steps = World::run(layout(reach), Tracing::Off, live).result;
+        for (reach, is_equipped) in [
+            (Reach::Site, false),
+            (Reach::Pool, false),
+            (Reach::Site, true),
+        ] {
+            let steps = World::run(layout(reach, is_equipped), Tracing::Off, live).result;
             for step in steps
                 .context("the run without faults failed")?
                 .into_iter()
@@ -36,6 +43,7 @@ impl Schedule {
             {
                 schedules.extend(FATES.map(|fate| Self {
                     reach,
+                    is_equipped,
                     step: step.clone(),
                     fate,
                 }));
@@ -51,25 +59,29 @@ impl Schedule {
 
     /// Plays it. Nobody helps: none of these faults may need a person.
     pub fn run(&self, tracing: Tracing) -> Outcome {
-        World::run(layout(self.reach), tracing, async |world| {
-            let (index, fate) = (self.step.0, self.fate);
-            let struck = Arc::new(Mutex::new(None));
-            let (mut steps, witness) = (0.., struck.clone());
-            world.home.wire.intercept(move |call| {
-                (is_step(call) && steps.next() == Some(index)).then(|| {
-                    *witness.lock() = Some(call.to_string());
-                    fate
-                })
-            });
-            live(world).await?;
-            let struck = struck.lock().take();
-            ensure!(
-                struck == Some(self.step.1.to_string()),
-                "the fault struck {struck:?}"
-            );
-            world.pass(A_RESTART).await?;
-            world.settle().await
-        })
+        World::run(
+            layout(self.reach, self.is_equipped),
+            tracing,
+            async |world| {
+                let (index, fate) = (self.step.0, self.fate);
+                let struck = Arc::new(Mutex::new(None));
+                let (mut steps, witness) = (0.., struck.clone());
+                world.home.wire.intercept(move |call| {
+                    (is_step(call) && steps.next() == Some(index)).then(|| {
+                        *witness.lock() = Some(call.to_string());
+                        fate
+                    })
+                });
+                live(world).await?;
+                let struck = struck.lock().take();
+                ensure!(
+                    struck == Some(self.step.1.to_string()),
+                    "the fault struck {struck:?}"
+                );
+                world.pass(A_RESTART).await?;
+                world.settle().await
+            },
+        )
     }
 }
 
@@ -77,20 +89,23 @@ impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(
             f,
-            "{} ({}; {:?} token)",
+            "{} ({}; {:?} token{})",
             self.step.1,
             self.fate.name(),
-            self.reach
+            self.reach,
+            if self.is_equipped { "; equipped" } else { "" }
         )
     }
 }
 
-fn layout(reach: Reach) -> Layout {
+fn layout(reach: Reach, is_equipped: bool) -> Layout {
     let layout = Layout {
         reach,
         ..Layout::default()
     };
-    if reach == Reach::Pool {
+    if is_equipped {
+        layout.equipped()
+    } else if reach == Reach::Pool {
         layout.with_local_isos()
     } else {
         layout
@@ -103,7 +118,17 @@ fn is_step(call: &Call) -> bool {
 
 /// Creates a cluster of two machines and deletes it. Gives the steps that this took.
 async fn live(world: &Arc<World>) -> Result<Vec<Call>> {
-    world.home.add_cluster_of("alpha", 2)?;
+    if world.layout().is_equipped {
+        // Each goes to another host, so at least one VM is moved there from the template's.
+        let mut extras = with_extras();
+        extras["image"] = from_image()["image"].take();
+        (extras["sourceNode"], extras["templateID"]) = (Value::Null, Value::Null);
+        world.home.add_cluster("alpha", &self_contained())?;
+        world.home.add_machine("alpha-1", &from_image())?;
+        world.home.add_machine("alpha-2", &extras)?;
+    } else {
+        world.home.add_cluster_of("alpha", 2)?;
+    }
     world.settle().await?;
     world.home.delete(Kind::Cluster, "alpha");
     world.settle().await?;

@@ -59,5 +59,10 @@ fn layout(seed: u64, rng: &mut fastrand::Rng) -> Layout {
         layout.settings.orphan_policy = OrphanPolicy::Delete;
         layout.settings.orphan_grace_period = Duration::ZERO;
     }
-    layout
+    if seed.is_multiple_of(2) {
+        return layout;
+    }
+    // Templates take ids of the range too.
+    layout.vmids = layout.vmids.map(|range| *range.start()..=range.end() + 6);
+    layout.equipped()
 }

@@ -38,7 +38,7 @@ fn a_name_stays_the_same_across_releases_and_ways_of_writing() {
     let url = "https://images.example/node.qcow2";
     let typed = json!({"url": format!(" {url}"), "checksum": format!("SHA256:{}\n", "AB".repeat(32)), "firmware": "seabios"});
     for image in [at(url), typed] {
-        assert_eq!(name_of(&spec(&image)).unwrap(), "NAME");
+        assert_eq!(name_of(&spec(&image)).unwrap(), "ec9484472838");
     }
     let mut uefi = at(url);
     uefi["firmware"] = json!("ovmf");

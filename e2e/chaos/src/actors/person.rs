@@ -13,6 +13,7 @@ use capve_sim::{
 use serde_json::json;
 use tokio::time::sleep;
 
+use crate::kubernetes::{items, text};
 use crate::{
     check::GIVE_UP,
     kubernetes::{Kind, Object},
@@ -40,11 +41,25 @@ pub(crate) async fn attend(world: Arc<World>) {
 }
 
 fn help(world: &World, management: &Management, object: &Object) -> Option<&'static str> {
-    let named_vm = || world.site.vm(first_number(object.message())?);
-    match object.reason() {
+    let images = items(&object["status"]["images"]).iter();
+    let of_images = images.map(|image| (text(&image["reason"]), text(&image["message"])));
+    let mut complaints = [(object.reason(), object.message())]
+        .into_iter()
+        .chain(of_images);
+    complaints.find_map(|complaint| answer(world, management, object, complaint))
+}
+
+fn answer(
+    world: &World,
+    management: &Management,
+    object: &Object,
+    (reason, message): (&str, &str),
+) -> Option<&'static str> {
+    let named_vm = || world.site.vm(first_number(message)?);
+    match reason {
         "VMNotFound" | "VMStopped" => replace(management, object),
         "Ready" if has_a_twin(world, object) => replace(management, object),
-        "VMLocked" => unlock(world, &named_vm()?, object.message()),
+        "VMLocked" => unlock(world, &named_vm()?, message),
         "VMProtected" => {
             let vm = named_vm().filter(|vm| vm.get("protection") == Some("1"))?;
             world
@@ -144,10 +159,11 @@ fn settle_hidden(
     machine: &Object,
     vm: &Vm,
 ) -> Option<&'static str> {
-    if management
+    let mut own = management
         .vm_of(machine.name())
-        .is_some_and(|own| own.serial == vm.serial)
-    {
+        .into_iter()
+        .chain(management.templates());
+    if own.any(|own| own.serial == vm.serial) {
         // Only an interrupted clone or destroy leaves a machine's own VM outside the pool.
         return destroy(world, vm.vmid).map(|()| "destroys a hidden stub");
     }

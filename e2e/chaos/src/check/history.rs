@@ -51,6 +51,8 @@ pub(crate) struct Checker {
     machines: BTreeMap<String, Life>,
     machine_of_vm: BTreeMap<u64, String>,
     machine_of_claim: BTreeMap<String, String>,
+    /// The endpoint of each living cluster.
+    endpoints: BTreeMap<String, String>,
     violation: Option<Violation>,
 }
 
@@ -63,6 +65,7 @@ impl Checker {
             machines: BTreeMap::new(),
             machine_of_vm: BTreeMap::new(),
             machine_of_claim: BTreeMap::new(),
+            endpoints: BTreeMap::new(),
             violation: None,
         }
     }
@@ -152,7 +155,8 @@ impl Checker {
     fn follow_site(&mut self, change: &state::Change, site: &Simulator) -> Result<(), Violation> {
         let (Target::Vm { creator, .. }
         | Target::Volume { creator, .. }
-        | Target::Pool { creator, .. }) = &change.target
+        | Target::Pool { creator, .. }
+        | Target::HaConfinement { creator, .. }) = &change.target
         else {
             return Ok(());
         };
@@ -183,9 +187,13 @@ impl Checker {
                     .into_iter()
                     .find(|vm| vm.serial == serial)
             });
-            vm.and_then(|mut vm| vm.created_with.remove("name"))
+            (vm.filter(|vm| !super::is_from_image(vm)))
+                .and_then(|mut vm| vm.created_with.remove("name"))
                 .unwrap_or_default()
         });
+        if name.is_empty() {
+            return Ok(());
+        }
         let life = self.machines.entry(name.clone()).or_default();
         let is_by_us = change.origin.caller == self.token;
         let broken = |invariant: Invariant, what: &str| {
@@ -247,7 +255,12 @@ impl Checker {
         let system = site.guest(*vmid).and_then(|guest| guest.system);
         let mut addresses = system
             .iter()
-            .flat_map(|it| &it.addresses)
+            .flat_map(|it| &it.interfaces)
+            .flat_map(|it| {
+                it.addresses
+                    .iter()
+                    .filter(|address| !it.leased.contains(address))
+            })
             .map(|it| it.addr().to_string());
         match addresses.find(|address| reserved.iter().all(|it| it["spec"]["address"] != *address))
         {
@@ -271,6 +284,26 @@ impl Checker {
                     self.machine_of_claim
                         .insert(object.name().to_owned(), text(&owner["name"]).to_owned());
                 }
+            }
+            Kind::ProxmoxCluster => {
+                let host = text(&object["spec"]["controlPlaneEndpoint"]["host"]).to_owned();
+                if change.remains && !object.is_deleting() {
+                    self.endpoints.insert(object.name().to_owned(), host);
+                } else {
+                    self.endpoints.remove(object.name());
+                }
+            }
+            Kind::IpAddress
+                if !change.remains
+                    && self
+                        .endpoints
+                        .values()
+                        .any(|host| object["spec"]["address"] == *host) =>
+            {
+                return Err(Invariant::OneVm.broken(format!(
+                    "the endpoint {} was released while its cluster lives",
+                    object.name()
+                )));
             }
             Kind::IpAddress if !change.remains => {
                 let machine = self

@@ -17,6 +17,13 @@ use crate::{
 /// The annotation with which a person gives up a machine's VM.
 pub const GIVE_UP: &str = "capve.cluster.x-k8s.io/give-up-vm";
 
+/// Whether a VM was made by an import, and so is no machine's.
+pub(crate) fn is_from_image(vm: &capve_sim::state::Vm) -> bool {
+    vm.created_with
+        .values()
+        .any(|value| value.contains("import-from="))
+}
+
 /// What the provider promises.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Invariant {

@@ -45,7 +45,8 @@ pub(crate) fn settled(management: &Management) -> Result<(), Violation> {
             return complaint(Invariant::NoLeak, object, "is left over");
         }
     }
-    check_site(management, &objects)
+    check_site(management, &objects)?;
+    check_entries(management, &objects)
 }
 
 /// A shared Secret is rightly held while any cluster still uses it.
@@ -73,6 +74,9 @@ fn is_left_over(object: &Object, objects: &[Object]) -> bool {
             .any(|it| it.key().kind == kind && is_prefix(it))
     };
     match object.key().kind {
+        Kind::IpAddressClaim | Kind::IpAddress if object.name().ends_with("-endpoint") => {
+            !is_named_after(Kind::ProxmoxCluster)
+        }
         Kind::IpAddressClaim | Kind::IpAddress => !is_named_after(Kind::ProxmoxMachine),
         Kind::InClusterIpPool => !is_named_after(Kind::ProxmoxCluster),
         Kind::Secret => object.finalizers().next().is_some() && !is_still_needed(object, objects),
@@ -120,6 +124,30 @@ fn check_site(management: &Management, objects: &[Object]) -> Result<(), Violati
             machine_name(vm)
         )));
     }
+    let templates = management.templates();
+    let has_use = |template: &Vm| {
+        let users = objects.iter().filter(|it| {
+            !it["spec"]["image"].is_null() || !it["spec"]["template"]["spec"]["image"].is_null()
+        });
+        let mut clusters = users.filter_map(|user| {
+            let name = &user["metadata"]["labels"][crate::actors::CLUSTER_NAME];
+            objects
+                .iter()
+                .find(|it| it.key().kind == Kind::ProxmoxCluster && *name == it.name())
+        });
+        clusters.any(|cluster| {
+            let id = text(&cluster["metadata"]["annotations"]["capve.cluster.x-k8s.io/cluster-id"]);
+            template
+                .get("description")
+                .is_some_and(|mark| mark.contains(id))
+        })
+    };
+    if let Some(vm) = templates
+        .iter()
+        .find(|vm| vm.get("template") != Some("1") || !has_use(vm))
+    {
+        return Err(Invariant::NoLeak.broken(format!("template {} is left over", vm.vmid)));
+    }
     for volume in management
         .site
         .volumes()
@@ -133,8 +161,41 @@ fn check_site(management: &Management, objects: &[Object]) -> Result<(), Violati
                     .values()
                     .any(|drive| drive.split(',').next() == Some(&volume.volid))
         };
-        if !vms.iter().any(needs_it) {
+        let is_source = |vm: &Vm| {
+            vm.created_with
+                .values()
+                .any(|drive| drive.ends_with(&volume.volid))
+        };
+        if !vms.iter().chain(&templates).any(needs_it) && !templates.iter().any(is_source) {
             return Err(Invariant::NoLeak.broken(format!("{} is left over", volume.volid)));
+        }
+    }
+    Ok(())
+}
+
+/// Checks that the machines that ask for HA have it, and that no group or rule outlives its VM.
+fn check_entries(management: &Management, objects: &[Object]) -> Result<(), Violation> {
+    let machines = objects
+        .iter()
+        .filter(|it| it.key().kind == Kind::ProxmoxMachine);
+    for machine in machines.filter(|it| it["spec"]["highAvailability"] == true) {
+        if management
+            .vm_of(machine.name())
+            .is_none_or(|vm| vm.ha.is_none())
+        {
+            return Err(Invariant::Progress.broken(format!("{} is no HA resource", machine.key())));
+        }
+    }
+
+    let vms = management.vms();
+    for (name, confinement) in management.site.state().ha_confinements {
+        let has_vm = vms
+            .iter()
+            .any(|vm| vm.uuid().is_some_and(|uuid| name.ends_with(uuid)));
+        if confinement.created.caller == management.token && !has_vm {
+            return Err(
+                Invariant::NoLeak.broken(format!("the HA group or rule {name} is left over"))
+            );
         }
     }
     Ok(())

@@ -15,6 +15,7 @@ pub enum Kind {
     Machine,
     ProxmoxCluster,
     ProxmoxMachine,
+    ProxmoxMachineTemplate,
     IpAddressClaim,
     IpAddress,
     InClusterIpPool,
@@ -23,7 +24,7 @@ pub enum Kind {
 
 impl Kind {
     /// Every kind.
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 12] = [
         Self::Namespace,
         Self::Secret,
         Self::Event,
@@ -31,6 +32,7 @@ impl Kind {
         Self::Machine,
         Self::ProxmoxCluster,
         Self::ProxmoxMachine,
+        Self::ProxmoxMachineTemplate,
         Self::IpAddressClaim,
         Self::IpAddress,
         Self::InClusterIpPool,
@@ -51,6 +53,9 @@ impl Kind {
             Self::Machine => (CORE, "Machine", "machines"),
             Self::ProxmoxCluster => (OURS, "ProxmoxCluster", "proxmoxclusters"),
             Self::ProxmoxMachine => (OURS, "ProxmoxMachine", "proxmoxmachines"),
+            Self::ProxmoxMachineTemplate => {
+                (OURS, "ProxmoxMachineTemplate", "proxmoxmachinetemplates")
+            }
             Self::IpAddressClaim => (IPAM, "IPAddressClaim", "ipaddressclaims"),
             Self::IpAddress => (IPAM, "IPAddress", "ipaddresses"),
             Self::InClusterIpPool => (POOLS, "InClusterIPPool", "inclusterippools"),

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
-use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxMachine};
+use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineTemplate};
 use kube::CustomResourceExt;
 use regex::Regex;
 use serde_json::{Value, json};
@@ -26,6 +26,10 @@ static SCHEMAS: LazyLock<BTreeMap<Kind, Schema>> = LazyLock::new(|| {
     BTreeMap::from([
         (Kind::ProxmoxCluster, of(ProxmoxCluster::crd())),
         (Kind::ProxmoxMachine, of(ProxmoxMachine::crd())),
+        (
+            Kind::ProxmoxMachineTemplate,
+            of(ProxmoxMachineTemplate::crd()),
+        ),
         (Kind::Event, Schema::new(&event)),
     ])
 });

@@ -38,6 +38,19 @@ pub(super) const FAULTS: &[Happening] = &[
             Action::HideRow { vmid, on: false },
         )
     },
+    |storm| on_a_vm(storm, |vmid| Action::Renumber { vmid }),
+    |storm| {
+        let mut templates = storm.world.home.templates();
+        templates.retain(|vm| vm.get("lock").is_none());
+        let template = storm.pick(&templates)?;
+        storm
+            .world
+            .act(Action::Delete {
+                vmid: template.vmid,
+            })
+            .ok()?;
+        impersonate(storm, &template)
+    },
     back_up,
     replace,
     reuse_vmid,

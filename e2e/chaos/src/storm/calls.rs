@@ -38,6 +38,14 @@ const TASKS: [Route; 8] = [
     ("DELETE", "/nodes/{node}/storage/{storage}/content/{volume}"),
 ];
 
+/// Those that only an equipped site sees.
+const FURTHER_TASKS: [Route; 4] = [
+    ("POST", "/nodes/{node}/storage/{storage}/download-url"),
+    ("POST", "/nodes/{node}/qemu"),
+    ("POST", "/nodes/{node}/qemu/{vmid}/template"),
+    ("POST", "/nodes/{node}/qemu/{vmid}/migrate"),
+];
+
 pub(super) const FAULTS: &[Happening] = &[
     |storm| {
         any_call(storm, |rng| Fault::FailBefore {
@@ -144,7 +152,8 @@ fn any_call(storm: &mut Storm, fault: fn(&mut fastrand::Rng) -> Fault) -> Option
 }
 
 fn task(storm: &mut Storm, routes: &[Route], fault: Fault) -> Option<()> {
-    let (method, route) = storm.pick(routes)?;
+    let is_further = routes == TASKS && storm.world.layout().is_equipped && storm.rng.bool();
+    let (method, route) = storm.pick(if is_further { &FURTHER_TASKS } else { routes })?;
     let rule = Rule::new(fault).on(method, route).nth(storm.rng.u64(1..=2));
     inject(storm, rule);
     Some(())

@@ -32,6 +32,14 @@ pub(super) const FAULTS: &[Happening] = &[
         };
         storm.for_a_while(fill(true), fill(false))
     },
+    |storm| {
+        let node = storm.pick(&HOSTS)?;
+        let mark = |on| Action::Maintenance {
+            node: node.to_owned(),
+            on,
+        };
+        storm.for_a_while(mark(true), mark(false))
+    },
     |storm| token(storm, |who| Action::Revoke { who }),
     |storm| token(storm, |who| Action::Expire { who }),
     |storm| {

@@ -4,10 +4,12 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Happening, Storm, by_hand, fired};
+use crate::world::{from_image, self_contained, with_extras};
 use crate::{
     kubernetes::{Kind, Object, Owners},
     world::NAMESPACE,
 };
+use capve_sim::config::LOCAL_DISKS;
 
 const MAX_MACHINES: usize = 6;
 const MAX_CLUSTERS: usize = 3;
@@ -26,6 +28,7 @@ pub(super) const STEPS: &[Happening] = &[
         let kind = storm.pick(&[Kind::Cluster, Kind::Namespace])?;
         delete_one(storm, kind)
     },
+    resize,
     pause,
     wipe_status,
     restore,
@@ -46,10 +49,15 @@ pub(super) const UPSETS: &[Happening] = &[
 
 /// Creates a cluster, and one of the same namespace and names in the other management cluster.
 pub(super) fn begin(storm: &mut Storm) -> Result<()> {
-    storm
-        .world
-        .home
-        .add_cluster_of("alpha", storm.rng.usize(1..=3))?;
+    let changes = cluster_changes(storm);
+    storm.world.home.add_cluster("alpha", &changes)?;
+    for number in 0..storm.rng.usize(1..=3) {
+        let changes = machine_changes(storm);
+        storm
+            .world
+            .home
+            .add_machine(&format!("alpha-{number}"), &changes)?;
+    }
     storm.world.neighbour().add_cluster_of("alpha", 1)
 }
 
@@ -86,13 +94,50 @@ pub(super) fn new_machine(storm: &mut Storm) -> Option<String> {
         living(storm, Kind::Cluster)?.name(),
         storm.next_serial()
     );
-    let changes = storm.pick(&[
+    let changes = machine_changes(storm);
+    storm.world.home.add_machine(&name, &changes).ok()?;
+    Some(name)
+}
+
+fn machine_changes(storm: &mut Storm) -> Value {
+    let mut choices = vec![
         json!({}),
         json!({ "full": false }),
         json!({ "disks": null, "description": "Mine.\nReally.", "tags": ["worker"] }),
-    ])?;
-    storm.world.home.add_machine(&name, &changes).ok()?;
-    Some(name)
+    ];
+    if storm.world.layout().is_equipped {
+        choices.extend([
+            from_image(),
+            from_image(),
+            with_extras(),
+            with_extras(),
+            json!({ "storage": LOCAL_DISKS }),
+        ]);
+    }
+    storm.pick(&choices).unwrap_or_default()
+}
+
+fn cluster_changes(storm: &mut Storm) -> Value {
+    if storm.world.layout().is_equipped && storm.rng.u8(..4) > 0 {
+        self_contained()
+    } else {
+        json!({})
+    }
+}
+
+fn resize(storm: &mut Storm) -> Option<()> {
+    let machine = living(storm, Kind::ProxmoxMachine)?;
+    fired("User: resizes a machine");
+    let serial = storm.next_serial();
+    let sizes = json!({ "spec": {
+        "numCores": storm.rng.u8(2..=8), "memoryMiB": 1024 * storm.rng.u32(2..=8),
+        "disks": { "bootVolume": { "disk": "scsi0", "sizeGb": 20 + serial } },
+    } });
+    storm
+        .world
+        .home
+        .merge(Kind::ProxmoxMachine, machine.name(), &sizes);
+    Some(())
 }
 
 fn add_cluster(storm: &mut Storm) -> Option<()> {
@@ -101,10 +146,11 @@ fn add_cluster(storm: &mut Storm) -> Option<()> {
     }
     let name = format!("beta{}", storm.next_serial());
     let namespace = if storm.rng.bool() { NAMESPACE } else { &name };
+    let changes = cluster_changes(storm);
     storm
         .world
         .home
-        .add_cluster_in(namespace, &name, &json!({}))
+        .add_cluster_in(namespace, &name, &changes)
         .ok()?;
     add_machine(storm)
 }

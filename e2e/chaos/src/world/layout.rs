@@ -8,7 +8,9 @@ use capve_sim::{
     config::{IMAGE_STORAGE, ISO_STORAGE, Kind, TEMPLATE_POOL, Timing, VM_POOL, Version, VmSpec},
 };
 
+use super::equipment;
 use crate::secrets::TOKEN_SECRET;
+use capve_sim::config::LOCAL_DISKS;
 
 /// The token of the manager under test.
 pub const HOME_TOKEN: &str = "capve@pve!home";
@@ -65,6 +67,8 @@ pub struct Layout {
     pub vmids: Option<RangeInclusive<u32>>,
     /// The managers' flags.
     pub settings: Settings,
+    /// Whether it is [equipped](Self::equipped).
+    pub is_equipped: bool,
 }
 
 impl Default for Layout {
@@ -97,6 +101,7 @@ impl Default for Layout {
             reach: Reach::Site,
             vmids: None,
             settings: Settings::default(),
+            is_equipped: false,
         }
     }
 }
@@ -113,10 +118,13 @@ impl Layout {
 
     pub(super) fn site_with_tokens(&self) -> Config {
         let agent = match self.site.version {
-            Version::V8 => "VM.Monitor",
-            Version::V9 => "VM.GuestAgent.FileRead",
+            Version::V8 => ["VM.Monitor"; 2],
+            Version::V9 => ["VM.GuestAgent.FileRead", "VM.GuestAgent.Audit"],
         };
-        let on_vms = [&VM_PRIVILEGES[..], &[agent]].concat();
+        let mut on_vms = [&VM_PRIVILEGES[..], &agent[..1]].concat();
+        if self.is_equipped {
+            on_vms.extend(equipment::ON_VMS.iter().chain(&agent[1..]));
+        }
         let site = Config {
             seed: self.seed,
             ..self.site.clone()
@@ -124,8 +132,15 @@ impl Layout {
         .with_role("Machines", &on_vms)
         .with_role("Site", &SITE_PRIVILEGES)
         .with_role("Hosts", &["Sys.Audit"])
+        .with_role("Equipment", &equipment::ON_SITE)
         .with_role("Disks", &["Datastore.AllocateSpace"]);
         let mut grants = Vec::new();
+        if self.is_equipped {
+            grants.push(("/".to_owned(), "Equipment"));
+            grants.extend(
+                (self.reach == Reach::Pool).then(|| (format!("/storage/{LOCAL_DISKS}"), "Disks")),
+            );
+        }
         if self.reach == Reach::Site {
             grants.extend([("/".to_owned(), "Machines"), ("/".to_owned(), "Site")]);
         } else {

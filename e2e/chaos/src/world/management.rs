@@ -13,6 +13,7 @@ use prometheus_client::{encoding::text::encode, registry::Registry};
 use tokio::time::sleep;
 
 use super::{Layout, transport};
+use crate::check::is_from_image;
 use crate::{
     actors,
     check::{Checker, Violation},
@@ -136,10 +137,19 @@ impl Management {
             .check_secrecy("a metric", &self.metrics());
     }
 
-    /// The VMs that this cluster's managers made and that still exist.
+    /// The VMs that this cluster's managers cloned for machines and that still exist.
     pub fn vms(&self) -> Vec<Vm> {
+        self.made(false)
+    }
+
+    /// The VMs that they made from images, to be templates, and that still exist.
+    pub fn templates(&self) -> Vec<Vm> {
+        self.made(true)
+    }
+
+    fn made(&self, from_image: bool) -> Vec<Vm> {
         let mut vms = self.site.vms();
-        vms.retain(|vm| vm.created.caller == self.token);
+        vms.retain(|vm| vm.created.caller == self.token && is_from_image(vm) == from_image);
         vms
     }
 

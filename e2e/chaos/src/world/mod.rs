@@ -1,5 +1,6 @@
 //! The world of one run: a Proxmox site, and two management clusters that share it.
 
+mod equipment;
 mod layout;
 mod management;
 mod objects;
@@ -17,13 +18,15 @@ use capve_sim::{Simulator, faults::Action};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
+pub(crate) use self::equipment::{self_contained, with_extras};
 pub(crate) use self::layout::{SITE_PRIVILEGES, TIGHT_RANGE, VM_PRIVILEGES};
-use self::{layout::NEIGHBOUR_TOKEN, management::Ground};
 pub use self::{
+    equipment::{DYNAMIC_BRIDGE, GPU, from_image},
     layout::{HOME_TOKEN, HOSTS, Layout, Reach},
     management::Management,
     objects::{CREDENTIALS, NAMESPACE, URL},
 };
+use self::{layout::NEIGHBOUR_TOKEN, management::Ground};
 use crate::{
     check,
     recorder::{self, Tally},

@@ -104,3 +104,39 @@ fn a_guest_keeps_its_address_when_it_reboots_without_its_seed() {
         Ok(())
     });
 }
+
+#[test]
+fn keys_and_vendor_data_of_cluster_and_machine_reach_the_guest() {
+    const KEY: &str =
+        "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIIatZWIFzs1SEBLfyvzg16rUpTfFnTPeRYqjf0Pa2ORZ";
+    play(async |world| {
+        let additions = |who: &str| json!({ "sshAuthorizedKeys": [format!("{KEY} {who}\n")], "vendorDataRef": { "name": "extra", "key": who } });
+        add_alpha(world, &additions("ops"), &additions("dev"))?;
+        let blocked = machine_says(world, "alpha-0", "InvalidBootstrapData").await?;
+        assert_mentions(
+            blocked.message(),
+            &["spec.vendorDataRef: Secret extra does not exist"],
+        );
+        assert_eq!(proxmox_writes(world), [""; 0]);
+        let data = capve_chaos::secrets::secret_data(&[
+            ("ops", "#!/bin/sh\necho of ops\n"),
+            ("dev", "#cloud-config\nruncmd: [echo of dev]\n"),
+        ]);
+        world.home.create(
+            &Kind::Secret.key(NAMESPACE, "extra"),
+            json!({ "data": data }),
+        )?;
+        world.settle().await?;
+        let parts = system(world, "alpha-0")?.vendor_data.join("\n");
+        assert_mentions(
+            &parts,
+            &[
+                &format!("{KEY} ops"),
+                &format!("{KEY} dev"),
+                "echo of ops",
+                "echo of dev",
+            ],
+        );
+        Ok(())
+    });
+}

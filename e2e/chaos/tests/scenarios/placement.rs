@@ -2,12 +2,6 @@
 
 use crate::support::*;
 
-fn hosts(world: &World) -> Vec<String> {
-    let mut hosts: Vec<_> = world.home.vms().into_iter().map(|vm| vm.node).collect();
-    hosts.sort();
-    hosts
-}
-
 /// A site whose hosts have 8 GiB and no guests.
 fn small_hosts() -> Layout {
     let mut layout = Layout::default();
@@ -106,6 +100,90 @@ fn machines_avoid_a_host_that_is_off() {
         world.home.add_cluster_of("alpha", 4)?;
         world.settle().await?;
         assert!(hosts(world).iter().all(|host| host != "pve3"));
+        Ok(())
+    });
+}
+
+#[test]
+fn hosts_in_maintenance_get_no_machine_and_each_says_why() {
+    play(async |world| {
+        world.act(Action::Maintenance {
+            node: "pve2".into(),
+            on: true,
+        })?;
+        world.act(Action::HostDown {
+            node: "pve3".into(),
+        })?;
+        add_alpha(world, &json!({ "maintenanceNodes": ["pve1"] }), &json!({}))?;
+        let blocked = world
+            .until("three lines", || {
+                machine(world, "alpha-0")
+                    .ok()
+                    .filter(|it| it.message().contains("pve3 is offline"))
+            })
+            .await?;
+        assert_eq!(
+            (blocked.reason(), blocked.message().lines().count()),
+            ("HostInMaintenance", 3)
+        );
+        world.act(Action::Maintenance {
+            node: "pve2".into(),
+            on: false,
+        })?;
+        world.settle().await?;
+        assert_eq!(hosts(world), ["pve2"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_required_distance_is_a_wait_that_a_rollout_ends() {
+    play(async |world| {
+        let hints = json!({ "controlPlaneAntiAffinity": "Required" });
+        add_alpha(
+            world,
+            &json!({ "allowedNodes": ["pve2"], "schedulerHints": hints }),
+            &json!({}),
+        )?;
+        world.settle().await?;
+        world.home.add_machine("alpha-1", &json!({}))?;
+        let label = json!({ "metadata": { "labels": { "cluster.x-k8s.io/control-plane": "" } } });
+        world.home.merge(Kind::ProxmoxMachine, "alpha-1", &label);
+        machine_says(world, "alpha-1", "AntiAffinityUnmet").await?;
+        let outdated = json!({ "type": "UpToDate", "status": "False", "reason": "NotUpToDate", "message": "", "lastTransitionTime": "2027-01-01T00:00:00Z" });
+        world.home.merge(
+            Kind::Machine,
+            "alpha-0",
+            &json!({ "status": { "conditions": [outdated] } }),
+        );
+        world.settle().await
+    });
+}
+
+#[test]
+fn balancing_cpus_fills_hosts_by_their_cores_and_not_their_memory() {
+    let mut layout = small_hosts();
+    for (host, (cores, memory_mib)) in
+        layout
+            .site
+            .nodes
+            .iter_mut()
+            .zip([(32, 1 << 20), (64, 1 << 17), (32, 1 << 17)])
+    {
+        (host.cores, host.memory_mib) = (cores, memory_mib);
+    }
+    play_in(layout, async |world| {
+        world
+            .home
+            .add_cluster("alpha", &json!({ "schedulerHints": { "balance": "CPU" } }))?;
+        (1..=12).try_for_each(|number| {
+            world
+                .home
+                .add_machine(&format!("alpha-{number}"), &json!({}))
+        })?;
+        world.settle().await?;
+        let counts = HOSTS.map(|name| hosts(world).iter().filter(|host| *host == name).count());
+        assert_eq!(counts, [3, 6, 3]);
         Ok(())
     });
 }

@@ -7,10 +7,10 @@ use capve_chaos::world::Tracing;
 pub use capve_chaos::{
     kubernetes::{Kind, Object, items, text},
     wire::{Fate, Peer},
-    world::{HOME_TOKEN, HOSTS, Layout, NAMESPACE, World},
+    world::{DYNAMIC_BRIDGE, GPU, HOME_TOKEN, HOSTS, Layout, NAMESPACE, World, from_image},
 };
 pub use capve_sim::{
-    config::{TEMPLATE_VMID, VmSpec},
+    config::{LOCAL_DISKS, TEMPLATE_VMID, VmSpec},
     faults::{Action, Fault, Rule},
     state::Vm,
 };
@@ -32,6 +32,67 @@ pub fn play_in(layout: Layout, script: impl AsyncFnOnce(&Arc<World>) -> Result<(
 
 pub fn play(script: impl AsyncFnOnce(&Arc<World>) -> Result<()>) {
     play_in(Layout::default(), script);
+}
+
+pub fn equipped() -> Layout {
+    Layout::default().equipped()
+}
+
+/// `base` with a merge patch applied.
+pub fn patched(mut base: Value, patch: &Value) -> Value {
+    for (key, value) in patch.as_object().into_iter().flatten() {
+        base[key] = match base[key].take() {
+            inner @ Value::Object(_) if value.is_object() => patched(inner, value),
+            _ => value.clone(),
+        };
+    }
+    base
+}
+
+/// Changes the spec of an object.
+pub fn edit(world: &World, kind: Kind, name: &str, spec: &Value) {
+    world.home.merge(kind, name, &json!({ "spec": spec }));
+}
+
+/// Takes a privilege from the manager's token.
+pub fn lacking(privilege: &str) -> Action {
+    Action::Restrict {
+        who: HOME_TOKEN.into(),
+        privileges: vec![privilege.into()],
+    }
+}
+
+/// Waits until a machine's condition gives this reason, and gives its message.
+pub async fn condition_says(world: &World, name: &str, kind: &str, reason: &str) -> Result<String> {
+    let probe = || {
+        let machine = world.home.find(Kind::ProxmoxMachine, name)?;
+        let condition = machine.condition(kind);
+        (condition["reason"] == reason).then(|| text(&condition["message"]).to_owned())
+    };
+    world.until(reason, probe).await
+}
+
+/// The hosts of the machines' VMs, sorted.
+pub fn hosts(world: &World) -> Vec<String> {
+    let mut hosts: Vec<_> = world.home.vms().into_iter().map(|vm| vm.node).collect();
+    hosts.sort();
+    hosts
+}
+
+/// How many of the manager's changes to Proxmox have this in their call.
+pub fn count_writes(world: &World, part: &str) -> usize {
+    proxmox_writes(world)
+        .iter()
+        .filter(|call| call.contains(part))
+        .count()
+}
+
+/// What a machine's guest has made of its seed.
+pub fn system(world: &World, machine: &str) -> Result<capve_sim::guests::System> {
+    let guest = world.site.guest(vm(world, machine)?.vmid);
+    guest
+        .and_then(|guest| guest.system)
+        .context("the guest has not booted")
 }
 
 /// A layout in which machines have only these VMIDs.
@@ -167,4 +228,13 @@ pub fn assert_mentions(text: &str, parts: &[&str]) {
     for part in parts {
         assert!(text.contains(part), "{text:?} does not mention {part:?}");
     }
+}
+
+/// Creates a ProxmoxMachineTemplate of the cluster `alpha`.
+pub fn add_template(world: &World, name: &str, spec: &Value) -> Result<()> {
+    let metadata = json!({ "labels": { "cluster.x-k8s.io/cluster-name": "alpha" } });
+    let fields = json!({ "metadata": metadata, "spec": { "template": { "spec": spec } } });
+    world
+        .home
+        .create(&Kind::ProxmoxMachineTemplate.key(NAMESPACE, name), fields)
 }

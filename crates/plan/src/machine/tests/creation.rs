@@ -35,7 +35,7 @@ fn a_mistake_names_the_field_the_value_and_what_exists() {
         ),
         (
             json!({"storage": "fast"}),
-            "spec.storage: storage fast is not on pve1 or cannot hold disks; it has ceph, lvm",
+            "spec.storage: storage fast is not on pve1 or lacks the content type images; it has ceph, lvm",
         ),
         (
             json!({"storage": "lvm", "allowedNodes": ["pve2"]}),
