@@ -102,7 +102,7 @@ spec:
                                   description: Changes to the template's disks.
                                   properties:
                                     bootVolume:
-                                      description: Grows the boot disk before the first start. It cannot be changed afterwards.
+                                      description: The size of the boot disk.
                                       properties:
                                         disk:
                                           description: The disk's key in the VM's configuration, such as scsi0.
@@ -599,7 +599,9 @@ spec:
                         type: object
                         x-kubernetes-map-type: atomic
                       dnsServers:
-                        description: The name servers of every network device that has none of its own.
+                        description: >-
+                          The name servers of every network device that has none of its own. Required
+                          with a pool.
                         items:
                           type: string
                         maxItems: 64
@@ -611,7 +613,7 @@ spec:
                           controlPlaneEndpoint.
                         type: boolean
                       ipv4Config:
-                        description: The IPv4 pool. This or ipv6Config is required.
+                        description: The IPv4 pool.
                         properties:
                           addresses:
                             description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
@@ -640,7 +642,7 @@ spec:
                         - prefix
                         type: object
                       ipv6Config:
-                        description: The IPv6 pool. This or ipv4Config is required.
+                        description: The IPv6 pool.
                         properties:
                           addresses:
                             description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
@@ -677,16 +679,15 @@ spec:
                             minimum: 0.0
                             type: integer
                         type: object
-                    required:
-                    - dnsServers
                     type: object
                     x-kubernetes-validations:
-                    - fieldPath: .ipv4Config
-                      message: ipv4Config or ipv6Config is required
+                    - fieldPath: .dnsServers
+                      message: is required with a pool
                       optionalOldSelf: true
                       rule: >-
-                        has(self.ipv4Config) || has(self.ipv6Config) || (oldSelf.hasValue() &&
-                        !(has(oldSelf.value().ipv4Config) || has(oldSelf.value().ipv6Config)))
+                        has(self.dnsServers) || (!has(self.ipv4Config) && !has(self.ipv6Config)) ||
+                        (oldSelf.hasValue() && !(has(oldSelf.value().dnsServers) ||
+                        (!has(oldSelf.value().ipv4Config) && !has(oldSelf.value().ipv6Config))))
                 required:
                 - spec
                 type: object
@@ -731,7 +732,8 @@ spec:
                       allowedNodes:
                         description: >-
                           The Proxmox hosts that machines may be placed on. If neither this nor a
-                          machine's own list names any, the VM goes to its template's host.
+                          machine's own list names any, the VM goes to its template's host, or with an image or
+                          failure domains to any.
                         items:
                           type: string
                         maxItems: 1024
@@ -750,7 +752,8 @@ spec:
                       controlPlaneEndpoint:
                         description: >-
                           Where the cluster's API server is reached. No load balancer is made for it, and
-                          an IP address must lie outside the pools.
+                          an IP address must lie outside the pools. Without a host, one is claimed from a
+                          pool.
                         properties:
                           host:
                             description: A host name or an IP address.
@@ -764,6 +767,25 @@ spec:
                             minimum: 1.0
                             type: integer
                         type: object
+                      controlPlaneEndpointPoolRef:
+                        description: >-
+                          The pool that controlPlaneEndpoint's host is claimed from, if not the one of
+                          the zone "default". The controller fills it in when it claims one.
+                        properties:
+                          apiGroup:
+                            description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                            type: string
+                          kind:
+                            description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                            type: string
+                          name:
+                            description: The pool's name.
+                            type: string
+                        required:
+                        - kind
+                        - name
+                        type: object
+                        x-kubernetes-map-type: atomic
                       credentialsRef:
                         description: >-
                           The Secret with this cluster's Proxmox credentials. Without it the manager's
@@ -778,7 +800,9 @@ spec:
                         type: object
                         x-kubernetes-map-type: atomic
                       dnsServers:
-                        description: The name servers of every network device that has none of its own.
+                        description: >-
+                          The name servers of every network device that has none of its own. Required
+                          with a pool.
                         items:
                           type: string
                         maxItems: 64
@@ -791,8 +815,100 @@ spec:
                           The control plane runs elsewhere, and its provider fills in
                           controlPlaneEndpoint.
                         type: boolean
+                      failureDomainPerNode:
+                        description: Make each allowed host a failure domain of its own name.
+                        type: boolean
+                      failureDomains:
+                        description: >-
+                          Groups of hosts that the control plane is spread over, and that a Machine may
+                          name.
+                        items:
+                          description: >-
+                            A group of hosts that may fail together. What it sets takes the place of its
+                            machines' fields.
+                          properties:
+                            bridge:
+                              description: The bridge or SDN VNet of its machines' net0.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            controlPlane:
+                              description: "Whether the control plane spreads into it: true if unset."
+                              type: boolean
+                            name:
+                              description: The name that Machines use. It is also fit for a Node label.
+                              pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
+                              type: string
+                            nodes:
+                              description: Its Proxmox hosts. A host is in at most one domain.
+                              items:
+                                type: string
+                              maxItems: 1024
+                              minItems: 1
+                              type: array
+                              x-kubernetes-list-type: set
+                            storage:
+                              description: The storage for its machines' disks. Linked clones stay on their template's.
+                              maxLength: 256
+                              minLength: 1
+                              type: string
+                            template:
+                              description: The template that its machines are cloned from.
+                              properties:
+                                sourceNode:
+                                  description: The host of the template named by templateID.
+                                  minLength: 1
+                                  type: string
+                                templateID:
+                                  description: The template's VMID.
+                                  format: int64
+                                  maximum: 999999999.0
+                                  minimum: 100.0
+                                  type: integer
+                                templateSelector:
+                                  description: Finds the template by its tags.
+                                  properties:
+                                    matchPolicy:
+                                      default: exact
+                                      description: >-
+                                        With exact the template has these tags and no others. With uniqueSubset it may
+                                        have more. With bestSubset the one with the fewest other tags wins.
+                                      enum:
+                                      - exact
+                                      - uniqueSubset
+                                      - bestSubset
+                                      type: string
+                                    matchTags:
+                                      description: The tags to look for, in any case.
+                                      items:
+                                        pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
+                                        type: string
+                                      maxItems: 256
+                                      minItems: 1
+                                      type: array
+                                      x-kubernetes-list-type: set
+                                  required:
+                                  - matchTags
+                                  type: object
+                              type: object
+                            zone:
+                              description: The entry of zoneConfig whose addresses its machines get.
+                              pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
+                              type: string
+                          required:
+                          - name
+                          - nodes
+                          type: object
+                        maxItems: 100
+                        type: array
+                        x-kubernetes-list-map-keys:
+                        - name
+                        x-kubernetes-list-type: map
+                      highAvailability:
+                        description: Make each VM a Proxmox HA resource, kept within its failure domain.
+                        type: boolean
                       ipv4Config:
-                        description: The IPv4 pool of the zone "default". This or ipv6Config is required.
+                        description: The IPv4 pool of the zone "default".
                         properties:
                           addresses:
                             description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
@@ -824,8 +940,25 @@ spec:
                         x-kubernetes-validations:
                         - message: addresses must not be empty
                           rule: self.addresses.size() > 0
+                      ipv4PoolRef:
+                        description: An existing IPv4 pool for the zone "default", in place of ipv4Config.
+                        properties:
+                          apiGroup:
+                            description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                            type: string
+                          kind:
+                            description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                            type: string
+                          name:
+                            description: The pool's name.
+                            type: string
+                        required:
+                        - kind
+                        - name
+                        type: object
+                        x-kubernetes-map-type: atomic
                       ipv6Config:
-                        description: The IPv6 pool of the zone "default". This or ipv4Config is required.
+                        description: The IPv6 pool of the zone "default".
                         properties:
                           addresses:
                             description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
@@ -857,15 +990,91 @@ spec:
                         x-kubernetes-validations:
                         - message: addresses must not be empty
                           rule: self.addresses.size() > 0
+                      ipv6PoolRef:
+                        description: An existing IPv6 pool for the zone "default", in place of ipv6Config.
+                        properties:
+                          apiGroup:
+                            description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                            type: string
+                          kind:
+                            description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                            type: string
+                          name:
+                            description: The pool's name.
+                            type: string
+                        required:
+                        - kind
+                        - name
+                        type: object
+                        x-kubernetes-map-type: atomic
+                      maintenanceNodes:
+                        description: Hosts that get no new machines. The machines there stay.
+                        items:
+                          type: string
+                        maxItems: 1024
+                        type: array
+                        x-kubernetes-list-type: set
                       schedulerHints:
                         description: Tunes the placement of machines.
                         properties:
+                          balance:
+                            description: What placement evens out.
+                            enum:
+                            - Memory
+                            - CPU
+                            type: string
+                          controlPlaneAntiAffinity:
+                            description: How firmly machines are kept on different hosts.
+                            enum:
+                            - Preferred
+                            - Required
+                            type: string
+                          cpuAdjustment:
+                            description: >-
+                              The percentage of a host's logical CPUs that its guests may be given in all,
+                              such as 400. Unset or 0 sets no limit.
+                            format: int64
+                            minimum: 0.0
+                            type: integer
                           memoryAdjustment:
                             description: "The percentage of a host's memory that its guests may be given in all: 100 if unset, more to overcommit, 0 to ignore what the other guests have."
                             format: int64
                             minimum: 0.0
                             type: integer
                         type: object
+                      searchDomains:
+                        description: The DNS search domains of every network device that has none of its own.
+                        items:
+                          maxLength: 253
+                          type: string
+                        maxItems: 32
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      sshAuthorizedKeys:
+                        description: Public keys that may log in to machines made from now on.
+                        items:
+                          maxLength: 16384
+                          type: string
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      vendorDataRef:
+                        description: A cloud-config or a script for the first boot of machines made from now on.
+                        properties:
+                          key:
+                            description: The key, if not "value".
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        x-kubernetes-map-type: atomic
                       zoneConfig:
                         description: >-
                           Further pools, which a machine chooses with network.zone. Zones do not affect
@@ -914,6 +1123,23 @@ spec:
                               x-kubernetes-validations:
                               - message: addresses must not be empty
                                 rule: self.addresses.size() > 0
+                            ipv4PoolRef:
+                              description: An existing IPv4 pool for the zone, in place of ipv4Config.
+                              properties:
+                                apiGroup:
+                                  description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                  type: string
+                                kind:
+                                  description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                  type: string
+                                name:
+                                  description: The pool's name.
+                                  type: string
+                              required:
+                              - kind
+                              - name
+                              type: object
+                              x-kubernetes-map-type: atomic
                             ipv6Config:
                               description: The zone's IPv6 pool.
                               properties:
@@ -947,6 +1173,23 @@ spec:
                               x-kubernetes-validations:
                               - message: addresses must not be empty
                                 rule: self.addresses.size() > 0
+                            ipv6PoolRef:
+                              description: An existing IPv6 pool for the zone, in place of ipv6Config.
+                              properties:
+                                apiGroup:
+                                  description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                  type: string
+                                kind:
+                                  description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                  type: string
+                                name:
+                                  description: The pool's name.
+                                  type: string
+                              required:
+                              - kind
+                              - name
+                              type: object
+                              x-kubernetes-map-type: atomic
                             zone:
                               description: The zone's name.
                               pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
@@ -960,16 +1203,15 @@ spec:
                         x-kubernetes-list-map-keys:
                         - zone
                         x-kubernetes-list-type: map
-                    required:
-                    - dnsServers
                     type: object
                     x-kubernetes-validations:
-                    - fieldPath: .ipv4Config
-                      message: ipv4Config or ipv6Config is required
+                    - fieldPath: .dnsServers
+                      message: is required with a pool
                       optionalOldSelf: true
                       rule: >-
-                        has(self.ipv4Config) || has(self.ipv6Config) || (oldSelf.hasValue() &&
-                        !(has(oldSelf.value().ipv4Config) || has(oldSelf.value().ipv6Config)))
+                        has(self.dnsServers) || (!has(self.ipv4Config) && !has(self.ipv6Config)) ||
+                        (oldSelf.hasValue() && !(has(oldSelf.value().dnsServers) ||
+                        (!has(oldSelf.value().ipv4Config) && !has(oldSelf.value().ipv6Config))))
                 required:
                 - spec
                 type: object

@@ -89,7 +89,7 @@ spec:
                         description: Changes to the template's disks.
                         properties:
                           bootVolume:
-                            description: Grows the boot disk before the first start. It cannot be changed afterwards.
+                            description: The size of the boot disk.
                             properties:
                               disk:
                                 description: The disk's key in the VM's configuration, such as scsi0.
@@ -570,9 +570,38 @@ spec:
             required:
             - template
             type: object
+          status:
+            description: >-
+              What a machine made from the template would be like, so that an autoscaler can
+              scale from zero.
+            properties:
+              capacity:
+                additionalProperties:
+                  type: string
+                description: The Node's resources, such as cpu and memory, as Kubernetes quantities.
+                type: object
+              nodeInfo:
+                description: The Node's platform.
+                properties:
+                  architecture:
+                    description: Its architecture.
+                    enum:
+                    - amd64
+                    - arm64
+                    type: string
+                  operatingSystem:
+                    description: Its operating system.
+                    type: string
+                required:
+                - architecture
+                - operatingSystem
+                type: object
+            type: object
         type: object
     served: true
     storage: false
+    subresources:
+      status: {}
   - additionalPrinterColumns:
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -614,6 +643,20 @@ spec:
                         maxItems: 1024
                         type: array
                         x-kubernetes-list-type: set
+                      architecture:
+                        description: A processor architecture, as Kubernetes names it.
+                        enum:
+                        - amd64
+                        - arm64
+                        type: string
+                      balloonMiB:
+                        description: >-
+                          The least memory in MiB that ballooning leaves the VM, or 0 for no balloon
+                          device.
+                        format: int64
+                        maximum: 4294967295.0
+                        minimum: 0.0
+                        type: integer
                       checks:
                         description: Turns off checks of the guest. No check delays provisioning.
                         properties:
@@ -624,17 +667,47 @@ spec:
                             description: Do not use the QEMU guest agent at all.
                             type: boolean
                         type: object
+                      cpuType:
+                        description: The CPU type, such as host, if not the template's.
+                        maxLength: 128
+                        pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]*$
+                        type: string
                       description:
                         description: The VM's description. capve adds its ownership mark below this text.
                         type: string
                       disks:
-                        description: Changes to the template's disks.
+                        description: Changes to the template's disks, and further disks.
                         properties:
                           bootVolume:
-                            description: Grows the boot disk before the first start. It cannot be changed afterwards.
+                            description: >-
+                              The size and options of the boot disk. Only its size can be changed later, and
+                              only upwards.
                             properties:
+                              backup:
+                                description: Whether Proxmox's backups include it.
+                                type: boolean
+                              cache:
+                                description: How a host caches a disk.
+                                enum:
+                                - none
+                                - directsync
+                                - writethrough
+                                - writeback
+                                - unsafe
+                                type: string
+                              discard:
+                                description: Pass the guest's TRIM on to the storage.
+                                type: boolean
                               disk:
                                 description: The disk's key in the VM's configuration, such as scsi0.
+                                type: string
+                              iothread:
+                                description: Give the disk a thread of its own. For scsi and virtio disks.
+                                type: boolean
+                              serial:
+                                description: The serial number that the guest sees, in /dev/disk/by-id for one.
+                                maxLength: 20
+                                pattern: ^[A-Za-z0-9_.-]+$
                                 type: string
                               sizeGb:
                                 description: The size in GiB. A disk cannot shrink.
@@ -642,10 +715,79 @@ spec:
                                 maximum: 4294967295.0
                                 minimum: 5.0
                                 type: integer
+                              ssd:
+                                description: Show the disk to the guest as an SSD. Not for virtio disks.
+                                type: boolean
                             required:
                             - disk
                             - sizeGb
                             type: object
+                          dataVolumes:
+                            description: >-
+                              Empty disks to add, which are destroyed with the VM. Later, one can be added or
+                              grown.
+                            items:
+                              description: An empty disk to add.
+                              properties:
+                                backup:
+                                  description: Whether Proxmox's backups include it.
+                                  type: boolean
+                                cache:
+                                  description: How a host caches a disk.
+                                  enum:
+                                  - none
+                                  - directsync
+                                  - writethrough
+                                  - writeback
+                                  - unsafe
+                                  type: string
+                                discard:
+                                  description: Pass the guest's TRIM on to the storage.
+                                  type: boolean
+                                disk:
+                                  description: >-
+                                    The disk's key in the VM's configuration, such as scsi1. The template must not
+                                    use it.
+                                  maxLength: 16
+                                  type: string
+                                format:
+                                  description: The format of a disk image.
+                                  enum:
+                                  - raw
+                                  - qcow2
+                                  - vmdk
+                                  type: string
+                                iothread:
+                                  description: Give the disk a thread of its own. For scsi and virtio disks.
+                                  type: boolean
+                                serial:
+                                  description: The serial number that the guest sees, in /dev/disk/by-id for one.
+                                  maxLength: 20
+                                  pattern: ^[A-Za-z0-9_.-]+$
+                                  type: string
+                                sizeGb:
+                                  description: The size in GiB. A disk cannot shrink.
+                                  format: int64
+                                  maximum: 4294967295.0
+                                  minimum: 1.0
+                                  type: integer
+                                ssd:
+                                  description: Show the disk to the guest as an SSD. Not for virtio disks.
+                                  type: boolean
+                                storage:
+                                  description: Its storage, if not that of the VM's first disk.
+                                  maxLength: 256
+                                  minLength: 1
+                                  type: string
+                              required:
+                              - disk
+                              - sizeGb
+                              type: object
+                            maxItems: 32
+                            type: array
+                            x-kubernetes-list-map-keys:
+                            - disk
+                            x-kubernetes-list-type: map
                         type: object
                       format:
                         description: The format of a disk image.
@@ -658,8 +800,78 @@ spec:
                         default: true
                         description: Copy the template's disks. If false, a template gives a linked clone.
                         type: boolean
+                      highAvailability:
+                        description: Whether the VM is a Proxmox HA resource, if not as the cluster says.
+                        type: boolean
+                      image:
+                        description: A disk image to build the template from.
+                        properties:
+                          checksum:
+                            description: >-
+                              The SHA-256 or SHA-512 checksum of the file at url, in hex, with or without a
+                              prefix such as "sha256:".
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          cpuType:
+                            description: "The CPU type: x86-64-v2-AES if unset, or host on ARM64."
+                            maxLength: 128
+                            pattern: ^[A-Za-z0-9][A-Za-z0-9_.-]*$
+                            type: string
+                          downloadStorage:
+                            description: >-
+                              The storage for the download. If unset, a shared one with the content type
+                              import is preferred, and then the first by name.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          firmware:
+                            description: What a VM boots with.
+                            enum:
+                            - seabios
+                            - ovmf
+                            type: string
+                          format:
+                            description: The format of a disk image.
+                            enum:
+                            - raw
+                            - qcow2
+                            - vmdk
+                            type: string
+                          machineType:
+                            description: The QEMU machine type, such as q35, if not Proxmox's default.
+                            maxLength: 40
+                            pattern: ^[a-z0-9][a-z0-9.+-]*$
+                            type: string
+                          storage:
+                            description: >-
+                              The storage for the template's disk. If unset, a shared one is preferred, and
+                              then the first by name.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                          url:
+                            description: Where Proxmox downloads the image, by HTTP or HTTPS. It must not be compressed.
+                            maxLength: 4096
+                            minLength: 1
+                            type: string
+                          volume:
+                            description: >-
+                              An image that Proxmox has already, such as local:import/node.qcow2, in place of
+                              url. capve only reads it.
+                            maxLength: 512
+                            minLength: 1
+                            type: string
+                        type: object
+                      memoryHotplug:
+                        description: >-
+                          Whether memory can be added while the VM runs. This turns NUMA on, and the
+                          guest must bring new memory online by itself.
+                        type: boolean
                       memoryMiB:
-                        description: Memory in MiB, a multiple of 8. Unset or 0 keeps the template's.
+                        description: >-
+                          Memory in MiB, a multiple of 8. Unset or 0 keeps the template's. An edit takes
+                          effect when the VM is next started, or at once with memory hot-plug.
                         format: int64
                         maximum: 4294967295.0
                         minimum: 0.0
@@ -694,6 +906,12 @@ spec:
                                     Take an address from the zone's IPv6 pool, if it has one. At most one device
                                     may; if none does, the first is chosen, unless it says false and has an ipPoolRef.
                                   type: boolean
+                                dhcp4:
+                                  description: Get an IPv4 address by DHCP, in place of one from the zone's pool.
+                                  type: boolean
+                                dhcp6:
+                                  description: Get an IPv6 address by DHCPv6, in place of one from the zone's pool.
+                                  type: boolean
                                 dnsServers:
                                   description: Name servers, in place of the cluster's.
                                   items:
@@ -702,6 +920,9 @@ spec:
                                   minItems: 1
                                   type: array
                                   x-kubernetes-list-type: set
+                                firewall:
+                                  description: Whether Proxmox's firewall applies to the device, if not as in the template.
+                                  type: boolean
                                 ipPoolRef:
                                   description: Pools of any IPAM provider, each of which adds one address.
                                   items:
@@ -825,6 +1046,19 @@ spec:
                                   minItems: 1
                                   type: array
                                   x-kubernetes-list-type: atomic
+                                searchDomains:
+                                  description: DNS search domains, in place of the cluster's.
+                                  items:
+                                    maxLength: 253
+                                    type: string
+                                  maxItems: 32
+                                  type: array
+                                  x-kubernetes-list-type: atomic
+                                slaac:
+                                  description: >-
+                                    Form an IPv6 address from router advertisements, in place of one from the
+                                    zone's pool.
+                                  type: boolean
                                 vlan:
                                   description: The VLAN tag.
                                   format: int32
@@ -942,17 +1176,48 @@ spec:
                         - networkDevices
                         type: object
                       numCores:
-                        description: Cores in each socket, if not the template's.
+                        description: >-
+                          Cores in each socket, if not the template's. An edit takes effect when the VM
+                          is next started.
                         format: int64
                         maximum: 4294967295.0
                         minimum: 1.0
                         type: integer
                       numSockets:
-                        description: CPU sockets, if not the template's.
+                        description: >-
+                          CPU sockets, if not the template's. An edit takes effect when the VM is next
+                          started.
                         format: int64
                         maximum: 4294967295.0
                         minimum: 1.0
                         type: integer
+                      numa:
+                        description: Whether the VM has NUMA nodes, if not as the template.
+                        type: boolean
+                      pciDevices:
+                        description: PCI devices. The first is hostpci0, and so on, each in place of the template's.
+                        items:
+                          description: A PCI device, such as a GPU.
+                          properties:
+                            mapping:
+                              description: The Proxmox resource mapping that it is taken from.
+                              maxLength: 128
+                              pattern: ^[A-Za-z][A-Za-z0-9_-]+$
+                              type: string
+                            pcie:
+                              description: Attach it as PCI Express, which needs the machine type q35.
+                              type: boolean
+                            resourceName:
+                              description: What it counts as in a template's status.capacity, such as nvidia.com/gpu.
+                              maxLength: 317
+                              minLength: 1
+                              type: string
+                          required:
+                          - mapping
+                          type: object
+                        maxItems: 16
+                        type: array
+                        x-kubernetes-list-type: atomic
                       pool:
                         description: The Proxmox resource pool that the VM joins.
                         type: string
@@ -963,6 +1228,24 @@ spec:
                         maxLength: 46
                         pattern: ^proxmox://[a-fA-F0-9]{8}(-[a-fA-F0-9]{4}){3}-[a-fA-F0-9]{12}$
                         type: string
+                      seed:
+                        description: The storage and the bus of the ISO image with the bootstrap data.
+                        properties:
+                          bus:
+                            description: A bus that can have a CD drive.
+                            enum:
+                            - ide
+                            - sata
+                            - scsi
+                            type: string
+                          storage:
+                            description: >-
+                              Its storage. If unset, a shared one for ISO images is preferred, and then the
+                              first by name.
+                            maxLength: 256
+                            minLength: 1
+                            type: string
+                        type: object
                       shutdownTimeoutSeconds:
                         description: "How long deletion waits for the guest to shut down before it stops the VM by force: 60 if unset, 0 to stop it at once."
                         format: int64
@@ -976,6 +1259,17 @@ spec:
                         description: The host of the template named by templateID.
                         minLength: 1
                         type: string
+                      sshAuthorizedKeys:
+                        description: Public keys that may log in, besides the cluster's.
+                        items:
+                          maxLength: 16384
+                          type: string
+                        maxItems: 64
+                        type: array
+                        x-kubernetes-list-type: atomic
+                      startOnBoot:
+                        description: Whether the VM starts when its host does, if not as the template.
+                        type: boolean
                       storage:
                         description: The storage for the disks of a full clone, if not the template's.
                         type: string
@@ -991,7 +1285,7 @@ spec:
                       templateID:
                         description: >-
                           The VMID of the template to clone. Give this and sourceNode, or
-                          templateSelector.
+                          templateSelector, or image.
                         format: int64
                         type: integer
                       templateSelector:
@@ -1019,6 +1313,23 @@ spec:
                         required:
                         - matchTags
                         type: object
+                      vendorDataRef:
+                        description: A cloud-config or a script for the first boot, after the cluster's.
+                        properties:
+                          key:
+                            description: The key, if not "value".
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The Secret's name.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        x-kubernetes-map-type: atomic
                       virtualMachineID:
                         description: >-
                           The VM's VMID. The controller sets it, and picks another if someone else takes
@@ -1053,21 +1364,23 @@ spec:
                     type: object
                     x-kubernetes-validations:
                     - fieldPath: .sourceNode
-                      message: is required without templateSelector
+                      message: is required without templateSelector or image
                       optionalOldSelf: true
                       rule: >-
-                        has(self.sourceNode) || has(self.templateSelector) || (oldSelf.hasValue() &&
-                        !(has(oldSelf.value().sourceNode) || has(oldSelf.value().templateSelector)))
+                        has(self.sourceNode) || has(self.templateSelector) || has(self.image) ||
+                        (oldSelf.hasValue() && !(has(oldSelf.value().sourceNode) ||
+                        has(oldSelf.value().templateSelector) || has(oldSelf.value().image)))
                     - fieldPath: .sourceNode
                       message: must not be set together with templateSelector
                       optionalOldSelf: true
                       rule: "!has(self.sourceNode) || !has(self.templateSelector) || (oldSelf.hasValue() && !(!has(oldSelf.value().sourceNode) || !has(oldSelf.value().templateSelector)))"
                     - fieldPath: .templateID
-                      message: is required without templateSelector
+                      message: is required without templateSelector or image
                       optionalOldSelf: true
                       rule: >-
-                        has(self.templateID) || has(self.templateSelector) || (oldSelf.hasValue() &&
-                        !(has(oldSelf.value().templateID) || has(oldSelf.value().templateSelector)))
+                        has(self.templateID) || has(self.templateSelector) || has(self.image) ||
+                        (oldSelf.hasValue() && !(has(oldSelf.value().templateID) ||
+                        has(oldSelf.value().templateSelector) || has(oldSelf.value().image)))
                     - fieldPath: .templateID
                       message: must not be set together with templateSelector
                       optionalOldSelf: true
@@ -1090,8 +1403,89 @@ spec:
             required:
             - template
             type: object
+          status:
+            description: >-
+              What a machine made from the template would be like, so that an autoscaler can
+              scale from zero.
+            properties:
+              capacity:
+                additionalProperties:
+                  type: string
+                description: The Node's resources, such as cpu and memory, as Kubernetes quantities.
+                type: object
+              conditions:
+                description: CapacityKnown says what keeps the capacity from being complete.
+                items:
+                  description: >-
+                    Condition contains details for one aspect of the current state of this API
+                    Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: >-
+                        lastTransitionTime is the last time the condition transitioned from one status
+                        to another. This should be when the underlying condition changed. If that is not
+                        known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: >-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      type: string
+                    observedGeneration:
+                      description: >-
+                        observedGeneration represents the .metadata.generation that the condition was
+                        set based upon. For instance, if .metadata.generation is currently 12, but the
+                        .status.conditions[x].observedGeneration is 9, the condition is out of date with
+                        respect to the current state of the instance.
+                      format: int64
+                      type: integer
+                    reason:
+                      description: >-
+                        reason contains a programmatic identifier indicating the reason for the
+                        condition's last transition. Producers of specific condition types may define expected
+                        values and meanings for this field, and whether the values are considered a
+                        guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                maxItems: 32
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              nodeInfo:
+                description: The Node's platform.
+                properties:
+                  architecture:
+                    description: Its architecture.
+                    enum:
+                    - amd64
+                    - arm64
+                    type: string
+                  operatingSystem:
+                    description: Its operating system.
+                    type: string
+                required:
+                - architecture
+                - operatingSystem
+                type: object
+            type: object
         required:
         - spec
         type: object
     served: true
     storage: true
+    subresources:
+      status: {}

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::{Condition, ProxmoxMachineSpec};
 use crate::{
     schema::default_to,
-    v1alpha2::{LocalRef, SchedulerHints, SecretRef, Template},
+    v1alpha2::{LocalRef, SecretRef, Template},
 };
 
 /// What the machines of one cluster share: credentials, hosts and address pools.
@@ -37,14 +37,15 @@ pub struct ProxmoxClusterSpec {
     /// Tunes the placement of machines.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scheduler_hints: Option<SchedulerHints>,
-    /// The IPv4 pool. This or ipv6Config is required.
+    /// The IPv4 pool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv4_config: Option<IpConfig>,
-    /// The IPv6 pool. This or ipv4Config is required.
+    /// The IPv6 pool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv6_config: Option<IpConfig>,
-    /// The name servers of every network device that has none of its own.
+    /// The name servers of every network device that has none of its own. Required with a pool.
     #[schemars(length(min = 1, max = 64))]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dns_servers: Vec<String>,
     /// A place for ClusterClass patches to write to. The controllers do not read it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -64,6 +65,16 @@ pub struct ApiEndpoint {
     /// The TCP port.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
+}
+
+/// Tunes the placement of machines.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct SchedulerHints {
+    /// The percentage of a host's memory that its guests may be given in all: 100 if unset, more to
+    /// overcommit, 0 to ignore what the other guests have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory_adjustment: Option<u64>,
 }
 
 /// A pool of addresses of one family.

@@ -11,7 +11,7 @@ use super::{Condition, NetworkSpec};
 use crate::{
     schema::{TAG, default_to, set},
     v1alpha2::{
-        Checks, DiskFormat, Disks, MachineAddress, MetadataSettings, Template, TemplateSelector,
+        Checks, DiskFormat, MachineAddress, MetadataSettings, NodeInfo, Template, TemplateSelector,
         VmIdRange,
     },
 };
@@ -104,6 +104,26 @@ pub struct ProxmoxMachineSpec {
     pub tags: Vec<String>,
 }
 
+/// Changes to the template's disks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Disks {
+    /// The size of the boot disk.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boot_volume: Option<DiskSize>,
+}
+
+/// The size of a disk that the template has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct DiskSize {
+    /// The disk's key in the VM's configuration, such as scsi0.
+    pub disk: String,
+    /// The size in GiB. A disk cannot shrink.
+    #[schemars(range(min = 5))]
+    pub size_gb: u32,
+}
+
 /// What was last observed of a ProxmoxMachine.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -181,9 +201,22 @@ pub struct DeviceStatus {
     version = "v1alpha1",
     kind = "ProxmoxMachineTemplate",
     namespaced,
+    status = "ProxmoxMachineTemplateStatus",
     doc = "The pattern from which a control plane or a MachineSet makes ProxmoxMachines."
 )]
 pub struct ProxmoxMachineTemplateSpec {
     /// What each new ProxmoxMachine starts with.
     pub template: Template<ProxmoxMachineSpec>,
+}
+
+/// What a machine made from the template would be like, so that an autoscaler can scale from zero.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct ProxmoxMachineTemplateStatus {
+    /// The Node's resources, such as cpu and memory, as Kubernetes quantities.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub capacity: BTreeMap<String, String>,
+    /// The Node's platform.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub node_info: Option<NodeInfo>,
 }

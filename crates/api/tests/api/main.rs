@@ -3,6 +3,7 @@
 
 mod conversion;
 mod net;
+mod newer_fields;
 mod round_trip;
 mod schema;
 mod validation;

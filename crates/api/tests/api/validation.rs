@@ -58,7 +58,8 @@ fn each_mistake_in_a_cluster_is_reported_at_its_field() {
             "{controlPlaneEndpoint: {host: 10.0.0.20}, externalManagedControlPlane: true}",
             "",
         ),
-        ("ipv4Config: null", "ipv4Config"),
+        ("{ipv4Config: null, dnsServers: []}", ""),
+        ("dnsServers: []", "dnsServers"),
         (
             "ipv4Config: {addresses: [x, '::1'], prefix: 64, gateway: '::2'}",
             "ipv4Config.addresses[0] ipv4Config.addresses[1] ipv4Config.prefix ipv4Config.gateway",
@@ -79,6 +80,202 @@ fn each_mistake_in_a_cluster_is_reported_at_its_field() {
             "{changes}"
         );
     }
+}
+
+fn check_clusters(cases: &[(&str, &str)]) {
+    for (changes, wanted) in cases {
+        let found = paths(validate::cluster_spec, CLUSTER, changes);
+        assert_eq!(found, *wanted, "{changes}");
+    }
+}
+
+fn check_machines(cases: &[(&str, &str)]) {
+    for (changes, wanted) in cases {
+        let found = paths(validate::machine_spec, MACHINE, changes);
+        assert_eq!(found, *wanted, "{changes}");
+    }
+}
+
+#[test]
+fn an_existing_pool_stands_alone_and_a_claimed_endpoint_may_lie_in_its_pool() {
+    check_clusters(&[
+        ("{ipv4Config: null, ipv4PoolRef: {kind: P, name: a}}", ""),
+        ("ipv6PoolRef: {kind: P, name: a}", ""),
+        ("ipv4PoolRef: {kind: P, name: a}", "ipv4PoolRef"),
+        (
+            "ipv6PoolRef: {kind: '', name: ''}",
+            "ipv6PoolRef.kind ipv6PoolRef.name",
+        ),
+        (
+            "{ipv4Config: null, ipv4PoolRef: {kind: P, name: a}, dnsServers: []}",
+            "dnsServers",
+        ),
+        (
+            "zoneConfig: [{zone: b, dnsServers: ['::1'], ipv6PoolRef: {kind: P, name: a}, \
+             ipv6Config: {addresses: ['2001:db8::2'], prefix: 64}}]",
+            "zoneConfig[0].ipv6PoolRef",
+        ),
+        (
+            "{controlPlaneEndpoint: {host: 10.0.0.10, port: 443}, \
+             controlPlaneEndpointPoolRef: {kind: P, name: a}}",
+            "",
+        ),
+        (
+            "controlPlaneEndpointPoolRef: {kind: P, name: ''}",
+            "controlPlaneEndpointPoolRef.name",
+        ),
+        (
+            "{controlPlaneEndpointPoolRef: {kind: P, name: a}, externalManagedControlPlane: true}",
+            "controlPlaneEndpointPoolRef",
+        ),
+    ]);
+}
+
+#[test]
+fn each_mistake_in_a_failure_domain_is_reported_at_its_field() {
+    check_clusters(&[
+        ("failureDomainPerNode: true", ""),
+        (
+            "{failureDomainPerNode: true, failureDomains: [{name: a, nodes: [pve1]}]}",
+            "failureDomainPerNode",
+        ),
+        (
+            "failureDomains: [{name: a, nodes: [pve1]}, {name: b, nodes: [pve2, ' pve1']}]",
+            "failureDomains[1].nodes[1]",
+        ),
+    ]);
+    for (fields, wanted) in [
+        ("zone: default", ""),
+        ("zone: east", ""),
+        ("zone: west", "failureDomains[0].zone"),
+        ("template: {sourceNode: pve1, templateID: 100}", ""),
+        ("template: {templateSelector: {matchTags: [a]}}", ""),
+        ("template: {}", "failureDomains[0].template"),
+        ("template: {templateID: 100}", "failureDomains[0].template"),
+        (
+            "template: {sourceNode: pve1, templateSelector: {matchTags: [a]}}",
+            "failureDomains[0].template",
+        ),
+    ] {
+        let changes = format!(
+            "{{zoneConfig: [{{zone: east, dnsServers: [10.0.0.1]}}], \
+             failureDomains: [{{name: a, nodes: [pve1], {fields}}}]}}"
+        );
+        check_clusters(&[(&changes, wanted)]);
+    }
+}
+
+#[test]
+fn keys_vendor_data_and_search_domains_are_checked_on_clusters_and_machines() {
+    let shared = [
+        (
+            r#"sshAuthorizedKeys: ["ssh-ed25519 AAAA a\n", "no-pty sk-ssh-ed25519@openssh.com AAAA"]"#,
+            "",
+        ),
+        (
+            r#"sshAuthorizedKeys: [AAAA, ssh-rsa, "ssh-rsa AAAA\nssh-rsa AAAA"]"#,
+            "sshAuthorizedKeys[0] sshAuthorizedKeys[1] sshAuthorizedKeys[2]",
+        ),
+        ("vendorDataRef: {name: a, key: b}", ""),
+        ("vendorDataRef: {name: ' '}", "vendorDataRef.name"),
+    ];
+    check_clusters(&shared);
+    check_machines(&shared);
+    check_clusters(&[("searchDomains: [example.com, a b]", "searchDomains[1]")]);
+    check_machines(&[(
+        "network: {networkDevices: [{searchDomains: [10.0.0.1, lan]}]}",
+        "network.networkDevices[0].searchDomains[0]",
+    )]);
+}
+
+#[test]
+fn each_mistake_in_an_image_is_reported_at_its_field() {
+    for (image, wanted) in [
+        ("{url: 'https://h/a.img', checksum: HEX}", ""),
+        ("{url: 'http://h/a.img', checksum: 'SHA512:HEXHEX'}", ""),
+        ("{volume: 'local:import/a.qcow2', storage: b}", ""),
+        ("{}", "url"),
+        ("{url: 'https://h/a', volume: 'a:b'}", "url"),
+        ("{url: 'ftp://h/a', checksum: HEX}", "url"),
+        ("{url: 'https://', checksum: HEX}", "url"),
+        ("{url: 'https://h/a b', checksum: HEX}", "url"),
+        ("{url: 'https://h/a'}", "checksum"),
+        ("{url: 'https://h/a', checksum: HEXa}", "checksum"),
+        ("{url: 'https://h/a', checksum: 'sha512:HEX'}", "checksum"),
+        ("{url: 'https://h/a', checksum: WORDS}", "checksum"),
+        ("{volume: a.qcow2}", "volume"),
+        ("{volume: 'a:b,ssd=1'}", "volume"),
+        (
+            "{volume: 'a:b', checksum: HEX, format: raw, downloadStorage: c}",
+            "checksum format downloadStorage",
+        ),
+    ] {
+        let image = (image.replace("HEX", &"aB".repeat(32))).replace("WORDS", &"no".repeat(32));
+        let changes = format!("{{sourceNode: null, templateID: null, image: {image}}}");
+        let found = paths(validate::machine_spec, MACHINE, &changes);
+        assert_eq!(found.replace("image.", ""), wanted, "{image}");
+    }
+    check_machines(&[
+        ("image: {volume: 'a:b'}", "sourceNode templateID"),
+        (
+            "{image: {volume: 'a:b'}, sourceNode: null, templateID: null, snapName: a, \
+             templateSelector: {matchTags: [a]}}",
+            "templateSelector snapName",
+        ),
+    ]);
+}
+
+#[test]
+fn no_message_quotes_what_may_be_secret() {
+    let spec = yaml(
+        "{image: {url: 'ftp://ada:hunter2@h/a'}, sshAuthorizedKeys: [hunter2], \
+         network: {networkDevices: [{}]}}",
+    );
+    let errors = validate::machine_spec(&serde_json::from_value(spec).unwrap());
+    assert_eq!(errors.len(), 3);
+    assert!(!format!("{errors:?}").contains("hunter2"));
+}
+
+#[test]
+fn each_mistake_in_a_disk_is_reported_at_its_field() {
+    for (volume, wanted) in [
+        ("disk: scsi30, iothread: true, ssd: true", ""),
+        ("disk: virtio15, iothread: true", ""),
+        ("disk: scsi0", "disk"),
+        ("disk: scsi31", "disk"),
+        ("disk: scsi01", "disk"),
+        ("disk: ide4", "disk"),
+        ("disk: sata5, iothread: false, ssd: true", "iothread"),
+        ("disk: virtio0, ssd: true", "ssd"),
+    ] {
+        let changes = format!(
+            "disks: {{bootVolume: {{disk: scsi0, sizeGb: 9}}, dataVolumes: [{{sizeGb: 1, {volume}}}]}}"
+        );
+        let found = paths(validate::machine_spec, MACHINE, &changes);
+        assert_eq!(
+            found.replace("disks.dataVolumes[0].", ""),
+            wanted,
+            "{volume}"
+        );
+    }
+    check_machines(&[(
+        "disks: {bootVolume: {disk: ide0, sizeGb: 9, iothread: true}}",
+        "disks.bootVolume.iothread",
+    )]);
+}
+
+#[test]
+fn ballooning_and_hot_plug_must_fit_the_memory() {
+    check_machines(&[
+        ("{memoryMiB: 2048, balloonMiB: 2048}", ""),
+        ("{memoryMiB: 0, balloonMiB: 2048}", ""),
+        ("{memoryMiB: 2040, balloonMiB: 2048}", "balloonMiB"),
+        ("{memoryHotplug: true, memoryMiB: 1536}", ""),
+        ("{memoryHotplug: false, memoryMiB: 520, numa: false}", ""),
+        ("{memoryHotplug: true, memoryMiB: 512}", "memoryMiB"),
+        ("{memoryHotplug: true, memoryMiB: 1032}", "memoryMiB"),
+        ("{memoryHotplug: true, numa: false}", "numa"),
+    ]);
 }
 
 #[test]
