@@ -1,7 +1,8 @@
 <#
 The cluster that the flavors extend. A flavor overrides blocks, and may set `worker_pools` (each
-role with the variable that counts it), `provider` (in place of Kubeadm in kinds) and `guest`
-(arguments of `kubeadm.config`).
+role with the variable that counts it), `provider` (in place of Kubeadm in kinds), `guest`
+(arguments of `kubeadm.config`), `clone` (those of `proxmox.clone_and_network`) and
+`claims_endpoint` (the control plane's address comes from the nodes' pool).
 Blocks that are written once for each kind of machine see its name as `role`.
 #>
 <% import "templates/parts/kubeadm.yaml" as kubeadm %>
@@ -34,7 +35,7 @@ metadata:
   labels:
     cluster.x-k8s.io/cluster-name: "${CLUSTER_NAME}"
 spec:
-  << proxmox.cluster() | indent(2) >>
+  << proxmox.cluster(claims_endpoint | default(false)) | indent(2) >>
 <% block proxmox_cluster %><% endblock %>
 ---
 <% block control_plane %>
@@ -50,7 +51,7 @@ spec:
       infrastructureRef:
         << proxmox.template_ref("control-plane") | indent(8) >>
   kubeadmConfigSpec:
-    << kubeadm.config("control-plane", **(guest | default({}))) | indent(4) >>
+    << kubeadm.config("control-plane", claims_endpoint | default(false), **(guest | default({}))) | indent(4) >>
 <% endblock %>
 <% for role, count in worker_pools | items %>
 ---
@@ -110,7 +111,7 @@ spec:
       << proxmox.size() | indent(6) >>
 <% endblock %>
 <% block machine %><% endblock %>
-      << proxmox.clone_and_network() | indent(6) >>
+      << proxmox.clone_and_network(**(clone | default({}))) | indent(6) >>
 <% block more_devices %><% endblock %>
 <% endfor %>
 <% block more_objects %><% endblock %>

@@ -94,8 +94,8 @@ spec:
                 template: |
                   - << kube_vip.first_machine_script() | indent(20) >>
                   - << kube_vip.pod_file(
-                         "{{ quote .proxmoxCluster.controlPlaneEndpoint.host }}",
-                         "{{ quote .proxmoxCluster.controlPlaneEndpoint.port }}",
+                         "{{ quote " ~ kube_vip.seed_address ~ " }}",
+                         "{{ quote " ~ kube_vip.seed_port ~ " }}",
                          "{{ quote .kubeVip.interface }}",
                          "{{ quote .kubeVip.image }}",
                        ) | indent(20) >>

@@ -1,7 +1,8 @@
 <% extends "templates/base.yaml" %>
+<% from "templates/parts/kubeadm.yaml" import host_label %>
 <% set guest = {
   "node_labels": [
-    "node.kubernetes.io/proxmox-node={{ ds.meta_data.proxmox_node }}",
+    host_label,
     "topology.kubernetes.io/zone={{ ds.meta_data.zone }}",
   ] | join(","),
 } %>

@@ -2,6 +2,9 @@
 
 <% set default_image = "ghcr.io/kube-vip/kube-vip:v0.7.1" %>
 <% set manifest = "/etc/kubernetes/manifests/kube-vip.yaml" %>
+<# The endpoint as cloud-init reads it from the seed, which also has one that capve has claimed. #>
+<% set seed_address = '"{{ ds.meta_data.control_plane_host }}"' %>
+<% set seed_port = '"{{ ds.meta_data.control_plane_port }}"' %>
 
 <# An entry of kubeadm's `files`. The arguments are YAML scalars. #>
 <% macro pod_file(address, port, interface, image) %>

@@ -1,6 +1,8 @@
 <# Pieces of a kubeadm cluster. #>
 <% import "templates/parts/kube-vip.yaml" as kube_vip %>
 
+<% set host_label = "node.kubernetes.io/proxmox-node={{ ds.meta_data.proxmox_node }}" %>
+
 <% macro pod_network() %>
 pods:
   cidrBlocks: [192.168.0.0/16]
@@ -43,7 +45,7 @@ joinConfiguration:
 <%- endmacro %>
 
 <# A kubeadm config's spec. #>
-<% macro config(role, ignition=false, node_labels=none, ipvs=false) %>
+<% macro config(role, claims_endpoint=false, ignition=false, node_labels=none, ipvs=false) %>
 <% set control_plane = role == "control-plane" %>
 users:
   << users("[${VM_SSH_KEYS}]", ignition) | indent(2) >>
@@ -69,8 +71,8 @@ ignition:
 files:
   - << kube_vip.first_machine_script() | indent(4) >>
   - << kube_vip.pod_file(
-         '"${CONTROL_PLANE_ENDPOINT_IP}"',
-         '"6443"',
+         kube_vip.seed_address if claims_endpoint else '"${CONTROL_PLANE_ENDPOINT_IP}"',
+         kube_vip.seed_port if claims_endpoint else '"6443"',
          '${VIP_NETWORK_INTERFACE:=""}',
          "${KUBE_VIP_IMAGE:=" ~ kube_vip.default_image ~ "}",
        ) | indent(4) >>

@@ -1,9 +1,11 @@
 <# Pieces of the specs of ProxmoxCluster and ProxmoxMachine. #>
 
-<% macro cluster() %>
+<% macro cluster(claims_endpoint=false) %>
+<% if not claims_endpoint %>
 controlPlaneEndpoint:
   host: "${CONTROL_PLANE_ENDPOINT_IP}"
   port: 6443
+<% endif %>
 allowedNodes: ${ALLOWED_NODES:=[]}
 dnsServers: ${DNS_SERVERS}
 ipv4Config:
@@ -51,9 +53,11 @@ disks:
 <%- endmacro %>
 
 <# Ends in the list of devices, so that more can follow. #>
-<% macro clone_and_network() %>
+<% macro clone_and_network(format="qcow2") %>
 full: true
-format: qcow2
+<% if format %>
+format: << format >>
+<% endif %>
 network:
   networkDevices:
     << device("net0", "BRIDGE") | indent(4) >>

@@ -149,6 +149,19 @@ fn the_manager_may_delete_only_what_it_owns_and_has_no_wildcard_but_to_read_pool
 }
 
 #[test]
+fn the_autoscaler_may_only_read_machine_templates() {
+    let objects = Release::new().provider(&[]);
+    assert_eq!(
+        objects.get("ClusterRole", "capmox-autoscaler-role")["rules"],
+        json!([{
+            "apiGroups": [capve_api::GROUP],
+            "resources": ["proxmoxmachinetemplates"],
+            "verbs": ["get", "list", "watch"],
+        }])
+    );
+}
+
+#[test]
 fn metadata_lists_this_series_after_those_of_capmox() {
     let release = Release::new();
     let text = fs::read_to_string(release.components.with_file_name("metadata.yaml")).unwrap();

@@ -19,7 +19,7 @@ const LOAD_BALANCER: &str = "LOAD_BALANCER_MACHINE_COUNT NODE_IPV6_RANGES IPV6_G
 
 /// Each flavor, the variables that it requires besides the common ones, and those that it does not.
 /// Users' scripts rely on these.
-const REQUIRED: [(&str, &str, &str); 12] = [
+const REQUIRED: [(&str, &str, &str); 13] = [
     ("default", "", ""),
     (
         "auto-image",
@@ -40,6 +40,11 @@ const REQUIRED: [(&str, &str, &str); 12] = [
         "",
     ),
     ("flatcar", "", ""),
+    (
+        "image",
+        "IMAGE_URL IMAGE_CHECKSUM",
+        "CONTROL_PLANE_ENDPOINT_IP PROXMOX_SOURCENODE TEMPLATE_VMID BOOT_VOLUME_DEVICE",
+    ),
     (
         "multiple-vlans",
         "SECONDARY_BRIDGE SECONDARY_IP_RANGES SECONDARY_IP_PREFIX SECONDARY_GATEWAY",
@@ -210,6 +215,32 @@ fn kube_vip_uses_the_super_admin_only_on_the_first_machine_of_a_recent_cluster()
         );
         for (name, value) in [("address", "192.0.2.9"), ("vip_interface", "ens18")] {
             assert!(items(&container["env"]).contains(&json!({ "name": name, "value": value })));
+        }
+    }
+}
+
+#[test]
+fn the_image_flavor_leaves_the_endpoint_to_the_seed_and_topology_labels_to_proxmox_plugins() {
+    let objects = Release::new().cluster("image", &[]);
+    let cluster = &objects.get("ProxmoxCluster", "demo")["spec"];
+    assert_eq!(cluster.get("controlPlaneEndpoint"), None);
+
+    let manifest = written_file(&objects, "/etc/kubernetes/manifests/kube-vip.yaml");
+    let pod = &Objects::parse(manifest).0[0]["spec"];
+    for (name, key) in [("address", "host"), ("port", "port")] {
+        let value = format!("{{{{ ds.meta_data.control_plane_{key} }}}}");
+        let entry = json!({ "name": name, "value": value });
+        assert!(items(&pod["containers"][0]["env"]).contains(&entry));
+    }
+
+    // A kubelet refuses to start with most other labels of Kubernetes' own.
+    let flags: Vec<_> = (objects.descendants().into_iter())
+        .filter(|value| value["name"] == "node-labels")
+        .collect();
+    assert_eq!(flags.len(), 3);
+    for flag in flags {
+        for label in flag["value"].as_str().unwrap().split(',') {
+            assert!(label.starts_with("node.kubernetes.io/proxmox-"), "{label}");
         }
     }
 }
