@@ -117,7 +117,7 @@ spec:
                     x-kubernetes-validations:
                     - fieldPath: .disk
                       message: cannot be changed
-                      rule: self.?disk == oldSelf.?disk
+                      rule: "has(self.disk) ? has(oldSelf.disk) && self.disk == oldSelf.disk : !has(oldSelf.disk)"
                     - fieldPath: .sizeGb
                       message: cannot shrink
                       rule: self.sizeGb >= oldSelf.sizeGb
@@ -852,28 +852,28 @@ spec:
                     x-kubernetes-validations:
                     - fieldPath: .backup
                       message: cannot be changed
-                      rule: self.?backup == oldSelf.?backup
+                      rule: "has(self.backup) ? has(oldSelf.backup) && self.backup == oldSelf.backup : !has(oldSelf.backup)"
                     - fieldPath: .cache
                       message: cannot be changed
-                      rule: self.?cache == oldSelf.?cache
+                      rule: "has(self.cache) ? has(oldSelf.cache) && self.cache == oldSelf.cache : !has(oldSelf.cache)"
                     - fieldPath: .discard
                       message: cannot be changed
-                      rule: self.?discard == oldSelf.?discard
+                      rule: "has(self.discard) ? has(oldSelf.discard) && self.discard == oldSelf.discard : !has(oldSelf.discard)"
                     - fieldPath: .disk
                       message: cannot be changed
-                      rule: self.?disk == oldSelf.?disk
+                      rule: "has(self.disk) ? has(oldSelf.disk) && self.disk == oldSelf.disk : !has(oldSelf.disk)"
                     - fieldPath: .iothread
                       message: cannot be changed
-                      rule: self.?iothread == oldSelf.?iothread
+                      rule: "has(self.iothread) ? has(oldSelf.iothread) && self.iothread == oldSelf.iothread : !has(oldSelf.iothread)"
                     - fieldPath: .serial
                       message: cannot be changed
-                      rule: self.?serial == oldSelf.?serial
+                      rule: "has(self.serial) ? has(oldSelf.serial) && self.serial == oldSelf.serial : !has(oldSelf.serial)"
                     - fieldPath: .sizeGb
                       message: cannot shrink
                       rule: self.sizeGb >= oldSelf.sizeGb
                     - fieldPath: .ssd
                       message: cannot be changed
-                      rule: self.?ssd == oldSelf.?ssd
+                      rule: "has(self.ssd) ? has(oldSelf.ssd) && self.ssd == oldSelf.ssd : !has(oldSelf.ssd)"
                   dataVolumes:
                     description: >-
                       Empty disks to add, which are destroyed with the VM. Later, one can be added or
@@ -938,34 +938,34 @@ spec:
                       x-kubernetes-validations:
                       - fieldPath: .backup
                         message: cannot be changed
-                        rule: self.?backup == oldSelf.?backup
+                        rule: "has(self.backup) ? has(oldSelf.backup) && self.backup == oldSelf.backup : !has(oldSelf.backup)"
                       - fieldPath: .cache
                         message: cannot be changed
-                        rule: self.?cache == oldSelf.?cache
+                        rule: "has(self.cache) ? has(oldSelf.cache) && self.cache == oldSelf.cache : !has(oldSelf.cache)"
                       - fieldPath: .discard
                         message: cannot be changed
-                        rule: self.?discard == oldSelf.?discard
+                        rule: "has(self.discard) ? has(oldSelf.discard) && self.discard == oldSelf.discard : !has(oldSelf.discard)"
                       - fieldPath: .disk
                         message: cannot be changed
-                        rule: self.?disk == oldSelf.?disk
+                        rule: "has(self.disk) ? has(oldSelf.disk) && self.disk == oldSelf.disk : !has(oldSelf.disk)"
                       - fieldPath: .format
                         message: cannot be changed
-                        rule: self.?format == oldSelf.?format
+                        rule: "has(self.format) ? has(oldSelf.format) && self.format == oldSelf.format : !has(oldSelf.format)"
                       - fieldPath: .iothread
                         message: cannot be changed
-                        rule: self.?iothread == oldSelf.?iothread
+                        rule: "has(self.iothread) ? has(oldSelf.iothread) && self.iothread == oldSelf.iothread : !has(oldSelf.iothread)"
                       - fieldPath: .serial
                         message: cannot be changed
-                        rule: self.?serial == oldSelf.?serial
+                        rule: "has(self.serial) ? has(oldSelf.serial) && self.serial == oldSelf.serial : !has(oldSelf.serial)"
                       - fieldPath: .sizeGb
                         message: cannot shrink
                         rule: self.sizeGb >= oldSelf.sizeGb
                       - fieldPath: .ssd
                         message: cannot be changed
-                        rule: self.?ssd == oldSelf.?ssd
+                        rule: "has(self.ssd) ? has(oldSelf.ssd) && self.ssd == oldSelf.ssd : !has(oldSelf.ssd)"
                       - fieldPath: .storage
                         message: cannot be changed
-                        rule: self.?storage == oldSelf.?storage
+                        rule: "has(self.storage) ? has(oldSelf.storage) && self.storage == oldSelf.storage : !has(oldSelf.storage)"
                     maxItems: 32
                     type: array
                     x-kubernetes-list-map-keys:

@@ -45,11 +45,13 @@ fn only_grows(volume: &mut JSONSchemaProps) {
     let fields = volume.properties.iter().flat_map(|fields| fields.keys());
     let rules = fields.map(|field| match field.as_str() {
         "sizeGb" => at(field, "self.sizeGb >= oldSelf.sizeGb", "cannot shrink"),
-        _ => at(
-            field,
-            &format!("self.?{field} == oldSelf.?{field}"),
-            "cannot be changed",
-        ),
+        _ => {
+            // Not `self.?field`: the API server takes an optional string to be of any length, and
+            // then finds the rule too costly.
+            let (new, old) = (format!("self.{field}"), format!("oldSelf.{field}"));
+            let is_same = format!("has({new}) ? has({old}) && {new} == {old} : !has({old})");
+            at(field, &is_same, "cannot be changed")
+        }
     });
     volume.x_kubernetes_validations = Some(rules.collect());
 }
