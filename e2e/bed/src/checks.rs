@@ -19,7 +19,7 @@ pub const CLUSTER_KINDS: [Kind<'static>; 7] = [
 ];
 
 /// Succeeds if there are exactly that many Machines, all Running and Ready, each with a running VM
-/// that has its provider ID, and no other VM.
+/// that has its provider ID, and no other VM but templates.
 pub async fn running(
     kube: &Kube,
     site: &Site,
@@ -48,7 +48,7 @@ pub async fn running(
         .iter()
         .map(|it| (it.text("/spec/providerID").to_owned(), true))
         .collect();
-    let vms = site.vms();
+    let vms = site.machine_vms();
     let actual: BTreeSet<_> = vms
         .iter()
         .map(|vm| {

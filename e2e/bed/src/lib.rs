@@ -32,5 +32,5 @@ pub use providers::{Program, Provider, Replica};
 pub use report::report;
 pub use rustix::process::Signal;
 pub use scenario::{CLUSTER, CREDENTIALS, Scenario, Setup, block_on};
-pub use site::{Site, TOKEN};
+pub use site::{Site, TOKEN, with_privileges_for};
 pub use tools::{KUBERNETES_VERSION, Tools};

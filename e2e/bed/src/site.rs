@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::{Context as _, Result, ensure};
-use capve_sim::config::{Config, TEMPLATE_VMID, Version};
+use capve_sim::config::{Acl, Config, TEMPLATE_VMID, Version};
 use capve_sim::state::{OPERATOR, Origin, SETUP, Vm, Volume};
 use capve_sim::{Server, Simulator};
 use serde_json::{Value, json};
@@ -127,6 +127,13 @@ impl Site {
             .collect()
     }
 
+    /// Those of them that are no templates.
+    pub fn machine_vms(&self) -> Vec<Vm> {
+        let mut vms = self.vms();
+        vms.retain(|vm| vm.get("template") != Some("1"));
+        vms
+    }
+
     /// The one VM of that name that was made through the API.
     pub fn vm(&self, name: &str) -> Result<Vm> {
         let mut named = self.vms().into_iter().filter(|vm| vm.name() == Some(name));
@@ -158,6 +165,33 @@ impl Site {
         );
         Ok(())
     }
+}
+
+/// Grants [`TOKEN`] what the table in docs/credentials.md lists for these features, on its paths.
+pub fn with_privileges_for(mut config: Config, features: &[&str]) -> Result<Config> {
+    let manual = std::fs::read_to_string(repository().join("docs/credentials.md"))
+        .context("cannot read docs/credentials.md")?;
+    let (user, _) = TOKEN.split_once('!').context("the token has no user")?;
+    for (number, feature) in features.iter().enumerate() {
+        let start = format!("| {feature} |");
+        let row = manual.lines().find_map(|line| line.strip_prefix(&start));
+        let cells = row.and_then(|row| row.split_once('|'));
+        let (privileges, paths) =
+            cells.with_context(|| format!("docs/credentials.md has no row `{start}`"))?;
+        let role = format!("{ROLE}Feature{number}");
+        config = config.with_role(&role, &code_spans(privileges));
+        for path in code_spans(paths) {
+            let grants = [user, TOKEN].map(|who| Acl::new(path, who, &role));
+            // In Proxmox, a grant hides those on the paths above it.
+            let base = [user, TOKEN].map(|who| Acl::new(path, who, ROLE));
+            config.acls.extend(grants.into_iter().chain(base));
+        }
+    }
+    Ok(config)
+}
+
+fn code_spans(markdown: &str) -> Vec<&str> {
+    markdown.split('`').skip(1).step_by(2).collect()
 }
 
 fn is_from_api(origin: &Origin) -> bool {

@@ -8,7 +8,7 @@ use capve_bed::{CLUSTER, CREDENTIALS, KUBERNETES_VERSION, Kind, Scenario, checks
 use capve_sim::config::TEMPLATE_VMID;
 use serde_json::{Value, json};
 
-use crate::flavors::small;
+use crate::flavors::{kube_vip_holds_the_claimed_endpoint, small};
 
 const CLASS: Kind<'_> = Kind(Kind::CLUSTER.0, "ClusterClass");
 const EARLIER_VERSION: &str = "v1.33.0";
@@ -91,8 +91,12 @@ async fn new_metadata_arrives_in_place(s: &Scenario<'_>, class: &str) -> Result<
 fn edits_a_rebase_and_an_upgrade_arrive_and_only_new_specs_roll() -> Result<()> {
     Scenario::heavy().run(async |s| {
         let (mut class, mut cluster) = shipped(s).await?;
+        // The endpoint is claimed, and must outlast each time that Cluster API applies the class.
+        let spec = cluster["spec"]["topology"]["variables"][0]["value"].as_object_mut();
+        spec.unwrap().remove("controlPlaneEndpoint");
         apply_with_class(s, &cluster).await?;
         s.running(1, 1).await?;
+        kube_vip_holds_the_claimed_endpoint(s, 1).await?;
         new_metadata_arrives_in_place(s, "proxmox-kubeadm").await?;
 
         // Cluster API finds this change by a dry run against a template that is immutable.

@@ -1,11 +1,13 @@
 //! The release's flavors. Some more run as the clusters of other scenarios: `default` in
-//! `lifecycle`, `auto-image` in `volumes`, `calico` in `health` and `topology` in `classes`.
+//! `lifecycle`, `auto-image` in `volumes`, `calico` in `health`, `image` in `images` and
+//! `topology` in `classes`.
 
 use anyhow::{Context as _, Result, ensure};
 use capve_bed::checks::nothing_left;
 use capve_bed::wait::until;
-use capve_bed::{CLUSTER, Kind, Object, Scenario, Variables, variables};
+use capve_bed::{CLUSTER, Kind, Object, Scenario, Variables, parse_yaml, variables};
 use capve_sim::guests::{Format, System};
+use serde_json::json;
 
 /// Small machines, and further variables.
 pub fn small<const N: usize>(more: [(&str, String); N]) -> Variables {
@@ -27,6 +29,46 @@ async fn run(s: &Scenario<'_>, flavor: &str, variables: Variables) -> Result<Vec
 fn systems(s: &Scenario<'_>) -> Vec<System> {
     let guests = s.site.sim.guests().into_iter();
     guests.filter_map(|guest| guest.system).collect()
+}
+
+/// Checks that the endpoint is a claimed address, which no guest has as its own, and which that
+/// many guests have given to kube-vip.
+pub async fn kube_vip_holds_the_claimed_endpoint(s: &Scenario<'_>, guests: usize) -> Result<()> {
+    let name = s.kube.list(Kind::PROXMOX_CLUSTER).await?[0]
+        .name()
+        .to_owned();
+    let claimed = s
+        .kube
+        .get(Kind::ADDRESS, &format!("{name}-endpoint"))
+        .await?;
+    let address = claimed.text("/spec/address");
+    assert_eq!(
+        s.kube.get(Kind::CLUSTER, CLUSTER).await?["spec"]["controlPlaneEndpoint"],
+        json!({ "host": address, "port": 6443 })
+    );
+    let mut holders = 0;
+    for system in systems(s) {
+        assert!(
+            system
+                .addresses
+                .iter()
+                .all(|own| own.addr().to_string() != address)
+        );
+        let Some(manifest) = system.files.get("/etc/kubernetes/manifests/kube-vip.yaml") else {
+            continue;
+        };
+        let pod = Object(parse_yaml(manifest)?.remove(0));
+        for (name, value) in [("address", address), ("port", "6443")] {
+            let entry = json!({ "name": name, "value": value });
+            assert!(
+                pod.items("/spec/containers/0/env").contains(&entry),
+                "{manifest}"
+            );
+        }
+        holders += 1;
+    }
+    assert_eq!(holders, guests);
+    Ok(())
 }
 
 #[test]

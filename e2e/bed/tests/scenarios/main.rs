@@ -15,6 +15,7 @@ mod election;
 mod flavors;
 mod guests;
 mod health;
+mod images;
 mod lifecycle;
 mod metadata;
 mod mistakes;
