@@ -4,7 +4,7 @@ use capve_sim::state::Vm;
 
 use super::{Invariant, Violation};
 use crate::{
-    kubernetes::{Kind, Object, text},
+    kubernetes::{Kind, Object, items, text},
     wire::Call,
     world::Management,
 };
@@ -30,6 +30,15 @@ pub(crate) fn settled(management: &Management) -> Result<(), Violation> {
             return complaint(Invariant::Progress, object, "is still being deleted");
         } else if !object.is_ready() || !object.is_provisioned() {
             return complaint(Invariant::Progress, object, "is not ready");
+        } else if let Some(image) = items(&object["status"]["images"])
+            .iter()
+            .find(|it| it["reason"] != "Ready")
+        {
+            return complaint(
+                Invariant::Progress,
+                object,
+                &format!("has the image {image}"),
+            );
         }
     }
     for object in &objects {

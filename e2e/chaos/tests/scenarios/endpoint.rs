@@ -112,3 +112,20 @@ fn a_mistyped_pool_is_named_and_can_be_corrected() {
         Ok(())
     });
 }
+
+#[test]
+fn a_release_of_the_endpoint_that_is_cut_short_is_finished() {
+    play(async |world| {
+        world
+            .home
+            .add_cluster("alpha", &json!({ "controlPlaneEndpoint": null }))?;
+        world.settle().await?;
+        let mut fates = [Fate::Fails].into_iter();
+        world.home.wire.intercept(move |call| {
+            (call.method == "DELETE" && call.path.contains("alpha-endpoint"))
+                .then(|| fates.next())?
+        });
+        world.home.delete(Kind::Cluster, "alpha");
+        world.settle().await
+    });
+}

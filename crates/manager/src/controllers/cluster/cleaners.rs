@@ -164,18 +164,18 @@ async fn address_claims(pass: &Pass<'_>) -> Result<(), Halt> {
     let mut names: BTreeSet<_> = names
         .chain(addresses.map(|address| address.spec.claim_ref.name.clone()))
         .collect();
-    // The watch may not show a claim that was made a moment ago.
+    // The watch may not show a claim that was made a moment ago, and one may have lost its hold to
+    // a release that was cut short.
     let endpoint = pass
         .key
         .sibling(&cluster::endpoint::claim_name(&pass.infra));
-    let unseen = pass
+    let live = pass
         .context
         .kubernetes
         .get::<capve_api::capi::IPAddressClaim>(&endpoint)
         .await?;
     names.extend(
-        unseen
-            .filter(|claim| is_ours(&claim.metadata))
+        live.filter(|claim| is_of_cluster(&claim.metadata, &pass.cluster_key))
             .map(|_| endpoint.name),
     );
     for name in names {
