@@ -1,6 +1,7 @@
 //! The calls, grouped as Proxmox groups them. Each file holds its calls' types too.
 
 pub mod access;
+pub mod acl;
 pub mod agent;
 pub mod cluster;
 pub mod ha;
@@ -12,3 +13,4 @@ pub mod storage;
 pub mod tasks;
 #[cfg(test)]
 mod tests;
+pub mod users;

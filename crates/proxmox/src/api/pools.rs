@@ -1,6 +1,6 @@
 //! Resource pools.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::client::Call;
 use crate::wire::Object;
@@ -18,9 +18,17 @@ pub struct Pool {
 impl Client {
     /// The pools that the caller may audit.
     pub async fn pools(&self) -> Result<BTreeSet<PoolId>, Error> {
+        Ok(self.pool_comments().await?.into_keys().collect())
+    }
+
+    /// The same, each with its notes.
+    pub async fn pool_comments(&self) -> Result<BTreeMap<PoolId, String>, Error> {
+        let pool = |row: Object| {
+            let comment = row.get("comment").string().unwrap_or_default();
+            Some((row.get("poolid").parse()?, comment))
+        };
         let reply = self.call(Call::get("/pools", &[])).await?;
-        let rows = reply.rows::<Object>()?;
-        Ok(rows.filter_map(|row| row.get("poolid").parse()).collect())
+        Ok(reply.rows()?.filter_map(pool).collect())
     }
 
     /// A pool and its members. Needs `Pool.Audit` on it.
@@ -41,5 +49,17 @@ impl Client {
             pool.storages.extend(member.get("storage").parse());
         }
         Ok(pool)
+    }
+
+    /// Makes an empty pool. Needs `Pool.Allocate` on it.
+    pub async fn create_pool(&self, id: &PoolId, comment: &str) -> Result<(), Error> {
+        let call = Call::post("/pools", &[]).param("poolid", id);
+        self.call(call.param("comment", comment)).await?.done()
+    }
+
+    /// Removes an empty pool and the ACL entries at its path. Needs `Pool.Allocate` on it.
+    pub async fn delete_pool(&self, id: &PoolId) -> Result<(), Error> {
+        let call = Call::delete("/pools", &[]).param("poolid", id);
+        self.call(call).await?.done()
     }
 }

@@ -1,6 +1,7 @@
 //! The way to a Proxmox server: where it is, why to believe it, and the connection.
 
 pub mod endpoint;
+pub mod failover;
 pub mod https;
 #[cfg(test)]
 mod loopback_tests;
