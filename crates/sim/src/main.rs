@@ -20,6 +20,9 @@ struct Flags {
     /// The loopback address to listen on; port 0 picks a free one.
     #[arg(long, default_value = "127.0.0.1:8006")]
     listen: SocketAddr,
+    /// Also serve as this host, with its own certificate, on a free port. May be repeated.
+    #[arg(long, value_name = "HOST")]
+    also: Vec<String>,
     /// The Proxmox VE release to behave as.
     #[arg(long, value_parser = clap::value_parser!(u8).range(8..=9))]
     pve: Option<u8>,
@@ -70,7 +73,16 @@ async fn main() -> anyhow::Result<()> {
         return Ok(());
     }
     let mut terminate = signal(SignalKind::terminate())?;
-    let server = Simulator::new(config)?.serve(flags.listen).await?;
+    let simulator = Simulator::new(config)?;
+    let server = simulator.serve(flags.listen).await?;
+    let mut others = Vec::new();
+    for host in &flags.also {
+        let other = simulator
+            .serve_host(host, (flags.listen.ip(), 0).into())
+            .await?;
+        println!("# {host}: {} {}", other.url(), other.fingerprint());
+        others.push(other);
+    }
     if let Some(path) = &flags.ca_out {
         std::fs::write(path, server.ca_pem())
             .with_context(|| format!("cannot write {}", path.display()))?;

@@ -28,6 +28,7 @@ const LARGEST_BODY: usize = 256 << 20;
 #[derive(Debug)]
 pub struct Server {
     address: SocketAddr,
+    host: usize,
     certificates: Certificates,
     accepting: JoinHandle<()>,
 }
@@ -50,11 +51,12 @@ impl Server {
 
     /// The SHA-256 fingerprint of its own certificate, as Proxmox prints one: `AB:CD:...`.
     pub fn fingerprint(&self) -> &str {
-        &self.certificates.leaf.fingerprint
+        &self.certificates.leaves[self.host].fingerprint
     }
 
     pub(crate) async fn start(
         simulator: Simulator,
+        host: usize,
         address: SocketAddr,
         identity: Identity,
         idle: Duration,
@@ -64,10 +66,12 @@ impl Server {
         }
         let refused = |error| Error::Listen(address, error);
         let listener = TcpListener::bind(address).await.map_err(refused)?;
+        let tls = identity.acceptors[host].clone();
         Ok(Self {
+            host,
             address: listener.local_addr().map_err(refused)?,
             certificates: identity.certificates,
-            accepting: tokio::spawn(accept(listener, identity.tls, simulator, idle)),
+            accepting: tokio::spawn(accept(listener, tls, simulator, host, idle)),
         })
     }
 }
@@ -78,19 +82,19 @@ impl Drop for Server {
     }
 }
 
-/// A fresh CA, and a server certificate signed by it.
+/// A fresh CA, and a certificate signed by it for each host.
 #[derive(Clone)]
 pub(crate) struct Identity {
     pub certificates: Certificates,
-    tls: TlsAcceptor,
+    acceptors: Vec<TlsAcceptor>,
 }
 
 impl Identity {
-    pub fn generate() -> Result<Self, Error> {
-        Self::try_generate().map_err(|error| Error::Tls(error.to_string()))
+    pub fn generate(hosts: usize) -> Result<Self, Error> {
+        Self::try_generate(hosts).map_err(|error| Error::Tls(error.to_string()))
     }
 
-    fn try_generate() -> Result<Self, Box<dyn std::error::Error>> {
+    fn try_generate(hosts: usize) -> Result<Self, Box<dyn std::error::Error>> {
         let mut root = CertificateParams::default();
         root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         root.key_usages = vec![rcgen::KeyUsagePurpose::KeyCertSign];
@@ -98,42 +102,54 @@ impl Identity {
             .push(DnType::CommonName, "Simulated Proxmox Virtual Environment");
         let root = CertifiedIssuer::self_signed(root, KeyPair::generate()?)?;
 
-        let mut leaf = CertificateParams::new(["localhost", "127.0.0.1", "::1"].map(String::from))?;
-        leaf.distinguished_name
-            .push(DnType::CommonName, "localhost");
-        leaf.use_authority_key_identifier_extension = true;
-        let key = KeyPair::generate()?;
-        let leaf = leaf.signed_by(&key, &root)?;
-
-        // Like pveproxy, it presents its own certificate without the CA.
         #[expect(
             deprecated,
             reason = "ring lacks post-quantum key exchange, which a simulator can spare"
         )]
         let provider = Arc::new(rustls::crypto::ring::default_provider());
-        let tls = rustls::ServerConfig::builder_with_provider(provider)
-            .with_safe_default_protocol_versions()?
-            .with_no_client_auth()
-            .with_single_cert(
-                vec![leaf.der().clone()],
-                PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
-            )?;
+        let (mut leaves, mut acceptors) = (Vec::new(), Vec::new());
+        for _ in 0..hosts {
+            let mut leaf =
+                CertificateParams::new(["localhost", "127.0.0.1", "::1"].map(String::from))?;
+            leaf.distinguished_name
+                .push(DnType::CommonName, "localhost");
+            leaf.use_authority_key_identifier_extension = true;
+            let key = KeyPair::generate()?;
+            let leaf = leaf.signed_by(&key, &root)?;
+
+            // Like pveproxy, it presents its own certificate without the CA.
+            let tls = rustls::ServerConfig::builder_with_provider(provider.clone())
+                .with_safe_default_protocol_versions()?
+                .with_no_client_auth()
+                .with_single_cert(
+                    vec![leaf.der().clone()],
+                    PrivatePkcs8KeyDer::from(key.serialize_der()).into(),
+                )?;
+            leaves.push(Certificate::new(leaf.der(), Some(leaf.pem())));
+            acceptors.push(Arc::new(tls).into());
+        }
         Ok(Self {
             certificates: Certificates {
                 root: Certificate::new(root.der(), Some(root.pem())),
-                leaf: Certificate::new(leaf.der(), Some(leaf.pem())),
+                leaves,
             },
-            tls: Arc::new(tls).into(),
+            acceptors,
         })
     }
 }
 
-async fn accept(listener: TcpListener, tls: TlsAcceptor, simulator: Simulator, idle: Duration) {
+async fn accept(
+    listener: TcpListener,
+    tls: TlsAcceptor,
+    simulator: Simulator,
+    host: usize,
+    idle: Duration,
+) {
     let mut connections = JoinSet::new();
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
-                connections.spawn(converse(stream, tls.clone(), simulator.clone(), idle));
+                connections.spawn(converse(stream, tls.clone(), simulator.clone(), host, idle));
             }
             // Out of file descriptors, most likely: idle connections will give some back.
             Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
@@ -146,6 +162,7 @@ async fn converse(
     stream: TcpStream,
     tls: TlsAcceptor,
     simulator: Simulator,
+    host: usize,
     idle: Duration,
 ) -> io::Result<()> {
     stream.set_nodelay(true)?;
@@ -153,7 +170,7 @@ async fn converse(
     let served = std::sync::atomic::AtomicU32::new(0);
     let service = service_fn(|request| {
         let number = served.fetch_add(1, std::sync::atomic::Ordering::Relaxed) + 1;
-        answer(&simulator, request, number == REQUESTS_PER_CONNECTION)
+        answer(&simulator, host, request, number == REQUESTS_PER_CONNECTION)
     });
     http1::Builder::new()
         .timer(TokioTimer::new())
@@ -166,6 +183,7 @@ async fn converse(
 
 async fn answer(
     simulator: &Simulator,
+    host: usize,
     request: Request<Incoming>,
     last: bool,
 ) -> io::Result<Response<Full<Bytes>>> {
@@ -176,7 +194,7 @@ async fn answer(
         .await
         .map_err(io::Error::other)?;
     let mut response = simulator
-        .handle(Request::from_parts(head, body.to_bytes()))
+        .answer(host, Request::from_parts(head, body.to_bytes()))
         .await;
     if response.extensions().get::<ConnectionDropped>().is_some() {
         return Err(io::ErrorKind::ConnectionAborted.into());

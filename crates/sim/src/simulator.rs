@@ -60,28 +60,56 @@ impl Simulator {
     /// The reason phrase is a [`hyper::ext::ReasonPhrase`] extension; see also
     /// [`ConnectionDropped`]. Once polled, the call goes ahead even if the future is dropped.
     pub async fn handle(&self, request: Request<Bytes>) -> Response<Bytes> {
+        self.answer(0, request).await
+    }
+
+    /// Like [`Self::handle`], for a request that arrives at this host instead of the first. The
+    /// connection drops if the host is down or unknown.
+    pub async fn handle_at(&self, host: &str, request: Request<Bytes>) -> Response<Bytes> {
+        match self.with(|world| world.host_index(host)) {
+            Ok(host) => self.answer(host, request).await,
+            Err(_) => wire::dropped(),
+        }
+    }
+
+    pub(crate) async fn answer(&self, host: usize, request: Request<Bytes>) -> Response<Bytes> {
         if request.uri().path().starts_with("/sim/") {
             return control::handle(self, &request);
         }
-        let reply = self.with(|world| api::receive(world, &request));
+        let reply = self.with(|world| api::receive(world, host, &request));
         reply.await.unwrap_or_else(|_| wire::dropped())
     }
 
     /// Serves HTTPS on a loopback address (port 0 picks one) until the [`Server`] is dropped.
-    /// Every server of one simulator has the same certificates.
+    /// It is the first host that answers.
     pub async fn serve(&self, address: SocketAddr) -> Result<Server, Error> {
+        self.listen(0, address).await
+    }
+
+    /// Like [`Self::serve`], as this host. Each host has a certificate of its own, from one CA.
+    pub async fn serve_host(&self, host: &str, address: SocketAddr) -> Result<Server, Error> {
+        let host = self.with(|world| world.host_index(host));
+        self.listen(
+            host.map_err(|failure| Error::Config(failure.message))?,
+            address,
+        )
+        .await
+    }
+
+    async fn listen(&self, host: usize, address: SocketAddr) -> Result<Server, Error> {
+        let hosts = self.with(|world| world.hosts.len());
         let identity = {
             let mut slot = self.0.identity.lock();
             match &*slot {
                 Some(identity) => identity.clone(),
-                None => slot.insert(Identity::generate()?).clone(),
+                None => slot.insert(Identity::generate(hosts)?).clone(),
             }
         };
         let idle = self.with(|world| {
             world.certificates = identity.certificates.clone();
             world.timing.idle
         });
-        Server::start(self.clone(), address, identity, idle).await
+        Server::start(self.clone(), host, address, identity, idle).await
     }
 
     /// Waits, making no call, until a task ends. Gives its exit status, or `None` if it is unknown.

@@ -37,6 +37,14 @@ pub struct State {
     pub volumes: Vec<Volume>,
     /// The pools, each with its maker.
     pub pools: BTreeMap<String, Origin>,
+    /// The users, each with its maker.
+    pub users: BTreeMap<String, Origin>,
+    /// The tokens by full id, each with its maker.
+    pub tokens: BTreeMap<String, Origin>,
+    /// The roles that are not built in, each with its maker.
+    pub roles: BTreeMap<String, Origin>,
+    /// The ACL entries as `<role> for <user or token> on <path>`, each with its maker.
+    pub acls: BTreeMap<String, Origin>,
     /// The HA groups of version 8, or the node-affinity rules of 9, by name.
     pub ha_confinements: BTreeMap<String, HaConfinement>,
     /// What URLs serve.
@@ -75,7 +83,15 @@ impl State {
             let node = volume.node.as_deref().unwrap_or("every host");
             format!("volume {} on {node}", volume.volid)
         }));
-        lines.extend(self.pools.keys().map(|name| format!("pool {name}")));
+        for (kind, all) in [
+            ("pool", &self.pools),
+            ("user", &self.users),
+            ("token", &self.tokens),
+            ("role", &self.roles),
+            ("ACL entry", &self.acls),
+        ] {
+            lines.extend(all.keys().map(|name| format!("{kind} {name}")));
+        }
         lines.extend(self.ha_confinements.iter().map(|(name, it)| {
             format!(
                 "HA group or rule {name} of {:?} on {:?}",
@@ -282,6 +298,8 @@ pub enum Target {
     Pool { name: String, creator: String },
     /// An HA group or rule, and the caller that made it.
     HaConfinement { name: String, creator: String },
+    /// A user, token, role or ACL entry, named as in [`State::holdings`], and the caller that made it.
+    Access { name: String, creator: String },
     /// Hosts, quorum, credentials and the like.
     Site,
 }

@@ -25,7 +25,7 @@ pub const VM: Vmid = Vmid::new(200).unwrap();
 pub const NEW: Vmid = Vmid::new(201).unwrap();
 const TEMPLATE: Vmid = Vmid::new(TEMPLATE_VMID).unwrap();
 
-struct InProcess(Simulator);
+pub struct InProcess(pub Simulator);
 
 impl Transport for InProcess {
     fn send(

@@ -3,7 +3,9 @@
 
 #![cfg(test)]
 
+mod accounts;
 mod disturbed;
+mod endpoints;
 mod ha;
 mod hosts;
 mod images;

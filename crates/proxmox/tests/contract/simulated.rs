@@ -118,7 +118,7 @@ pub async fn run(version: Version, login: Login, case: impl AsyncFnOnce(&Site)) 
             Target::Vm { vmid, .. } => *vmid == BYSTANDER + 1,
             Target::Volume { creator, .. } => creator == site.client.user(),
             Target::Pool { name, .. } => name == VM_POOL,
-            Target::HaConfinement { .. } | Target::Site => false,
+            Target::HaConfinement { .. } | Target::Access { .. } | Target::Site => false,
         };
         assert!(is_its_own, "out of bounds: {change:?}");
     }

@@ -68,7 +68,7 @@ impl Access {
         let who = credentials.claimed();
         let verdict = match credentials {
             Credentials::None => return Err(Failure::bare(401, "No ticket")),
-            Credentials::Token { id, secret } => self.check_token(id, secret),
+            Credentials::Token { id, secret } => self.check_token(id, secret, now),
             Credentials::Ticket { ticket, .. } => self.check_ticket(who, ticket, now),
         };
         verdict.map_err(|cause| match self.version {
@@ -108,12 +108,16 @@ impl Access {
             == Some(secret)
     }
 
-    fn check_token(&self, id: &str, secret: &str) -> Result<(), String> {
+    fn check_token(&self, id: &str, secret: &str, now: u64) -> Result<(), String> {
         if id == user_of(id) {
             return Err("no tokenid specified".into());
         }
         self.check_standing(user_of(id))?;
         self.check_standing(id)?;
+        let expire = self.accounts.get(id).map_or(0, |token| token.expire);
+        if (1..now).contains(&expire) {
+            return Err(format!("token '{id}' access expired"));
+        }
         if self.has_secret(id, secret) {
             Ok(())
         } else {

@@ -1,16 +1,19 @@
 //! Users, tokens and what they may do.
 
+mod directory;
 mod login;
 mod roles;
 
 use std::collections::BTreeMap;
 
+pub use directory::Entry;
 pub use login::Credentials;
-pub use roles::Privileges;
+pub use roles::{BUILT_IN, Privileges};
 
 use crate::{
     Config,
     config::{Acl, Version},
+    state::Origin,
     wire::{Result, die},
 };
 
@@ -20,9 +23,13 @@ pub const ROOT: &str = "root@pam";
 pub struct Access {
     version: Version,
     /// Users and tokens, by full id.
-    accounts: BTreeMap<String, Account>,
-    roles: BTreeMap<String, Privileges>,
+    pub accounts: BTreeMap<String, Account>,
+    /// The built-in ones too.
+    pub roles: BTreeMap<String, Privileges>,
     pub acls: Vec<Acl>,
+    /// Who made each entry that the configuration did not.
+    makers: BTreeMap<Entry, Origin>,
+    pub minted_suffix: String,
     /// What tickets are signed with.
     pub key: String,
 }
@@ -30,7 +37,10 @@ pub struct Access {
 #[derive(Default)]
 pub struct Account {
     pub secret: Option<String>,
-    privsep: bool,
+    pub privsep: bool,
+    pub comment: Option<String>,
+    /// The Unix time after which it is refused; 0 for never.
+    pub expire: u64,
     pub standing: Standing,
     pub withheld: Privileges,
 }
@@ -52,7 +62,14 @@ impl Access {
         let mut access = Self {
             version: config.version,
             accounts: BTreeMap::new(),
-            roles: BTreeMap::new(),
+            roles: BUILT_IN
+                .iter()
+                .filter_map(|&role| {
+                    Some((role.into(), Privileges::built_in(config.version, role)?))
+                })
+                .collect(),
+            makers: BTreeMap::new(),
+            minted_suffix: config.minted_suffix.clone(),
             acls: Vec::new(),
             key: format!("{}/{}", config.name, config.seed),
         };
@@ -98,14 +115,13 @@ impl Access {
     pub fn grant(&mut self, mut acl: Acl) -> Result<()> {
         self.account(&acl.who)?;
         if !self.roles.contains_key(&acl.role) {
-            let Some(privileges) = Privileges::built_in(self.version, &acl.role) else {
-                die!("role '{}' does not exist", acl.role);
-            };
-            self.roles.insert(acl.role.clone(), privileges);
+            die!("role '{}' does not exist", acl.role);
         }
         acl.path = format!("/{}", acl.path.trim_matches('/'));
-        if !self.acls.contains(&acl) {
-            self.acls.push(acl);
+        let entry = Entry::of(&acl);
+        match self.acls.iter_mut().find(|other| Entry::of(other) == entry) {
+            Some(other) => *other = acl,
+            None => self.acls.push(acl),
         }
         Ok(())
     }

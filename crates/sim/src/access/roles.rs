@@ -63,6 +63,26 @@ const PRIVILEGES: [(&str, Level); 48] = [
     ("Permissions.Modify", Root),
 ];
 
+pub const BUILT_IN: [&str; 17] = [
+    "Administrator",
+    "NoAccess",
+    "PVEAdmin",
+    "PVEAuditor",
+    "PVEVMAdmin",
+    "PVEVMUser",
+    "PVETemplateUser",
+    "PVEDatastoreAdmin",
+    "PVEDatastoreUser",
+    "PVESDNAdmin",
+    "PVESDNUser",
+    "PVEPoolAdmin",
+    "PVEPoolUser",
+    "PVEMappingAdmin",
+    "PVEMappingUser",
+    "PVESysAdmin",
+    "PVEUserAdmin",
+];
+
 /// A set of privileges, one bit for each.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Privileges(u64);

@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::Serialize;
 use serde_json::json;
 
 use super::Call;
 use crate::{
     access::user_of,
-    wire::{Answer, Result, data},
+    wire::{Answer, Result, data, die},
     world::World,
 };
 
@@ -21,6 +22,23 @@ const TOP_PATHS: [&str; 8] = [
     "/storage",
     "/vms",
 ];
+
+/// Runs a change under the lock of `user.cfg`, which prefixes its errors with what was tried.
+pub fn change<T: Serialize>(
+    world: &mut World,
+    what: &str,
+    work: impl FnOnce(&mut World) -> Result<T>,
+) -> Result<Answer> {
+    if !world.quorate {
+        die!("{what} failed: cfs-lock 'file-user_cfg' error: no quorum!");
+    }
+    data(work(world).map_err(|mut failure| {
+        if failure.status == 500 {
+            failure.message = format!("{what} failed: {}", failure.message);
+        }
+        failure
+    })?)
+}
 
 pub fn ticket(world: &mut World, call: &mut Call) -> Result<Answer> {
     let mut user = call.params.text("username").to_owned();

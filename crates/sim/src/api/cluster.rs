@@ -42,7 +42,7 @@ pub fn next_id(world: &mut World, call: &mut Call) -> Result<Answer> {
     }
 }
 
-pub fn status(world: &mut World, _: &mut Call) -> Result<Answer> {
+pub fn status(world: &mut World, call: &mut Call) -> Result<Answer> {
     let cluster = json!({
         "id": "cluster",
         "type": "cluster",
@@ -51,14 +51,14 @@ pub fn status(world: &mut World, _: &mut Call) -> Result<Answer> {
         "quorate": u8::from(world.quorate),
         "version": 1,
     });
-    let nodes = world.hosts.iter().zip(1_u32..).map(|(host, number)| {
+    let nodes = world.hosts.iter().zip(1_usize..).map(|(host, number)| {
         json!({
             "id": format!("node/{}", host.spec.name),
             "type": "node",
             "name": host.spec.name,
             "nodeid": number,
             "online": u8::from(host.online()),
-            "local": u8::from(number == 1),
+            "local": u8::from(number == call.entry + 1),
             "level": "",
             "ip": "127.0.0.1",
         })
@@ -69,8 +69,8 @@ pub fn status(world: &mut World, _: &mut Call) -> Result<Answer> {
 
 pub fn nodes(world: &mut World, _: &mut Call) -> Result<Answer> {
     let mut rows = node_rows(world);
-    for row in &mut rows {
-        row["ssl_fingerprint"] = world.certificates.leaf.fingerprint.as_str().into();
+    for (row, leaf) in rows.iter_mut().zip(&world.certificates.leaves) {
+        row["ssl_fingerprint"] = leaf.fingerprint.as_str().into();
     }
     data(rows)
 }

@@ -83,6 +83,18 @@ pub fn check(kind: &str, value: &str) -> Verdict {
                 &format!("pool name '{value}' nested too deeply (max levels = 3)"),
             )
         }
+        "role" => format(
+            !value.is_empty() && made_of(value, "._-"),
+            &format!("role name '{value}' contains invalid characters"),
+        ),
+        "user" => format(
+            value.len() <= 64
+                && !value.contains([':', '/', '!', ' '])
+                && value
+                    .rsplit_once('@')
+                    .is_some_and(|(name, realm)| !name.is_empty() && realm.len() > 1),
+            &format!("value '{value}' does not look like a valid user name"),
+        ),
         "urlencoded" => format(
             made_of(value, "-%_.!~*'()"),
             &format!("invalid urlencoded string: {value}"),

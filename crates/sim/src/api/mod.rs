@@ -1,6 +1,7 @@
 //! The Proxmox API: a call's way from its arrival, through a host's workers, to its answer.
 
 mod access;
+mod acl;
 mod agent;
 mod clone;
 mod cluster;
@@ -23,6 +24,7 @@ mod schema;
 mod storage;
 mod tasks;
 mod upload;
+mod users;
 
 use std::{
     ops::RangeInclusive,
@@ -44,11 +46,11 @@ use crate::{
 };
 
 pub const VMIDS: RangeInclusive<u32> = 100..=999_999_999;
-/// The host at which requests arrive.
-const ENTRY: usize = 0;
 const PROXY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Call {
+    /// The host at which it arrived.
+    entry: usize,
     subject: Subject,
     route: Result<&'static Route>,
     credentials: Credentials,
@@ -76,8 +78,12 @@ impl Call {
     }
 }
 
-pub fn receive(world: &mut World, request: &Request<Bytes>) -> oneshot::Receiver<Response<Bytes>> {
-    let mut call = parse(world, request);
+pub fn receive(
+    world: &mut World,
+    entry: usize,
+    request: &Request<Bytes>,
+) -> oneshot::Receiver<Response<Bytes>> {
+    let mut call = parse(world, entry, request);
     let Subject {
         caller,
         method,
@@ -121,7 +127,7 @@ pub fn receive(world: &mut World, request: &Request<Bytes>) -> oneshot::Receiver
     receiver
 }
 
-fn parse(world: &mut World, request: &Request<Bytes>) -> Call {
+fn parse(world: &mut World, entry: usize, request: &Request<Bytes>) -> Call {
     let method = request.method().as_str();
     let path = request.uri().path();
     let path = path.strip_prefix("/api2/json").map(wire::unescape);
@@ -165,6 +171,7 @@ fn parse(world: &mut World, request: &Request<Bytes>) -> Call {
         vmids: [params.number("vmid"), params.number("newid")],
     };
     Call {
+        entry,
         subject,
         route,
         credentials,
@@ -184,7 +191,7 @@ fn enqueue(world: &mut World, mut call: Call) {
     let named = destination(&call).and_then(|node| world.host_index(node).ok());
     let host = named
         .filter(|&host| world.hosts[host].online())
-        .unwrap_or(ENTRY);
+        .unwrap_or(call.entry);
     if let Some(responder) = &mut call.responder {
         (responder.host, responder.queued) = (Some(host), world.now);
     }
@@ -220,7 +227,7 @@ fn serve(world: &mut World, mut call: Call) {
         }
         _ => {}
     }
-    let result = if world.hosts[ENTRY].online() {
+    let result = if world.hosts[call.entry].online() {
         world.blame(
             &call.subject.caller,
             format!("{} {}", call.subject.method, call.subject.route),

@@ -37,7 +37,7 @@ pub fn certificates(world: &mut World, call: &mut Call) -> Result<Answer> {
         ),
         (
             "pve-ssl.pem",
-            &world.certificates.leaf,
+            &world.certificates.leaves[world.host_index(call.node())?],
             format!("/CN={}", call.node()),
         ),
     ];

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Call;
+use super::{Call, access};
 use crate::{
     state::Effect,
     wire::{Answer, Params, Result, data, die, sparse},
@@ -56,34 +56,16 @@ pub fn read(world: &mut World, call: &mut Call) -> Result<Answer> {
     data(describe(world, &call.params)?)
 }
 
-/// Runs a change under the lock of `user.cfg`, which prefixes its errors.
-fn change(
-    world: &mut World,
-    verb: &str,
-    work: impl FnOnce(&mut World) -> Result<()>,
-) -> Result<Answer> {
-    if !world.quorate {
-        die!("{verb} pool failed: cfs-lock 'file-user_cfg' error: no quorum!");
-    }
-    work(world).map_err(|mut failure| {
-        if failure.status == 500 {
-            failure.message = format!("{verb} pool failed: {}", failure.message);
-        }
-        failure
-    })?;
-    data(())
-}
-
 pub fn create(world: &mut World, call: &mut Call) -> Result<Answer> {
     let comment = call.params.get("comment").map(String::from);
-    change(world, "create", |world| {
+    access::change(world, "create pool", |world| {
         world.add_pool(call.params.text("poolid"), comment)
     })
 }
 
 pub fn update(world: &mut World, call: &mut Call) -> Result<Answer> {
     let (id, params) = (call.params.text("poolid"), &call.params);
-    change(world, "update", |world| {
+    access::change(world, "update pool", |world| {
         find(world, id)?;
         let vmids = devices::list(params.text("vms")).map(|vmid| check_member(world, vmid, params));
         let vmids: Vec<_> = vmids.collect::<Result<_>>()?;
@@ -138,7 +120,7 @@ fn check_member(world: &World, vmid: &str, params: &Params) -> Result<u32> {
 
 pub fn remove(world: &mut World, call: &mut Call) -> Result<Answer> {
     let id = call.params.text("poolid");
-    change(world, "delete", |world| {
+    access::change(world, "delete pool", |world| {
         if let Some(storage) = find(world, id)?.storages.first() {
             die!("pool '{id}' is not empty (contains storage '{storage}')");
         }
@@ -158,10 +140,8 @@ pub fn remove(world: &mut World, call: &mut Call) -> Result<Answer> {
         }
         world.note_pool(id, Effect::Removed);
         world.pools.remove(id);
-        world
-            .access
-            .acls
-            .retain(|acl| acl.path != format!("/pool/{id}"));
+        let path = format!("/pool/{id}");
+        world.access.acls.retain(|acl| acl.path != path);
         Ok(())
     })
 }

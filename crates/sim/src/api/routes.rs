@@ -3,8 +3,8 @@
 use Need::{AnyOf, Custom, Login, Nothing};
 
 use super::{
-    Call, access, agent, clone, cluster, config, create, destroy, download, ha, ha_confinements,
-    migrate, nodes, pools, power, qemu, rights, storage, tasks, upload,
+    Call, access, acl, agent, clone, cluster, config, create, destroy, download, ha,
+    ha_confinements, migrate, nodes, pools, power, qemu, rights, storage, tasks, upload, users,
 };
 use crate::{
     wire::{Answer, Params, Result},
@@ -57,6 +57,8 @@ const AGENT_READ: Need =
 const AGENT_EXEC: Need = Custom(|world, params| rights::agent(world, params, None));
 const BROWSE: Need = store(&["Datastore.Audit", "Datastore.AllocateSpace"]);
 const POOL_ADMIN: Need = AnyOf("/pool/{poolid}", &["Pool.Allocate"]);
+const ROLE_ADMIN: Need = AnyOf("/access", &["Sys.Modify"]);
+const TOKEN_ADMIN: Need = Custom(users::may_manage_tokens);
 const SITE_AUDIT: Need = AnyOf("/", &["Sys.Audit"]);
 const HA_ADMIN: Need = AnyOf("/", &["Sys.Console"]);
 
@@ -70,6 +72,21 @@ pub static ROUTES: &[Route] = routes! {
     GET "/version" Login, cluster::version, "";
     POST "/access/ticket" Nothing, access::ticket, "username! password! realm new-format:bool";
     GET "/access/permissions" Login, access::permissions, "path userid";
+    GET "/access/users/{userid}" Custom(users::may_read), users::read, "";
+    POST "/access/users" Custom(users::may_create), users::create, "userid!:user comment";
+    DELETE "/access/users/{userid}" Custom(users::may_remove), users::remove, "";
+    POST "/access/users/{userid}/token/{tokenid}" TOKEN_ADMIN, users::create_token,
+        "comment expire:0.. privsep:bool";
+    PUT "/access/users/{userid}/token/{tokenid}" TOKEN_ADMIN, users::update_token,
+        "comment expire:0.. privsep:bool";
+    DELETE "/access/users/{userid}/token/{tokenid}" TOKEN_ADMIN, users::remove_token, "";
+    GET "/access/roles" Login, acl::roles, "";
+    POST "/access/roles" ROLE_ADMIN, acl::create_role, "roleid!:role privs";
+    PUT "/access/roles/{roleid}" ROLE_ADMIN, acl::update_role, "privs";
+    DELETE "/access/roles/{roleid}" ROLE_ADMIN, acl::remove_role, "";
+    GET "/access/acl" Login, acl::list, "";
+    PUT "/access/acl" Custom(acl::may_update), acl::update,
+        "path! roles! users tokens propagate:bool delete:bool";
 
     GET "/cluster/resources" Login, cluster::resources, "type:vm|storage|node|sdn";
     GET "/cluster/nextid" Login, cluster::next_id, "vmid:vmid";

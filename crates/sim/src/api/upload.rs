@@ -1,6 +1,6 @@
 //! Uploading a file.
 
-use super::{Call, ENTRY, params::MISSING};
+use super::{Call, params::MISSING};
 use crate::{
     wire::{Answer, Failure, Params, Result, data, die},
     world::{Script, World, images::digest},
@@ -57,7 +57,7 @@ pub fn upload(world: &mut World, call: &mut Call) -> Result<Answer> {
         }));
         Ok(())
     });
-    let receiver = world.hosts[ENTRY].spec.name.clone();
+    let receiver = world.hosts[call.entry].spec.name.clone();
     data(world.spawn(&receiver, "imgcopy", "", script)?)
 }
 

@@ -29,7 +29,7 @@ pub struct Config {
     pub timing: Timing,
     /// A Proxmox API schema to check every request against.
     pub schema: Option<PathBuf>,
-    /// The hosts. Requests arrive at the first, so nothing answers while it is down.
+    /// The hosts. Requests arrive at the first, unless they are sent to another.
     pub nodes: Vec<Node>,
     /// The storages.
     pub storages: Vec<Storage>,
@@ -47,6 +47,8 @@ pub struct Config {
     pub roles: BTreeMap<String, Vec<String>>,
     /// The access control list.
     pub acls: Vec<Acl>,
+    /// How the value of each token made through the API ends, so that a test can find a leak.
+    pub minted_suffix: String,
     /// How a guest behaves unless its VM or template says otherwise.
     pub guest: Behaviour,
 }

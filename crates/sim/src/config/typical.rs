@@ -78,6 +78,7 @@ impl Config {
                 }],
             }],
             roles: BTreeMap::new(),
+            minted_suffix: String::new(),
             acls: vec![Acl::new("/", ADMIN_USER, "Administrator")],
             guest: Behaviour::Ok,
         }

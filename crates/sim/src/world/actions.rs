@@ -175,8 +175,8 @@ impl World {
             }
             Action::Restore { who } => self.access.account(&who)?.restore(),
             Action::SetSecret { who, secret } => self.access.account(&who)?.secret = Some(secret),
-            Action::Grant { acl, on: true } => self.access.grant(acl)?,
-            Action::Grant { acl, on: false } => self.access.acls.retain(|other| *other != acl),
+            Action::Grant { acl, on: true } => self.grant(acl)?,
+            Action::Grant { acl, on: false } => self.revoke(|other| *other == acl),
             Action::StaleRows { on } => self.statistics.frozen = on.then(|| self.rows()),
             Action::HideRow { vmid, on } => toggle(&mut self.statistics.hidden, vmid, on),
             Action::HealAll => self.heal()?,

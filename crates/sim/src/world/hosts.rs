@@ -75,7 +75,8 @@ impl Host {
 #[derive(Clone, Debug)]
 pub struct Certificates {
     pub root: Certificate,
-    pub leaf: Certificate,
+    /// One for each host.
+    pub leaves: Vec<Certificate>,
 }
 
 #[derive(Clone, Debug)]

@@ -1,5 +1,6 @@
 //! The installation's state, and the queue of events that moves it through time.
 
+mod accounts;
 mod actions;
 mod configure;
 pub mod devices;

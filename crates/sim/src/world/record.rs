@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use super::{Machine, World};
 use crate::{
+    access::Entry,
     guests::Guest,
     state::{CallCount, Node, State, Vm, Volume},
 };
@@ -28,6 +29,12 @@ impl World {
                 .iter()
                 .map(|(name, pool)| (name.clone(), pool.created.clone()))
                 .collect(),
+            users: self.access.listed(|entry| matches!(entry, Entry::User(_))),
+            tokens: self.access.listed(|entry| matches!(entry, Entry::Token(_))),
+            roles: self.access.listed(|entry| matches!(entry, Entry::Role(_))),
+            acls: self
+                .access
+                .listed(|entry| matches!(entry, Entry::Acl { .. })),
             ha_confinements: self.ha_confinements.clone(),
             images: self.images.values().cloned().collect(),
             tasks: self.tasks.iter().map(|task| task.record.clone()).collect(),

@@ -26,7 +26,7 @@ impl World {
     pub fn new(config: Config) -> Result<Self, Error> {
         let invalid = |failure: Failure| Error::Config(failure.line());
         check(&config).map_err(invalid)?;
-        let stand_in = |role| {
+        let stand_in = |role: &str| {
             Certificate::new(
                 format!("{role}/{}/{}", config.name, config.seed).as_bytes(),
                 None,
@@ -37,7 +37,11 @@ impl World {
             schema: config.schema.as_deref().map(Schema::load).transpose()?,
             certificates: Certificates {
                 root: stand_in("root"),
-                leaf: stand_in("leaf"),
+                leaves: config
+                    .nodes
+                    .iter()
+                    .map(|node| stand_in(&format!("leaf/{}", node.name)))
+                    .collect(),
             },
             name: config.name,
             version: config.version,
