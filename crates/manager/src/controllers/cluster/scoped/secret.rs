@@ -1,0 +1,86 @@
+//! Reads and writes an identity's Secret.
+
+use std::collections::BTreeMap;
+
+use capve_api::keys;
+use capve_plan::{
+    Key, annotation,
+    scoped::{Owner, SECRET_TYPE, secret_name},
+};
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use serde_json::{Value, json};
+
+use crate::controllers::{
+    cluster::Pass,
+    runtime::{KubernetesError, call, owner_reference},
+};
+
+impl Pass<'_> {
+    pub(super) async fn identity_secret(&self) -> Result<Option<Secret>, KubernetesError> {
+        self.context
+            .kubernetes
+            .get(&self.identity_secret_key())
+            .await
+    }
+
+    /// Writes only what differs, and only onto the version that was read.
+    pub(super) async fn deliver(
+        &self,
+        old: Option<&Secret>,
+        owner: &Owner,
+        data: BTreeMap<String, ByteString>,
+    ) -> Result<(), KubernetesError> {
+        let (kubernetes, key) = (&self.context.kubernetes, self.identity_secret_key());
+        let mut new = old.cloned().unwrap_or_default();
+        (new.metadata.namespace, new.metadata.name) =
+            (Some(key.namespace.clone()), Some(key.name.clone()));
+        new.labels_mut().insert(
+            keys::label::CLUSTER_NAME.into(),
+            self.cluster_key.name.clone(),
+        );
+        new.annotations_mut()
+            .insert(annotation::IDENTITY.into(), owner.mark());
+        let (us, owners) = (owner_reference(&*self.infra), new.owner_references_mut());
+        if !owners.contains(&us) {
+            // After a restore, the old reference has another UID.
+            owners.retain(|other| other.kind != us.kind);
+            owners.push(us);
+        }
+        new.data = Some(data);
+        let Some(old) = old else {
+            new.type_ = Some(SECRET_TYPE.into());
+            return kubernetes.create(&new).await.map(drop);
+        };
+        if new != *old {
+            let mut patch = json!({ "metadata": {
+                "resourceVersion": new.metadata.resource_version,
+                "labels": new.metadata.labels,
+                "annotations": new.metadata.annotations,
+                "ownerReferences": new.metadata.owner_references,
+            } });
+            for name in old.data.iter().flat_map(BTreeMap::keys) {
+                patch["data"][name] = Value::Null;
+            }
+            for (name, value) in new.data.iter().flatten() {
+                patch["data"][name] = json!(value);
+            }
+            let api = Api::<Secret>::namespaced(kubernetes.client(), &key.namespace);
+            let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+            call(
+                "update",
+                &format!("Secret {key}"),
+                api.patch(&key.name, &params, &patch),
+            )
+            .await?;
+        }
+        Ok(())
+    }
+
+    fn identity_secret_key(&self) -> Key {
+        self.key.sibling(&secret_name(&self.key.name))
+    }
+}
