@@ -86,7 +86,8 @@ async fn run(flags: &Flags, verbosity: Verbosity) -> anyhow::Result<()> {
 
     let work = async {
         is_leader.set(1);
-        let settings = flags.settings(|name| std::env::var(name).ok());
+        let mut settings = flags.settings(|name| std::env::var(name).ok());
+        settings.own_namespace = own_namespace(&kube);
         let client = flags.kubernetes.rate_limit().apply(kube.clone());
         let migrate = async {
             if settings.namespace.is_none() {
@@ -107,6 +108,14 @@ async fn run(flags: &Flags, verbosity: Verbosity) -> anyhow::Result<()> {
     result
 }
 
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn own_namespace(kube: &kube::Client) -> String {
+    variable("POD_NAMESPACE").unwrap_or_else(|| kube.default_namespace().to_owned())
+}
+
 /// Does `work`, as the only replica if leaders are elected, until `stop`.
 async fn lead(
     flags: &Flags,
@@ -115,9 +124,7 @@ async fn lead(
     stop: &CancellationToken,
 ) -> anyhow::Result<()> {
     if flags.election.leader_elect {
-        let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        let namespace =
-            variable("POD_NAMESPACE").unwrap_or_else(|| kube.default_namespace().to_owned());
+        let namespace = own_namespace(kube);
         let host = variable("POD_NAME").or_else(|| variable("HOSTNAME"));
         let identity = format!(
             "{}_{}",
@@ -144,7 +151,12 @@ async fn bind_servers(
     registry: Registry,
     verbosity: Verbosity,
 ) -> anyhow::Result<Vec<Server>> {
-    let flags = &flags.serving;
+    let (is_strict, flags) = (flags.settings(|_| None).is_strict, &flags.serving);
+    if is_strict && !flags.enable_webhooks {
+        bail!(
+            "--strict-tenancy needs --enable-webhooks, which keep tenants from forging capve's annotations"
+        );
+    }
     let tls = flags.tls_policy();
     let mut servers = Vec::new();
 
@@ -158,7 +170,12 @@ async fn bind_servers(
             "cannot load the webhook certificate (see --webhook-cert-dir and --enable-webhooks)",
         )?;
         let address = BindAddress::new(flags.webhook_bind_address, flags.webhook_port);
-        let server = Server::bind("webhooks", &address, webhooks::router()).await?;
+        let router = if is_strict {
+            webhooks::strict_router(REVIEW_LIMIT.apply(kube.clone()))
+        } else {
+            webhooks::router()
+        };
+        let server = Server::bind("webhooks", &address, router).await?;
         servers.push(server.with_tls(certificate, &tls)?);
     }
 

@@ -2,11 +2,14 @@
 
 use kube::core::ObjectMeta;
 
+/// What every key here begins with.
+pub const PREFIX: &str = "capve.cluster.x-k8s.io/";
+
 /// On a ProxmoxMachine: its [`Record`](crate::record::Record).
 pub const RECORD: &str = "capve.cluster.x-k8s.io/record";
 /// On a ProxmoxCluster: the [`ClusterId`](crate::mark::ClusterId) in the marks of its VMs.
 pub const CLUSTER_ID: &str = "capve.cluster.x-k8s.io/cluster-id";
-/// On a ProxmoxCluster: the credentials Secret that it holds, as `namespace/name`.
+/// On a ProxmoxCluster or a ProxmoxSite: the credentials Secret that it holds, as `namespace/name`.
 pub const HELD_SECRET: &str = "capve.cluster.x-k8s.io/held-secret";
 /// On a credentials Secret: the ProxmoxClusters that hold it, joined by commas.
 pub const HELD_BY: &str = "capve.cluster.x-k8s.io/held-by";
@@ -14,6 +17,10 @@ pub const HELD_BY: &str = "capve.cluster.x-k8s.io/held-by";
 pub const CSI_VOLUMES: &str = "capve.cluster.x-k8s.io/csi-volumes";
 /// On a ProxmoxCluster: the [`Builds`](crate::image::Builds) of templates from its machines' images.
 pub const IMAGES: &str = "capve.cluster.x-k8s.io/images";
+/// On a ProxmoxCluster: the [`Order`](crate::quota::Order) that it was admitted with.
+pub const ADMITTED: &str = "capve.cluster.x-k8s.io/admitted";
+/// On a ProxmoxCluster: what is stored about its [identity](crate::scoped) in Proxmox.
+pub const IDENTITY: &str = "capve.cluster.x-k8s.io/identity";
 /// On a ProxmoxCluster that is being deleted: its cleaners are done, and need no credentials again.
 pub const CLEANED: &str = "capve.cluster.x-k8s.io/cleaned";
 /// On an IPAddressClaim that is being deleted: its pool no longer holds addresses back for reuse.
@@ -23,8 +30,15 @@ pub const GRACE_LIFTED: &str = "capve.cluster.x-k8s.io/grace-lifted";
 /// UUID and its mark do not both say so.
 pub const VM_IS_OURS: &str = "capve.cluster.x-k8s.io/vm-is-ours";
 /// Set by a person on a ProxmoxMachine, to the VMID or `true`: leave that VM alone and go on.
-/// On a ProxmoxCluster, `true` finishes its deletion without looking for leftovers in Proxmox.
+/// On a ProxmoxCluster, `true` finishes its deletion without looking for leftovers in Proxmox,
+/// and a VMID leaves alone what is at the id of an image's template.
 pub const GIVE_UP_VM: &str = "capve.cluster.x-k8s.io/give-up-vm";
+
+/// Set by a person on a Namespace, as a label or an annotation: its tenant.
+pub const TENANT: &str = "capve.cluster.x-k8s.io/tenant";
+
+/// The finalizer that keeps a ProxmoxSite while clusters use it, and its Secret while it exists.
+pub const SITE_HOLD: &str = "capve.cluster.x-k8s.io/site-in-use";
 
 /// The finalizer that keeps an IPAddressClaim and its IPAddress for as long as the VM may run.
 ///

@@ -21,7 +21,8 @@ pub fn known_base(spec: &ProxmoxMachineSpec) -> Option<Result<VmConfig, Why>> {
     if let Some(blueprint) = Blueprint::of(spec) {
         return Some(blueprint.map(|blueprint| blueprint.settings.into_iter().collect()));
     }
-    (states_sizes(spec) && spec.architecture.is_some()).then(|| Ok(VmConfig::default()))
+    (states_sizes(spec) && spec.architecture.is_some() && spec.boot_volume().is_some())
+        .then(|| Ok(VmConfig::default()))
 }
 
 fn states_sizes(spec: &ProxmoxMachineSpec) -> bool {
@@ -33,9 +34,15 @@ fn states_sizes(spec: &ProxmoxMachineSpec) -> bool {
 pub fn template_of(
     spec: &ProxmoxMachineSpec,
     inventory: &Inventory,
+    tenancy: &crate::tenancy::Tenancy,
 ) -> Result<(NodeName, Vmid), Why> {
     let copies = placement::select(spec, inventory)?.into_iter();
-    let (up, down) = crate::sift(copies.map(|copy| inventory.reachable(&copy.0).map(|()| copy)));
+    let (up, down) = crate::sift(copies.map(|copy| {
+        tenancy
+            .check_template_id(copy.1)
+            .and(inventory.reachable(&copy.0))
+            .map(|()| copy)
+    }));
     up.into_iter()
         .next()
         .ok_or_else(|| placement::no_host(&down))

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use capve_proxmox::{Credentials, Endpoint, Trust};
 
 use crate::{Reason, Why, list};
+use capve_api::v1alpha2::ProxmoxSiteSpec;
 
 /// How to reach one Proxmox, and as whom.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -15,6 +16,8 @@ pub struct Access {
     pub trust: Trust,
     /// Who calls.
     pub credentials: Credentials,
+    /// Further ways into the same Proxmox, for when the first fails.
+    pub fallbacks: Vec<(Endpoint, Trust)>,
 }
 
 impl Access {
@@ -24,9 +27,59 @@ impl Access {
         parse(values)
             .map_err(|problem| Why::new(Reason::InvalidCredentials, format!("{source}: {problem}")))
     }
+
+    /// The way into a site, as the user in the `values` of its Secret, which is `source`.
+    pub fn of_site(
+        site: &ProxmoxSiteSpec,
+        source: &str,
+        values: &BTreeMap<&str, &[u8]>,
+    ) -> Result<Self, Why> {
+        let invalid = |field: &str, error: &dyn std::fmt::Display| {
+            Why::new(
+                Reason::InvalidCredentials,
+                format!("the ProxmoxSite's spec.{field}: {error}"),
+            )
+        };
+        let by_ca = site
+            .root_ca
+            .as_deref()
+            .map_or(Ok(Trust::SystemRoots), Trust::ca);
+        let by_ca = by_ca.map_err(|error| invalid("rootCA", &error))?;
+        let mut ways = Vec::new();
+        for (index, way) in site.endpoints.iter().enumerate() {
+            let endpoint = way
+                .url
+                .parse()
+                .map_err(|error| invalid(&format!("endpoints[{index}].url"), &error))?;
+            let trust = way
+                .fingerprint
+                .as_deref()
+                .map_or(Ok(by_ca.clone()), Trust::pinned);
+            ways.push((
+                endpoint,
+                trust
+                    .map_err(|error| invalid(&format!("endpoints[{index}].fingerprint"), &error))?,
+            ));
+        }
+        let mut ways = ways.into_iter();
+        let (endpoint, trust) = ways
+            .next()
+            .ok_or_else(|| invalid("endpoints", &"is required"))?;
+        let credentials = credentials(&texts(values)).map_err(|problem| {
+            Why::new(Reason::InvalidCredentials, format!("{source}: {problem}"))
+        })?;
+        Ok(Self {
+            endpoint,
+            trust,
+            credentials,
+            fallbacks: ways.collect(),
+        })
+    }
 }
 
-fn parse(values: &BTreeMap<&str, &[u8]>) -> Result<Access, String> {
+type Texts<'a> = BTreeMap<&'a str, String>;
+
+fn texts<'a>(values: &BTreeMap<&'a str, &[u8]>) -> Texts<'a> {
     let mut texts = BTreeMap::new();
     for (&key, value) in values {
         // A key that capve does not read may hold anything.
@@ -36,12 +89,16 @@ fn parse(values: &BTreeMap<&str, &[u8]>) -> Result<Access, String> {
             texts.insert(key, text.to_owned());
         }
     }
-    let text = |key: &str| texts.get(key).map(String::as_str);
-    let present = || format!("the keys that have a value are: {}", list(texts.keys()));
+    texts
+}
 
-    let url = text("url").ok_or_else(|| format!("key url is missing; {}", present()))?;
-    let endpoint = url.parse().map_err(|error| format!("key url: {error}"))?;
-    let credentials = match ["token", "secret", "tokenid", "username", "password"].map(text) {
+fn present(texts: &Texts<'_>) -> String {
+    format!("the keys that have a value are: {}", list(texts.keys()))
+}
+
+fn credentials(texts: &Texts<'_>) -> Result<Credentials, String> {
+    let text = |key: &str| texts.get(key).map(String::as_str);
+    match ["token", "secret", "tokenid", "username", "password"].map(text) {
         [Some(secret), _, Some(id), ..] => Credentials::token(id, secret)
             .map_err(|error| format!("keys tokenid and token: {error}")),
         [Some(id), Some(secret), ..] => Credentials::token(id, secret)
@@ -50,9 +107,17 @@ fn parse(values: &BTreeMap<&str, &[u8]>) -> Result<Access, String> {
             .map_err(|error| format!("keys username and password: {error}")),
         _ => Err(format!(
             "needs token and secret, tokenid and token, or username and password; {}",
-            present()
+            present(texts)
         )),
-    }?;
+    }
+}
+
+fn parse(values: &BTreeMap<&str, &[u8]>) -> Result<Access, String> {
+    let texts = texts(values);
+    let text = |key: &str| texts.get(key).map(String::as_str);
+    let url = text("url").ok_or_else(|| format!("key url is missing; {}", present(&texts)))?;
+    let endpoint = url.parse().map_err(|error| format!("key url: {error}"))?;
+    let credentials = credentials(&texts)?;
     let trust = match (
         text("insecure").map(flag).transpose()?,
         text("fingerprint"),
@@ -69,6 +134,7 @@ fn parse(values: &BTreeMap<&str, &[u8]>) -> Result<Access, String> {
         endpoint,
         trust,
         credentials,
+        fallbacks: Vec::new(),
     })
 }
 

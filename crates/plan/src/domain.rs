@@ -71,7 +71,7 @@ pub(crate) fn all(
             .map(|domain| FailureDomainStatus {
                 name: domain.name.clone(),
                 control_plane: domain.control_plane != Some(false)
-                    && domain.nodes.iter().any(|host| is_open(host)),
+                    && (domain.site_ref.is_some() || domain.nodes.iter().any(|host| is_open(host))),
             })
             .collect(),
         [] => inventory?

@@ -58,6 +58,7 @@ pub(crate) fn berth(on: &str, memory_mib: u64) -> Berth {
             cores: 1,
             memory_mib,
         },
+        disk_gib: 10,
         devices: Vec::new(),
         devices_on_host: std::collections::BTreeMap::new(),
         space: Vec::new(),

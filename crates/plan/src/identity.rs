@@ -133,7 +133,9 @@ pub(crate) fn judge_template(
         Occupant::Hidden => {
             let message = format!(
                 "VMID {vmid}, which is meant for the image's template, is taken by something that \
-                 the credentials may not read; grant VM.Audit on /vms/{vmid}"
+                 the credentials may not read; grant VM.Audit on /vms/{vmid}, or annotate the \
+                 ProxmoxCluster with {}={vmid} to leave it alone",
+                annotation::GIVE_UP_VM
             );
             Verdict::Unsure(Why::new(Reason::OwnershipUnsure, message))
         }

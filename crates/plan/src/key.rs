@@ -1,6 +1,7 @@
 use std::{fmt, str::FromStr};
 
-/// The namespace and name of a Kubernetes object. It prints as `namespace/name`.
+/// The namespace and name of a Kubernetes object. It prints as `namespace/name`, or without a
+/// namespace as its name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key {
     /// The object's namespace.
@@ -16,6 +17,11 @@ impl Key {
             namespace: namespace.into(),
             name: name.into(),
         }
+    }
+
+    /// The key of a cluster-scoped object.
+    pub fn global(name: &str) -> Self {
+        Self::new("", name)
     }
 
     /// The key of an object.
@@ -35,7 +41,10 @@ impl Key {
 
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace, self.name)
+        match self.namespace.as_str() {
+            "" => f.write_str(&self.name),
+            namespace => write!(f, "{namespace}/{}", self.name),
+        }
     }
 }
 

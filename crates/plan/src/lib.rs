@@ -7,6 +7,8 @@
 //! - [`record`] is the little that is stored because Proxmox cannot tell it.
 //! - [`placement`] picks a template, a host and a VMID.
 //! - [`domain`] applies failure domains, [`image`] builds templates, and [`capacity`] describes them.
+//! - [`tenancy`] and [`quota`] say what a namespace may use, [`site`] reports on a site, and [`scoped`]
+//!   gives a cluster an identity there.
 //! - [`machine`] and [`cluster`] decide what to do next and what to report.
 
 pub mod annotation;
@@ -24,8 +26,12 @@ mod key;
 pub mod machine;
 pub mod mark;
 pub mod placement;
+pub mod quota;
 mod reason;
 pub mod record;
+pub mod scoped;
+pub mod site;
+pub mod tenancy;
 mod why;
 
 pub use inventory::Inventory;

@@ -16,6 +16,8 @@ use uuid::Uuid;
 use crate::Key;
 
 const PREFIX: &str = "capve-mark v";
+/// How the mark of a template that capve has built begins.
+pub(crate) const TEMPLATE_PREFIX: &str = "capve-template v1 ";
 /// The tag that every configured VM has. It helps to find VMs, and proves nothing.
 pub const TAG: &str = "capve";
 /// The most that Proxmox keeps of a description.

@@ -92,6 +92,20 @@ reasons! {
     InvalidNetwork,
     /// There are no credentials.
     CredentialsNotFound,
+    /// The spec names a ProxmoxSite that does not exist, or that is being deleted.
+    SiteNotFound,
+    /// The ProxmoxSite does not admit the namespace.
+    SiteNotAllowed,
+    /// The spec asks for what the site, or strict tenancy, does not allow.
+    NotAllowed,
+    /// A quota has no room.
+    QuotaExceeded,
+    /// Not all of a new cluster is there yet, so it cannot be held against its quotas.
+    WaitingForAdmission,
+    /// A pool, user or role has the name that the cluster's identity needs, but not its mark.
+    IdentityConflict,
+    /// Making the cluster's identity failed.
+    IdentityFailed,
     /// The credentials lack a key, or a value cannot be read.
     InvalidCredentials,
     /// Proxmox refuses the credentials.

@@ -51,10 +51,16 @@ pub struct Record {
     pub cluster: ClusterId,
     /// The Proxmox installation that its VM is in. Only there can the VM be found absent.
     pub installation: String,
+    /// The ProxmoxSite of that installation, if it was reached through one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub site: Option<String>,
     /// The host chosen for it. A started VM may have moved since.
     pub host: NodeName,
-    /// The sizes that capve gave its VM, or found it with.
+    /// The sizes that capve gave its VM, or found it with; during a resize, the larger.
     pub sizes: Sizes,
+    /// The same for all its disks together.
+    #[serde(rename = "diskGiB")]
+    pub disk_gib: u64,
     /// The latest clone call, while the stage is [`Stage::Creating`].
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub clone_call: Option<CloneCall>,
@@ -278,7 +284,7 @@ mod tests {
     use super::*;
 
     const FORMAT_1: &str = r#"{"format":"1","stage":"creating","uuid":"00000000-0000-4000-8000-000000000001",
-        "vmid":500,"cluster":"00000000000000c1","installation":"AA:BB","host":"pve1",
+        "vmid":500,"cluster":"00000000000000c1","installation":"AA:BB","site":"east","diskGiB":20,"host":"pve1",
         "sizes":{"sockets":1,"cores":2,"memoryMiB":2048},"cloneCall":{"at":1000,"host":"pve1","template":9000},
         "seed":{"host":"pve1","volume":"local:iso/a.iso","shared":false},
         "oldSeeds":[{"host":"pve2","volume":"nfs:iso/b.iso","shared":true}],

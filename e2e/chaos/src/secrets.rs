@@ -6,7 +6,7 @@ use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 use regex::Regex;
 use serde_json::{Value, json};
 
-const MARKER: &str = "dec0dedbeef5";
+pub(crate) const MARKER: &str = "dec0dedbeef5";
 
 /// The secret of every Proxmox token.
 pub const TOKEN_SECRET: &str = "00000000-0000-4000-8000-dec0dedbeef5";

@@ -18,6 +18,8 @@ use super::{
     routing::Watched,
     runtime::{Cache, Edit, Entropy, Events, Kubernetes, KubernetesError, Queue, Severity},
 };
+use capve_api::v1alpha2::{ProxmoxQuota, ProxmoxSite};
+use k8s_openapi::api::core::v1::Namespace;
 
 pub(super) struct Context {
     pub(super) settings: Settings,
@@ -34,6 +36,8 @@ pub(super) struct Context {
     pub(super) machine_queue: Queue,
     pub(super) cluster_queue: Queue,
     pub(super) template_queue: Queue,
+    pub(super) site_queue: Queue,
+    pub(super) quota_queue: Queue,
 }
 
 #[derive(Default)]
@@ -46,6 +50,9 @@ pub(super) struct Caches {
     pub(super) claims: Cache<IPAddressClaim>,
     pub(super) addresses: Cache<IPAddress>,
     pub(super) pools: Cache<InClusterIPPool>,
+    pub(super) sites: Cache<ProxmoxSite>,
+    pub(super) quotas: Cache<ProxmoxQuota>,
+    pub(super) namespaces: Cache<Namespace>,
 }
 
 /// Why a pass ends early.
@@ -97,6 +104,8 @@ impl Context {
             machine_queue: Queue::default(),
             cluster_queue: Queue::default(),
             template_queue: Queue::default(),
+            site_queue: Queue::default(),
+            quota_queue: Queue::default(),
             settings,
             kubernetes,
             events,
@@ -174,6 +183,9 @@ impl Caches {
         self.owners.listed().await;
         self.claims.listed().await;
         self.addresses.listed().await;
+        self.sites.listed().await;
+        self.quotas.listed().await;
+        self.namespaces.listed().await;
     }
 
     /// The ProxmoxCluster of the Cluster with this key, even if that Cluster is gone.

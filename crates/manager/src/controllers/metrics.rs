@@ -1,11 +1,14 @@
 //! What the controllers count.
 
+use capve_api::v1alpha2::{ProxmoxQuota, ProxmoxQuotaStatus};
 use capve_plan::Key;
+use capve_plan::quota::Usage;
 use capve_proxmox::{CallReport, ErrorKind};
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge},
     registry::Registry,
 };
+use std::{collections::BTreeMap, sync::Arc};
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
@@ -15,6 +18,9 @@ pub struct Metrics {
     reconciles: Family<Labels<2>, Counter>,
     calls: Family<Labels<3>, Counter>,
     orphans: Family<Labels<3>, Gauge>,
+    machines: Family<Labels<2>, Gauge>,
+    quota_used: Family<Labels<3>, Gauge>,
+    quota_limits: Family<Labels<3>, Gauge>,
 }
 
 /// The kinds of thing that can be an orphan.
@@ -38,6 +44,21 @@ impl Metrics {
             "capve_orphans",
             "VMs and seeds that bear a cluster's mark but have no machine",
             metrics.orphans.clone(),
+        );
+        registry.register(
+            "capve_tenant_machines",
+            "Machines that have a VM, or are getting one",
+            metrics.machines.clone(),
+        );
+        registry.register(
+            "capve_quota_used",
+            "What a quota's machines have",
+            metrics.quota_used.clone(),
+        );
+        registry.register(
+            "capve_quota_limit",
+            "What a quota allows",
+            metrics.quota_limits.clone(),
         );
         metrics
     }
@@ -67,11 +88,54 @@ impl Metrics {
         }
     }
 
+    /// Replaces all figures of tenants. `machines` is by tenant and site.
+    pub(super) fn counted_tenants(
+        &self,
+        machines: &BTreeMap<(String, Option<String>), u64>,
+        quotas: &[(Arc<ProxmoxQuota>, ProxmoxQuotaStatus)],
+    ) {
+        let gauge = |value: u64| i64::try_from(value).unwrap_or(i64::MAX);
+        self.machines.clear();
+        for ((tenant, site), &count) in machines {
+            let labels = [
+                ("tenant", escaped(tenant)),
+                ("site", site.clone().unwrap_or_default()),
+            ];
+            self.machines.get_or_create(&labels).set(gauge(count));
+        }
+        self.quota_used.clear();
+        self.quota_limits.clear();
+        for (quota, status) in quotas {
+            let figures = status
+                .used
+                .with(quota.spec.limits, |used, limit| (used, limit));
+            for (resource, (used, limit)) in Usage::NAMES.into_iter().zip(figures.into_array()) {
+                let labels = [
+                    ("quota", Key::of(&quota.metadata).name),
+                    ("tenant", escaped(quota.spec.tenant.trim())),
+                    ("resource", resource.into()),
+                ];
+                self.quota_used.get_or_create(&labels).set(gauge(used));
+                if let Some(limit) = limit {
+                    self.quota_limits.get_or_create(&labels).set(gauge(limit));
+                }
+            }
+        }
+    }
+
     pub(super) fn forget_cluster(&self, cluster: &Key) {
         for kind in ORPHAN_KINDS {
             self.orphans.remove(&orphan_labels(cluster, kind));
         }
     }
+}
+
+/// An annotation may hold any text, and the encoder writes a label's value as it is.
+fn escaped(value: &str) -> String {
+    value
+        .replace('\\', r"\\")
+        .replace('"', "\\\"")
+        .replace('\n', r"\n")
 }
 
 fn orphan_labels(cluster: &Key, kind: &str) -> Labels<3> {

@@ -9,9 +9,12 @@ mod context;
 mod machine;
 mod metrics;
 mod proxmox;
+mod quotas;
 mod routing;
 mod runtime;
 mod settings;
+mod sites;
+mod standing;
 mod templates;
 
 use std::time::Duration;
@@ -26,7 +29,9 @@ pub use clock::Clock;
 pub use metrics::Metrics;
 pub use settings::{Dialer, OrphanPolicy, Platform, Settings};
 
+use capve_api::v1alpha2::{ProxmoxQuota, ProxmoxSite};
 use context::Context;
+use k8s_openapi::api::core::v1::Namespace;
 
 /// How long to wait for the list of address pools, whose CRD may not be installed.
 const POOLS_PATIENCE: Duration = Duration::from_secs(5);
@@ -46,6 +51,10 @@ pub async fn run(settings: Settings, platform: Platform) {
         tracing::info!("the controllers are running");
         futures::join!(
             context.cluster_queue.work(|key| clusters.reconcile(key)),
+            context
+                .site_queue
+                .work(|key| sites::reconcile(&context, key)),
+            context.quota_queue.work(|_| quotas::reconcile(&context)),
             context.machine_queue.work(|key| machines.reconcile(key)),
             context
                 .template_queue
@@ -61,6 +70,9 @@ pub async fn run(settings: Settings, platform: Platform) {
         routing::watch::<IPAddressClaim>(&context).boxed(),
         routing::watch::<IPAddress>(&context).boxed(),
         routing::watch::<InClusterIPPool>(&context).boxed(),
+        routing::watch::<ProxmoxSite>(&context).boxed(),
+        routing::watch::<ProxmoxQuota>(&context).boxed(),
+        routing::watch::<Namespace>(&context).boxed(),
         routing::relay(&context, signals).boxed(),
         events.boxed(),
         work.boxed(),

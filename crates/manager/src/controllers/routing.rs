@@ -8,7 +8,7 @@ use capve_api::{
 };
 use capve_plan::{Key, annotation, machine::machine_of_claim};
 use k8s_openapi::api::core::v1::ObjectReference;
-use kube::{Api, api::ObjectMeta};
+use kube::api::ObjectMeta;
 use tokio::sync::mpsc;
 
 use super::{
@@ -16,8 +16,13 @@ use super::{
     proxmox::{Signal, Waiter},
     runtime::{Cache, Change, Object, Severity},
 };
+use super::{quotas, runtime::Scope};
+use capve_api::v1alpha2::{ProxmoxQuota, ProxmoxSite};
+use capve_plan::tenancy;
+use k8s_openapi::api::core::v1::Namespace;
+use std::sync::Arc;
 
-/// A cluster's status lists its machines' hosts. Gathering their changes spares a write for each.
+/// A cluster's status sums up its machines. Gathering their changes spares a write for each.
 const LOCATIONS_DELAY: Duration = Duration::from_secs(3);
 
 /// A kind that the controllers watch.
@@ -33,10 +38,7 @@ pub(super) trait Watched: Object {
 
 pub(super) async fn watch<K: Watched>(context: &Context) {
     let client = context.kubernetes.client();
-    let api = match &context.settings.namespace {
-        Some(namespace) => Api::namespaced(client, namespace),
-        None => Api::all(client),
-    };
+    let api = K::Scope::api(client, context.settings.namespace.as_deref());
     let on_change = |change| {
         K::changed(context, &change);
         K::changed_by_another(context, &change);
@@ -69,10 +71,10 @@ pub(super) async fn relay(context: &Context, mut signals: mpsc::UnboundedReceive
                 context.cluster_queue.wake(infra)
             }
             Signal::Secret(secret) => {
-                wake_infras(context, context.connections.users_of_secret(&secret));
+                wake_users(context, context.connections.users_of_secret(&secret));
             }
             Signal::Health(connection) => {
-                wake_infras(context, context.connections.users_of(connection));
+                wake_users(context, context.connections.users_of(connection));
             }
             Signal::Rows {
                 installation,
@@ -90,6 +92,27 @@ pub(super) async fn relay(context: &Context, mut signals: mpsc::UnboundedReceive
             }
         }
     }
+}
+
+/// Wakes those that have a connection: ProxmoxClusters, and ProxmoxSites with all that is at them.
+fn wake_users(context: &Context, keys: Vec<Key>) {
+    let (sites, infras): (Vec<_>, Vec<_>) =
+        keys.into_iter().partition(|key| key.namespace.is_empty());
+    wake_infras(context, infras);
+    for site in sites {
+        wake_infras(context, keys_of(&context.caches.infras_at(&site.name)));
+        context
+            .machine_queue
+            .wake_all(context.ledger.machines_of_site(&site.name));
+        context.site_queue.wake(site);
+    }
+}
+
+fn keys_of(infras: &[Arc<ProxmoxCluster>]) -> Vec<Key> {
+    infras
+        .iter()
+        .map(|infra| Key::of(&infra.metadata))
+        .collect()
 }
 
 fn wake_infras(context: &Context, keys: Vec<Key>) {
@@ -151,6 +174,17 @@ impl Watched for ProxmoxCluster {
     }
 
     fn changed(context: &Context, change: &Change<Self>) {
+        if change.alters(|infra| {
+            (
+                annotation::get(&infra.metadata, annotation::ADMITTED),
+                &infra.metadata.deletion_timestamp,
+            )
+        }) {
+            context
+                .ledger
+                .follow_order(&change.key, change.new.as_deref());
+            quotas::offer_room(context);
+        }
         let alters_machines = change.alters(|infra| {
             let metadata = &infra.metadata;
             (
@@ -190,6 +224,7 @@ impl Watched for ProxmoxMachine {
             )
         });
         if is_booked_otherwise {
+            quotas::recount(context);
             context
                 .machine_queue
                 .wake_all(context.ledger.follow(&change.key, change.new.as_deref()));
@@ -201,8 +236,18 @@ impl Watched for ProxmoxMachine {
         if let Some(machine) = with_image.next().filter(|_| alters_wishes) {
             wake_infra_of(context, &machine.metadata, Some(Duration::ZERO));
         }
-        let has_moved = change.alters(|machine| machine.status.as_ref()?.proxmox_node.as_ref());
-        if let Some(machine) = change.versions().last().filter(|_| has_moved) {
+        let alters_cluster = change.alters(|machine| {
+            let host = machine
+                .status
+                .as_ref()
+                .and_then(|status| status.proxmox_node.as_ref());
+            (
+                host,
+                machine.is_provisioned(),
+                capve_plan::cluster::is_over_quota(machine),
+            )
+        });
+        if let Some(machine) = change.versions().last().filter(|_| alters_cluster) {
             wake_infra_of(context, &machine.metadata, Some(LOCATIONS_DELAY));
         }
     }
@@ -255,6 +300,9 @@ impl Watched for Machine {
     }
 
     fn changed(context: &Context, change: &Change<Self>) {
+        if change.old.is_some() && change.new.is_some() && change.alters(Machine::is_outgoing) {
+            quotas::offer_room(context);
+        }
         if change.alters(|machine| (&machine.spec, machine.node_name())) {
             let references = change
                 .versions()
@@ -310,12 +358,42 @@ impl Watched for InClusterIPPool {
         // By name, since the owner reference is among the things to be put back.
         let mut infras = context.caches.infras.in_namespace(&change.key.namespace);
         infras.retain(|infra| change.key.name.starts_with(&Key::of(&infra.metadata).name));
-        wake_infras(
-            context,
-            infras
-                .iter()
-                .map(|infra| Key::of(&infra.metadata))
-                .collect(),
-        );
+        wake_infras(context, keys_of(&infras));
+    }
+}
+
+impl Watched for ProxmoxSite {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.sites
+    }
+
+    fn changed_by_another(context: &Context, change: &Change<Self>) {
+        wake_users(context, vec![change.key.clone()]);
+    }
+}
+
+impl Watched for ProxmoxQuota {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.quotas
+    }
+
+    fn changed_by_another(context: &Context, _: &Change<Self>) {
+        quotas::offer_room(context);
+    }
+}
+
+impl Watched for Namespace {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.namespaces
+    }
+
+    fn changed(context: &Context, change: &Change<Self>) {
+        if change.alters(|namespace| tenancy::tenant_of(&namespace.metadata)) {
+            wake_infras(
+                context,
+                keys_of(&context.caches.infras.in_namespace(&change.key.name)),
+            );
+            quotas::offer_room(context);
+        }
     }
 }

@@ -37,6 +37,10 @@ pub struct Settings {
     /// (`url`, `token`, `secret`, `root_ca`, `fingerprint`, `insecure`). They are checked when used,
     /// so that a mistake shows on the cluster and does not stop the manager.
     pub default_credentials: BTreeMap<String, SecretString>,
+    /// Whether tenants must be kept from each other even if they try.
+    pub is_strict: bool,
+    /// The namespace of the Secrets that sites name.
+    pub own_namespace: String,
 }
 
 impl Default for Settings {
@@ -55,6 +59,8 @@ impl Default for Settings {
             orphan_policy: OrphanPolicy::Report,
             orphan_grace_period: Duration::from_hours(24),
             default_credentials: BTreeMap::new(),
+            is_strict: false,
+            own_namespace: "capmox-system".into(),
         }
     }
 }

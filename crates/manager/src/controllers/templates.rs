@@ -7,6 +7,8 @@ use capve_plan::{Key, Reason, Why, capacity};
 use capve_proxmox::VmConfig;
 
 use super::context::{Context, is_paused, owning_cluster};
+use capve_api::v1alpha2::ProxmoxCluster;
+use capve_plan::tenancy;
 
 const AFTER_FAILURE: Duration = Duration::from_secs(30);
 
@@ -22,9 +24,17 @@ pub(super) async fn reconcile(context: &Context, key: Key) -> Option<Duration> {
         return None;
     }
     let spec = &template.spec.template.spec;
-    let base = match capacity::known_base(spec) {
-        Some(base) => base,
-        None => read_base(context, &cluster_key, spec).await,
+    let base = match context.caches.infra_of(&cluster_key) {
+        Some(infra) => {
+            base(
+                context,
+                &infra,
+                tenancy::site_of_machine(&infra.spec, None, None),
+                spec,
+            )
+            .await
+        }
+        None => Err(Why::no_cluster()),
     };
     if base
         .as_ref()
@@ -41,18 +51,20 @@ pub(super) async fn reconcile(context: &Context, key: Key) -> Option<Duration> {
     Some(context.entropy.jitter(delay))
 }
 
-async fn read_base(
+/// The configuration that a machine of this spec would start from at this site.
+pub(super) async fn base(
     context: &Context,
-    cluster: &Key,
+    infra: &ProxmoxCluster,
+    site: Option<&str>,
     spec: &ProxmoxMachineSpec,
 ) -> Result<VmConfig, Why> {
-    let infra = context
-        .caches
-        .infra_of(cluster)
-        .ok_or_else(Why::no_cluster)?;
-    let connection = context.connections.of(&infra)?;
+    if let Some(known) = capacity::known_base(spec) {
+        return known;
+    }
+    let site = context.at_site(infra, site);
+    let connection = site.connection?;
     let inventory = connection.inventory()?;
-    let (host, vmid) = capacity::template_of(spec, &inventory)?;
+    let (host, vmid) = capacity::template_of(spec, &inventory, &site.tenancy)?;
     let read = connection
         .template(&host, vmid, spec.snap_name.is_some())
         .await;

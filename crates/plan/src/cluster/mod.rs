@@ -2,6 +2,7 @@
 
 pub mod endpoint;
 mod orphans;
+mod phase;
 mod pools;
 mod status;
 pub mod volumes;
@@ -9,6 +10,7 @@ pub mod volumes;
 use capve_api::v1alpha2::ProxmoxCluster;
 
 pub use orphans::{Orphan, Residents, is_suspect};
+pub use phase::is_over_quota;
 pub use pools::{POOL_KIND, Pool, pools, zone_pools};
 pub use status::{Report, paused_status, proxmox_notes, status};
 

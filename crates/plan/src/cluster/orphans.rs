@@ -39,7 +39,7 @@ pub struct Orphan {
 pub struct Residents {
     cluster: ClusterId,
     uuids: BTreeSet<Uuid>,
-    vmids: BTreeSet<Vmid>,
+    vmids: BTreeSet<(String, Vmid)>,
     /// Machines whose UUID is not known: whatever is marked with their name may be theirs.
     unknown: BTreeSet<Key>,
 }
@@ -53,7 +53,9 @@ impl Residents {
             match Record::of(machine) {
                 Ok(Some(record)) => {
                     uuids.insert(record.uuid);
-                    vmids.extend((record.cluster == cluster).then_some(record.vmid));
+                    vmids.extend(
+                        (record.cluster == cluster).then_some((record.installation, record.vmid)),
+                    );
                 }
                 Ok(None) | Err(_) => drop(unknown.insert(Key::of(machine))),
             }
@@ -66,9 +68,9 @@ impl Residents {
         }
     }
 
-    /// Whether a machine of the cluster looks after this VMID.
-    pub fn has_vmid(&self, vmid: Vmid) -> bool {
-        self.vmids.contains(&vmid)
+    /// Whether a machine of the cluster looks after this VMID of this installation.
+    pub fn has_vmid(&self, installation: &str, vmid: Vmid) -> bool {
+        self.vmids.contains(&(installation.into(), vmid))
     }
 
     /// The orphan at `vmid`, if that is what is there. A copy, whose mark names another id, is not.

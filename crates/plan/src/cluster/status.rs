@@ -30,10 +30,14 @@ pub struct Report<'a> {
     pub volumes: Option<Result<usize, Why>>,
     /// Whether Cluster API has taken it for provisioned before.
     pub was_provisioned: bool,
+    /// Whether its Cluster is being deleted.
+    pub is_ending: bool,
     /// Its machines.
     pub machines: &'a [Arc<ProxmoxMachine>],
     /// Its Proxmox's inventory, if there is one.
     pub inventory: Option<&'a Inventory>,
+    /// Its spec [as seen from its own site](crate::tenancy::Tenancy::view).
+    pub at_home: &'a capve_api::v1alpha2::ProxmoxClusterSpec,
     /// The state of its images; `None` if it is too early to say.
     pub images: Option<Vec<ImageStatus>>,
 }
@@ -135,14 +139,22 @@ pub fn status(
         pool_refs.push(reference);
     }
     ProxmoxClusterStatus {
+        phase: Some(super::phase::of(cluster, conditions.get(READY), report)),
         conditions: conditions.finish(),
         initialization: is_provisioned.then_some(Initialization::PROVISIONED),
         in_cluster_ip_pool_ref: pool_refs,
         in_cluster_zone_ref: zones,
         node_locations: locations(&cluster.spec, report.machines),
-        failure_domains: crate::domain::all(&cluster.spec, report.inventory)
-            .or_else(|| Some(cluster.status.as_ref()?.failure_domains.clone()))
-            .unwrap_or_default(),
+        failure_domains: crate::domain::all(
+            if cluster.spec.failure_domains.is_empty() {
+                report.at_home
+            } else {
+                &cluster.spec
+            },
+            report.inventory,
+        )
+        .or_else(|| Some(cluster.status.as_ref()?.failure_domains.clone()))
+        .unwrap_or_default(),
         images: (report.images.clone())
             .or_else(|| Some(cluster.status.as_ref()?.images.clone()))
             .unwrap_or_default(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use capve_api::v1alpha2::{Architecture, DiskFormat, Firmware, Image, ProxmoxMachineSpec};
-use capve_proxmox::{DownloadRequest, PoolId, StorageId, VolumeId};
+use capve_proxmox::{DownloadRequest, StorageId, VolumeId};
 use sha2::{Digest, Sha256};
 
 use crate::{Reason, Why, mark::ClusterId, parsed};
@@ -17,7 +17,7 @@ pub struct Blueprint {
     pub name: String,
     pub(super) origin: Origin,
     pub(super) storage: Option<StorageId>,
-    pub(super) pool: Option<PoolId>,
+
     pub(crate) settings: BTreeMap<String, String>,
 }
 
@@ -102,7 +102,7 @@ impl Blueprint {
             name,
             origin,
             storage: parsed("spec.image.storage", image.storage.as_deref())?,
-            pool: parsed("spec.pool", spec.pool.as_deref())?,
+
             settings: settings(spec, image),
         })
     }
@@ -166,7 +166,7 @@ fn format(url: &str, given: Option<DiskFormat>) -> Result<DiskFormat, Why> {
 }
 
 /// `text` without the parts of `url` that may be secret: its user, its password and its query.
-pub(super) fn redact(text: &str, url: &str) -> String {
+pub(crate) fn redact(text: &str, url: &str) -> String {
     let (path, query) = url.split_once('?').unwrap_or((url, ""));
     let authority = path.split('/').nth(2).unwrap_or_default();
     let user = authority.rsplit_once('@').map_or("", |(user, _)| user);

@@ -11,10 +11,8 @@ use uuid::Uuid;
 
 use crate::{
     Inventory, Reason, Why, annotation,
-    mark::{self, ClusterId},
+    mark::{self, ClusterId, Marking, TEMPLATE_PREFIX as PREFIX},
 };
-
-const PREFIX: &str = "capve-template v1 ";
 
 /// One template, from before its download until after its removal.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +24,9 @@ pub struct Build {
     pub image: String,
     /// The Proxmox installation that it is in.
     pub installation: String,
+    /// The ProxmoxSite of that installation, if it was reached through one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub site: Option<String>,
     /// Where it is built.
     pub host: NodeName,
     /// The file that capve has Proxmox download for it.
@@ -34,12 +35,29 @@ pub struct Build {
     /// Its id, from just before it is made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub vmid: Option<Vmid>,
+    /// The disks of a template that is about to be destroyed, since Proxmox may fail to free one.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doomed_disks: Vec<VolumeId>,
     /// Whether machines may clone it.
     #[serde(rename = "ready")]
     pub is_ready: bool,
 }
 
 impl Build {
+    /// Whether it is at this site of this cluster.
+    pub fn is_at(
+        &self,
+        site: Option<&str>,
+        cluster: &capve_api::v1alpha2::ProxmoxClusterSpec,
+    ) -> bool {
+        self.site.as_deref().or(crate::tenancy::home(cluster)) == site
+    }
+
+    /// The name that an image has in the status of a cluster that builds it at this site.
+    pub fn status_name(image: &str, site: Option<&str>) -> String {
+        site.map_or_else(|| image.into(), |site| format!("{image}@{site}"))
+    }
+
     /// The host that has the template, which a person may have moved.
     pub fn place<'a>(&'a self, inventory: &'a Inventory) -> &'a NodeName {
         let row = self.vmid.and_then(|vmid| inventory.vm(vmid));
@@ -83,16 +101,20 @@ impl Build {
         let uuid = field("uuid")?.parse().ok()?;
         let is_ours = field("cluster")?.parse() == Ok(cluster)
             && field("vmid")?.parse().ok() == Some(vmid)
-            && config.smbios_uuid() == Some(uuid);
+            && config.smbios_uuid() == Some(uuid)
+// A machine's owner writes its description, and could put this line there.
+&& Marking::of(config.description()) == Marking::None;
         let download = field("download").and_then(|text| text.parse::<VolumeId>().ok());
         is_ours.then_some(Self {
             uuid,
             image: field("image")?.into(),
             installation: installation.into(),
+            site: None,
             host: host.clone(),
             download: download
                 .filter(|file| file.name().starts_with(&format!("import/capve-{cluster}-"))),
             vmid: Some(vmid),
+            doomed_disks: Vec::new(),
             is_ready: false,
         })
     }

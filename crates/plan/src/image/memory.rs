@@ -16,8 +16,8 @@ pub enum Job {
     Convert,
     /// Destroying it.
     Destroy,
-    /// Deleting the download.
-    DeleteDownload,
+    /// Deleting the download, or a disk that the VM has left.
+    Delete,
 }
 
 impl Job {
@@ -30,12 +30,12 @@ impl Job {
             Self::Import => "import the image",
             Self::Convert => "make a template of the image",
             Self::Destroy => "destroy the image's template",
-            Self::DeleteDownload => "delete the downloaded image",
+            Self::Delete => "delete what is left of the image",
         }
     }
 
     fn is_removal(&self) -> bool {
-        matches!(self, Self::Destroy | Self::DeleteDownload)
+        matches!(self, Self::Destroy | Self::Delete)
     }
 
     pub(super) fn waiting(&self) -> Why {
@@ -72,8 +72,7 @@ impl Memory {
 
     /// Whether Proxmox may be writing or deleting the build's download.
     pub fn may_change_download(&self) -> bool {
-        self.in_doubt.is_some()
-            || matches!(self.task, Some((Job::Download(_) | Job::DeleteDownload, _)))
+        self.in_doubt.is_some() || matches!(self.task, Some((Job::Download(_) | Job::Delete, _)))
     }
 
     /// A job has ended, with or without a task. Says why to back off, if it failed.

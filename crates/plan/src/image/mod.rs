@@ -12,6 +12,7 @@ mod steps;
 mod tests;
 mod wishes;
 
+pub(crate) use blueprint::redact;
 pub use blueprint::{Blueprint, name_of};
 pub use build::{Build, Builds};
 pub use memory::{Job, Memory};

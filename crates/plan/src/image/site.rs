@@ -31,14 +31,17 @@ fn choose(
     for name in placement::hosts_for_image(spec, facts.cluster, facts.inventory) {
         let host = placement::open_host("allowedNodes", name, facts.cluster, facts.inventory);
         let judged = host.map_err(Step::from).and_then(|host| {
+            facts.tenancy.check_host(host)?;
             disk_storage(facts, blueprint, host)?;
             Ok(Build {
                 uuid,
                 image: blueprint.name.clone(),
                 installation: facts.inventory.installation.clone(),
+                site: facts.tenancy.site_name().map(Into::into),
                 host: host.clone(),
                 download: download(facts, blueprint, host)?,
                 vmid: None,
+                doomed_disks: Vec::new(),
                 is_ready: false,
             })
         });
@@ -97,5 +100,11 @@ fn storage(
 ) -> Flow<StorageId> {
     let read = facts.answers.hosts.get(host);
     let has = placement::looked_at(host, read.ok_or_else(|| Question::Host(host.clone()))?)?;
+    // A download is capve's own file, and only the disks are the tenant's.
+    let has = if content == "images" {
+        &has.permitted(facts.tenancy)
+    } else {
+        has
+    };
     Ok(has.storage_for(host, content, field, named)?.id.clone())
 }

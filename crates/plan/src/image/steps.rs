@@ -9,7 +9,7 @@ use super::{Blueprint, Build, Builds, Memory, Wishes, blueprint::Origin, site};
 use crate::{
     Inventory, Reason, Why,
     identity::{self, Occupant, OwnedVm, Verdict},
-    machine::{SETTLING_TIME, seconds},
+    machine::{SETTLING_TIME, own_disks, seconds},
     mark::ClusterId,
     placement::{self, HostFacts},
 };
@@ -19,8 +19,12 @@ use crate::{
 pub struct Facts<'a> {
     /// The cluster's spec.
     pub cluster: &'a ProxmoxClusterSpec,
+    /// Its standing at this Proxmox.
+    pub tenancy: &'a crate::tenancy::Tenancy,
     /// Its id.
     pub id: ClusterId,
+    /// The VMID that a person has said to leave alone.
+    pub given_up: Option<Vmid>,
     /// The images that it has use for.
     pub wishes: &'a Wishes,
     /// Its builds.
@@ -80,8 +84,8 @@ pub enum Action {
     Convert(OwnedVm),
     /// Destroy its VM.
     Destroy(OwnedVm),
-    /// Delete its download.
-    DeleteDownload(VolumeId),
+    /// Delete its download, or a disk that its VM has left.
+    Delete(VolumeId),
 }
 
 /// A build's next step.
@@ -170,10 +174,16 @@ fn next(facts: &Facts<'_>, build: &Build, memory: &Memory, is_download_in_use: b
         _ if is_ready => Ok(Step::Rest),
         (Some(vm), _) => {
             vm.unlocked()?;
+            let doomed_disks = own_disks(&vm);
             Ok(if is_wanted {
                 Action::Convert(vm)
-            } else {
+            } else if doomed_disks == build.doomed_disks {
                 Action::Destroy(vm)
+            } else {
+                Action::Remember(Build {
+                    doomed_disks,
+                    ..build.clone()
+                })
             }
             .into())
         }
@@ -187,7 +197,7 @@ fn next(facts: &Facts<'_>, build: &Build, memory: &Memory, is_download_in_use: b
         (None, Some(spec)) => {
             let blueprint = Blueprint::of(spec).transpose()?;
             let blueprint = blueprint.ok_or_else(|| Why::invalid("spec.image", "is required"))?;
-            make(facts, build, &blueprint, placement::vmid_range(spec))
+            make(facts, build, &blueprint, spec)
         }
         (None, None) => remove_download(facts, build),
     }
@@ -220,7 +230,8 @@ fn settle(facts: &Facts<'_>, build: &Build, memory: &Memory) -> Flow {
 fn own_vm(facts: &Facts<'_>, build: &Build, memory: &Memory) -> Flow<Option<OwnedVm>> {
     let verdict = match build.vmid {
         None => Verdict::Free,
-        Some(_) if memory.is_vacated => Verdict::Foreign,
+        Some(_) if build.vmid == facts.given_up => Verdict::Foreign,
+        Some(_) if memory.is_vacated && build.doomed_disks.is_empty() => Verdict::Foreign,
         Some(vmid) => {
             let question = || Question::Occupant(vmid, build.place(facts.inventory).clone());
             let occupant = facts.answers.occupant.as_ref().ok_or_else(question)?;
@@ -247,17 +258,23 @@ fn own_vm(facts: &Facts<'_>, build: &Build, memory: &Memory) -> Flow<Option<Owne
             );
             Err(Why::new(Reason::WrongInstallation, message).into())
         }
-        Verdict::Free => Ok(None),
-        Verdict::Foreign => {
-            let (vmid, is_ready) = (None, false);
+        Verdict::Free if build.doomed_disks.is_empty() => Ok(None),
+        Verdict::Unsure(why) if !memory.is_vacated => Err(why.into()),
+        gone => {
+            // Only while the VMID is free: another VM there would have disks of the same names.
+            for disk in build.doomed_disks.iter().filter(|_| gone == Verdict::Free) {
+                if facts.has(&build.host, disk)? {
+                    return Err(Action::Delete(disk.clone()).into());
+                }
+            }
             Err(Action::Remember(Build {
-                vmid,
-                is_ready,
+                vmid: None,
+                doomed_disks: Vec::new(),
+                is_ready: false,
                 ..build.clone()
             })
             .into())
         }
-        Verdict::Unsure(why) => Err(why.into()),
     }
 }
 
@@ -265,7 +282,7 @@ fn make(
     facts: &Facts<'_>,
     build: &Build,
     blueprint: &Blueprint,
-    range: Option<RangeInclusive<u32>>,
+    spec: &capve_api::v1alpha2::ProxmoxMachineSpec,
 ) -> Flow<Step> {
     let source = match (&blueprint.origin, &build.download) {
         (Origin::Volume(volume), _) => volume,
@@ -278,7 +295,12 @@ fn make(
     };
     let storage = site::disk_storage(facts, blueprint, &build.host)?;
     let Some(vmid) = build.vmid else {
-        let vmid = Some(facts.answers.vmid.ok_or(Question::Vmid(range))?);
+        let vmid = Some(
+            facts
+                .answers
+                .vmid
+                .ok_or(Question::Vmid(placement::vmid_range(spec)))?,
+        );
         return Ok(Action::Remember(Build {
             vmid,
             ..build.clone()
@@ -304,7 +326,7 @@ fn make(
             .chain(variables)
             .map(|(key, value)| (key.into(), value)),
     );
-    Ok(Action::Import(vmid, blueprint.pool.clone(), config).into())
+    Ok(Action::Import(vmid, facts.tenancy.pool(spec)?, config).into())
 }
 
 fn remove_download(facts: &Facts<'_>, build: &Build) -> Flow<Step> {
@@ -313,7 +335,7 @@ fn remove_download(facts: &Facts<'_>, build: &Build) -> Flow<Step> {
     let has_host = facts.inventory.host(build.host.as_str()).is_some();
     Ok(
         match build.download.as_ref().filter(|_| has_host && !is_needed) {
-            Some(file) if facts.has(&build.host, file)? => Action::DeleteDownload(file.clone()),
+            Some(file) if facts.has(&build.host, file)? => Action::Delete(file.clone()),
             _ => Action::Forget,
         }
         .into(),

@@ -22,6 +22,7 @@ fn build() -> Build {
         uuid: mark().uuid,
         image: "0123456789ab".into(),
         installation: "site".into(),
+        site: None,
         host: host("pve1"),
         download: Some(
             "local:import/capve-00000000000000c1-ab.qcow2"
@@ -29,6 +30,7 @@ fn build() -> Build {
                 .unwrap(),
         ),
         vmid: Some(vmid(500)),
+        doomed_disks: Vec::new(),
         is_ready: false,
     }
 }
@@ -88,6 +90,10 @@ fn a_template_is_ours_only_with_its_mark_at_its_id_and_its_uuid() {
     assert!(!is_ours(build.mark(cluster, vmid(500)), uuid::Uuid::nil()));
     assert!(!is_ours(build.mark(cluster, vmid(501)), build.uuid));
     assert!(!is_ours(build.mark(ClusterId(7), vmid(500)), build.uuid));
+    assert!(!is_ours(
+        mark().below(&build.mark(cluster, vmid(500))).unwrap(),
+        build.uuid
+    ));
 }
 
 #[test]

@@ -29,26 +29,37 @@ impl Wishes {
         self.kept.extend(name_of(spec));
     }
 
-    /// Counts a machine.
+    /// Counts a machine, if it is at the site of `tenancy`.
     pub fn add(
         &mut self,
         machine: &ProxmoxMachine,
         owner: Option<&Machine>,
         cluster: &ProxmoxClusterSpec,
+        tenancy: &crate::tenancy::Tenancy,
     ) {
         let Some(name) = name_of(&machine.spec) else {
             return;
         };
         let pinned = owner.and_then(|owner| owner.spec.failure_domain.as_deref());
+        let record = Record::of(&machine.metadata);
+        if crate::tenancy::site_of_machine(
+            cluster,
+            record.as_ref().ok().and_then(Option::as_ref),
+            pinned,
+        ) != tenancy.site_name()
+        {
+            return;
+        }
         let may_clone = machine.metadata.deletion_timestamp.is_none()
             && domain::spec_in(&machine.spec, cluster, pinned)
                 .image
                 .is_some()
-            && Record::of(&machine.metadata)
+            && record
                 .is_ok_and(|record| record.is_none_or(|record| record.stage == Stage::Creating));
         if may_clone
             && !self.asked.contains_key(&name)
             && validate::machine_spec(&machine.spec).is_empty()
+            && tenancy.check_spec(&machine.spec).is_ok()
         {
             self.asked.insert(name.clone(), machine.spec.clone());
         }

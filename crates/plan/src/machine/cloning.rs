@@ -63,8 +63,12 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
     }
     let inventory = facts.inventory()?;
     let cluster = facts.cluster_id()?;
+    facts.tenancy.access()?;
     let candidates = survey::candidates(facts)?;
-    let options = clone_options(facts.spec)?;
+    let options = CloneRequest {
+        pool: facts.pool()?,
+        ..clone_options(facts.spec)?
+    };
     // Where the turn does not depend on the host, a machine that queues for it books nothing, and
     // is placed on the freshest facts.
     let mut slots = candidates.iter().flatten().map(slot);
@@ -105,6 +109,8 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
         installation: inventory.installation.clone(),
         host: berth.host.clone(),
         sizes: berth.sizes,
+        disk_gib: berth.disk_gib,
+        site: facts.tenancy.site_name().map(Into::into),
         clone_call: Some(call.clone()),
         seed: earlier.and_then(|record| record.seed.clone()),
         old_seeds: earlier
@@ -180,6 +186,7 @@ fn demand(facts: &Facts<'_>, cluster: ClusterId, candidates: Vec<Candidate>) -> 
             Role::Worker => BTreeSet::new(),
         },
         group,
+        site: facts.tenancy.site_name().map(Into::into),
         hints: facts.hints()?,
         candidates,
     })
@@ -206,7 +213,6 @@ fn seat<'a>(facts: &Facts<'a>, demand: Demand, keep: Option<Vmid>) -> Flow<&'a S
 /// The parts of the clone call that come from the spec alone.
 fn clone_options(spec: &ProxmoxMachineSpec) -> Result<CloneRequest, Why> {
     Ok(CloneRequest {
-        pool: parsed("spec.pool", spec.pool.as_deref())?,
         // Left out, a template is linked and a plain VM, which cannot be, is copied.
         full: spec.is_full_clone().then_some(true),
         format: spec.format.map(|format| format.as_str().into()),

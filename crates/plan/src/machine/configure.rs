@@ -29,7 +29,12 @@ pub(super) fn before_start(
         .iter()
         .find(|lease| lease.primary && lease.address.is_ipv4());
     let address_tag = node_address.map(|lease| format!("ip_net0_{}", lease.address));
-    for tag in spec.tags.iter().chain(&address_tag) {
+    for tag in spec
+        .tags
+        .iter()
+        .chain(&address_tag)
+        .chain([&facts.tenancy.tag()])
+    {
         tags.insert(tag)
             .map_err(|error| Why::invalid("spec.tags", error))?;
     }

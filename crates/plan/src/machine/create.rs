@@ -6,6 +6,7 @@
 use capve_proxmox::PowerState;
 
 use super::drives;
+use super::resize;
 use super::{
     Action, Facts, Flow, Step, VmChange, cloning, configure, delete, facts::vanished,
     memory::CloneEnd, seed, step::beside,
@@ -31,6 +32,10 @@ pub(super) fn next(facts: &Facts<'_>, record: &Record) -> Flow<Step> {
         (Err(step), _) | (_, Err(step)) => return Err(step),
     };
 
+    // The spec may have been edited since the VM was placed.
+    facts.tenancy.check_spec(facts.spec)?;
+    facts.tenancy.check_network(facts.spec, vm.config())?;
+    resize::reserve(facts, record, &vm, Sizes::wanted(facts.spec, vm.config()))?;
     let update = configure::before_start(facts, record, &vm, &addresses)?;
     if !update.is_empty() && facts.answers.written.is_empty() {
         return Ok(VmChange::Configure(update).of(vm));

@@ -30,7 +30,7 @@ pub(super) fn next(facts: &Facts<'_>) -> Flow<Step> {
         .or_else(|| takeover::vmid(facts));
     match facts.record {
         Some(record) if facts.is_given_up(vmid) => {
-            remove_needless_seeds(facts, record).map_err(with_last_way_out)?;
+            remove_needless(facts, record).map_err(with_last_way_out)?;
         }
         None if facts.is_given_up(vmid) => {}
         Some(record) => remove(facts, record).map_err(|step| with_way_out(step, record))?,
@@ -58,15 +58,18 @@ pub(super) fn next(facts: &Facts<'_>) -> Flow<Step> {
 
 /// A seed holds the cluster's secrets, so it stays only for a given-up VM that has it attached, or
 /// where it is out of reach for good. An outage is waited for, unless the person has said `true`.
-fn remove_needless_seeds(facts: &Facts<'_>, record: &Record) -> Flow {
+fn remove_needless(facts: &Facts<'_>, record: &Record) -> Flow {
     let has_no_access = facts.inventory.is_err_and(|why| is_lasting(why.reason));
     if has_no_access || !facts.person_says(annotation::GIVE_UP_VM, record.vmid) {
         return Ok(());
     }
     let inventory = facts.inventory()?;
     let host = inventory.vm(record.vmid).map(|row| &row.node);
-    if inventory.installation != record.installation
-        || host.is_some_and(|host| inventory.reachable(host).is_err())
+    if inventory.installation != record.installation {
+        return Ok(());
+    }
+    ha::drop_unused(facts, record)?;
+    if host.is_some_and(|host| inventory.reachable(host).is_err())
         || record.seeds().next().is_none()
     {
         return Ok(());
@@ -85,6 +88,7 @@ fn is_lasting(reason: Reason) -> bool {
         reason,
         Reason::HostOffline
             | Reason::CredentialsNotFound
+            | Reason::SiteNotFound
             | Reason::WaitingForClusterInfrastructureReady
     )
 }
@@ -221,7 +225,7 @@ fn power_off(facts: &Facts<'_>, vm: OwnedVm, can_listen: bool, is_ha_managed: bo
 }
 
 /// The volumes that Proxmox frees with the VM. Those of another VMID, such as CSI's, are not among them.
-fn own_disks(vm: &OwnedVm) -> Vec<VolumeId> {
+pub(crate) fn own_disks(vm: &OwnedVm) -> Vec<VolumeId> {
     let volumes = vm
         .config()
         .drives()

@@ -39,7 +39,9 @@ pub struct Facts<'a> {
     pub owner: Option<&'a Machine>,
     /// Its Cluster.
     pub cluster: Option<&'a Cluster>,
-    /// Its ProxmoxCluster.
+    /// Its standing at its Proxmox.
+    pub tenancy: &'a crate::tenancy::Tenancy,
+    /// Its ProxmoxCluster, [as seen from there](crate::tenancy::Tenancy::view).
     pub infra: Option<&'a ProxmoxCluster>,
     /// The address claims whose names begin with the machine's.
     pub claims: &'a [Arc<IPAddressClaim>],
@@ -153,6 +155,22 @@ impl<'a> Facts<'a> {
             .scheduler_hints
             .clone()
             .unwrap_or_default())
+    }
+
+    /// The pool that a new VM joins.
+    pub(super) fn pool(&self) -> Flow<Option<capve_proxmox::PoolId>> {
+        let asked = self.tenancy.pool(self.spec)?;
+        if self.infra()?.spec.identity.is_none() {
+            return Ok(asked);
+        }
+        if asked != self.tenancy.site_pool()? {
+            let clash = "must not be set: the ProxmoxCluster has spec.identity, and with it a pool of its own";
+            return Err(Why::invalid("spec.pool", clash).into());
+        }
+        Ok(Some(crate::scoped::pool(
+            self.cluster_id()?,
+            asked.as_ref(),
+        )?))
     }
 
     /// Whether the credentials have this privilege on this path.

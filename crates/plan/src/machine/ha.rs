@@ -183,6 +183,22 @@ pub(super) fn undo(facts: &Facts<'_>, record: &Record, vm: Option<&OwnedVm>) -> 
     remember(record, None)
 }
 
+/// A given-up VM keeps its entries. This removes a group or rule that no resource can be using.
+pub(super) fn drop_unused(facts: &Facts<'_>, record: &Record) -> Flow {
+    if record.ha.is_none() {
+        return Ok(());
+    }
+    settle(facts)?;
+    let (has, name) = (read(facts, record)?, name(record));
+    let is_used = (has.resource.as_ref()).is_some_and(|resource| {
+        has.style == HaStyle::Rules || resource.group.as_ref() == Some(&name)
+    });
+    if has.confinement.is_some() && !is_used {
+        return Err(Action::RemoveConfinement(has.style, name).into());
+    }
+    Ok(())
+}
+
 /// A change whose reply was lost could otherwise land on the next VM with this id.
 fn settle(facts: &Facts<'_>) -> Flow {
     let left = facts

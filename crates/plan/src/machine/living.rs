@@ -107,7 +107,7 @@ fn sighting<'a>(
         .memory
         .sighting
         .as_ref()
-        .filter(|seen| seen.at != Sighting::LONG_AGO)
+        .filter(|seen| seen.at != Sighting::LONG_AGO && !is_resized(&seen.finding, record))
     {
         let left = record
             .may_need_restart
@@ -120,6 +120,10 @@ fn sighting<'a>(
         }
     }
     Err(note(facts, record, facts.verdict(record)?)?)
+}
+
+fn is_resized(finding: &Finding, record: &Record) -> bool {
+    matches!(finding, Finding::Ours(view) if (&view.basis.0, view.basis.1) != (&record.asked, record.may_need_restart))
 }
 
 fn agrees(finding: &Finding, row: Option<&VmRow>) -> bool {
@@ -168,6 +172,7 @@ fn note(facts: &Facts<'_>, record: &Record, verdict: Verdict) -> Flow<Step> {
             ),
             shown: row.map_or((None, None), |row| (row.cpus, row.memory_bytes)),
             shortfall: resize::shortfall(facts, record, &vm)?,
+            basis: (record.asked.clone(), record.may_need_restart),
         }),
         Verdict::Free | Verdict::Foreign => Finding::Gone(row.cloned().map(Box::new)),
         Verdict::Unsure(why) => Finding::Unsure(why),

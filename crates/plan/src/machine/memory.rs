@@ -204,6 +204,8 @@ pub(super) struct VmView {
     pub(super) shown: (Option<u32>, Option<u64>),
     /// Why it did not run with the spec's sizes.
     pub(super) shortfall: Option<Why>,
+    /// What the record then said of its sizes, on which that rests.
+    pub(super) basis: (crate::record::Asked, bool),
 }
 
 /// What a process remembers of one machine.

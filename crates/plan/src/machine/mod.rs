@@ -30,6 +30,7 @@ mod takeover;
 #[cfg(test)]
 mod tests;
 
+pub(crate) use delete::own_disks;
 pub use facts::{Answers, Facts, Gateway, PoolFacts, Seat};
 pub use guest::GuestReport;
 pub use ha::{HaChange, HaFacts};

@@ -7,7 +7,7 @@ use crate::{
     Reason, Why,
     identity::OwnedVm,
     list,
-    placement::{GIB, Growth},
+    placement::{self, GIB, Growth},
     record::{Asked, Record, Sizes},
 };
 
@@ -29,16 +29,14 @@ pub(super) fn apply(facts: &Facts<'_>, record: &Record) -> Flow {
         cores: cores.unwrap_or(has.cores),
         memory_mib: memory.map_or(has.memory_mib, u64::from),
     };
-    if wants.memory_mib > has.memory_mib || wants.cpus() > has.cpus() {
-        let growth = Growth {
-            vmid: vm.vmid(),
-            host: vm.host().clone(),
-            from: has,
-            to: wants,
-            hints: facts.hints()?,
-        };
-        ask(facts.answers.growth.as_ref(), || Question::Growth(growth))?.clone()?;
+    if asked
+        .disks
+        .keys()
+        .any(|key| !record.asked.disks.contains_key(key))
+    {
+        facts.tenancy.check_spec(facts.spec)?;
     }
+    reserve(facts, record, &vm, wants)?;
     let mut update = ConfigUpdate::of(vm.config());
     hardware::set_sizes(&mut update, vm.config(), wants);
     drives::set_disks(&mut update, vm.config(), facts.spec, &record.asked)?;
@@ -46,8 +44,43 @@ pub(super) fn apply(facts: &Facts<'_>, record: &Record) -> Flow {
     drives::grow(facts, &vm, &record.asked)?;
     Err(Action::Remember(Record {
         may_need_restart: record.may_need_restart || sockets.or(cores).or(memory).is_some(),
-        sizes: wants,
         asked,
+        ..record.clone()
+    })
+    .into())
+}
+
+/// Succeeds once the record covers these sizes and the spec's disks. It is written before the VM
+/// grows, so that after a crash no other machine counts on the same room.
+pub(super) fn reserve(facts: &Facts<'_>, record: &Record, vm: &OwnedVm, wants: Sizes) -> Flow {
+    let (held, disk_gib) = (
+        record.sizes,
+        placement::disk_gib(facts.spec, vm.config()).max(record.disk_gib),
+    );
+    let sizes = Sizes {
+        memory_mib: held.memory_mib.max(wants.memory_mib),
+        ..if wants.cpus() > held.cpus() {
+            wants
+        } else {
+            held
+        }
+    };
+    if (sizes, disk_gib) == (held, record.disk_gib) {
+        return Ok(());
+    }
+    facts.tenancy.access()?;
+    let growth = Growth {
+        vmid: vm.vmid(),
+        host: vm.host().clone(),
+        from: held,
+        to: sizes,
+        disk_gib,
+        hints: facts.hints()?,
+    };
+    ask(facts.answers.growth.as_ref(), || Question::Growth(growth))?.clone()?;
+    Err(Action::Remember(Record {
+        sizes,
+        disk_gib,
         ..record.clone()
     })
     .into())
@@ -62,6 +95,7 @@ pub(super) fn shortfall(facts: &Facts<'_>, record: &Record, vm: &OwnedVm) -> Flo
         if running == configured {
             return Err(Action::Remember(Record {
                 may_need_restart: false,
+                sizes: configured,
                 ..record.clone()
             })
             .into());

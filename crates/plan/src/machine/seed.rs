@@ -39,6 +39,8 @@ pub struct Recipe {
 pub struct Payload {
     /// The name of the bootstrap Secret.
     pub bootstrap_secret: String,
+    /// The site's vendor data, which comes first, from the manager's namespace.
+    pub site_vendor_data: Option<SecretKeyRef>,
     /// The cluster's vendor data, and then the machine's.
     pub vendor_data: Vec<SecretKeyRef>,
     /// The cluster's public keys, and then the machine's.
@@ -53,6 +55,11 @@ pub(super) fn payload(facts: &Facts<'_>, bootstrap_secret: &str) -> Flow<Payload
         .chain(&machine.ssh_authorized_keys);
     Ok(Payload {
         bootstrap_secret: bootstrap_secret.into(),
+        site_vendor_data: facts
+            .tenancy
+            .site
+            .as_ref()
+            .and_then(|site| site.spec.vendor_data_ref.clone()),
         vendor_data: cluster
             .vendor_data_ref
             .iter()
@@ -158,7 +165,7 @@ fn instance(facts: &Facts<'_>, record: &Record, payload: &Payload) -> Instance {
         proxmox_node: Some(record.host.to_string()),
         zone: Some(facts.spec.network.zone().into()),
         failure_domain: record.domain.clone(),
-        site: Some(DEFAULT_SITE.into()),
+        site: Some(record.site.as_deref().unwrap_or(DEFAULT_SITE).into()),
         control_plane_endpoint: endpoint
             .and_then(|endpoint| Some((endpoint.host.clone(), endpoint.port?.try_into().ok()?))),
         ssh_keys: payload.ssh_keys.clone(),

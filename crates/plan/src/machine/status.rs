@@ -93,6 +93,7 @@ fn report_record(facts: &Facts<'_>, record: &Record, status: &mut ProxmoxMachine
         status.proxmox_node = Some(record.host.to_string());
     }
     status.failure_domain.clone_from(&record.domain);
+    status.site.clone_from(&record.site);
     if record.stage != Stage::Started || dynamic::holds_up(facts, record) {
         return;
     }

@@ -7,7 +7,7 @@ use super::{Facts, Flow, Question, Step, drives, facts::ask, network};
 use crate::{
     Reason, Why, domain,
     image::{self, Build, Builds},
-    list, parsed,
+    list,
     placement::{self, Berth, Candidate, Mappings, Role, Source, Survey},
 };
 
@@ -71,6 +71,7 @@ fn in_domain(
     domain: Option<&str>,
 ) -> Flow<Vec<Candidate>> {
     let (spec, inventory) = (facts.spec, facts.inventory()?);
+    facts.tenancy.check_spec(spec)?;
     let sources = sources(facts)?;
     let of_sources: Vec<_> = sources.iter().map(|source| source.host.as_str()).collect();
     let (field, allowed) = match domain.zip(domain.and_then(|name| domain::hosts(cluster, name))) {
@@ -95,6 +96,7 @@ fn in_domain(
     let has_devices =
         |source: &Source<'_>| !placement::mapped_devices(spec, source.config).is_empty();
     let survey = Survey {
+        tenancy: facts.tenancy,
         spec,
         cluster,
         hosts: facts.hosts(&[&allowed[..], &of_sources].concat())?,
@@ -107,7 +109,9 @@ fn in_domain(
     let judge = |name: &str| {
         let host = placement::open_host(field, name, cluster, inventory)?;
         let nearest = sources.iter().min_by_key(|source| source.host != *host);
-        survey.judge(host, nearest.ok_or_else(|| Why::offline(host))?)
+        facts.tenancy.check_host(host)?;
+        let berth = survey.judge(host, nearest.ok_or_else(|| Why::offline(host))?)?;
+        facts.tenancy.check_berth(&berth).map(|()| berth)
     };
     let candidates: Vec<_> = allowed.into_iter().map(judge).collect();
     if candidates.iter().any(Result::is_ok) {
@@ -165,6 +169,9 @@ fn source<'a>(
     builds: Option<&[Build]>,
 ) -> Flow<Source<'a>> {
     let (spec, inventory, (host, vmid)) = (facts.spec, facts.inventory()?, place.clone());
+    if builds.is_none() {
+        facts.tenancy.check_template_id(vmid)?;
+    }
     inventory.reachable(&host).map_err(|why| {
         Why::new(
             why.reason,
@@ -192,7 +199,11 @@ fn source<'a>(
             format!("the image's template {vmid} is gone; waiting for it to be built again");
         return Err(Step::block(Reason::BuildingImage, message));
     }
+    if let (None, Ok(read)) = (builds, read) {
+        facts.tenancy.check_template(vmid, &read.config)?;
+    }
     let source = Source::check(spec, inventory, place, read)?;
+    facts.tenancy.check_network(spec, source.config)?;
     drives::check_ahead(spec, source.config)?;
     Ok(source)
 }
@@ -208,6 +219,7 @@ fn built(facts: &Facts<'_>, image: &str) -> Flow<Vec<Build>> {
     let mut builds = Builds::of(&infra.metadata)?.0;
     builds.retain(|build| {
         build.image == image
+            && build.is_at(facts.tenancy.site_name(), &infra.spec)
             && build.is_ready
             && inventory.reachable(build.place(inventory)).is_ok()
     });
@@ -215,7 +227,8 @@ fn built(facts: &Facts<'_>, image: &str) -> Flow<Vec<Build>> {
         return Ok(builds);
     }
     let mut states = infra.status.iter().flat_map(|status| &status.images);
-    let state = states.find(|state| state.name == image && !state.message.is_empty());
+    let name = Build::status_name(image, facts.tenancy.site_name());
+    let state = states.find(|state| state.name == name && !state.message.is_empty());
     Err(
         match state.and_then(|state| Some((Reason::from_name(&state.reason)?, &state.message))) {
             Some((reason, message)) => Step::wait(reason, message),
@@ -233,7 +246,7 @@ fn rule_out_moves(facts: &Facts<'_>, candidates: &mut [Candidate]) -> Flow {
     if !candidates.iter().flatten().any(is_moved) {
         return Ok(());
     }
-    let pool: Option<capve_proxmox::PoolId> = parsed("spec.pool", facts.spec.pool.as_deref())?;
+    let pool = facts.pool()?;
     let paths: Vec<_> = pool
         .map(|pool| format!("/pool/{pool}"))
         .into_iter()

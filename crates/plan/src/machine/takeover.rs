@@ -52,11 +52,22 @@ pub(super) fn adopt(facts: &Facts<'_>) -> Flow {
     };
     let inventory = facts.inventory()?;
     let cluster = facts.cluster_id()?;
+    if !facts.is_deleting() {
+        facts.tenancy.access()?;
+    }
     follow_task(facts)?;
-
     let row = inventory.vm(vmid);
     let occupant = facts.occupant(vmid, row.map(|row| &row.node))?;
     let is_vouched_for = facts.person_says(annotation::VM_IS_OURS, vmid);
+    if facts.tenancy.is_strict && !is_vouched_for && !is_marked_for(facts, occupant) {
+        let what =
+            format_args!("spec.virtualMachineID: no VM with this machine's mark is at {vmid}");
+        return if facts.is_deleting() {
+            Ok(())
+        } else {
+            Err(crate::tenancy::strictly(what).into())
+        };
+    }
     let uuid = match known_uuid {
         Some(uuid) => uuid,
         None => uuid_by_name(facts, vmid, occupant, is_vouched_for)?,
@@ -86,6 +97,12 @@ pub(super) fn adopt(facts: &Facts<'_>) -> Flow {
             Err(vanished(vmid).into())
         }
     }
+}
+
+/// A tenant can put any VMID and provider ID in a spec, but no mark on another tenant's VM.
+fn is_marked_for(facts: &Facts<'_>, occupant: &Occupant) -> bool {
+    matches!(occupant, Occupant::Vm(_, config)
+        if matches!(Marking::of(config.description()), Marking::Mark(mark) if mark.machine == facts.key()))
 }
 
 fn follow_task(facts: &Facts<'_>) -> Flow {
@@ -150,6 +167,8 @@ fn record_of(facts: &Facts<'_>, inventory: &Inventory, mark: &Mark, vm: &OwnedVm
             .and_then(|infra| crate::domain::of_host(&infra.spec, vm.host().as_str()))
             .filter(|_| has_started)
             .map(Into::into),
+        site: facts.tenancy.site_name().map(Into::into),
+        disk_gib: crate::placement::disk_gib(facts.spec, vm.config()),
         transit: None,
         devices: crate::placement::mapped_devices(facts.spec, vm.config()),
         space: std::collections::BTreeMap::new(),

@@ -80,8 +80,14 @@ pub struct Booking {
     pub devices: Vec<String>,
     /// The bytes that its disks are yet to take of each storage.
     pub space: BTreeMap<StorageId, u64>,
-    /// The machines that it is spread among; none once it is being deleted.
-    pub group: Option<Group>,
+    /// The GiB of all its disks.
+    pub disk_gib: u64,
+    /// Its site.
+    pub site: Option<String>,
+    /// The machines that it is spread among.
+    pub group: Group,
+    /// Whether it is being deleted.
+    pub is_leaving: bool,
     /// How far it has come.
     pub progress: Progress,
 }
@@ -89,31 +95,51 @@ pub struct Booking {
 impl Booking {
     /// The booking of a machine that has a record.
     pub fn of(machine: &ProxmoxMachine, record: &Record) -> Self {
-        let is_staying = machine.metadata.deletion_timestamp.is_none();
         Self {
             vmid: record.vmid,
             host: record.host.clone(),
             sizes: record.sizes,
             devices: record.devices.clone(),
             space: record.space.clone(),
-            group: is_staying.then(|| Group::of(machine, record.cluster)),
+            disk_gib: record.disk_gib,
+            site: record.site.clone(),
+            group: Group::of(machine, record.cluster),
+            is_leaving: machine.metadata.deletion_timestamp.is_some(),
             progress: match record.stage {
                 Stage::Creating | Stage::Starting => Progress::Making,
-                Stage::Started if record.may_need_restart => Progress::Growing,
+                Stage::Started
+                    if record.may_need_restart
+                        || record.asked != crate::record::Asked::of(&machine.spec) =>
+                {
+                    Progress::Growing
+                }
                 Stage::Started => Progress::Started,
             },
         }
     }
 
+    /// What it counts as in a quota. `is_outdated` says that a rollout is going to replace it.
+    pub fn charge(&self, is_outdated: bool) -> crate::quota::Charge<'_> {
+        crate::quota::Charge {
+            site: self.site.as_deref(),
+            group: &self.group,
+            usage: crate::quota::usage(self.sizes, self.disk_gib),
+            is_outgoing: is_outdated || self.is_leaving,
+        }
+    }
+
     /// The booking of a machine that has just been placed.
-    pub fn tentative(vmid: Vmid, berth: &Berth, group: &Group) -> Self {
+    pub fn tentative(vmid: Vmid, berth: &Berth, demand: &super::Demand) -> Self {
         Self {
             vmid,
             host: berth.host.clone(),
             sizes: berth.sizes,
             devices: berth.devices.clone(),
             space: berth.space_by_id(),
-            group: Some(group.clone()),
+            disk_gib: berth.disk_gib,
+            site: demand.site.clone(),
+            group: demand.group.clone(),
+            is_leaving: false,
             progress: Progress::Tentative,
         }
     }

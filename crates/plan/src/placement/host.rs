@@ -36,6 +36,8 @@ pub struct Berth {
     pub seed_storage: Storage,
     /// The VM's CPUs and memory.
     pub sizes: Sizes,
+    /// The GiB of all its disks.
+    pub disk_gib: u64,
     /// The mapping of each of its PCI devices.
     pub devices: Vec<String>,
     /// How many devices the host has of those mappings.
@@ -131,6 +133,7 @@ pub(crate) struct Survey<'a> {
     pub(crate) cluster: &'a ProxmoxClusterSpec,
     pub(crate) hosts: &'a BTreeMap<NodeName, Result<HostFacts, Error>>,
     pub(crate) mappings: &'a Mappings,
+    pub(crate) tenancy: &'a crate::tenancy::Tenancy,
 }
 
 impl Survey<'_> {
@@ -148,7 +151,7 @@ impl Survey<'_> {
         let devices = devices::mapped_devices(spec, source.config);
         let devices_on_host = devices::on_host(&devices, self.mappings, host)?;
         check_bridges(spec, source, host, facts)?;
-        let route = route::route(spec, source, at_source, (host, facts))?;
+        let route = route::route(spec, source, at_source, (host, facts), self.tenancy)?;
         let of_template = || Some(first_disk(source.config)?.volume?.storage());
         let is_local = |id: &StorageId| at_source.is_some_and(|facts| facts.is_local(id));
         Ok(Berth {
@@ -162,6 +165,7 @@ impl Survey<'_> {
                 .filter(|id| !is_local(id)),
             seed_storage: seed_storage(spec, host, facts)?.clone(),
             sizes: Sizes::wanted(spec, source.config),
+            disk_gib: route::disk_gib(spec, source.config),
             devices,
             devices_on_host,
             space: route::space(spec, source, &route, (host, facts))?,

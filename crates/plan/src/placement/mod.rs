@@ -18,7 +18,7 @@ pub(crate) use host::{Survey, allowed_hosts, hosts_for_image, looked_at, open_ho
 pub(crate) use room::no_host;
 pub use room::{Demand, Growth, check_growth, place};
 pub use route::Route;
-pub(crate) use route::first_disk;
+pub(crate) use route::{disk_gib, first_disk};
 pub(crate) use storage::seed_storage;
 pub use template::TemplateFacts;
 pub(crate) use template::{BootDisk, GIB, Source, architecture, is_q35, select};

@@ -6,7 +6,10 @@ use capve_api::v1alpha2::ProxmoxMachineSpec;
 use capve_proxmox::{Drive, NodeName, Storage, StorageId, VmConfig};
 
 use super::{HostFacts, Source, template::GIB};
-use crate::{Reason, Why, parsed, record::Transit};
+use crate::{
+    Reason, Why, parsed,
+    record::{Asked, Transit},
+};
 
 /// The way from a template to a VM on a host.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -39,12 +42,33 @@ pub(crate) fn first_disk(config: &VmConfig) -> Option<Drive> {
     first.map(|(_, drive)| drive)
 }
 
+/// The GiB of all disks of a VM that has this configuration, once the spec is applied.
+pub(crate) fn disk_gib(spec: &ProxmoxMachineSpec, config: &VmConfig) -> u64 {
+    let is_csi = |drive: &Drive| {
+        drive
+            .volume
+            .as_ref()
+            .is_some_and(|volume| volume.name().contains("-pvc-"))
+    };
+    let is_firmware = |key: &str| key.starts_with("efidisk") || key.starts_with("tpm");
+    let own = disks(config).filter(|(key, drive)| !is_csi(drive) && !is_firmware(key));
+    let mut sizes: BTreeMap<_, _> = own
+        .map(|(key, drive)| (key, drive.size_bytes.unwrap_or(0).div_ceil(GIB)))
+        .collect();
+    for (key, gib) in Asked::of(spec).disks {
+        let size = sizes.entry(key).or_default();
+        *size = u64::from(gib).max(*size);
+    }
+    sizes.into_values().fold(0, u64::saturating_add)
+}
+
 /// Proxmox clones to another host than the template's only from and to shared storage.
 pub(super) fn route(
     spec: &ProxmoxMachineSpec,
     source: &Source<'_>,
     at_source: Option<&HostFacts>,
     (host, facts): (&NodeName, &HostFacts),
+    tenancy: &crate::tenancy::Tenancy,
 ) -> Result<Route, Why> {
     let named: Option<StorageId> = parsed("spec.storage", spec.storage.as_deref())?;
     let target =
@@ -94,6 +118,7 @@ pub(super) fn route(
             None,
             Some(
                 facts
+                    .permitted(tenancy)
                     .storage_for(host, "images", "spec.storage", None)?
                     .id
                     .clone(),

@@ -15,6 +15,15 @@ impl HostFacts {
         storages.filter(move |storage| storage.is_available && storage.content.contains(content))
     }
 
+    /// The same host with only the storages that the tenant may use.
+    pub(crate) fn permitted(&self, tenancy: &crate::tenancy::Tenancy) -> Self {
+        let mut facts = self.clone();
+        facts
+            .storages
+            .retain(|storage| tenancy.check_storage(&storage.id).is_ok());
+        facts
+    }
+
     pub(super) fn is_local(&self, id: &StorageId) -> bool {
         self.storages
             .iter()

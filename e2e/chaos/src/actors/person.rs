@@ -168,6 +168,6 @@ fn settle_hidden(
         return destroy(world, vm.vmid).map(|()| "destroys a hidden stub");
     }
     let annotations = json!({ "metadata": { "annotations": { GIVE_UP: vm.vmid.to_string() } } });
-    management.merge(Kind::ProxmoxMachine, machine.name(), &annotations);
+    management.merge(machine.key().kind, machine.name(), &annotations);
     Some("gives up a hidden stranger")
 }

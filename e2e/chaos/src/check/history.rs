@@ -121,6 +121,7 @@ impl Checker {
             self.journal_read += 1;
             let verdict = self.follow_site(&change, site);
             let verdict = verdict.and_then(|()| self.check_reservations(&change, server, site));
+            let verdict = verdict.and_then(|()| self.check_quotas(&change, server, site));
             self.record(verdict);
         }
         for change in server.store().history().iter().skip(self.history_read) {
@@ -156,7 +157,8 @@ impl Checker {
         let (Target::Vm { creator, .. }
         | Target::Volume { creator, .. }
         | Target::Pool { creator, .. }
-        | Target::HaConfinement { creator, .. }) = &change.target
+        | Target::HaConfinement { creator, .. }
+        | Target::Access { creator, .. }) = &change.target
         else {
             return Ok(());
         };
@@ -231,6 +233,39 @@ impl Checker {
             _ => {}
         }
         Ok(())
+    }
+
+    fn check_quotas(
+        &self,
+        change: &state::Change,
+        server: &ApiServer,
+        site: &Simulator,
+    ) -> Result<(), Violation> {
+        let resources: &[&str] = match (change.effect, change.detail.as_str()) {
+            _ if change.origin.caller != self.token => return Ok(()),
+            (Effect::Created, _) => &["machines"],
+            (Effect::Changed, detail) if detail.contains("cores") || detail.contains("sockets") => {
+                &["vcpus"]
+            }
+            (Effect::Changed, detail) if detail.contains("memory") => &["memoryMiB"],
+            _ => return Ok(()),
+        };
+        let Target::Vm { serial, .. } = &change.target else {
+            return Ok(());
+        };
+        let vms = || {
+            let mut vms = site.vms();
+            vms.retain(|vm| {
+                self.machine_of_vm
+                    .get(&vm.serial)
+                    .is_some_and(|name| !name.is_empty())
+            });
+            vms
+        };
+        let machine = self.machine_of_vm.get(serial);
+        machine.map_or(Ok(()), |machine| {
+            super::quota::check(&server.store(), vms, machine, resources)
+        })
     }
 
     /// A guest may boot only with addresses that are reserved.

@@ -1,6 +1,7 @@
 //! The invariants. They are judged from the simulator's record and the API server alone.
 
 mod history;
+mod quota;
 mod rest;
 
 use std::{fmt, sync::Arc};
@@ -35,6 +36,8 @@ pub enum Invariant {
     Progress,
     /// Deletion leaves nothing.
     NoLeak,
+    /// Nothing that the provider does takes a tenant past its quota and its allowance.
+    Quota,
     /// No secret is shown.
     Secrecy,
     /// The manager does not panic, and Kubernetes accepts what it writes.

@@ -67,7 +67,11 @@ fn is_still_needed(object: &Object, objects: &[Object]) -> bool {
                 text(&cluster["spec"]["credentialsRef"]["name"]),
             ) == *object.key()
     };
-    objects.iter().any(uses_it)
+    let is_its_site = |site: &Object| {
+        site.key().kind == Kind::ProxmoxSite
+            && site["spec"]["credentialsRef"]["name"] == object.name()
+    };
+    objects.iter().any(|it| uses_it(it) || is_its_site(it))
 }
 
 fn is_left_over(object: &Object, objects: &[Object]) -> bool {
@@ -182,7 +186,8 @@ fn check_site(management: &Management, objects: &[Object]) -> Result<(), Violati
     Ok(())
 }
 
-/// Checks that the machines that ask for HA have it, and that no group or rule outlives its VM.
+/// Checks that the machines that ask for HA have it, that no group or rule outlives its VM, and that
+/// no part of an identity outlives its cluster.
 fn check_entries(management: &Management, objects: &[Object]) -> Result<(), Violation> {
     let machines = objects
         .iter()
@@ -197,7 +202,28 @@ fn check_entries(management: &Management, objects: &[Object]) -> Result<(), Viol
     }
 
     let vms = management.vms();
-    for (name, confinement) in management.site.state().ha_confinements {
+    let state = management.site.state();
+    let is_of_a_cluster = |name: &str| {
+        let mut ids = objects.iter().filter_map(|it| {
+            it["metadata"]["annotations"]["capve.cluster.x-k8s.io/cluster-id"].as_str()
+        });
+        ids.any(|id| name.contains(id))
+    };
+    let mut parts = [
+        &state.users,
+        &state.tokens,
+        &state.roles,
+        &state.acls,
+        &state.pools,
+    ]
+    .into_iter()
+    .flatten();
+    if let Some((name, _)) =
+        parts.find(|(name, origin)| origin.caller == management.token && !is_of_a_cluster(name))
+    {
+        return Err(Invariant::NoLeak.broken(format!("{name} is left over of an identity")));
+    }
+    for (name, confinement) in state.ha_confinements {
         let has_vm = vms
             .iter()
             .any(|vm| vm.uuid().is_some_and(|uuid| name.ends_with(uuid)));

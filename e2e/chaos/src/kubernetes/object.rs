@@ -16,6 +16,9 @@ pub enum Kind {
     ProxmoxCluster,
     ProxmoxMachine,
     ProxmoxMachineTemplate,
+    ProxmoxSite,
+    ProxmoxQuota,
+    MachineDeployment,
     IpAddressClaim,
     IpAddress,
     InClusterIpPool,
@@ -24,7 +27,7 @@ pub enum Kind {
 
 impl Kind {
     /// Every kind.
-    pub const ALL: [Self; 12] = [
+    pub const ALL: [Self; 15] = [
         Self::Namespace,
         Self::Secret,
         Self::Event,
@@ -33,6 +36,9 @@ impl Kind {
         Self::ProxmoxCluster,
         Self::ProxmoxMachine,
         Self::ProxmoxMachineTemplate,
+        Self::ProxmoxSite,
+        Self::ProxmoxQuota,
+        Self::MachineDeployment,
         Self::IpAddressClaim,
         Self::IpAddress,
         Self::InClusterIpPool,
@@ -56,6 +62,9 @@ impl Kind {
             Self::ProxmoxMachineTemplate => {
                 (OURS, "ProxmoxMachineTemplate", "proxmoxmachinetemplates")
             }
+            Self::ProxmoxSite => (OURS, "ProxmoxSite", "proxmoxsites"),
+            Self::ProxmoxQuota => (OURS, "ProxmoxQuota", "proxmoxquotas"),
+            Self::MachineDeployment => (CORE, "MachineDeployment", "machinedeployments"),
             Self::IpAddressClaim => (IPAM, "IPAddressClaim", "ipaddressclaims"),
             Self::IpAddress => (IPAM, "IPAddress", "ipaddresses"),
             Self::InClusterIpPool => (POOLS, "InClusterIPPool", "inclusterippools"),
@@ -82,7 +91,10 @@ impl Kind {
     }
 
     pub(crate) const fn is_namespaced(self) -> bool {
-        !matches!(self, Self::Namespace | Self::GlobalInClusterIpPool)
+        !matches!(
+            self,
+            Self::Namespace | Self::GlobalInClusterIpPool | Self::ProxmoxSite | Self::ProxmoxQuota
+        )
     }
 
     /// The key of an object of this kind. A cluster-scoped kind ignores the namespace.

@@ -2,7 +2,9 @@
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
-use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineTemplate};
+use capve_api::v1alpha2::{
+    ProxmoxCluster, ProxmoxMachine, ProxmoxMachineTemplate, ProxmoxQuota, ProxmoxSite,
+};
 use kube::CustomResourceExt;
 use regex::Regex;
 use serde_json::{Value, json};
@@ -30,6 +32,8 @@ static SCHEMAS: LazyLock<BTreeMap<Kind, Schema>> = LazyLock::new(|| {
             Kind::ProxmoxMachineTemplate,
             of(ProxmoxMachineTemplate::crd()),
         ),
+        (Kind::ProxmoxSite, of(ProxmoxSite::crd())),
+        (Kind::ProxmoxQuota, of(ProxmoxQuota::crd())),
         (Kind::Event, Schema::new(&event)),
     ])
 });

@@ -53,7 +53,13 @@ impl Storm {
     pub async fn work(&mut self) -> Result<()> {
         self.strike();
         workload::begin(self)?;
-        self.blow(workload::STEPS).await
+        self.blow(workload::STEPS).await?;
+        // So that the machines which it has held back can be made.
+        self.world.home.delete(
+            crate::kubernetes::Kind::ProxmoxQuota,
+            crate::world::NAMESPACE,
+        );
+        Ok(())
     }
 
     /// Deletes everything while faults strike. Ends with all faults lifted.

@@ -4,6 +4,7 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{Happening, Storm, by_hand, fired};
+use crate::world::PLATFORM;
 use crate::world::{from_image, self_contained, with_extras};
 use crate::{
     kubernetes::{Kind, Object, Owners},
@@ -13,6 +14,7 @@ use capve_sim::config::LOCAL_DISKS;
 
 const MAX_MACHINES: usize = 6;
 const MAX_CLUSTERS: usize = 3;
+const SITE: &str = "east";
 
 /// What happens while clusters are in use. The commoner steps are listed more often.
 pub(super) const STEPS: &[Happening] = &[
@@ -29,6 +31,7 @@ pub(super) const STEPS: &[Happening] = &[
         delete_one(storm, kind)
     },
     resize,
+    rotate,
     pause,
     wipe_status,
     restore,
@@ -49,6 +52,14 @@ pub(super) const UPSETS: &[Happening] = &[
 
 /// Creates a cluster, and one of the same namespace and names in the other management cluster.
 pub(super) fn begin(storm: &mut Storm) -> Result<()> {
+    if storm.world.layout().settings.is_strict {
+        storm
+            .world
+            .add_site(SITE, &json!([{ "namespaces": ["*"] }]))?;
+        let machines = storm.rng.u8(2..=4);
+        let limits = json!({ "machines": machines, "vcpus": machines * 4 + 2, "memoryMiB": u32::from(machines) * 5000 });
+        storm.world.home.add_quota(NAMESPACE, &limits)?;
+    }
     let changes = cluster_changes(storm);
     storm.world.home.add_cluster("alpha", &changes)?;
     for number in 0..storm.rng.usize(1..=3) {
@@ -69,14 +80,20 @@ pub(super) fn delete_everything(storm: &mut Storm) {
     } else {
         Kind::Cluster
     };
-    for object in storm.world.home.list(kind) {
+    for object in storm
+        .world
+        .home
+        .list(kind)
+        .into_iter()
+        .filter(|it| it.name() != PLATFORM)
+    {
         delete(storm, &object);
     }
 }
 
 fn living(storm: &mut Storm, kind: Kind) -> Option<Object> {
     let mut objects = storm.world.home.list(kind);
-    objects.retain(|object| !object.is_deleting());
+    objects.retain(|object| !object.is_deleting() && object.name() != PLATFORM);
     storm.pick(&objects)
 }
 
@@ -118,11 +135,32 @@ fn machine_changes(storm: &mut Storm) -> Value {
 }
 
 fn cluster_changes(storm: &mut Storm) -> Value {
-    if storm.world.layout().is_equipped && storm.rng.u8(..4) > 0 {
+    let layout = storm.world.layout();
+    let mut changes = if layout.is_equipped && storm.rng.u8(..4) > 0 {
         self_contained()
     } else {
         json!({})
+    };
+    if layout.settings.is_strict {
+        (changes["credentialsRef"], changes["siteRef"]) = (Value::Null, json!({ "name": SITE }));
     }
+    if layout.has_identities {
+        changes["identity"] = json!({});
+    }
+    changes
+}
+
+fn rotate(storm: &mut Storm) -> Option<()> {
+    let cluster =
+        living(storm, Kind::ProxmoxCluster).filter(|it| !it["spec"]["identity"].is_null())?;
+    fired("User: asks for a new token");
+    let rotation =
+        json!({ "spec": { "identity": { "rotation": storm.next_serial().to_string() } } });
+    storm
+        .world
+        .home
+        .merge(Kind::ProxmoxCluster, cluster.name(), &rotation);
+    Some(())
 }
 
 fn resize(storm: &mut Storm) -> Option<()> {

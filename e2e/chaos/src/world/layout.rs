@@ -69,6 +69,8 @@ pub struct Layout {
     pub settings: Settings,
     /// Whether it is [equipped](Self::equipped).
     pub is_equipped: bool,
+    /// Whether the tokens may [make identities](Self::with_identities).
+    pub has_identities: bool,
 }
 
 impl Default for Layout {
@@ -102,6 +104,7 @@ impl Default for Layout {
             vmids: None,
             settings: Settings::default(),
             is_equipped: false,
+            has_identities: false,
         }
     }
 }
@@ -127,14 +130,17 @@ impl Layout {
         }
         let site = Config {
             seed: self.seed,
+            minted_suffix: crate::secrets::MARKER.into(),
             ..self.site.clone()
         }
         .with_role("Machines", &on_vms)
         .with_role("Site", &SITE_PRIVILEGES)
         .with_role("Hosts", &["Sys.Audit"])
         .with_role("Equipment", &equipment::ON_SITE)
+        .with_role("Identities", &super::platform::FOR_IDENTITIES)
         .with_role("Disks", &["Datastore.AllocateSpace"]);
-        let mut grants = Vec::new();
+        let mut grants =
+            Vec::from_iter(self.has_identities.then(|| ("/".to_owned(), "Identities")));
         if self.is_equipped {
             grants.push(("/".to_owned(), "Equipment"));
             grants.extend(

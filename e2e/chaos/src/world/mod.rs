@@ -4,6 +4,7 @@ mod equipment;
 mod layout;
 mod management;
 mod objects;
+mod platform;
 mod transport;
 
 use std::{
@@ -25,6 +26,7 @@ pub use self::{
     layout::{HOME_TOKEN, HOSTS, Layout, Reach},
     management::Management,
     objects::{CREDENTIALS, NAMESPACE, URL},
+    platform::{PLATFORM, at_site},
 };
 use self::{layout::NEIGHBOUR_TOKEN, management::Ground};
 use crate::{
@@ -152,6 +154,11 @@ impl World {
 
     pub(crate) fn layout(&self) -> &Layout {
         &self.ground.layout
+    }
+
+    /// Creates a ProxmoxSite for the site in the management cluster under test.
+    pub fn add_site(&self, name: &str, access: &serde_json::Value) -> Result<()> {
+        self.home.add_site(name, access)
     }
 
     /// Acts on the site by hand.

@@ -136,6 +136,10 @@ impl Management {
                 { "name": "net0", "bridge": "vmbr0", "defaultIPv4": true, "defaultIPv6": true },
             ] },
         });
+        let infra = self.find(Kind::ProxmoxCluster, cluster.name());
+        if infra.is_some_and(|infra| !infra["spec"]["identity"].is_null()) {
+            json_patch::merge(&mut spec, &json!({ "pool": null }));
+        }
         if let Some(range) = &self.vmids {
             spec["vmIDRange"] = json!({ "start": range.start(), "end": range.end() });
         }

@@ -13,12 +13,17 @@ use hyper::ext::ReasonPhrase;
 use super::URL;
 use crate::wire::{Call, Line, Mishap, Peer};
 
-/// Reaches the site at [`URL`]. Any other address refuses connections.
+/// Reaches the site at [`URL`], or one of its hosts at its own. Any other address refuses connections.
 pub(super) fn dialer(site: Simulator, line: Line) -> Dialer {
     Arc::new(move |endpoint, _| {
-        let site = (endpoint.to_string() == URL).then(|| site.clone());
+        let url = endpoint.to_string();
+        let host = super::HOSTS
+            .into_iter()
+            .find(|host| super::platform::url_of(host) == url);
+        let site = (url == URL || host.is_some()).then(|| site.clone());
         Ok(Arc::new(Connection {
             site,
+            host,
             line: line.clone(),
         }))
     })
@@ -26,6 +31,7 @@ pub(super) fn dialer(site: Simulator, line: Line) -> Dialer {
 
 struct Connection {
     site: Option<Simulator>,
+    host: Option<&'static str>,
     line: Line,
 }
 
@@ -40,7 +46,13 @@ impl Transport for Connection {
             let uri = request.uri().to_string();
             let path = uri.trim_start_matches("/api2/json");
             let call = Call::new(Peer::Proxmox, request.method(), path, request.body());
-            let serve = async move { site.handle(request).await };
+            let host = self.host;
+            let serve = async move {
+                match host {
+                    Some(host) => site.handle_at(host, request).await,
+                    None => site.handle(request).await,
+                }
+            };
             match self.line.carry(call, serve, summary).await {
                 Ok(reply) if reply.extensions().get::<ConnectionDropped>().is_none() => Ok(reply),
                 Ok(_) | Err(Mishap::Lost(_)) => {

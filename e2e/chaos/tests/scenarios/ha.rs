@@ -88,3 +88,30 @@ fn a_vm_that_someone_has_stopped_is_not_started_by_way_of_ha() {
         Ok(())
     });
 }
+
+#[test]
+fn the_group_of_a_vm_that_is_given_up_goes_if_nothing_is_in_it() {
+    let mut layout = equipped();
+    layout.site.version = Version::V8;
+    play_in(layout, async |world| {
+        add_alpha(
+            world,
+            &json!({ "highAvailability": true, "failureDomainPerNode": true }),
+            &json!({}),
+        )?;
+        world
+            .until("the confinement", || confined_to(world, "alpha-0"))
+            .await?;
+        let vmid = vm(world, "alpha-0")?.vmid;
+        world.act(Action::Delete { vmid })?;
+        annotate(
+            world,
+            Kind::ProxmoxMachine,
+            "alpha-0",
+            "give-up-vm",
+            &vmid.to_string(),
+        );
+        world.home.delete(Kind::Machine, "alpha-0");
+        world.settle().await
+    });
+}

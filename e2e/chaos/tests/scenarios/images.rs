@@ -263,3 +263,13 @@ fn a_failed_conversion_is_built_again_so_that_it_can_be_linked() {
         world.settle().await
     });
 }
+
+#[test]
+fn a_disk_that_the_templates_destroy_failed_to_free_is_removed_afterwards() {
+    play_in(equipped(), async |world| {
+        world.site.inject(on(DESTROY, Fault::DisksLeak).times(2));
+        one_template(world).await?;
+        world.home.delete(Kind::Cluster, "alpha");
+        world.settle().await
+    });
+}

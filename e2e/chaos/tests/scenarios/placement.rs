@@ -150,12 +150,7 @@ fn a_required_distance_is_a_wait_that_a_rollout_ends() {
         let label = json!({ "metadata": { "labels": { "cluster.x-k8s.io/control-plane": "" } } });
         world.home.merge(Kind::ProxmoxMachine, "alpha-1", &label);
         machine_says(world, "alpha-1", "AntiAffinityUnmet").await?;
-        let outdated = json!({ "type": "UpToDate", "status": "False", "reason": "NotUpToDate", "message": "", "lastTransitionTime": "2027-01-01T00:00:00Z" });
-        world.home.merge(
-            Kind::Machine,
-            "alpha-0",
-            &json!({ "status": { "conditions": [outdated] } }),
-        );
+        outdate(world, "alpha-0");
         world.settle().await
     });
 }

@@ -7,7 +7,9 @@ use capve_chaos::world::Tracing;
 pub use capve_chaos::{
     kubernetes::{Kind, Object, items, text},
     wire::{Fate, Peer},
-    world::{DYNAMIC_BRIDGE, GPU, HOME_TOKEN, HOSTS, Layout, NAMESPACE, World, from_image},
+    world::{
+        DYNAMIC_BRIDGE, GPU, HOME_TOKEN, HOSTS, Layout, NAMESPACE, World, at_site, from_image,
+    },
 };
 pub use capve_sim::{
     config::{LOCAL_DISKS, TEMPLATE_VMID, VmSpec},
@@ -237,4 +239,28 @@ pub fn add_template(world: &World, name: &str, spec: &Value) -> Result<()> {
     world
         .home
         .create(&Kind::ProxmoxMachineTemplate.key(NAMESPACE, name), fields)
+}
+
+/// Marks a Machine as one that a rollout is going to replace.
+pub fn outdate(world: &World, name: &str) {
+    let outdated = json!({
+        "type": "UpToDate", "status": "False", "reason": "NotUpToDate", "message": "",
+        "lastTransitionTime": "2027-01-01T00:00:00Z",
+    });
+    world.home.merge(
+        Kind::Machine,
+        name,
+        &json!({ "status": { "conditions": [outdated] } }),
+    );
+}
+
+/// Waits until a cluster has this phase.
+pub async fn in_phase(world: &World, name: &str, phase: &str) -> Result<Object> {
+    let probe = || {
+        world
+            .home
+            .find(Kind::ProxmoxCluster, name)
+            .filter(|it| it["status"]["phase"] == phase)
+    };
+    world.until(phase, probe).await
 }

@@ -25,10 +25,11 @@ use crate::controllers::{
 
 type Cleaner = for<'a> fn(&'a mut Pass<'_>) -> BoxFuture<'a, Result<(), Halt>>;
 
-const CLEANERS: [Cleaner; 5] = [
+const CLEANERS: [Cleaner; 6] = [
     |pass| half_made_vms_and_seeds(pass).boxed(),
     |pass| image_templates(pass).boxed(),
     |pass| csi_volumes(pass).boxed(),
+    |pass| identity(pass).boxed(),
     |pass| address_claims(pass).boxed(),
     |pass| address_pools(pass).boxed(),
 ];
@@ -90,21 +91,23 @@ async fn half_made_vms_and_seeds(pass: &Pass<'_>) -> Result<(), Halt> {
         return Ok(());
     };
     let removal = async {
-        let found = pass.leftovers(id).await?;
         let mut going = Vec::new();
-        for orphan in &found.vms {
-            let vm = format!("VM {}", orphan.vm.vmid());
-            if orphan.is_half_made && pass.destroy_if_stopped(&found, orphan).await? {
-                going.push(vm);
-            } else {
-                pass.tell_of_orphan(&format!(
-                    "{vm} bears this cluster's mark, and is left as it is"
-                ));
+        for site in pass.sites().iter().filter(|site| !is_missing(site)) {
+            let found = pass.leftovers(site, id).await?;
+            for orphan in &found.vms {
+                let vm = format!("VM {}", orphan.vm.vmid());
+                if orphan.is_half_made && pass.destroy_if_stopped(&found, orphan).await? {
+                    going.push(vm);
+                } else {
+                    pass.tell_of_orphan(&format!(
+                        "{vm} bears this cluster's mark, and is left as it is"
+                    ));
+                }
             }
-        }
-        for (_, seed) in found.loose_seeds() {
-            pass.delete_seed(seed).await?;
-            going.push(seed.volume.to_string());
+            for (_, seed) in found.loose_seeds() {
+                pass.delete_seed(&found, seed).await?;
+                going.push(seed.volume.to_string());
+            }
         }
         Ok(going)
     };
@@ -120,6 +123,18 @@ async fn image_templates(pass: &mut Pass<'_>) -> Result<(), Halt> {
         return Ok(());
     }
     pass.remove_images().await.map_err(with_way_out)
+}
+
+async fn identity(pass: &mut Pass<'_>) -> Result<(), Halt> {
+    if is_given_up(pass) || cluster::id_of(&pass.infra).is_none() {
+        return Ok(());
+    }
+    pass.remove_identity().await.map_err(with_way_out)
+}
+
+/// A site cannot go while the cluster has anything there, so one that is missing was mistyped.
+pub(super) fn is_missing(site: &crate::controllers::standing::AtSite) -> bool {
+    site.name.is_some() && site.tenancy.site.is_none()
 }
 
 fn is_given_up(pass: &Pass<'_>) -> bool {

@@ -18,7 +18,7 @@ impl Pass<'_> {
     /// Fails while Proxmox cannot be used. So a cluster without an id has never made anything there,
     /// and can be deleted with credentials that never worked.
     pub(super) async fn identify(&mut self) -> Result<(), Halt> {
-        let connection = self.connection.clone()?;
+        let connection = self.site.connection.clone()?;
         connection.inventory()?;
         if cluster::id_of(&self.infra).is_none() {
             let fresh = || {

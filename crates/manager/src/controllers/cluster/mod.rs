@@ -1,12 +1,14 @@
 //! The ProxmoxCluster controller: credentials, address pools, the endpoint, images, orphans,
 //! and cleaning up.
 
+mod admission;
 mod cleaners;
 mod endpoint;
 mod identity;
 mod images;
 mod orphans;
 mod pools;
+mod scoped;
 mod secret;
 mod volumes;
 
@@ -24,9 +26,10 @@ use tokio::sync::Semaphore;
 
 use super::{
     context::{Context, Halt, is_paused},
-    proxmox::Connection,
     runtime::{Backoff, Edit, KubernetesError},
+    standing::AtSite,
 };
+use capve_plan::tenancy;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
@@ -45,6 +48,7 @@ struct State {
     orphans: orphans::Patrol,
     volumes: volumes::Volumes,
     images: images::Images,
+    identity: scoped::Identity,
 }
 
 /// One pass over a cluster.
@@ -55,9 +59,11 @@ struct Pass<'a> {
     /// The key of its Cluster, which may be gone.
     cluster_key: Key,
     cluster: Option<Arc<Cluster>>,
-    connection: Result<Arc<Connection>, Why>,
+    /// Its own site.
+    site: AtSite,
     volumes: volumes::Volumes,
     images: images::Images,
+    identity: scoped::Identity,
 }
 
 impl<'a> Controller<'a> {
@@ -107,13 +113,14 @@ impl<'a> Controller<'a> {
             key: &key,
             cluster: context.caches.clusters.get(&cluster_key),
             cluster_key,
-            connection: context.connections.of(&infra),
+            site: context.at_site(&infra, tenancy::home(&infra.spec)),
             infra,
             volumes: std::mem::take(&mut state.volumes),
             images: std::mem::take(&mut state.images),
+            identity: std::mem::take(&mut state.identity),
         };
         let delay = Box::pin(pass.run(&mut state)).await;
-        (state.volumes, state.images) = (pass.volumes, pass.images);
+        (state.volumes, state.images, state.identity) = (pass.volumes, pass.images, pass.identity);
         self.states.lock().insert(key, state);
         let resync = context.entropy.jitter(context.settings.sync_period);
         Some(delay.map_or(resync, |delay| delay.min(resync)))
@@ -172,7 +179,7 @@ impl Pass<'_> {
         }
     }
 
-    /// Says when the images want another pass.
+    /// Says when to look again.
     async fn provide(&mut self) -> Result<Option<Duration>, Halt> {
         let is_owned = annotation::capi_owner(&self.infra.metadata, "Cluster").is_some()
             || self.infra.is_provisioned();
@@ -186,14 +193,49 @@ impl Pass<'_> {
         self.edit(|edit| edit.hold(keys::finalizer::CLUSTER))
             .await?;
         self.hold_secret().await?;
-        self.identify().await?;
+        // With its own site away, a cluster that has an id still has work at the others.
+        let identified = self.identify().await;
+        let Some(id) = cluster::id_of(&self.infra) else {
+            return identified.map(|()| None);
+        };
         Why::check(&validate::cluster_spec(&self.infra.spec))?;
+        let welcomed = self.check_sites();
+        if !self.infra.is_provisioned() && !cluster.is_infrastructure_provisioned() {
+            welcomed.clone()?;
+        }
+        let admitted = Box::pin(self.admit(&cluster, id)).await?;
         self.keep_pools(cluster.metadata.deletion_timestamp.is_some())
             .await?;
-        // Machines that exist need their images even if the endpoint's claim is in trouble.
+        // None of these needs another, so trouble with one holds up no other.
         let endpoint = self.keep_endpoint(&cluster).await;
-        let delay = Box::pin(self.keep_images()).await?;
-        endpoint.map(|()| delay)
+        let identity = Box::pin(self.keep_identity()).await;
+        let images = Box::pin(self.keep_images()).await;
+        identified.and(endpoint)?;
+        welcomed?;
+        Ok([admitted, identity?, images?].into_iter().flatten().min())
+    }
+
+    /// Every Proxmox that the cluster uses, its own first.
+    fn sites(&self) -> Vec<AtSite> {
+        let names = tenancy::sites_of(&self.infra).into_iter();
+        names
+            .map(|name| self.context.at_site(&self.infra, name.as_deref()))
+            .collect()
+    }
+
+    /// Fails for a site that does not exist or does not admit the namespace; not for one that is away.
+    fn check_sites(&self) -> Result<(), Why> {
+        for site in self.sites() {
+            if let Some(why) = site
+                .connection
+                .err()
+                .filter(|why| why.reason == Reason::SiteNotFound)
+            {
+                return Err(why);
+            }
+            site.tenancy.access()?;
+        }
+        Ok(())
     }
 
     /// The finalizer and the credentials stay until the machines are gone and the cleaners are done.
@@ -221,15 +263,17 @@ impl Pass<'_> {
     }
 
     async fn report(&self, waiting: Option<&Why>) -> Result<(), KubernetesError> {
-        let proxmox = self.connection.clone().and_then(|connection| {
+        let at_home = self.site.view(&self.infra);
+        let proxmox = self.site.connection.clone().and_then(|connection| {
             let is_insecure = connection.access.trust == Trust::Insecure;
             Ok(cluster::proxmox_notes(
-                &self.infra,
+                &at_home,
                 &*connection.inventory()?,
                 is_insecure,
             ))
         });
         let inventory = self
+            .site
             .connection
             .as_ref()
             .ok()
@@ -246,6 +290,11 @@ impl Pass<'_> {
                 .is_some_and(|cluster| cluster.is_infrastructure_provisioned()),
             machines: &self.context.caches.machines_of(&self.cluster_key),
             inventory: inventory.as_deref(),
+            at_home: &at_home.spec,
+            is_ending: self
+                .cluster
+                .as_ref()
+                .is_some_and(|cluster| cluster.metadata.deletion_timestamp.is_some()),
             images: self.images.status.clone(),
         };
         let status = cluster::status(&self.infra, &report, self.context.clock.now());
@@ -272,6 +321,7 @@ fn is_routine(reason: Reason) -> bool {
         reason,
         Reason::WaitingForOwner
             | Reason::WaitingForProxmox
+            | Reason::WaitingForAdmission
             | Reason::WaitingForMachines
             | Reason::WaitingForStaticIPAllocation
             | Reason::Deleting

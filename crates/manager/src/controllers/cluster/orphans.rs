@@ -18,13 +18,16 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::Pass;
+use crate::controllers::standing::AtSite;
 use crate::controllers::{OrphanPolicy, context::Halt, proxmox::Connection, runtime::Severity};
+use std::sync::Arc;
 
 const INTERVAL: Duration = Duration::from_hours(1);
 const INTERVAL_AFTER_FAILURE: Duration = Duration::from_mins(5);
 
 /// What no machine looks after.
 pub(super) struct Leftovers {
+    connection: Arc<Connection>,
     residents: Residents,
     pub(super) vms: Vec<Orphan>,
     pub(super) seeds: Vec<(Uuid, File)>,
@@ -66,19 +69,37 @@ impl Patrol {
         let (context, Some(id)) = (pass.context, cluster::id_of(&pass.infra)) else {
             return Ok(INTERVAL);
         };
-        let found = pass.leftovers(id).await?;
-        context
-            .metrics
-            .found_orphans(pass.key, found.vms.len(), found.seeds.len());
-        let vms = found.vms.iter().map(|orphan| {
+        let (mut all, mut failure) = (Vec::new(), None);
+        for site in pass.sites() {
+            match pass.leftovers(&site, id).await {
+                Ok(found) => all.push(found),
+                Err(halt) => failure = Some(halt),
+            }
+        }
+        if all.is_empty() {
+            return failure.map_or(Ok(INTERVAL), Err);
+        }
+        let count = |of: fn(&Leftovers) -> usize| all.iter().map(of).sum();
+        context.metrics.found_orphans(
+            pass.key,
+            count(|found| found.vms.len()),
+            count(|found| found.seeds.len()),
+        );
+        let pause = self.deal_with(pass, &all).await?;
+        failure.map_or(Ok(pause), Err)
+    }
+
+    async fn deal_with(&mut self, pass: &Pass<'_>, all: &[Leftovers]) -> Result<Duration, Halt> {
+        let context = pass.context;
+        let vms = all.iter().flat_map(|found| &found.vms).map(|orphan| {
             (
                 orphan.uuid,
                 format!("VM {} on {}", orphan.vm.vmid(), orphan.vm.host()),
             )
         });
-        let seeds = found
-            .seeds
+        let seeds = all
             .iter()
+            .flat_map(|found| &found.seeds)
             .map(|(uuid, file)| (*uuid, format!("seed {} on {}", file.volume, file.host)));
         let mut known_since = BTreeMap::new();
         for (uuid, what) in vms.chain(seeds) {
@@ -104,33 +125,36 @@ impl Patrol {
                 .get(uuid)
                 .is_some_and(|since| since.elapsed() >= grace)
         };
-        for orphan in found.vms.iter().filter(|orphan| is_due(&orphan.uuid)) {
-            if let Err(why) = pass.destroy_if_stopped(&found, orphan).await {
-                pass.tell_of_orphan(&why.message);
+        for found in all {
+            for orphan in found.vms.iter().filter(|orphan| is_due(&orphan.uuid)) {
+                if let Err(why) = pass.destroy_if_stopped(found, orphan).await {
+                    pass.tell_of_orphan(&why.message);
+                }
             }
-        }
-        for (_, seed) in found.loose_seeds().filter(|(uuid, _)| is_due(uuid)) {
-            pass.delete_seed(seed).await?;
+            for (_, seed) in found.loose_seeds().filter(|(uuid, _)| is_due(uuid)) {
+                pass.delete_seed(found, seed).await?;
+            }
         }
         Ok(grace.clamp(INTERVAL_AFTER_FAILURE, INTERVAL))
     }
 }
 
 impl Pass<'_> {
-    pub(super) async fn leftovers(&self, id: ClusterId) -> Result<Leftovers, Halt> {
-        let connection = self.connection.clone()?;
+    pub(super) async fn leftovers(&self, site: &AtSite, id: ClusterId) -> Result<Leftovers, Halt> {
+        let connection = site.connection.clone()?;
         let inventory = connection.fresh_inventory().await?;
         let cached = self
             .context
             .caches
             .machines
             .in_namespace(&self.key.namespace);
+
         let residents = Residents::new(id, cached.iter().map(|machine| &machine.metadata));
 
         let mut suspects = Vec::new();
         for row in &inventory.resources.vms {
-            let is_suspect =
-                cluster::is_suspect(row, &self.cluster_key.name) && !residents.has_vmid(row.vmid);
+            let is_suspect = cluster::is_suspect(row, &self.cluster_key.name)
+                && !residents.has_vmid(&inventory.installation, row.vmid);
             if is_suspect && inventory.reachable(&row.node).is_ok() {
                 let occupant = connection.occupant(row.vmid, Some(&row.node)).await?;
                 if residents
@@ -168,6 +192,7 @@ impl Pass<'_> {
                 .filter_map(|file| Some((residents.orphan_seed(&file.volume)?, file)))
                 .collect(),
             residents,
+            connection,
         })
     }
 
@@ -177,8 +202,7 @@ impl Pass<'_> {
         found: &Leftovers,
         orphan: &Orphan,
     ) -> Result<bool, Why> {
-        let (connection, host, vmid) =
-            (self.connection.clone()?, orphan.vm.host(), orphan.vm.vmid());
+        let (connection, host, vmid) = (&found.connection, orphan.vm.host(), orphan.vm.vmid());
         let failed = |error| Why::call_failed(format_args!("remove the orphan VM {vmid}"), &error);
         if connection
             .client
@@ -209,10 +233,9 @@ impl Pass<'_> {
         Ok(true)
     }
 
-    pub(super) async fn delete_seed(&self, seed: &File) -> Result<(), Why> {
-        let deleted = self
+    pub(super) async fn delete_seed(&self, found: &Leftovers, seed: &File) -> Result<(), Why> {
+        let deleted = found
             .connection
-            .clone()?
             .client
             .delete_volume(&seed.host, &seed.volume)
             .await;

@@ -243,12 +243,6 @@ impl Pass<'_> {
         if before.is_some_and(|before| before != record.stage) {
             self.state.backoff.reset();
         }
-        let is_resized = |old: &Record| {
-            (&old.asked, old.may_need_restart) != (&record.asked, record.may_need_restart)
-        };
-        if self.record.as_ref().is_some_and(is_resized) {
-            self.state.memory.look_again();
-        }
         self.record = Some(record);
         Ok(())
     }

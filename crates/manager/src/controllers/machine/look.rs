@@ -1,8 +1,9 @@
 //! Answers the plan's questions.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
-use capve_api::capi::Machine;
+use crate::controllers::standing::Tenant;
+use capve_plan::Key;
 use capve_plan::{
     Why,
     identity::OwnedVm,
@@ -83,6 +84,7 @@ impl Pass<'_> {
                     self.key,
                     &growth,
                     &*self.inventory()?,
+                    &self.tenant(),
                 ));
             }
             Question::RunningConfig(host, vmid) => {
@@ -134,17 +136,19 @@ impl Pass<'_> {
         Ok(())
     }
 
+    fn tenant(&self) -> Tenant {
+        self.context.caches.tenant(&self.tenancy.tenant)
+    }
+
     fn outgoing(&self) -> BTreeSet<Vmid> {
         let caches = &self.context.caches;
-        let mut owners = caches.owners.in_namespace(&self.key.namespace);
-        owners.retain(|owner| owner.is_outgoing());
-        let vmid = |owner: &Arc<Machine>| {
-            let machine = caches
-                .machines
-                .get(&self.key.sibling(&owner.spec.infrastructure_ref.name))?;
-            Some(Record::of(&machine.metadata).ok()??.vmid)
-        };
-        owners.iter().filter_map(vmid).collect()
+        let record = |key: Key| Record::of(&caches.machines.get(&key)?.metadata).ok()?;
+        let records = caches
+            .outgoing(&self.key.namespace)
+            .into_iter()
+            .filter_map(record);
+        let here = records.filter(|record| record.site.as_deref() == self.tenancy.site_name());
+        here.map(|record| record.vmid).collect()
     }
 
     async fn seat(&self, request: &SeatRequest) -> Result<Result<Seat, Why>, Why> {
@@ -161,15 +165,16 @@ impl Pass<'_> {
                     .pick(&free_ids(&space, &inventory, &taken));
                 request.keep.or(any).ok_or_else(|| no_free_vmid(&space))
             };
-            let (berth, vmid) =
-                match self
-                    .context
-                    .ledger
-                    .book(self.key, &request.demand, &inventory, pick)
-                {
-                    Ok(booked) => booked,
-                    Err(why) => return Ok(Err(why)),
-                };
+            let (berth, vmid) = match self.context.ledger.book(
+                self.key,
+                &request.demand,
+                &inventory,
+                &self.tenant(),
+                pick,
+            ) {
+                Ok(booked) => booked,
+                Err(why) => return Ok(Err(why)),
+            };
             if request.keep.is_some() || connection.is_free(vmid).await? {
                 return Ok(Ok(Seat {
                     berth,

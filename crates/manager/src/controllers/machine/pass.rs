@@ -19,6 +19,7 @@ use crate::controllers::{
     proxmox::{Connection, Waiter},
     runtime::Backoff,
 };
+use capve_plan::tenancy::{self, Tenancy};
 
 /// Proxmox cannot make a start or a destroy depend on what the VM is, so the proof that it is ours
 /// must be as young as it can be.
@@ -35,7 +36,9 @@ pub(super) struct Pass<'a> {
     pub(super) record: Option<Record>,
     pub(super) owner: Option<Arc<Machine>>,
     pub(super) cluster: Option<Arc<Cluster>>,
+    /// Its ProxmoxCluster, as seen from its site.
     pub(super) infra: Option<Arc<ProxmoxCluster>>,
+    pub(super) tenancy: Tenancy,
     pub(super) connection: Result<Arc<Connection>, Why>,
     pub(super) answers: Answers,
     pub(super) occupant_read: Instant,
@@ -97,6 +100,7 @@ impl<'a> Pass<'a> {
             owner: None,
             cluster: None,
             infra: None,
+            tenancy: Tenancy::default(),
             connection: Err(Why::no_cluster()),
             answers: Answers::default(),
             occupant_read: Instant::now(),
@@ -124,12 +128,20 @@ impl<'a> Pass<'a> {
             .map(|owner| self.key.sibling(&owner.spec.cluster_name));
         let cluster = owners_cluster.or_else(|| labelled_cluster(metadata));
         self.cluster = cluster.as_ref().and_then(|key| caches.clusters.get(key));
-        self.infra = cluster.and_then(|key| caches.infra_of(&key));
-        self.connection = self
-            .infra
+        let Some(infra) = cluster.and_then(|key| caches.infra_of(&key)) else {
+            (self.infra, self.connection) = (None, Err(Why::no_cluster()));
+            return;
+        };
+        let pinned = self
+            .owner
             .as_ref()
-            .ok_or_else(Why::no_cluster)
-            .and_then(|infra| self.context.connections.of(infra));
+            .and_then(|owner| owner.spec.failure_domain.as_deref());
+        let site = self.context.at_site(
+            &infra,
+            tenancy::site_of_machine(&infra.spec, self.record.as_ref(), pinned),
+        );
+        self.infra = Some(site.view(&infra));
+        (self.tenancy, self.connection) = (site.tenancy, site.connection);
     }
 
     /// Takes in what has happened since the last pass.
@@ -231,6 +243,7 @@ impl<'a> Pass<'a> {
             record: self.record.as_ref(),
             owner: self.owner.as_deref(),
             cluster: self.cluster.as_deref(),
+            tenancy: &self.tenancy,
             infra: self.infra.as_deref(),
             claims: &claims,
             addresses: &addresses,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use capve_plan::{Reason, Why, list, machine::Payload};
+use capve_plan::{Key, Reason, Why, list, machine::Payload};
 use capve_seed::{Bootstrap, VendorData};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 
@@ -22,16 +22,28 @@ impl Pass<'_> {
                 format!("bootstrap Secret {name} does not exist"),
             )
         };
-        let mut data = self.secret(name).await?.ok_or_else(missing)?;
+        let mut data = self
+            .secret(&self.key.sibling(name))
+            .await?
+            .ok_or_else(missing)?;
         let mut take = |key| data.remove(key).map(|bytes| bytes.0).unwrap_or_default();
         let format = String::from_utf8_lossy(&take("format")).parse();
         let bootstrap = format.and_then(|format| Bootstrap::new(format, take("value")));
 
         let mut vendor_data = Vec::new();
-        for reference in &payload.vendor_data {
-            let (name, key) = (reference.name.trim(), reference.key());
+        let of_site = payload
+            .site_vendor_data
+            .iter()
+            .map(|secret| (&self.context.settings.own_namespace, secret));
+        for (namespace, reference) in of_site.chain(
+            payload
+                .vendor_data
+                .iter()
+                .map(|secret| (&self.key.namespace, secret)),
+        ) {
+            let (name, key) = (Key::new(namespace, reference.name.trim()), reference.key());
             let problem = match self
-                .secret(name)
+                .secret(&name)
                 .await?
                 .as_ref()
                 .map(|data| (data, data.get(key)))
@@ -64,12 +76,8 @@ impl Pass<'_> {
         }))
     }
 
-    async fn secret(&self, name: &str) -> Result<Option<BTreeMap<String, ByteString>>, Halt> {
-        let secret = self
-            .context
-            .kubernetes
-            .get::<Secret>(&self.key.sibling(name))
-            .await?;
+    async fn secret(&self, key: &Key) -> Result<Option<BTreeMap<String, ByteString>>, Halt> {
+        let secret = self.context.kubernetes.get::<Secret>(key).await?;
         Ok(secret.map(|secret| secret.data.unwrap_or_default()))
     }
 }

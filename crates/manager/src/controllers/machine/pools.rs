@@ -87,20 +87,10 @@ async fn of_another_provider(
     machine: &Key,
     pool: &TypedRef,
 ) -> Result<Option<DynamicObject>, Halt> {
-    let client = context.kubernetes.client();
-    let discover = async {
-        match kube::discovery::group(&client, &pool.api_group).await {
-            Err(kube::Error::Discovery(_)) => Ok(None),
-            other => other.map(Some),
-        }
-    };
-    let group = call("discover", &pool.api_group, discover).await?;
-    let kinds = group
-        .iter()
-        .flat_map(kube::discovery::ApiGroup::resources_by_stability);
-    let Some((resource, capabilities)) = kinds
-        .into_iter()
-        .find(|(resource, _)| resource.kind == pool.kind)
+    let Some((resource, is_namespaced)) = context
+        .kubernetes
+        .discover(&pool.api_group, &pool.kind)
+        .await?
     else {
         let message = format!(
             "spec.network: the kind {} is not installed in {}",
@@ -108,7 +98,7 @@ async fn of_another_provider(
         );
         return Err(Why::new(Reason::IPPoolNotFound, message).into());
     };
-    let is_namespaced = capabilities.scope == kube::discovery::Scope::Namespaced;
+
     get(
         context,
         &resource,

@@ -51,12 +51,23 @@ impl Connection {
         platform: &Platform,
         signals: Signals,
     ) -> Result<Self, Why> {
-        let transport = (platform.dialer)(&access.endpoint, &access.trust).map_err(|cause| {
-            Why::new(
-                Reason::InvalidCredentials,
-                format!("{}: {cause}", access.endpoint),
-            )
-        })?;
+        let dial = |endpoint, trust| {
+            (platform.dialer)(endpoint, trust).map_err(|cause| {
+                Why::new(Reason::InvalidCredentials, format!("{endpoint}: {cause}"))
+            })
+        };
+        let mut transport = dial(&access.endpoint, &access.trust)?;
+        if !access.fallbacks.is_empty() {
+            let others = access
+                .fallbacks
+                .iter()
+                .map(|(endpoint, trust)| dial(endpoint, trust));
+            let all = [Ok(transport)]
+                .into_iter()
+                .chain(others)
+                .collect::<Result<_, _>>()?;
+            transport = Arc::new(capve_proxmox::Failover::new(all));
+        }
         let metrics = platform.metrics.clone();
         let options = Options {
             max_in_flight: settings.proxmox_concurrency,

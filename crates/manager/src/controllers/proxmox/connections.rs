@@ -1,4 +1,4 @@
-//! Gives each cluster the connection that its credentials lead to now.
+//! Gives each cluster and each site the connection that its credentials lead to now.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -10,6 +10,7 @@ use secrecy::ExposeSecret;
 
 use super::{Connection, ConnectionId, Signals, secret_watch::SecretWatch};
 use crate::controllers::{Platform, Settings};
+use capve_api::v1alpha2::ProxmoxSite;
 
 const MANAGER_CREDENTIALS: &str =
     "the manager's credentials (PROXMOX_URL, PROXMOX_TOKEN, PROXMOX_SECRET)";
@@ -28,11 +29,12 @@ struct State {
     opened: u64,
 }
 
-/// A ProxmoxCluster's way to Proxmox.
+/// A ProxmoxCluster's or a ProxmoxSite's way to Proxmox. Only a site's key has no namespace.
 struct User {
     secret: Option<(Key, Arc<SecretWatch>)>,
-    /// The version of the Secret that `connection` was made from.
+    /// The version of the Secret, and the spec of the site, that `connection` was made from.
     version: Option<String>,
+    site: Option<Arc<ProxmoxSite>>,
     connection: Result<Arc<Connection>, Why>,
 }
 
@@ -61,9 +63,44 @@ impl Connections {
 
     /// The cluster's connection, opened if need be. Its `credentialsRef` wins over the manager's own.
     pub(crate) fn of(&self, infra: &ProxmoxCluster) -> Result<Arc<Connection>, Why> {
+        let (key, secret) = (Key::of(&infra.metadata), secret_key(infra));
+        if self.settings.is_strict
+            && secret
+                .as_ref()
+                .is_none_or(|secret| secret.namespace != key.namespace)
+        {
+            self.forget(&key);
+            let message = "the ProxmoxCluster needs spec.siteRef, or a spec.credentialsRef in its own namespace, \
+                           since the manager runs with --strict-tenancy";
+            return Err(Why::new(Reason::CredentialsNotFound, message));
+        }
+        self.open(key, secret, None)
+    }
+
+    /// The site's connection, opened if need be.
+    pub(crate) fn of_site(&self, site: &Arc<ProxmoxSite>) -> Result<Arc<Connection>, Why> {
+        self.open(
+            Key::of(&site.metadata),
+            Some(self.secret_key_of(site)),
+            Some(site),
+        )
+    }
+
+    pub(crate) fn secret_key_of(&self, site: &ProxmoxSite) -> Key {
+        Key::new(
+            &self.settings.own_namespace,
+            &site.spec.credentials_ref.name,
+        )
+    }
+
+    fn open(
+        &self,
+        key: Key,
+        secret: Option<Key>,
+        site: Option<&Arc<ProxmoxSite>>,
+    ) -> Result<Arc<Connection>, Why> {
         let mut state = self.state.lock();
-        let key = Key::of(&infra.metadata);
-        let secret = secret_key(infra).map(|key| (key.clone(), self.watch(&state, key)));
+        let secret = secret.map(|key| (key.clone(), self.watch(&state, key)));
         let read = secret.as_ref().map(|(_, watch)| watch.get()).transpose();
         let version = read
             .as_ref()
@@ -71,24 +108,26 @@ impl Connections {
             .and_then(|read| read.as_ref()?.metadata.resource_version.clone());
         if let (Ok(_), Some(user)) = (&read, state.users.get(&key))
             && user.version == version
+            && user.site.as_ref().map(|site| &site.spec) == site.map(|site| &site.spec)
             && user.secret.as_ref().map(|(key, _)| key) == secret.as_ref().map(|(key, _)| key)
         {
             return user.connection.clone();
         }
-        let access = read.and_then(|read| self.access(read.as_deref()));
+        let access = read.and_then(|read| self.access(read.as_deref(), site.map(Arc::as_ref)));
         let connection = access.and_then(|access| self.connect(&mut state, access));
         state.users.insert(
             key,
             User {
                 secret,
                 version,
+                site: site.cloned(),
                 connection: connection.clone(),
             },
         );
         connection
     }
 
-    /// The cluster's credentials Secret, as of the last call of [`Self::of`] or later.
+    /// The user's credentials Secret, as of the last call of [`Self::of`] or later.
     pub(crate) fn secret_of(&self, infra: &Key) -> Option<Arc<Secret>> {
         self.state
             .lock()
@@ -139,17 +178,21 @@ impl Connections {
         }
     }
 
-    fn access(&self, secret: Option<&Secret>) -> Result<Access, Why> {
+    fn access(&self, secret: Option<&Secret>, site: Option<&ProxmoxSite>) -> Result<Access, Why> {
         if let Some(secret) = secret {
             let values = secret
                 .data
                 .iter()
                 .flatten()
                 .map(|(key, value)| (key.as_str(), &value.0[..]));
-            return Access::parse(
-                &format!("Secret {}", Key::of(&secret.metadata)),
-                &values.collect(),
+            let (source, values) = (
+                format!("Secret {}", Key::of(&secret.metadata)),
+                values.collect(),
             );
+            return match site {
+                Some(site) => Access::of_site(&site.spec, &source, &values),
+                None => Access::parse(&source, &values),
+            };
         }
         let defaults = self.settings.default_credentials.iter();
         let values: BTreeMap<_, _> = defaults

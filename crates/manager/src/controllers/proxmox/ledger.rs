@@ -1,12 +1,20 @@
-//! What our machines take of each installation, those that Proxmox does not show yet included.
+//! What our machines take of each installation and of each quota, those that
+//! Proxmox does not show yet included.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::controllers::standing::Tenant;
+use capve_api::v1alpha2::ProxmoxCluster;
 use capve_api::v1alpha2::ProxmoxMachine;
 use capve_plan::{
     Inventory, Key, Why,
     placement::{self, Berth, Booking, Demand, Growth, Progress},
     record::Record,
+};
+use capve_plan::{
+    cluster,
+    mark::ClusterId,
+    quota::{Account, Order},
 };
 use capve_proxmox::Vmid;
 use parking_lot::Mutex;
@@ -20,6 +28,11 @@ struct State {
     bookings: BTreeMap<String, BTreeMap<Key, Booking>>,
     /// The machines that found no room.
     waiting: BTreeSet<Key>,
+    /// The machines whose record is left from a try that made nothing. They count in no quota, or two
+    /// of them could wait for each other.
+    vacant: BTreeSet<Key>,
+    /// By ProxmoxCluster.
+    orders: BTreeMap<Key, (ClusterId, Order)>,
 }
 
 impl Ledger {
@@ -28,20 +41,63 @@ impl Ledger {
     pub(crate) fn follow(&self, key: &Key, machine: Option<&ProxmoxMachine>) -> BTreeSet<Key> {
         let record = machine.and_then(|machine| Record::of(&machine.metadata).ok().flatten());
         let mut state = self.0.lock();
-        let was_booked = state.remove(key);
+        let before = state.remove(key);
         match machine.zip(record) {
             Some((machine, record)) => {
                 let booking = Booking::of(machine, &record);
+                let share = |booking: &Booking| (booking.charge(false).usage, booking.is_leaving);
+                let is_as_before = before
+                    .as_ref()
+                    .is_none_or(|before| share(before) == share(&booking));
                 state
                     .bookings
                     .entry(record.installation)
                     .or_default()
                     .insert(key.clone(), booking);
-                BTreeSet::new()
+                if is_as_before {
+                    BTreeSet::new()
+                } else {
+                    std::mem::take(&mut state.waiting)
+                }
             }
-            None if was_booked => std::mem::take(&mut state.waiting),
+            None if before.is_some() => {
+                state.vacant.remove(key);
+                std::mem::take(&mut state.waiting)
+            }
             None => BTreeSet::new(),
         }
+    }
+
+    /// Makes a cluster's order what its annotation says.
+    pub(crate) fn follow_order(&self, key: &Key, infra: Option<&ProxmoxCluster>) {
+        let staying = infra.filter(|infra| infra.metadata.deletion_timestamp.is_none());
+        let order = staying.and_then(|infra| cluster::id_of(infra).zip(Order::of(&infra.metadata)));
+        let mut state = self.0.lock();
+        state.orders.remove(key);
+        state.orders.extend(order.map(|order| (key.clone(), order)));
+    }
+
+    /// Checks and reserves in one step what a new cluster needs.
+    pub(crate) fn admit(
+        &self,
+        key: &Key,
+        id: ClusterId,
+        order: &Order,
+        tenant: &Tenant,
+    ) -> Result<(), Why> {
+        let mut state = self.0.lock();
+        state.orders.remove(key);
+        state.account(tenant, None).admit_cluster(order)?;
+        state.orders.insert(key.clone(), (id, order.clone()));
+        Ok(())
+    }
+
+    pub(crate) fn with_account<T>(
+        &self,
+        tenant: &Tenant,
+        read: impl FnOnce(&Account<'_>) -> T,
+    ) -> T {
+        read(&self.0.lock().account(tenant, None))
     }
 
     /// Places a machine and books it in one step, so that no two count on the same room. `pick` gets
@@ -51,57 +107,103 @@ impl Ledger {
         key: &Key,
         demand: &Demand,
         inventory: &Inventory,
+        tenant: &Tenant,
         pick: impl FnOnce(BTreeSet<Vmid>) -> Result<Vmid, Why>,
     ) -> Result<(Berth, Vmid), Why> {
         let mut state = self.0.lock();
         state.waiting.insert(key.clone());
-        let bookings = state
+        let installation = &inventory.installation;
+        let own = state
             .bookings
-            .entry(inventory.installation.clone())
-            .or_default();
-        let own = bookings.remove(key);
+            .get(installation)
+            .and_then(|bookings| bookings.get(key));
         let held = own
-            .as_ref()
-            .filter(|own| own.progress == Progress::Tentative);
-        let seat = placement::place(
+            .filter(|own| own.progress == Progress::Tentative)
+            .map(|own| own.host.clone());
+        if own.is_some() {
+            state.vacant.insert(key.clone());
+        }
+        let berth = placement::place(
             demand,
             inventory,
-            bookings.values(),
-            held.map(|own| &own.host),
-        )
-        .and_then(|berth| {
-            let vmid = pick(bookings.values().map(|booking| booking.vmid).collect())?;
-            Ok((berth.clone(), vmid))
-        });
-        let Ok((berth, vmid)) = &seat else {
-            bookings.extend(own.map(|own| (key.clone(), own)));
-            return seat;
-        };
-        bookings.insert(key.clone(), Booking::tentative(*vmid, berth, &demand.group));
+            state.others(installation, key),
+            held.as_ref(),
+        )?;
+        let vmid = pick(
+            state
+                .others(installation, key)
+                .map(|booking| booking.vmid)
+                .collect(),
+        )?;
+        let booking = Booking::tentative(vmid, berth, demand);
+        state
+            .account(tenant, Some(key))
+            .admit_machine(&booking.charge(false), None)?;
+        state.remove(key);
+        state
+            .bookings
+            .entry(installation.clone())
+            .or_default()
+            .insert(key.clone(), booking);
         state.waiting.remove(key);
-        seat
+        state.vacant.remove(key);
+        Ok((berth.clone(), vmid))
     }
 
-    /// Checks and books in one step the room that a started machine is to gain.
+    /// Checks and books in one step what a machine that has a VM is to gain.
     pub(crate) fn grow(
         &self,
         key: &Key,
         growth: &Growth,
         inventory: &Inventory,
+        tenant: &Tenant,
     ) -> Result<(), Why> {
         let mut state = self.0.lock();
         state.waiting.insert(key.clone());
-        let bookings = state
-            .bookings
-            .entry(inventory.installation.clone())
-            .or_default();
-        let others = bookings.iter().filter(|(other, _)| *other != key);
-        placement::check_growth(growth, inventory, others.map(|(_, booking)| booking))?;
-        if let Some(own) = bookings.get_mut(key) {
-            (own.sizes, own.progress) = (growth.to, Progress::Growing);
+        placement::check_growth(
+            growth,
+            inventory,
+            state.others(&inventory.installation, key),
+        )?;
+        let own = state.all().find(|(machine, _)| *machine == key);
+        if let Some((_, own)) = own {
+            let grown = Booking {
+                sizes: growth.to,
+                disk_gib: growth.disk_gib,
+                progress: Progress::Growing,
+                ..own.clone()
+            };
+            state
+                .account(tenant, Some(key))
+                .admit_machine(&grown.charge(false), Some(own.charge(false).usage))?;
+            state.remove(key);
+            state
+                .bookings
+                .entry(inventory.installation.clone())
+                .or_default()
+                .insert(key.clone(), grown);
         }
         state.waiting.remove(key);
         Ok(())
+    }
+
+    pub(crate) fn machines_of_site(&self, site: &str) -> Vec<Key> {
+        let state = self.0.lock();
+        let there = state
+            .all()
+            .filter(|(_, booking)| booking.site.as_deref() == Some(site));
+        there.map(|(key, _)| key.clone()).collect()
+    }
+
+    /// The number of machines of each namespace at each site.
+    pub(crate) fn census(&self) -> BTreeMap<(String, Option<String>), u64> {
+        let mut counts = BTreeMap::new();
+        for (key, booking) in self.0.lock().all() {
+            *counts
+                .entry((key.namespace.clone(), booking.site.clone()))
+                .or_default() += 1;
+        }
+        counts
     }
 
     pub(crate) fn vmids(&self, installation: &str) -> BTreeSet<Vmid> {
@@ -125,11 +227,35 @@ impl Ledger {
 }
 
 impl State {
-    fn remove(&mut self, key: &Key) -> bool {
-        let removed = self
-            .bookings
+    fn remove(&mut self, key: &Key) -> Option<Booking> {
+        self.bookings
             .values_mut()
-            .filter_map(|bookings| bookings.remove(key));
-        removed.count() > 0
+            .find_map(|bookings| bookings.remove(key))
+    }
+
+    fn all(&self) -> impl Iterator<Item = (&Key, &Booking)> {
+        self.bookings.values().flatten()
+    }
+
+    fn others(&self, installation: &str, key: &Key) -> impl Iterator<Item = &Booking> {
+        let bookings = self.bookings.get(installation).into_iter().flatten();
+        bookings
+            .filter(move |(other, _)| *other != key)
+            .map(|(_, booking)| booking)
+    }
+
+    fn account<'a>(&'a self, tenant: &'a Tenant, without: Option<&Key>) -> Account<'a> {
+        let is_tenants = |key: &Key| tenant.namespaces.contains(&key.namespace);
+        let counted = self.all().filter(|(key, _)| {
+            is_tenants(key) && Some(*key) != without && !self.vacant.contains(key)
+        });
+        let orders = self.orders.iter().filter(|(key, _)| is_tenants(key));
+        Account {
+            quotas: &tenant.quotas,
+            charges: counted
+                .map(|(key, booking)| booking.charge(tenant.outgoing.contains(key)))
+                .collect(),
+            orders: orders.map(|(_, (id, order))| (*id, order)).collect(),
+        }
     }
 }

@@ -16,6 +16,7 @@ use kube::{
     core::DeserializeGuard,
     runtime::watcher::{self, Event},
 };
+use kube::{Client, core::ClusterResourceScope};
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::SetOnce;
@@ -24,9 +25,36 @@ use tokio::sync::SetOnce;
 const PAGE_SIZE: u32 = 100;
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
-/// A namespaced kind that can be watched and written.
+/// Whether a kind has namespaces.
+pub(crate) trait Scope: Sized {
+    /// The objects of a namespace, or all if none is given or the kind has none.
+    fn api<K: Resource<DynamicType = (), Scope = Self>>(
+        client: Client,
+        namespace: Option<&str>,
+    ) -> Api<K>;
+}
+
+impl Scope for NamespaceResourceScope {
+    fn api<K: Resource<DynamicType = (), Scope = Self>>(
+        client: Client,
+        namespace: Option<&str>,
+    ) -> Api<K> {
+        match namespace {
+            Some(namespace) => Api::namespaced(client, namespace),
+            None => Api::all(client),
+        }
+    }
+}
+
+impl Scope for ClusterResourceScope {
+    fn api<K: Resource<DynamicType = (), Scope = Self>>(client: Client, _: Option<&str>) -> Api<K> {
+        Api::all(client)
+    }
+}
+
+/// A kind that can be watched and written.
 pub(crate) trait Object:
-    Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    Resource<DynamicType = (), Scope: Scope>
     + Clone
     + Debug
     + DeserializeOwned
@@ -38,7 +66,7 @@ pub(crate) trait Object:
 }
 
 impl<K> Object for K where
-    K: Resource<DynamicType = (), Scope = NamespaceResourceScope>
+    K: Resource<DynamicType = (), Scope: Scope>
         + Clone
         + Debug
         + DeserializeOwned
@@ -95,6 +123,10 @@ impl<K: Object> Cache<K> {
             .take_while(|(key, _)| key.namespace == namespace && key.name.starts_with(prefix))
             .map(|(_, object)| object.clone())
             .collect()
+    }
+
+    pub(crate) fn all(&self) -> Vec<Arc<K>> {
+        self.objects.lock().values().cloned().collect()
     }
 
     pub(crate) fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {

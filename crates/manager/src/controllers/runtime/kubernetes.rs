@@ -10,7 +10,9 @@ use kube::{
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::Scope;
 use super::{Edit, Object};
+use kube::{api::ApiResource, discovery};
 
 const DEADLINE: Duration = Duration::from_secs(20);
 const FIELD_MANAGER: &str = "capve";
@@ -62,6 +64,34 @@ impl Kubernetes {
         let (api, all) = (self.api::<K>(namespace), ListParams::default());
         let list = call("list", &K::plural(&()), api.list_metadata(&all)).await?;
         Ok(list.items.into_iter().map(|item| item.metadata).collect())
+    }
+
+    /// Lists past the cache.
+    pub(crate) async fn list<K: Object>(&self, namespace: &str) -> Result<Vec<K>, KubernetesError> {
+        let (api, all) = (self.api::<K>(namespace), ListParams::default());
+        Ok(call("list", &K::plural(&()), api.list(&all)).await?.items)
+    }
+
+    /// The resource of another provider's kind and whether it has namespaces, if it is installed.
+    pub(crate) async fn discover(
+        &self,
+        group: &str,
+        kind: &str,
+    ) -> Result<Option<(ApiResource, bool)>, KubernetesError> {
+        let discover = async {
+            match discovery::group(&self.client, group).await {
+                Err(kube::Error::Discovery(_)) => Ok(None),
+                other => other.map(Some),
+            }
+        };
+        let found = call("discover", group, discover).await?;
+        let mut kinds = found
+            .iter()
+            .flat_map(discovery::ApiGroup::resources_by_stability);
+        let found = kinds.find(|(resource, _)| resource.kind == kind);
+        Ok(found.map(|(resource, capabilities)| {
+            (resource, capabilities.scope == discovery::Scope::Namespaced)
+        }))
     }
 
     pub(crate) async fn create<K: Object>(&self, object: &K) -> Result<K, KubernetesError> {
@@ -126,7 +156,7 @@ impl Kubernetes {
     }
 
     fn api<K: Object>(&self, namespace: &str) -> Api<K> {
-        Api::namespaced(self.client(), namespace)
+        K::Scope::api(self.client(), Some(namespace))
     }
 }
 

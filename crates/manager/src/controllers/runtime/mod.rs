@@ -14,7 +14,7 @@ mod queue;
 mod watcher;
 
 pub(crate) use backoff::Backoff;
-pub(crate) use cache::{Cache, Change, Object};
+pub(crate) use cache::{Cache, Change, Object, Scope};
 pub(crate) use edit::{Edit, controller_reference, owner_reference};
 pub(crate) use entropy::Entropy;
 pub(crate) use events::{Events, Severity};

@@ -179,7 +179,10 @@ fn one_call_configures_the_clone_and_keeps_the_templates_other_settings() {
     );
     assert!(update.set["net0"].contains("firewall=1") && update.set["net0"].contains("virtio=02:"));
     assert!(update.set["smbios1"].contains("sku=big"));
-    assert_eq!(update.set["tags"], "base;capve;ip_net0_192.0.2.10");
+    assert_eq!(
+        update.set["tags"],
+        "base;capve;ip_net0_192.0.2.10;tenant.team"
+    );
 }
 
 #[test]

@@ -104,6 +104,7 @@ impl Case {
             pools: vec![(typed(&pool), PoolFacts::default())],
             bootstrap: Some(Ok(())),
             clone_slot: Some(true),
+            growth: Some(Ok(())),
             seat: Some(Ok(Seat {
                 berth: crate::fixtures::berth("pve1", 2048),
                 vmid: vmid(600),
@@ -158,6 +159,8 @@ impl Case {
             old_seeds: Vec::new(),
             addresses: Vec::new(),
             doomed_disks: Vec::new(),
+            site: None,
+            disk_gib: 100,
             domain: None,
             transit: None,
             devices: Vec::new(),
@@ -256,6 +259,10 @@ impl Case {
         read(&Facts {
             machine: &machine,
             spec: &machine.spec,
+            tenancy: &crate::tenancy::Tenancy {
+                tenant: "team".into(),
+                ..Default::default()
+            },
             record: self.record.as_ref(),
             owner: Some(&typed::<Machine>(&self.owner)),
             cluster: Some(&cluster),

@@ -16,6 +16,8 @@ use crate::{Inventory, Reason, Why, record::Sizes};
 pub struct Demand {
     /// The machines that it is spread among.
     pub group: Group,
+    /// The site that it is for.
+    pub site: Option<String>,
     /// Those of them that a rollout is replacing, and that it therefore need not avoid.
     pub outgoing: BTreeSet<Vmid>,
     /// Its cluster's wishes.
@@ -35,6 +37,8 @@ pub struct Growth {
     pub from: Sizes,
     /// What it is to have.
     pub to: Sizes,
+    /// The GiB that its disks are to have.
+    pub disk_gib: u64,
     /// Its cluster's wishes.
     pub hints: SchedulerHints,
 }
@@ -108,12 +112,7 @@ fn row<'a>(inventory: &'a Inventory, host: &NodeName) -> Result<&'a NodeRow, Why
 }
 
 fn count(load: &Load<'_>, counts: impl Fn(&Booking, &Group) -> bool) -> u64 {
-    let counted = |booking: &&Booking| {
-        booking
-            .group
-            .as_ref()
-            .is_some_and(|group| counts(booking, group))
-    };
+    let counted = |booking: &&Booking| !booking.is_leaving && counts(booking, &booking.group);
     load.bookings
         .iter()
         .map(|booking| u64::from(counted(booking)))

@@ -1,4 +1,3 @@
-
 use capve_proxmox::VmRow;
 
 use super::*;
@@ -11,6 +10,7 @@ fn demand(memory_mib: u64, hosts: &[&str]) -> Demand {
             role: Role::Worker,
             deployment: None,
         },
+        site: None,
         outgoing: BTreeSet::new(),
         hints: SchedulerHints::default(),
         candidates: hosts
@@ -38,9 +38,7 @@ fn fill(demand: &Demand, inventory: &Inventory, count: u32) -> (Vec<String>, Opt
     let mut refusal = None;
     for number in 0..count {
         match place(demand, inventory, bookings.iter(), None) {
-            Ok(berth) => {
-                bookings.push(Booking::tentative(vmid(500 + number), berth, &demand.group))
-            }
+            Ok(berth) => bookings.push(Booking::tentative(vmid(500 + number), berth, &demand)),
             Err(why) => refusal = Some(why),
         }
     }
@@ -104,10 +102,9 @@ fn templates_take_no_memory() {
 #[test]
 fn each_deployment_is_spread_whatever_the_others_do() {
     let (mut demand, inventory) = (demand(512, &["pve1", "pve2"]), inventory([]));
-    let others =
-        [500, 501].map(|id| Booking::tentative(vmid(id), &berth("pve1", 512), &demand.group));
+    let others = [500, 501].map(|id| Booking::tentative(vmid(id), &berth("pve1", 512), &demand));
     demand.group.deployment = Some("gpu".into());
-    let own = Booking::tentative(vmid(502), &berth("pve2", 512), &demand.group);
+    let own = Booking::tentative(vmid(502), &berth("pve2", 512), &demand);
     let chosen = place(&demand, &inventory, others.iter().chain([&own]), None).unwrap();
     assert_eq!(chosen.host.as_str(), "pve1");
 }
@@ -221,6 +218,7 @@ fn a_vm_may_grow_into_the_room_that_the_others_leave() {
             host: from.host,
             from: from.sizes,
             to,
+            disk_gib: 0,
             hints: SchedulerHints::default(),
         };
         check_growth(&growth, &inventory, [].iter()).is_ok()

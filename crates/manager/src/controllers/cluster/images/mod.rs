@@ -15,7 +15,9 @@ use uuid::Uuid;
 
 use self::work::Work;
 use super::Pass;
+use crate::controllers::standing::AtSite;
 use crate::controllers::{context::Halt, runtime::Backoff};
+use capve_plan::mark::ClusterId;
 
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 /// Each try downloads the whole image, and the same file will have the same checksum.
@@ -68,45 +70,94 @@ impl Pass<'_> {
         let Some(id) = cluster::id_of(&self.infra) else {
             return Ok(None);
         };
-        let wishes = self.wishes();
+        let (mut status, mut delays) = (Vec::new(), Vec::new());
+        for site in self.sites() {
+            match self.keep_at(&site, id, images).await {
+                Ok((entries, delay)) => {
+                    status.extend(entries);
+                    delays.extend(delay);
+                }
+                // Its builds are as they were, and the other sites' go on.
+                Err(Halt::Failed(why)) => {
+                    let builds = Builds::of(&self.infra.metadata)?.0;
+                    let mut there: Vec<_> = builds
+                        .iter()
+                        .filter(|build| build.is_at(site.name.as_deref(), &self.infra.spec))
+                        .collect();
+                    there.sort_by_key(|build| (&build.image, !build.is_ready));
+                    there.dedup_by_key(|build| &build.image);
+                    let is_wanted = self.infra.metadata.deletion_timestamp.is_none();
+                    status.extend(there.into_iter().map(|build| {
+                        let why = (!build.is_ready || !is_wanted).then(|| why.clone());
+                        describe(
+                            Build::status_name(&build.image, site.name.as_deref()),
+                            Some(build),
+                            why,
+                        )
+                    }));
+                    delays.extend(
+                        (!builds.is_empty() || why.reason == Reason::KubernetesCallFailed)
+                            .then_some(WHILE_ASKED),
+                    );
+                }
+                Err(Halt::Outdated) => return Err(Halt::Outdated),
+            }
+        }
+        images
+            .troubles
+            .retain(|name, _| status.iter().any(|entry| entry.name == *name));
+        images.status = Some(status);
+        Ok(delays.into_iter().min())
+    }
+
+    async fn keep_at(
+        &mut self,
+        site: &AtSite,
+        id: ClusterId,
+        images: &mut Images,
+    ) -> Result<(Vec<ImageStatus>, Option<Duration>), Halt> {
+        let wishes = self.wishes(site);
         let mut work = Work {
-            connection: self.connection.clone()?,
-            builds: Builds::of(&self.infra.metadata)?,
+            connection: site.connection.clone()?,
+            view: site.view(&self.infra),
+            site,
+            builds: Builds::default(),
             id,
             wishes: &wishes,
             memories: &mut images.memories,
             pass: self,
         };
+        work.load()?;
         work.find_lost().await?;
         let stored = work.builds.0.iter().map(|build| build.image.clone());
-        let names: std::collections::BTreeSet<_> =
-            stored.chain(wishes.asked.keys().cloned()).collect();
-        images.troubles.retain(|name, _| names.contains(name));
-
         let (mut status, mut delays) = (Vec::new(), Vec::new());
-        for name in names {
-            let trouble = images.troubles.entry(name.clone()).or_default();
-            let (why, delay) = work.image(&name, trouble).await?;
-            let is_asked = wishes.asked.contains_key(&name);
+        for image in stored
+            .chain(wishes.asked.keys().cloned())
+            .collect::<std::collections::BTreeSet<_>>()
+        {
+            let name = Build::status_name(&image, site.name.as_deref());
+            let (why, delay) = work
+                .image(&image, images.troubles.entry(name.clone()).or_default())
+                .await?;
+            let is_asked = wishes.asked.contains_key(&image);
             delays.extend(delay.into_iter().chain(is_asked.then_some(WHILE_ASKED)));
             let build = work
                 .builds
-                .of_image(&name)
+                .of_image(&image)
                 .max_by_key(|build| build.is_ready);
             if is_asked || build.is_some() {
-                status.push(describe(&name, build, why));
+                status.push(describe(name, build, why));
             }
         }
-        images.status = Some(status);
-        Ok(delays.into_iter().min())
+        Ok((status, delays.into_iter().min()))
     }
 
-    fn wishes(&self) -> Wishes {
+    fn wishes(&self, site: &AtSite) -> Wishes {
         let (caches, mut wishes) = (&self.context.caches, Wishes::default());
         for machine in caches.machines_of(&self.cluster_key) {
             let owner = annotation::capi_owner(&machine.metadata, "Machine");
             let owner = owner.and_then(|name| caches.owners.get(&self.key.sibling(name)));
-            wishes.add(&machine, owner.as_deref(), &self.infra.spec);
+            wishes.add(&machine, owner.as_deref(), &self.infra.spec, &site.tenancy);
         }
         if self.infra.metadata.deletion_timestamp.is_none() {
             for template in caches.templates_of(&self.cluster_key) {
@@ -175,10 +226,17 @@ impl Work<'_, '_> {
                     self.connection.occupant(row.vmid, Some(&row.node)).await?
                 && let Some(build) =
                     Build::found(self.id, &inventory.installation, (&host, row.vmid), &config)
-                && self.builds.0.iter().all(|known| known.uuid != build.uuid)
+                && Builds::of(&self.pass.infra.metadata)?
+                    .0
+                    .iter()
+                    .all(|known| known.uuid != build.uuid)
             {
                 let is_ready = config.is_template();
-                self.builds.put(Build { is_ready, ..build });
+                self.builds.put(Build {
+                    is_ready,
+                    site: self.site.name.clone(),
+                    ..build
+                });
                 self.store().await?;
             }
         }
@@ -190,10 +248,10 @@ impl Work<'_, '_> {
     }
 }
 
-fn describe(name: &str, build: Option<&Build>, why: Option<Why>) -> ImageStatus {
+fn describe(name: String, build: Option<&Build>, why: Option<Why>) -> ImageStatus {
     let why = why.unwrap_or_else(|| Why::new(Reason::Ready, ""));
     ImageStatus {
-        name: name.into(),
+        name,
         node: build.map(|build| build.host.to_string()),
         template_id: build.and_then(|build| build.vmid).map(Into::into),
         reason: why.reason.to_string(),

@@ -15,6 +15,7 @@ use capve_proxmox::{Error, ErrorKind, NodeName, Upid, Vmid, VolumeId};
 use uuid::Uuid;
 
 use super::Standing;
+use crate::controllers::standing::AtSite;
 use crate::controllers::{
     cluster::Pass,
     context::Halt,
@@ -27,8 +28,12 @@ const MOST_STEPS: usize = 1000;
 pub(super) struct Work<'a, 'p> {
     pub(super) pass: &'a mut Pass<'p>,
     pub(super) connection: Arc<Connection>,
+    pub(super) site: &'a AtSite,
+    /// The ProxmoxCluster as seen from there.
+    pub(super) view: Arc<capve_api::v1alpha2::ProxmoxCluster>,
     pub(super) id: ClusterId,
     pub(super) wishes: &'a Wishes,
+    /// Those at the site.
     pub(super) builds: Builds,
     pub(super) memories: &'a mut BTreeMap<Uuid, Memory>,
 }
@@ -108,8 +113,11 @@ impl Work<'_, '_> {
     fn decide(&self, image: &str, uuid: Uuid, answers: &Answers) -> Result<Step, Why> {
         let inventory = self.connection.inventory()?;
         let facts = Facts {
-            cluster: &self.pass.infra.spec,
+            cluster: &self.view.spec,
+            tenancy: &self.site.tenancy,
             id: self.id,
+            given_up: annotation::get(&self.pass.infra.metadata, annotation::GIVE_UP_VM)
+                .and_then(|text| text.parse().ok()),
             wishes: self.wishes,
             builds: &self.builds,
             inventory: &inventory,
@@ -259,8 +267,8 @@ impl Work<'_, '_> {
                         .map(Some),
                 )
             }
-            (Action::DeleteDownload(file), Some(host)) => (
-                Job::DeleteDownload,
+            (Action::Delete(file), Some(host)) => (
+                Job::Delete,
                 client.delete_volume(host, &file).await.map(Some),
             ),
         };
@@ -296,12 +304,26 @@ impl Work<'_, '_> {
 
     /// If the write fails, the builds are as they were stored, so that nothing is made unannounced.
     pub(super) async fn store(&mut self) -> Result<(), Halt> {
-        let text = self.builds.to_annotation();
+        let mut all = Builds::of(&self.pass.infra.metadata)?;
+        all.0.retain(|build| !self.is_here(build));
+        all.0.extend(self.builds.0.iter().cloned());
+        let text = all.to_annotation();
         let written = self
             .pass
             .edit(|edit| edit.annotation(annotation::IMAGES, text.as_deref()))
             .await;
-        self.builds = Builds::of(&self.pass.infra.metadata)?;
+        self.load()?;
         Ok(written?)
+    }
+
+    pub(super) fn load(&mut self) -> Result<(), Why> {
+        let mut builds = Builds::of(&self.pass.infra.metadata)?;
+        builds.0.retain(|build| self.is_here(build));
+        self.builds = builds;
+        Ok(())
+    }
+
+    fn is_here(&self, build: &Build) -> bool {
+        build.is_at(self.site.name.as_deref(), &self.pass.infra.spec)
     }
 }

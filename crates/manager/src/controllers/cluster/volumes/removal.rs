@@ -49,11 +49,16 @@ async fn remove(pass: &Pass<'_>) -> Result<(), Halt> {
     if proof.volumes.is_empty() {
         return Ok(());
     }
-    let connection = pass.connection.clone()?;
+    let connection = pass.site.connection.clone()?;
     let inventory = connection.fresh_inventory().await?;
     if inventory.installation != proof.installation {
         let message = "the credentials lead to another Proxmox than the CSI volumes are in";
         return Err(Why::new(Reason::WrongInstallation, message).into());
+    }
+    for handle in &proof.volumes {
+        pass.site
+            .tenancy
+            .check_csi_storage(&handle.volume().storage())?;
     }
     await_removals(pass, &connection).await?;
     require_privileges(&connection, &proof).await?;

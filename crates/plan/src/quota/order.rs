@@ -1,0 +1,137 @@
+//! What a new cluster needs in all. It is stored on the ProxmoxCluster from its admission until its
+//! machines have taken it, so that no other cluster counts on the same room.
+
+use std::collections::BTreeMap;
+
+use capve_api::v1alpha2::{ProxmoxClusterSpec, ProxmoxMachineSpec};
+use capve_proxmox::VmConfig;
+use kube::core::ObjectMeta;
+use serde::{Deserialize, Serialize};
+
+use super::{Usage, sum, usage};
+use crate::{annotation, placement, record::Sizes, tenancy};
+
+/// What a cluster needs, over all sites and at each.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Order {
+    /// When it was admitted, in Unix seconds.
+    pub at: i64,
+    /// What it needs in all.
+    pub total: Usage,
+    /// The most that it may need at each site.
+    pub sites: BTreeMap<String, Usage>,
+}
+
+/// A control plane or a MachineDeployment.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Part {
+    /// Its number of machines.
+    pub replicas: u64,
+    /// The failure domains that they are spread over; `None` leaves the choice to capve.
+    pub domains: Vec<Option<String>>,
+}
+
+impl Part {
+    /// A control plane, which spreads over the domains that are open to it.
+    pub fn control_plane(replicas: u64, cluster: &ProxmoxClusterSpec) -> Self {
+        let open = cluster
+            .failure_domains
+            .iter()
+            .filter(|domain| domain.control_plane != Some(false));
+        let domains: Vec<_> = open.map(|domain| Some(domain.name.clone())).collect();
+        Self {
+            replicas,
+            domains: if domains.is_empty() {
+                vec![None]
+            } else {
+                domains
+            },
+        }
+    }
+
+    /// The site of each of its domains.
+    pub fn sites<'a>(
+        &'a self,
+        cluster: &'a ProxmoxClusterSpec,
+    ) -> impl Iterator<Item = (Option<&'a str>, Option<&'a str>)> {
+        self.domains.iter().map(|domain| {
+            (
+                domain.as_deref(),
+                tenancy::site_of_machine(cluster, None, domain.as_deref()),
+            )
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "format")]
+enum Stored {
+    #[serde(rename = "1")]
+    Format1(Order),
+}
+
+impl Order {
+    /// The order of a ProxmoxCluster. One that cannot be read reserves nothing; each machine is
+    /// still held to the quota.
+    pub fn of(cluster: &ObjectMeta) -> Option<Self> {
+        let Stored::Format1(order) =
+            serde_json::from_str(annotation::get(cluster, annotation::ADMITTED)?).ok()?;
+        Some(order)
+    }
+
+    /// The annotation's value.
+    pub fn to_annotation(&self) -> String {
+        serde_json::json!(Stored::Format1(self.clone())).to_string()
+    }
+
+    /// What one machine of this spec has, on top of this template.
+    pub fn each(spec: &ProxmoxMachineSpec, template: &VmConfig) -> Usage {
+        usage(
+            Sizes::wanted(spec, template),
+            placement::disk_gib(spec, template),
+        )
+    }
+
+    /// Adds `replicas` machines that are spread evenly over domains, each with its site and with
+    /// what a machine has there. Which domains get the odd ones is not known, so each may.
+    pub fn add(&mut self, replicas: u64, domains: &[(Option<&str>, Usage)]) {
+        let times =
+            |usage: Usage, count: u64| usage.with(usage, |value, _| value.saturating_mul(count));
+        let largest = domains.iter().fold(Usage::default(), |most, (_, each)| {
+            most.with(*each, u64::max)
+        });
+        let (whole, share) = (
+            times(largest, replicas),
+            replicas.div_ceil(domains.len().max(1) as u64),
+        );
+        self.total = sum([self.total, whole]);
+        let mut at_sites = BTreeMap::<&str, Usage>::new();
+        for (site, each) in domains
+            .iter()
+            .filter_map(|(site, each)| Some(((*site)?, *each)))
+        {
+            let at_site = at_sites.entry(site).or_default();
+            *at_site = sum([*at_site, times(each, share)]).with(whole, u64::min);
+        }
+        for (site, usage) in at_sites {
+            let at_site = self.sites.entry(site.into()).or_default();
+            *at_site = sum([*at_site, usage]);
+        }
+    }
+
+    /// The order without what the cluster no longer asks for. It never grows.
+    #[must_use]
+    pub fn at_most(mut self, now: &Self) -> Self {
+        self.total = self.total.with(now.total, u64::min);
+        for (site, usage) in &mut self.sites {
+            *usage = usage.with(now.need(Some(site)), u64::min);
+        }
+        self
+    }
+
+    pub(super) fn need(&self, site: Option<&str>) -> Usage {
+        site.map_or(self.total, |site| {
+            self.sites.get(site).copied().unwrap_or_default()
+        })
+    }
+}

@@ -1,0 +1,276 @@
+//! Holds a new machine to what its site, and strict tenancy, allow.
+
+use std::fmt::Display;
+
+use capve_api::v1alpha2::{Image, NetworkDevice, ProxmoxMachineSpec, SiteAccess};
+use capve_proxmox::{NetDevice, NodeName, PoolId, StorageId, VmConfig, Vmid, VolumeId};
+
+use super::{TAG_PREFIX, Tenancy};
+use crate::{
+    Reason, Why, list,
+    mark::{self, Marking},
+    parsed,
+    placement::Berth,
+};
+
+impl Tenancy {
+    /// Fails unless `allowed` is empty or has the value.
+    fn within<T: Display>(
+        &self,
+        what: &str,
+        value: impl Display,
+        allowed: impl Fn(&SiteAccess) -> &[T],
+    ) -> Result<(), Why> {
+        let (allowed, value) = (
+            self.access()?.map(allowed).unwrap_or_default(),
+            value.to_string(),
+        );
+        if allowed.is_empty()
+            || allowed
+                .iter()
+                .any(|known| known.to_string().trim() == value.trim())
+        {
+            return Ok(());
+        }
+        Err(self.refusal(format_args!("{what} {value}"), &list(allowed)))
+    }
+
+    fn refusal(&self, what: impl Display, allowed: &str) -> Why {
+        let (site, namespace) = (self.site_name().unwrap_or_default(), &self.namespace);
+        let message = format!(
+            "{what} is not among those that ProxmoxSite {site} allows the namespace {namespace}: {allowed}"
+        );
+        Why::new(Reason::NotAllowed, message)
+    }
+
+    /// Checks what the spec itself names.
+    pub(crate) fn check_spec(&self, spec: &ProxmoxMachineSpec) -> Result<(), Why> {
+        self.pool(spec)?;
+        let image = spec.image.as_ref();
+        let of_volumes = spec
+            .data_volumes()
+            .iter()
+            .map(|volume| ("spec.disks.dataVolumes", volume.storage.as_ref()));
+        let storages = [
+            ("spec.storage", spec.storage.as_ref()),
+            (
+                "spec.seed.storage",
+                spec.seed.as_ref().and_then(|seed| seed.storage.as_ref()),
+            ),
+            (
+                "spec.image.storage",
+                image.and_then(|image| image.storage.as_ref()),
+            ),
+            (
+                "spec.image.downloadStorage",
+                image.and_then(|image| image.download_storage.as_ref()),
+            ),
+        ];
+        for (field, storage) in storages.into_iter().chain(of_volumes) {
+            if let Some(storage) = storage.filter(|name| !name.trim().is_empty()) {
+                self.within(&format!("{field}: storage"), storage, |access| {
+                    &access.storages
+                })?;
+            }
+        }
+        for device in &spec.pci_devices {
+            self.within("spec.pciDevices: the mapping", &device.mapping, |access| {
+                &access.pci_mappings
+            })?;
+        }
+        let is_anothers = |tag: &&String| {
+            tag.to_lowercase().starts_with(TAG_PREFIX) && tag.to_lowercase() != self.tag()
+        };
+        if let Some(tag) = spec
+            .tags
+            .iter()
+            .find(is_anothers)
+            .filter(|_| self.is_strict)
+        {
+            return Err(strictly(format_args!(
+                "spec.tags: {tag} names another tenant"
+            )));
+        }
+        image.map_or(Ok(()), |image| self.check_image(image))
+    }
+
+    fn check_image(&self, image: &Image) -> Result<(), Why> {
+        let volume: Option<VolumeId> = parsed("spec.image.volume", image.volume.as_deref())?;
+        let is_plain_import = |volume: &VolumeId| {
+            (volume.name().strip_prefix("import/"))
+                .is_some_and(|file| !file.starts_with("capve-") && !file.contains('/'))
+        };
+        if self.is_strict && volume.is_some_and(|volume| !is_plain_import(&volume)) {
+            return Err(strictly(
+                "spec.image.volume may be another tenant's disk or download; name a file of the content type import",
+            ));
+        }
+        let Some(access) = self.access()?.filter(|access| confines_sources(access)) else {
+            return Ok(());
+        };
+        let source = image
+            .url
+            .as_deref()
+            .or(image.volume.as_deref())
+            .unwrap_or_default()
+            .trim();
+        if access
+            .images
+            .iter()
+            .any(|allowed| covers(allowed.trim(), source))
+        {
+            return Ok(());
+        }
+        // A URL is never quoted, since it may hold a password.
+        let allowed = access
+            .images
+            .iter()
+            .map(|url| crate::image::redact(url, url));
+        Err(self.refusal("spec.image", &list(allowed)))
+    }
+
+    /// Checks a template that capve has not built, before it is read.
+    pub(crate) fn check_template_id(&self, vmid: Vmid) -> Result<(), Why> {
+        match self.access()? {
+            Some(access) if confines_sources(access) && !access.templates.contains(&vmid.get()) => {
+                Err(self.refusal(format_args!("template {vmid}"), &list(&access.templates)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// A clone of someone's VM, or of a template made of it, would hand over its disks.
+    pub(crate) fn check_template(&self, vmid: Vmid, config: &VmConfig) -> Result<(), Why> {
+        let description = config.description();
+        let is_someones = Marking::of(description) != Marking::None
+            || description.contains(mark::TEMPLATE_PREFIX);
+        if self.is_strict && (!config.is_template() || is_someones) {
+            return Err(strictly(format_args!(
+                "VM {vmid} is no template, or is one that belongs to a cluster"
+            )));
+        }
+        Ok(())
+    }
+
+    /// Checks the devices as they will be, with what they inherit.
+    pub(crate) fn check_network(
+        &self,
+        spec: &ProxmoxMachineSpec,
+        template: &VmConfig,
+    ) -> Result<(), Why> {
+        for device in &spec.network.network_devices {
+            let (bridge, vlan) = attachment(device, template);
+            if let Some(bridge) = bridge {
+                self.within(&format!("{}: bridge", device.name), bridge, |access| {
+                    &access.bridges
+                })?;
+            }
+            self.within(
+                &format!("{}: the VLAN tag", device.name),
+                vlan.unwrap_or(0),
+                |access| &access.vlans,
+            )?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn check_host(&self, host: &NodeName) -> Result<(), Why> {
+        self.within("host", host, |access| &access.nodes)
+    }
+
+    pub(crate) fn check_storage(&self, storage: &StorageId) -> Result<(), Why> {
+        self.within("storage", storage, |access| &access.storages)?;
+        // Another tenant's token can read all that is on the storage for its volumes.
+        let is_theirs = |entry: &SiteAccess| {
+            entry.csi_storage.as_deref().map(str::trim) == Some(storage.as_str())
+        };
+        let mut entries = self.site.iter().flat_map(|site| &site.spec.access);
+        if entries.any(is_theirs) && !self.access()?.is_some_and(is_theirs) {
+            return Err(Why::new(
+                Reason::NotAllowed,
+                format!("storage {storage} is dedicated to another tenant"),
+            ));
+        }
+        Ok(())
+    }
+
+    /// Checks where the disks end up, which may be the template's storage.
+    pub(crate) fn check_berth(&self, berth: &Berth) -> Result<(), Why> {
+        berth
+            .space
+            .iter()
+            .try_for_each(|(storage, _)| self.check_storage(&storage.id))
+    }
+
+    /// The pool that the site confines the namespace to.
+    pub fn site_pool(&self) -> Result<Option<PoolId>, Why> {
+        parsed(
+            "the ProxmoxSite's spec.access.pool",
+            self.access()?.and_then(|access| access.pool.as_deref()),
+        )
+    }
+
+    /// That pool, or else the spec's.
+    pub(crate) fn pool(&self, spec: &ProxmoxMachineSpec) -> Result<Option<PoolId>, Why> {
+        let asked: Option<PoolId> = parsed("spec.pool", spec.pool.as_deref())?;
+        match (self.site_pool()?, asked) {
+            (Some(pool), Some(asked)) if pool != asked => {
+                Err(self.refusal(format_args!("spec.pool: pool {asked}"), pool.as_str()))
+            }
+            (pool, asked) => Ok(pool.or(asked)),
+        }
+    }
+
+    /// Fails for a CSI volume that the workload cluster may only claim to be its own.
+    pub fn check_csi_storage(&self, storage: &StorageId) -> Result<(), Why> {
+        match self
+            .access()?
+            .map(|access| access.csi_storage.as_deref().map(str::trim))
+        {
+            Some(own) if self.is_strict && own != Some(storage.as_str()) => Err(self.refusal(
+                format_args!("for CSI volumes, storage {storage}"),
+                own.unwrap_or("none"),
+            )),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn confines_sources(access: &SiteAccess) -> bool {
+    !access.templates.is_empty() || !access.images.is_empty()
+}
+
+/// Whether `source` is `allowed`, or lies below it with no way back up.
+fn covers(allowed: &str, source: &str) -> bool {
+    let is_below = |rest: &str| {
+        let path = rest.split('?').next().unwrap_or_default();
+        !path.contains("..") && !path.contains(['%', '\\'])
+    };
+    // With fewer slashes, as in `https://`, the host would be the tenant's to choose.
+    let is_folder = allowed.ends_with('/') && !allowed.ends_with("//");
+    source == allowed || (is_folder && source.strip_prefix(allowed).is_some_and(is_below))
+}
+
+/// A device's bridge and VLAN. The template's VLAN belongs to the template's bridge.
+fn attachment(device: &NetworkDevice, template: &VmConfig) -> (Option<String>, Option<u16>) {
+    let inherited: NetDevice = template
+        .get(&device.name)
+        .and_then(|text| text.parse().ok())
+        .unwrap_or_default();
+    let bridge = device
+        .bridge
+        .as_deref()
+        .map(|name| name.trim().to_owned())
+        .or(inherited.bridge.clone());
+    let vlan = device
+        .vlan
+        .or(inherited.vlan.filter(|_| bridge == inherited.bridge));
+    (bridge, vlan)
+}
+
+pub(crate) fn strictly(what: impl Display) -> Why {
+    Why::new(
+        Reason::NotAllowed,
+        format!("{what}, and the manager runs with --strict-tenancy"),
+    )
+}

@@ -1,0 +1,146 @@
+//! Which sites a cluster spans, and what it looks like from one of them.
+//!
+//! A site is known by its name. `None` is the Proxmox of a cluster's own credentials.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use capve_api::v1alpha2::{
+    FailureDomain, ProxmoxCluster, ProxmoxClusterSpec, ProxmoxClusterStatus,
+};
+
+use super::Tenancy;
+use crate::{Inventory, domain, image::Builds, record::Record};
+
+/// The site that a cluster names for itself.
+pub fn home(cluster: &ProxmoxClusterSpec) -> Option<&str> {
+    Some(&cluster.site_ref.as_ref()?.name)
+}
+
+fn site_of_domain<'a>(
+    cluster: &'a ProxmoxClusterSpec,
+    domain: &'a FailureDomain,
+) -> Option<&'a str> {
+    domain
+        .site_ref
+        .as_ref()
+        .map(|site| site.name.as_str())
+        .or(home(cluster))
+}
+
+/// A machine's site: the one that it remembers, or else its failure domain's. One that names no
+/// domain stays at home if any domain is there.
+pub fn site_of_machine<'a>(
+    cluster: &'a ProxmoxClusterSpec,
+    record: Option<&'a Record>,
+    pinned: Option<&str>,
+) -> Option<&'a str> {
+    if let Some(record) = record {
+        return record.site.as_deref().or(home(cluster));
+    }
+    let pinned = pinned.and_then(|name| domain::declared(cluster, name));
+    let nearest = || {
+        (cluster.failure_domains.iter())
+            .min_by_key(|domain| site_of_domain(cluster, domain) != home(cluster))
+    };
+    pinned
+        .or_else(nearest)
+        .map_or(home(cluster), |domain| site_of_domain(cluster, domain))
+}
+
+/// Every site that a cluster names, or has an image at. Its home comes first.
+pub fn sites_of(cluster: &ProxmoxCluster) -> Vec<Option<String>> {
+    let (spec, builds) = (
+        &cluster.spec,
+        Builds::of(&cluster.metadata).unwrap_or_default(),
+    );
+    let named = spec
+        .failure_domains
+        .iter()
+        .filter_map(|domain| site_of_domain(spec, domain));
+    let built = builds.0.iter().filter_map(|build| build.site.as_deref());
+    let ledger = crate::scoped::Ledger::of(&cluster.metadata);
+    let others: BTreeSet<_> = named
+        .chain(built)
+        .chain(ledger.sites())
+        .map(Some)
+        .filter(|&site| site != home(spec))
+        .collect();
+    [home(spec)]
+        .into_iter()
+        .chain(others)
+        .map(|site| site.map(Into::into))
+        .collect()
+}
+
+impl Tenancy {
+    /// The cluster with only the hosts and failure domains of this site, and with the site's
+    /// defaults filled in.
+    pub fn view(
+        &self,
+        cluster: &Arc<ProxmoxCluster>,
+        inventory: Option<&Inventory>,
+    ) -> Arc<ProxmoxCluster> {
+        let whole = &cluster.spec;
+        if self.site.is_none()
+            && whole
+                .failure_domains
+                .iter()
+                .all(|domain| domain.site_ref.is_none())
+        {
+            return cluster.clone();
+        }
+        let mut spec = whole.clone();
+        spec.failure_domains
+            .retain(|domain| site_of_domain(whole, domain) == self.site_name());
+        if self.site_name() != home(whole) {
+            (spec.allowed_nodes, spec.maintenance_nodes) = (Vec::new(), Vec::new());
+        }
+        let offered = self.offered_hosts();
+        for domain in spec
+            .failure_domains
+            .iter_mut()
+            .filter(|domain| domain.nodes.is_empty())
+        {
+            domain.nodes.clone_from(&offered);
+            if let Some(inventory) = inventory.filter(|_| offered.is_empty()) {
+                domain
+                    .nodes
+                    .extend(inventory.hosts().map(ToString::to_string));
+            }
+        }
+        if spec.failure_domains.is_empty() && spec.allowed_nodes.is_empty() {
+            spec.allowed_nodes = offered;
+        }
+        // Of the status, a machine reads only the images, and the rest grows with the cluster.
+        let status = cluster.status.as_ref().map(|status| ProxmoxClusterStatus {
+            images: status.images.clone(),
+            ..ProxmoxClusterStatus::default()
+        });
+        Arc::new(ProxmoxCluster {
+            metadata: cluster.metadata.clone(),
+            spec,
+            status,
+        })
+    }
+
+    /// The site's default hosts, as far as the namespace may use them, or else all that it may.
+    fn offered_hosts(&self) -> Vec<String> {
+        let permitted = self
+            .access()
+            .ok()
+            .flatten()
+            .map(|access| &access.nodes[..])
+            .unwrap_or_default();
+        let mut hosts = self
+            .site
+            .as_ref()
+            .map(|site| site.spec.allowed_nodes.clone())
+            .unwrap_or_default();
+        hosts.retain(|host| permitted.is_empty() || permitted.contains(host));
+        if hosts.is_empty() {
+            permitted.into()
+        } else {
+            hosts
+        }
+    }
+}
