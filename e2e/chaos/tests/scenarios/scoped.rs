@@ -538,12 +538,12 @@ fn a_dead_site_does_not_keep_another_from_being_served() {
         world.add_site("east", &access("ours"))?;
         world.add_site("west", &access("ours"))?;
         let move_west = |url: &str| {
-            edit(;
+            edit(
                 world,
                 Kind::ProxmoxSite,
                 "west",
                 &json!({ "endpoints": [{ "url": url }] }),
-            )
+            );
         };
         move_west("dead.invalid");
         let domains = json!([{ "name": "a", "nodes": ["pve1"] }, { "name": "b", "nodes": ["pve2"], "siteRef": { "name": "west" } }]);
