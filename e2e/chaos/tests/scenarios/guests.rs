@@ -115,7 +115,7 @@ fn keys_and_vendor_data_of_cluster_and_machine_reach_the_guest() {
         let blocked = machine_says(world, "alpha-0", "InvalidBootstrapData").await?;
         assert_mentions(
             blocked.message(),
-            &["spec.vendorDataRef: Secret extra does not exist"],
+            &["spec.vendorDataRef: Secret team/extra does not exist"],
         );
         assert_eq!(proxmox_writes(world), [""; 0]);
         let data = capve_chaos::secrets::secret_data(&[

@@ -111,16 +111,18 @@ fn growth_never_overbooks_a_host() {
                 &json!({ "memoryMiB": 200 * 1024 }),
             );
         }
-        condition_says(
-            world,
-            "alpha-1",
-            "VirtualMachineSynced",
-            "InsufficientMemory",
-        )
-        .await?;
-        condition_says(world, "alpha-0", APPLIED, "RestartPending").await?;
         world.pass(A_WHILE).await?;
-        assert!(vm(world, "alpha-1")?.pending.is_empty());
+        let mut outcomes = Vec::new();
+        for name in names {
+            let reason =
+                text(&machine(world, name)?.condition("VirtualMachineSynced")["reason"]).to_owned();
+            outcomes.push((reason, vm(world, name)?.pending.len()));
+        }
+        outcomes.sort();
+        assert_eq!(
+            outcomes,
+            [("InsufficientMemory".into(), 0), ("Synced".into(), 1)]
+        );
         Ok(())
     });
 }

@@ -39,7 +39,7 @@ fn a_mistake_names_the_field_the_value_and_what_exists() {
         ),
         (
             json!({"storage": "lvm", "allowedNodes": ["pve2"]}),
-            "spec.storage: lvm is not shared",
+            "can only be cloned on pve1; moving the clone to pve2 needs VM.Migrate",
         ),
         (
             json!({"snapName": "v2"}),
