@@ -35,6 +35,7 @@ spec:
             - --feature-gates=ClusterTopology=${ClusterTopology:=false}
             - --diagnostics-address=${CAPI_DIAGNOSTICS_ADDRESS:=:8443}
             - --insecure-diagnostics=${CAPI_INSECURE_DIAGNOSTICS:=false}
+            - --strict-tenancy=${CAPVE_STRICT_TENANCY:=false}
             - --v=${CAPMOX_LOGLEVEL:=0}
           env:
 <% for field in ["name", "namespace"] %>

@@ -24,23 +24,47 @@ kind: ServiceAccount
 << role("ClusterRole", "manager-role") >>
 rules:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [proxmoxclusters, proxmoxmachines, proxmoxmachinetemplates]
+    resources: [proxmoxclusters, proxmoxmachines, proxmoxmachinetemplates, proxmoxsites]
     verbs: [get, list, watch, patch]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [proxmoxclusters/status, proxmoxmachines/status, proxmoxmachinetemplates/status]
+    resources: [proxmoxquotas]
+    verbs: [list, watch]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources:
+      - proxmoxclusters/status
+      - proxmoxmachines/status
+      - proxmoxmachinetemplates/status
+      - proxmoxquotas/status
+      - proxmoxsites/status
     verbs: [patch]
+  # Under strict tenancy, the webhook lets only those with this verb write capve's annotations.
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [proxmoxsites]
+    verbs: [administer]
+  # A Namespace names its tenant.
+  - apiGroups: [""]
+    resources: [namespaces]
+    verbs: [list, watch]
+  # A new cluster's pools and control plane are held against its quotas.
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [machinedeployments]
+    verbs: [list]
+  - apiGroups: [controlplane.cluster.x-k8s.io]
+    resources: ["*"]
+    verbs: [get]
   # Owner references that block deletion need this.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [proxmoxclusters/finalizers, proxmoxmachines/finalizers]
+    resources: [proxmoxclusters/finalizers, proxmoxmachines/finalizers, proxmoxsites/finalizers]
     verbs: [update]
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, machines]
     verbs: [get, list, watch]
   # Bootstrap data is read; credentials are watched, and patched to hold a finalizer and an owner.
   # Where the API server enforces owner references, setting one needs `delete`.
+  # A cluster's identity is written to a new one.
   - apiGroups: [""]
     resources: [secrets]
-    verbs: [get, list, watch, patch, delete]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [ipam.cluster.x-k8s.io]
     resources: [ipaddressclaims, inclusterippools]
     verbs: [list, watch, create, patch, delete]
@@ -63,7 +87,7 @@ rules:
     resources: [<< resource >>]
     verbs: [<< verb >>]
     resourceNames:
-<% for name in crd_names %>
+<% for name in converted_crds %>
       - << name >>
 <% endfor %>
 <% endfor %>

@@ -800,6 +800,13 @@ spec:
     - jsonPath: .spec.controlPlaneEndpoint.host
       name: Endpoint
       type: string
+    - jsonPath: .status.phase
+      name: Phase
+      type: string
+    - jsonPath: .spec.siteRef.name
+      name: Site
+      priority: 1
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -922,13 +929,24 @@ spec:
                       pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
                       type: string
                     nodes:
-                      description: Its Proxmox hosts. A host is in at most one domain.
+                      description: >-
+                        Its Proxmox hosts. A host is in at most one domain. With siteRef, none means
+                        all that the site offers.
                       items:
                         type: string
                       maxItems: 1024
                       minItems: 1
                       type: array
                       x-kubernetes-list-type: set
+                    siteRef:
+                      description: The ProxmoxSite that it is in, if not the cluster's.
+                      properties:
+                        name:
+                          default: ""
+                          description: The object's name.
+                          type: string
+                      type: object
+                      x-kubernetes-map-type: atomic
                     storage:
                       description: The storage for its machines' disks. Linked clones stay on their template's.
                       maxLength: 256
@@ -979,7 +997,6 @@ spec:
                       type: string
                   required:
                   - name
-                  - nodes
                   type: object
                 maxItems: 100
                 type: array
@@ -989,6 +1006,19 @@ spec:
               highAvailability:
                 description: Make each VM a Proxmox HA resource, kept within its failure domain.
                 type: boolean
+              identity:
+                description: >-
+                  Gives the cluster a Proxmox pool of its own, and a token for the Proxmox cloud
+                  controller manager. It cannot be added or removed later.
+                properties:
+                  csi:
+                    description: Let the token serve the Proxmox CSI plugin too, on the csiStorage of the site.
+                    type: boolean
+                  rotation:
+                    description: Change this to any new text to have the token replaced.
+                    maxLength: 64
+                    type: string
+                type: object
               ipv4Config:
                 description: The IPv4 pool of the zone "default".
                 properties:
@@ -1132,6 +1162,15 @@ spec:
                 maxItems: 32
                 type: array
                 x-kubernetes-list-type: atomic
+              siteRef:
+                description: The ProxmoxSite to use, in place of credentials.
+                properties:
+                  name:
+                    default: ""
+                    description: The object's name.
+                    type: string
+                type: object
+                x-kubernetes-map-type: atomic
               sshAuthorizedKeys:
                 description: Public keys that may log in to machines made from now on.
                 items:
@@ -1294,6 +1333,9 @@ spec:
                 has(self.dnsServers) || (!has(self.ipv4Config) && !has(self.ipv6Config)) ||
                 (oldSelf.hasValue() && !(has(oldSelf.value().dnsServers) ||
                 (!has(oldSelf.value().ipv4Config) && !has(oldSelf.value().ipv6Config))))
+            - fieldPath: .identity
+              message: "cannot be added or removed: a VM joins its pool when it is made"
+              rule: has(self.identity) == has(oldSelf.identity)
           status:
             description: What was last observed of a ProxmoxCluster.
             properties:
@@ -1380,7 +1422,9 @@ spec:
                       description: The particulars.
                       type: string
                     name:
-                      description: Identifies the image together with the settings of its template.
+                      description: >-
+                        Identifies the image together with the settings of its template, and after an @
+                        its site.
                       type: string
                     node:
                       description: The host that has the template.
@@ -1515,6 +1559,15 @@ spec:
                     type: array
                     x-kubernetes-list-type: atomic
                 type: object
+              phase:
+                description: A cluster's state in one word.
+                enum:
+                - WaitingForSite
+                - OverQuota
+                - Provisioning
+                - Ready
+                - Deleting
+                type: string
             type: object
         required:
         - spec

@@ -840,13 +840,24 @@ spec:
                               pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
                               type: string
                             nodes:
-                              description: Its Proxmox hosts. A host is in at most one domain.
+                              description: >-
+                                Its Proxmox hosts. A host is in at most one domain. With siteRef, none means
+                                all that the site offers.
                               items:
                                 type: string
                               maxItems: 1024
                               minItems: 1
                               type: array
                               x-kubernetes-list-type: set
+                            siteRef:
+                              description: The ProxmoxSite that it is in, if not the cluster's.
+                              properties:
+                                name:
+                                  default: ""
+                                  description: The object's name.
+                                  type: string
+                              type: object
+                              x-kubernetes-map-type: atomic
                             storage:
                               description: The storage for its machines' disks. Linked clones stay on their template's.
                               maxLength: 256
@@ -897,7 +908,6 @@ spec:
                               type: string
                           required:
                           - name
-                          - nodes
                           type: object
                         maxItems: 100
                         type: array
@@ -907,6 +917,19 @@ spec:
                       highAvailability:
                         description: Make each VM a Proxmox HA resource, kept within its failure domain.
                         type: boolean
+                      identity:
+                        description: >-
+                          Gives the cluster a Proxmox pool of its own, and a token for the Proxmox cloud
+                          controller manager. It cannot be added or removed later.
+                        properties:
+                          csi:
+                            description: Let the token serve the Proxmox CSI plugin too, on the csiStorage of the site.
+                            type: boolean
+                          rotation:
+                            description: Change this to any new text to have the token replaced.
+                            maxLength: 64
+                            type: string
+                        type: object
                       ipv4Config:
                         description: The IPv4 pool of the zone "default".
                         properties:
@@ -1050,6 +1073,15 @@ spec:
                         maxItems: 32
                         type: array
                         x-kubernetes-list-type: atomic
+                      siteRef:
+                        description: The ProxmoxSite to use, in place of credentials.
+                        properties:
+                          name:
+                            default: ""
+                            description: The object's name.
+                            type: string
+                        type: object
+                        x-kubernetes-map-type: atomic
                       sshAuthorizedKeys:
                         description: Public keys that may log in to machines made from now on.
                         items:

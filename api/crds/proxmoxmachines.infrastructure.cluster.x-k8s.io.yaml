@@ -1751,6 +1751,9 @@ spec:
                 description: When CAPMOX would have retried a failed task. capve does not set it.
                 format: date-time
                 type: string
+              site:
+                description: The ProxmoxSite that the VM is in.
+                type: string
               taskRef:
                 description: The Proxmox task that the machine waits for.
                 type: string

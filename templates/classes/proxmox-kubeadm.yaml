@@ -1,65 +1,9 @@
 <# The two main variables are whole specs, typed from the CRDs, so the class never lags behind them. #>
 <% import "templates/parts/kubeadm.yaml" as kubeadm %>
 <% import "templates/parts/kube-vip.yaml" as kube_vip %>
+<% from "templates/parts/class.yaml" import head, selector, template %>
 <% set class = "proxmox-kubeadm" %>
-<% set versions = {
-  "ProxmoxClusterTemplate": "infrastructure.cluster.x-k8s.io/v1alpha2",
-  "ProxmoxMachineTemplate": "infrastructure.cluster.x-k8s.io/v1alpha2",
-  "KubeadmControlPlaneTemplate": "controlplane.cluster.x-k8s.io/v1beta2",
-  "KubeadmConfigTemplate": "bootstrap.cluster.x-k8s.io/v1beta2",
-} %>
-<% macro ref(kind) %>
-{ apiVersion: << versions[kind] >>, kind: << kind >>, name: << class >> }
-<%- endmacro %>
-<% macro selector(kind) %>
-selector:
-  apiVersion: << versions[kind] >>
-  kind: << kind >>
-  matchResources:
-<%- if kind == "ProxmoxClusterTemplate" %>
-
-    infrastructureCluster: true
-<%- endif %>
-<%- if kind in ["ProxmoxMachineTemplate", "KubeadmControlPlaneTemplate"] %>
-
-    controlPlane: true
-<%- endif %>
-<%- if kind in ["ProxmoxMachineTemplate", "KubeadmConfigTemplate"] %>
-
-    machineDeploymentClass:
-      names: ["*"]
-<%- endif %>
-<%- endmacro %>
-<% macro template(kind) %>
-apiVersion: << versions[kind] >>
-kind: << kind >>
-metadata:
-  name: << class >>
-spec:
-  template:
-    spec:
-<%- endmacro %>
-apiVersion: cluster.x-k8s.io/v1beta2
-kind: ClusterClass
-metadata:
-  name: << class >>
-spec:
-  infrastructure:
-    templateRef: << ref("ProxmoxClusterTemplate") >>
-  controlPlane:
-    templateRef: << ref("KubeadmControlPlaneTemplate") >>
-    machineInfrastructure:
-      templateRef: << ref("ProxmoxMachineTemplate") >>
-  workers:
-    machineDeployments:
-      - class: worker
-        metadata:
-          labels:
-            node-role.kubernetes.io/node: ""
-        bootstrap:
-          templateRef: << ref("KubeadmConfigTemplate") >>
-        infrastructure:
-          templateRef: << ref("ProxmoxMachineTemplate") >>
+<< head(class) >>
   patches:
 <% for kind, variable in [("ProxmoxClusterTemplate", "proxmoxCluster"), ("ProxmoxMachineTemplate", "proxmoxMachine")] %>
     - name: << variable >>
@@ -137,20 +81,20 @@ spec:
           << spec_schemas[kind] | indent(10) >>
 <% endfor %>
 ---
-<< template("KubeadmControlPlaneTemplate") >>
+<< template("KubeadmControlPlaneTemplate", class) >>
       kubeadmConfigSpec:
         << kubeadm.registrations("control-plane") | indent(8) >>
 ---
-<< template("KubeadmConfigTemplate") >>
+<< template("KubeadmConfigTemplate", class) >>
       << kubeadm.registrations("worker") | indent(6) >>
 ---
 # The specs of these two only have to be valid: the variables replace them.
-<< template("ProxmoxClusterTemplate") >>
+<< template("ProxmoxClusterTemplate", class) >>
       controlPlaneEndpoint: { host: 192.0.2.2, port: 6443 }
       dnsServers: [192.0.2.1]
       ipv4Config: { addresses: [192.0.2.10], prefix: 24, gateway: 192.0.2.1 }
 ---
-<< template("ProxmoxMachineTemplate") >>
+<< template("ProxmoxMachineTemplate", class) >>
       templateSelector:
         matchTags: [replaced-by-a-variable]
       network:

@@ -1,16 +1,9 @@
 <% extends "templates/base.yaml" %>
-<% from "templates/parts/kubeadm.yaml" import host_label %>
+<% from "templates/parts/kubeadm.yaml" import place_labels %>
 <% set claims_endpoint = true %>
 <# The usual local storages hold no qcow2. #>
 <% set clone = {"format": none} %>
-<# topology.kubernetes.io is left to Proxmox's cloud controller manager and CSI plugin. #>
-<% set guest = {
-  "node_labels": [
-    host_label,
-    "node.kubernetes.io/proxmox-failure-domain={{ ds.meta_data.failure_domain }}",
-    "node.kubernetes.io/proxmox-site={{ ds.meta_data.site }}",
-  ] | join(","),
-} %>
+<% set guest = {"node_labels": place_labels} %>
 
 <% block proxmox_cluster %>
   failureDomainPerNode: true

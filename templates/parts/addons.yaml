@@ -1,9 +1,9 @@
-<# Applies the named ConfigMaps to the workload cluster. #>
-<% macro resource_set(config_maps, strategy="ApplyOnce") %>
+<# Applies the named ConfigMaps or Secrets to the workload cluster. #>
+<% macro resource_set(names, strategy="ApplyOnce", kind="ConfigMap", suffix="crs-0") %>
 apiVersion: addons.cluster.x-k8s.io/v1beta2
 kind: ClusterResourceSet
 metadata:
-  name: "${CLUSTER_NAME}-crs-0"
+  name: "${CLUSTER_NAME}-<< suffix >>"
   labels:
     cluster.x-k8s.io/cluster-name: "${CLUSTER_NAME}"
 spec:
@@ -12,9 +12,9 @@ spec:
     matchLabels:
       cluster.x-k8s.io/cluster-name: "${CLUSTER_NAME}"
   resources:
-<%- for name in config_maps %>
+<%- for name in names %>
 
-    - { kind: ConfigMap, name: "<< name >>" }
+    - { kind: << kind >>, name: "<< name >>" }
 <%- endfor %>
 <%- endmacro %>
 

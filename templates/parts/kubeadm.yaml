@@ -2,6 +2,12 @@
 <% import "templates/parts/kube-vip.yaml" as kube_vip %>
 
 <% set host_label = "node.kubernetes.io/proxmox-node={{ ds.meta_data.proxmox_node }}" %>
+<# topology.kubernetes.io is left to Proxmox's cloud controller manager and CSI plugin. #>
+<% set place_labels = [
+  host_label,
+  "node.kubernetes.io/proxmox-failure-domain={{ ds.meta_data.failure_domain }}",
+  "node.kubernetes.io/proxmox-site={{ ds.meta_data.site }}",
+] | join(",") %>
 
 <% macro pod_network() %>
 pods:
@@ -45,10 +51,12 @@ joinConfiguration:
 <%- endmacro %>
 
 <# A kubeadm config's spec. #>
-<% macro config(role, claims_endpoint=false, ignition=false, node_labels=none, ipvs=false) %>
+<% macro config(role, claims_endpoint=false, ignition=false, node_labels=none, ipvs=false, has_users=true) %>
 <% set control_plane = role == "control-plane" %>
+<% if has_users %>
 users:
   << users("[${VM_SSH_KEYS}]", ignition) | indent(2) >>
+<% endif %>
 <% if ignition %>
 format: ignition
 ignition:

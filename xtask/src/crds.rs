@@ -42,7 +42,10 @@ fn generated() -> Result<Vec<(String, String)>> {
 
 pub(crate) fn by_name() -> Result<BTreeMap<String, Value>> {
     let mut crds = BTreeMap::new();
-    for crd in capve_api::crds() {
+    for crd in capve_api::crds()
+        .into_iter()
+        .chain(capve_api::platform_crds())
+    {
         let name = crd.metadata.name.clone().context("a CRD has no name")?;
         crds.insert(name, serde_json::to_value(crd)?);
     }

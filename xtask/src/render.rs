@@ -29,13 +29,16 @@ impl Renderer {
         jinja.set_undefined_behavior(UndefinedBehavior::Strict);
         jinja.set_loader(path_loader(root()));
 
-        let (names, crds): (Vec<_>, Vec<_>) = crds::by_name()?.into_iter().unzip();
+        let crds: Vec<_> = crds::by_name()?.into_values().collect();
+        let converted = capve_api::crds()
+            .into_iter()
+            .filter_map(|crd| crd.metadata.name);
         let schemas: BTreeMap<_, _> = crds.iter().map(crds::spec_schema).collect::<Result<_>>()?;
         let crds: Vec<_> = crds
             .iter()
             .map(crds::for_components)
             .collect::<Result<_>>()?;
-        jinja.add_global("crd_names", names);
+        jinja.add_global("converted_crds", converted.collect::<Vec<_>>());
         jinja.add_global("crds", crds);
         jinja.add_global("spec_schemas", Value::from(schemas));
         jinja.add_global("image", image);

@@ -50,6 +50,12 @@ pub struct ClusterSpec {
     /// Its infrastructure cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub infrastructure_ref: Option<TypedRef>,
+    /// Its control plane.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub control_plane_ref: Option<TypedRef>,
+    /// What it orders of a ClusterClass.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub topology: Option<Topology>,
 }
 
 /// The status of a Cluster.
@@ -70,6 +76,54 @@ pub struct ClusterInitialization {
     /// Its API server takes requests.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_initialized: Option<bool>,
+}
+
+/// A pool of workers.
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[kube(
+    group = "cluster.x-k8s.io",
+    version = "v1beta2",
+    kind = "MachineDeployment"
+)]
+#[kube(
+    namespaced,
+    schema = "disabled",
+    derive = "Default",
+    derive = "PartialEq",
+    doc = "A MachineDeployment."
+)]
+#[serde(default, rename_all = "camelCase")]
+pub struct MachineDeploymentSpec {
+    /// Its Cluster.
+    pub cluster_name: String,
+    /// How many machines it wants.
+    pub replicas: Option<u64>,
+    /// What each starts with.
+    pub template: MachineTemplate,
+}
+
+/// What each Machine of a pool starts with.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct MachineTemplate {
+    /// Its spec.
+    pub spec: MachineSpec,
+}
+
+/// What a Cluster orders of a ClusterClass.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Topology {
+    /// Its workers.
+    pub workers: Workers,
+}
+
+/// The workers of a topology.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Workers {
+    /// The name of each pool.
+    pub machine_deployments: Vec<LocalRef>,
 }
 
 impl Cluster {

@@ -14,7 +14,7 @@ pub mod validate;
 
 pub use self::{
     convert::{ConversionError, convert},
-    crd::crds,
+    crd::{crds, platform_crds},
     kind::Kind,
 };
 

@@ -41,13 +41,16 @@ impl Kind<'static> {
         Self("infrastructure.cluster.x-k8s.io/v1alpha2", "ProxmoxCluster");
     pub const PROXMOX_MACHINE: Self =
         Self("infrastructure.cluster.x-k8s.io/v1alpha2", "ProxmoxMachine");
+    pub const PROXMOX_SITE: Self = Self("infrastructure.cluster.x-k8s.io/v1alpha2", "ProxmoxSite");
+    pub const PROXMOX_QUOTA: Self =
+        Self("infrastructure.cluster.x-k8s.io/v1alpha2", "ProxmoxQuota");
     pub const PROXMOX_MACHINE_TEMPLATE: Self = Self(
         "infrastructure.cluster.x-k8s.io/v1alpha2",
         "ProxmoxMachineTemplate",
     );
 }
 
-const CLUSTER_SCOPED: [&str; 10] = [
+const CLUSTER_SCOPED: [&str; 12] = [
     "ClusterRole",
     "ClusterRoleBinding",
     "CustomResourceDefinition",
@@ -56,6 +59,8 @@ const CLUSTER_SCOPED: [&str; 10] = [
     "Namespace",
     "Node",
     "PersistentVolume",
+    "ProxmoxQuota",
+    "ProxmoxSite",
     "StorageClass",
     "ValidatingWebhookConfiguration",
 ];

@@ -2,6 +2,7 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use anyhow::{Context as _, Result, ensure};
@@ -9,6 +10,7 @@ use capve_sim::config::{Acl, Config, TEMPLATE_VMID, Version};
 use capve_sim::state::{OPERATOR, Origin, SETUP, Vm, Volume};
 use capve_sim::{Server, Simulator};
 use serde_json::{Value, json};
+use tokio::sync::Mutex;
 use tokio::task::JoinSet;
 
 use crate::bed::{Bed, Variables, variables};
@@ -32,7 +34,8 @@ pub struct Site {
     /// Where the reasons are written why a guest did not become a Node.
     pub(crate) guest_log: PathBuf,
     hosts: Vec<String>,
-    guests: JoinSet<()>,
+    guests: Option<Arc<Mutex<Guests>>>,
+    following: JoinSet<()>,
 }
 
 impl Site {
@@ -44,8 +47,23 @@ impl Site {
             .host
             .log(&format!("guests-{}", site.server.address().port()));
         let guests = Guests::new(bed.host.clone(), bed.etcd.url(), site.guest_log.clone());
-        site.guests.spawn(guests.follow(site.sim.clone()));
-        Ok(site)
+        Ok(site.followed_by(Arc::new(Mutex::new(guests))))
+    }
+
+    /// Starts another installation, whose guests can join the clusters of this one's.
+    pub async fn neighbour(&self, config: Config) -> Result<Self> {
+        let guests = self.guests.clone().context("the site makes no Nodes")?;
+        let mut site = Self::without_nodes(config).await?;
+        site.guest_log.clone_from(&self.guest_log);
+        Ok(site.followed_by(guests))
+    }
+
+    fn followed_by(mut self, guests: Arc<Mutex<Guests>>) -> Self {
+        let number = self.server.address().port();
+        self.following
+            .spawn(Guests::follow(guests.clone(), number, self.sim.clone()));
+        self.guests = Some(guests);
+        self
     }
 
     /// As [`Self::start`], but nobody looks at the guests.
@@ -77,7 +95,8 @@ impl Site {
             secret,
             guest_log: PathBuf::new(),
             hosts,
-            guests: JoinSet::new(),
+            guests: None,
+            following: JoinSet::new(),
         })
     }
 

@@ -44,7 +44,10 @@ fn credentials_reach_the_manager_exactly_as_they_were_exported() {
 #[test]
 fn crds_pass_through_clusterctl_unchanged() {
     let objects = Release::new().provider(&[]);
-    for crd in capve_api::crds() {
+    for crd in capve_api::crds()
+        .into_iter()
+        .chain(capve_api::platform_crds())
+    {
         let found = objects.get(
             "CustomResourceDefinition",
             crd.metadata.name.as_ref().unwrap(),
@@ -90,6 +93,19 @@ fn the_deployment_replaces_that_of_capmox_and_is_restricted() {
 }
 
 #[test]
+fn tenancy_is_strict_only_on_request() {
+    let release = Release::new();
+    for (variables, flag) in [
+        (&[][..], "--strict-tenancy=false"),
+        (&[("CAPVE_STRICT_TENANCY", "true")], "--strict-tenancy=true"),
+    ] {
+        let objects = release.provider(variables);
+        let pod = &objects.get("Deployment", MANAGER)["spec"]["template"]["spec"];
+        assert!(items(&pod["containers"][0]["args"]).contains(&json!(flag)));
+    }
+}
+
+#[test]
 fn every_reference_to_a_service_role_or_port_resolves() {
     let objects = Release::new().provider(&[]);
     let mut references = 0;
@@ -122,7 +138,8 @@ fn every_reference_to_a_service_role_or_port_resolves() {
 }
 
 #[test]
-fn the_manager_may_delete_only_what_it_owns_and_has_no_wildcard_but_to_read_pools() {
+fn the_manager_may_delete_only_what_it_owns_and_has_no_wildcard_but_to_read_pools_and_control_planes()
+ {
     let objects = Release::new().provider(&[]);
     let rules = items(&objects.get("ClusterRole", "capmox-manager-role")["rules"]);
     let matching = |text: &str| -> Vec<_> {
@@ -134,7 +151,10 @@ fn the_manager_may_delete_only_what_it_owns_and_has_no_wildcard_but_to_read_pool
     let ipam = ["ipam.cluster.x-k8s.io"];
     assert_eq!(
         matching("*"),
-        [&json!({ "apiGroups": ipam, "resources": ["*"], "verbs": ["get"] })]
+        [
+            &json!({ "apiGroups": ["controlplane.cluster.x-k8s.io"], "resources": ["*"], "verbs": ["get"] }),
+            &json!({ "apiGroups": ipam, "resources": ["*"], "verbs": ["get"] }),
+        ]
     );
     // An API server that enforces owner references lets only those own a Secret who may delete it.
     let deletable: Vec<_> = matching("delete")

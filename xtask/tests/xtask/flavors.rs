@@ -19,12 +19,18 @@ const LOAD_BALANCER: &str = "LOAD_BALANCER_MACHINE_COUNT NODE_IPV6_RANGES IPV6_G
 
 /// Each flavor, the variables that it requires besides the common ones, and those that it does not.
 /// Users' scripts rely on these.
-const REQUIRED: [(&str, &str, &str); 13] = [
+const REQUIRED: [(&str, &str, &str); 15] = [
     ("default", "", ""),
     (
         "auto-image",
         "TEMPLATE_TAGS",
         "PROXMOX_SOURCENODE TEMPLATE_VMID",
+    ),
+    (
+        "blueprint",
+        "PROXMOX_SITE",
+        "CONTROL_PLANE_ENDPOINT_IP NODE_IP_RANGES IP_PREFIX GATEWAY DNS_SERVERS BRIDGE \
+         PROXMOX_SOURCENODE TEMPLATE_VMID BOOT_VOLUME_DEVICE VM_SSH_KEYS",
     ),
     ("calico", "", ""),
     ("cilium", "", "BOOT_VOLUME_DEVICE"),
@@ -40,6 +46,7 @@ const REQUIRED: [(&str, &str, &str); 13] = [
         "",
     ),
     ("flatcar", "", ""),
+    ("identity", "", ""),
     (
         "image",
         "IMAGE_URL IMAGE_CHECKSUM",
@@ -53,6 +60,12 @@ const REQUIRED: [(&str, &str, &str); 13] = [
     ("proxmox-labels", "", ""),
     ("talos", "TALOS_VERSION TALOS_CCM_MANIFEST", "VM_SSH_KEYS"),
     ("topology", "", ""),
+];
+
+/// What a flavor refers to and does not hold: the platform's pool, and a Secret that capve writes.
+const MADE_ELSEWHERE: [[&str; 3]; 2] = [
+    ["blueprint", "GlobalInClusterIPPool", "nodes"],
+    ["identity", "Secret", "demo-proxmox-identity"],
 ];
 
 fn kubeadm_config(objects: &Objects) -> &Value {
@@ -100,6 +113,7 @@ fn each_flavor_holds_what_it_refers_to_and_uses_only_meta_data_that_a_seed_has()
             // ConfigMaps with a CNI are the user's to supply.
             if let (Some(kind), Some(name)) = (value["kind"].as_str(), value["name"].as_str())
                 && kind != "ConfigMap"
+                && !MADE_ELSEWHERE.contains(&[&flavor, kind, name])
             {
                 objects.get(kind, name);
             }
@@ -307,4 +321,21 @@ fn the_class_comes_with_the_topology_flavor_and_types_its_variables() {
         }
         assert!(fields.get("providerID").is_none());
     }
+}
+
+#[test]
+fn the_blueprints_class_stays_in_the_platforms_namespace_and_lets_a_team_set_only_sites_and_sizes()
+{
+    let objects = Release::new().cluster("blueprint", &[]);
+    for object in &objects.0 {
+        let namespace = if object["kind"] == "Cluster" {
+            "team"
+        } else {
+            "platform"
+        };
+        assert_eq!(object["metadata"]["namespace"], namespace);
+    }
+    let variables = items(&objects.get("ClusterClass", "proxmox-blueprint")["spec"]["variables"]);
+    let names: Vec<_> = variables.iter().map(|it| &it["name"]).collect();
+    assert_eq!(names, ["site", "furtherSites", "size"]);
 }

@@ -4,7 +4,7 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomRe
 
 use crate::Kind;
 
-pub fn of(kind: Kind) -> Vec<Column> {
+pub fn of(kind: Kind, is_stored_version: bool) -> Vec<Column> {
     let cluster = text(
         "Cluster",
         r".metadata.labels.cluster\.x-k8s\.io/cluster-name",
@@ -13,13 +13,22 @@ pub fn of(kind: Kind) -> Vec<Column> {
     let reason = text("Reason", r#".status.conditions[?(@.type=="Ready")].reason"#);
     let age = column("Age", "date", ".metadata.creationTimestamp");
     match kind {
-        Kind::Cluster => vec![
-            cluster,
-            ready,
-            reason,
-            text("Endpoint", ".spec.controlPlaneEndpoint.host"),
-            age,
-        ],
+        Kind::Cluster => {
+            let newer = [
+                text("Phase", ".status.phase"),
+                wide(text("Site", ".spec.siteRef.name")),
+            ];
+            [
+                cluster,
+                ready,
+                reason,
+                text("Endpoint", ".spec.controlPlaneEndpoint.host"),
+            ]
+            .into_iter()
+            .chain(newer.into_iter().filter(|_| is_stored_version))
+            .chain([age])
+            .collect()
+        }
         Kind::Machine => vec![
             cluster,
             ready,

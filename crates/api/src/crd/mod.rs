@@ -16,9 +16,43 @@ use crate::{Kind, keys::label, v1alpha1, v1alpha2};
 
 const NAMESPACE: &str = "capmox-system";
 
-/// The definition of each kind, with both versions, as it is installed.
+/// The definition of each kind that Cluster API uses, with both versions, as it is installed.
 pub fn crds() -> Vec<CustomResourceDefinition> {
     Kind::ALL.into_iter().map(crd).collect()
+}
+
+/// The definitions of the cluster-scoped kinds, which have one version.
+pub fn platform_crds() -> Vec<CustomResourceDefinition> {
+    // These labels make `clusterctl move` take what belongs to no Cluster: a site with its Secret.
+    let kinds = [
+        (
+            v1alpha2::ProxmoxSite::crd(),
+            "clusterctl.cluster.x-k8s.io/move-hierarchy",
+        ),
+        (
+            v1alpha2::ProxmoxQuota::crd(),
+            "clusterctl.cluster.x-k8s.io/move",
+        ),
+    ];
+    let finish = |(mut crd, moved): (CustomResourceDefinition, &str)| {
+        let schemas = crd.spec.versions.iter_mut();
+        schemas
+            .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
+            .for_each(tidy);
+        complete_names(&mut crd);
+        crd.metadata.labels = Some(string_map([
+            (label::PROVIDER, "infrastructure-proxmox"),
+            (moved, ""),
+        ]));
+        crd
+    };
+    kinds.map(finish).into()
+}
+
+fn complete_names(crd: &mut CustomResourceDefinition) {
+    let names = &mut crd.spec.names;
+    names.list_kind = Some(format!("{}List", names.kind));
+    names.short_names.take_if(|names| names.is_empty());
 }
 
 pub(crate) fn crd(kind: Kind) -> CustomResourceDefinition {
@@ -52,9 +86,7 @@ pub(crate) fn crd(kind: Kind) -> CustomResourceDefinition {
         finish(kind, version);
     }
 
-    let names = &mut crd.spec.names;
-    names.list_kind = Some(format!("{}List", names.kind));
-    names.short_names.take_if(|names| names.is_empty());
+    complete_names(&mut crd);
     crd.spec.conversion = Some(conversion());
     crd.metadata.labels = Some(string_map([
         (label::PROVIDER, "infrastructure-proxmox"),
@@ -96,7 +128,7 @@ fn conversion() -> CustomResourceConversion {
 }
 
 fn finish(kind: Kind, version: &mut CustomResourceDefinitionVersion) {
-    version.additional_printer_columns = Some(columns::of(kind));
+    version.additional_printer_columns = Some(columns::of(kind, version.storage));
     version
         .subresources
         .take_if(|subresources| subresources.status.is_none());

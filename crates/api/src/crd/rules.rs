@@ -37,6 +37,14 @@ pub fn add(kind: Kind, is_stored_version: bool, root: &mut JSONSchemaProps) {
             only_grows(volume);
         }
     }
+    if kind == Kind::Cluster && is_stored_version {
+        let stays = "has(self.identity) == has(oldSelf.identity)";
+        rules.push(at(
+            "identity",
+            stays,
+            "cannot be added or removed: a VM joins its pool when it is made",
+        ));
+    }
     spec.x_kubernetes_validations = Some(rules);
 }
 

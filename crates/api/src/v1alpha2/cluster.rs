@@ -83,6 +83,13 @@ pub struct ProxmoxClusterSpec {
     /// The Secret with this cluster's Proxmox credentials. Without it the manager's own are used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub credentials_ref: Option<SecretRef>,
+    /// The ProxmoxSite to use, in place of credentials.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub site_ref: Option<LocalRef>,
+    /// Gives the cluster a Proxmox pool of its own, and a token for the Proxmox cloud controller
+    /// manager. It cannot be added or removed later.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub identity: Option<Identity>,
     /// What else is removed when the cluster is deleted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cleanup: Option<Cleanup>,
@@ -173,6 +180,33 @@ pub struct SecretRef {
     pub namespace: Option<String>,
 }
 
+/// The identity that a cluster has in Proxmox.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Identity {
+    /// Let the token serve the Proxmox CSI plugin too, on the csiStorage of the site.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub csi: Option<bool>,
+    /// Change this to any new text to have the token replaced.
+    #[schemars(length(max = 64))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rotation: Option<String>,
+}
+
+/// A cluster's state in one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Phase {
+    /// Its Proxmox cannot be used, or may not be.
+    WaitingForSite,
+    /// It, or one of its machines, waits for room in a quota.
+    OverQuota,
+    /// It or its machines are being made.
+    Provisioning,
+    /// All of its machines have been made.
+    Ready,
+    /// It is being deleted.
+    Deleting,
+}
+
 /// What else is removed when the cluster is deleted.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -219,6 +253,9 @@ pub struct ProxmoxClusterStatus {
     /// The host of each machine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_locations: Option<NodeLocations>,
+    /// WaitingForSite, OverQuota, Provisioning, Ready or Deleting.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub phase: Option<Phase>,
     /// The failure domains, which Cluster API copies to the Cluster.
     #[schemars(length(max = 100), transform = keyed_by("name"))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

@@ -78,7 +78,7 @@ pub enum Firmware {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ImageStatus {
-    /// Identifies the image together with the settings of its template.
+    /// Identifies the image together with the settings of its template, and after an @ its site.
     pub name: String,
     /// The host that has the template.
     #[serde(skip_serializing_if = "Option::is_none")]

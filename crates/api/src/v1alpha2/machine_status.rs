@@ -42,6 +42,9 @@ pub struct ProxmoxMachineStatus {
     /// The Proxmox host that has the VM.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub proxmox_node: Option<String>,
+    /// The ProxmoxSite that the VM is in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub site: Option<String>,
     /// The failure domain that the VM is in.
     #[schemars(length(min = 1, max = 256))]
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -11,9 +11,11 @@ mod machine;
 mod machine_status;
 mod network;
 mod placement;
+mod quota;
+mod site;
 mod template;
 
 pub use self::{
     cluster::*, common::*, disks::*, image::*, machine::*, machine_status::*, network::*,
-    placement::*, template::*,
+    placement::*, quota::*, site::*, template::*,
 };

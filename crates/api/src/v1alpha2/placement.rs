@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::TemplateSelector;
+use super::{LocalRef, TemplateSelector};
 use crate::schema::{ZONE, set};
 
 /// Tunes the placement of machines.
@@ -56,9 +56,14 @@ pub struct FailureDomain {
     /// The name that Machines use. It is also fit for a Node label.
     #[schemars(pattern(ZONE))]
     pub name: String,
-    /// Its Proxmox hosts. A host is in at most one domain.
+    /// Its Proxmox hosts. A host is in at most one domain. With siteRef, none means all that the
+    /// site offers.
     #[schemars(length(min = 1, max = 1024), transform = set)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<String>,
+    /// The ProxmoxSite that it is in, if not the cluster's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub site_ref: Option<LocalRef>,
     /// Whether the control plane spreads into it: true if unset.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane: Option<bool>,

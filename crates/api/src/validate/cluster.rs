@@ -48,6 +48,13 @@ fn check(spec: &ProxmoxClusterSpec, report: &mut Report<'_>) {
         report.field("dnsServers").error("is required with a pool");
     }
     check_pools(configs, references, endpoint, report);
+    match &spec.site_ref {
+        Some(_) if spec.credentials_ref.is_some() => report
+            .field("siteRef")
+            .error("must not be set together with credentialsRef"),
+        Some(site) if site.name.is_empty() => report.field("siteRef.name").error("is required"),
+        _ => {}
+    }
     domains::check(spec, report);
     guest::check(
         &spec.ssh_authorized_keys,

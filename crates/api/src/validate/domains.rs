@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Report;
 use crate::{
     net::excerpt,
-    v1alpha2::{DEFAULT_ZONE, DomainTemplate, ProxmoxClusterSpec},
+    v1alpha2::{DEFAULT_ZONE, DomainTemplate, FailureDomain, ProxmoxClusterSpec},
 };
 
 pub fn check(spec: &ProxmoxClusterSpec, report: &mut Report<'_>) {
@@ -15,10 +15,29 @@ pub fn check(spec: &ProxmoxClusterSpec, report: &mut Report<'_>) {
             .error("must not be set together with failureDomains");
     }
     let mut domain_of_host = BTreeMap::new();
+    let site_of =
+        |domain: &FailureDomain| domain.site_ref.clone().or_else(|| spec.site_ref.clone());
     for (index, domain) in spec.failure_domains.iter().enumerate() {
         let mut report = report.item("failureDomains", index);
+        let site = site_of(domain).map(|site| site.name);
+        if domain
+            .site_ref
+            .as_ref()
+            .is_some_and(|site| site.name.is_empty())
+        {
+            report.field("siteRef.name").error("is required");
+        }
+        let shares_site = spec
+            .failure_domains
+            .iter()
+            .any(|other| other.name != domain.name && site_of(other) == site_of(domain));
+        if domain.nodes.is_empty() && (domain.site_ref.is_none() || shares_site) {
+            report.field("nodes").error(
+                "is required, unless the domain has a siteRef and is the only one in that site",
+            );
+        }
         for (index, host) in domain.nodes.iter().enumerate() {
-            if let Some(other) = domain_of_host.insert(host.trim(), &domain.name) {
+            if let Some(other) = domain_of_host.insert((site.clone(), host.trim()), &domain.name) {
                 report.item("nodes", index).error(format_args!(
                     "{} is already in the domain {other}",
                     excerpt(host)

@@ -87,7 +87,7 @@ fn those_of_a_machine_and_its_template() {
 fn those_of_a_cluster_and_its_template() {
     let hidden = "controlPlaneEndpointPoolRef maintenanceNodes failureDomains failureDomainPerNode \
         cpuAdjustment balance controlPlaneAntiAffinity ipv4PoolRef ipv6PoolRef searchDomains \
-        highAvailability vendorDataRef";
+        highAvailability vendorDataRef siteRef identity csi rotation";
     let edits = ["/ipv4Config/prefix", "/schedulerHints/memoryAdjustment"].map(|path| (path, path));
     survives("ProxmoxCluster", "/spec", &edits, hidden);
     survives(
@@ -96,6 +96,19 @@ fn those_of_a_cluster_and_its_template() {
         &edits,
         hidden,
     );
+}
+
+#[test]
+fn and_those_of_a_status() {
+    for (kind, field) in [("ProxmoxCluster", "phase"), ("ProxmoxMachine", "site")] {
+        let new = complete_object(kind);
+        let old = convert(new.clone(), V1ALPHA1).unwrap();
+        assert!(new["status"][field].is_string() && old["status"][field].is_null());
+        assert_eq!(
+            convert(old, V1ALPHA2).unwrap()["status"][field],
+            new["status"][field]
+        );
+    }
 }
 
 #[test]

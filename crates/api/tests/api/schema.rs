@@ -4,6 +4,13 @@ use serde_json::Value;
 
 use crate::{crds, schemas, yaml};
 
+fn platform_crds() -> Vec<Value> {
+    capve_api::platform_crds()
+        .iter()
+        .map(|crd| serde_json::to_value(crd).unwrap())
+        .collect()
+}
+
 /// Every node of a schema's spec and status, by its path.
 fn fields(root: &Value) -> BTreeMap<String, &Value> {
     fn walk<'a>(path: String, schema: &'a Value, found: &mut BTreeMap<String, &'a Value>) {
@@ -26,7 +33,7 @@ fn fields(root: &Value) -> BTreeMap<String, &Value> {
 
 #[test]
 fn every_field_is_described_in_text_that_clusterctl_leaves_alone() {
-    for crd in crds() {
+    for crd in [crds(), platform_crds()].concat() {
         let text = crd.to_string();
         assert!(!text.contains("${") && !text.contains("$$"));
         for (version, schema) in schemas(&crd) {
@@ -42,7 +49,7 @@ fn every_field_is_described_in_text_that_clusterctl_leaves_alone() {
 
 #[test]
 fn every_list_in_a_spec_is_bounded() {
-    for crd in crds() {
+    for crd in [crds(), platform_crds()].concat() {
         for (version, schema) in schemas(&crd) {
             for (path, field) in fields(schema) {
                 let is_spec_list = path.starts_with(".spec") && field["type"] == "array";
@@ -71,6 +78,36 @@ fn no_template_has_a_rule_that_would_refuse_a_cluster_class_dry_run() {
                     assert!(!compares, "{version} {path}");
                 }
             }
+        }
+    }
+}
+
+#[test]
+fn a_quota_may_leave_out_any_limit_and_its_status_has_every_figure() {
+    let crds = platform_crds();
+    let quota = crds
+        .iter()
+        .find(|crd| crd["spec"]["names"]["kind"] == "ProxmoxQuota");
+    let fields = fields(schemas(quota.unwrap()).next().unwrap().1);
+    assert_eq!(list(&fields[".spec.limits"]["required"]), [""; 0]);
+    for name in ["machines", "vcpus", "memoryMiB", "diskGiB"] {
+        assert_eq!(fields[&format!(".spec.limits.{name}")]["minimum"], 0.0);
+        assert_eq!(fields[&format!(".status.used.{name}")]["type"], "integer");
+    }
+}
+
+#[test]
+fn each_column_of_a_site_or_a_quota_shows_a_field_that_exists() {
+    for crd in platform_crds() {
+        assert_eq!(crd["spec"]["scope"], "Cluster");
+        let fields = fields(schemas(&crd).next().unwrap().1);
+        for column in list(&crd["spec"]["versions"][0]["additionalPrinterColumns"]) {
+            let path = column["jsonPath"].as_str().unwrap();
+            let path = path.replace(r#"[?(@.type=="Ready")]"#, "[]");
+            assert!(
+                path.starts_with(".metadata") || fields[&path]["type"] == column["type"],
+                "{path}"
+            );
         }
     }
 }

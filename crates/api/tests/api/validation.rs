@@ -33,6 +33,46 @@ fn paths<Spec: DeserializeOwned>(
 }
 
 #[test]
+fn a_site_replaces_credentials_and_has_its_own_hosts() {
+    let domains = |list: &str| format!("{{siteRef: {{name: east}}, failureDomains: [{list}]}}");
+    for (changes, wanted) in [
+        ("siteRef: {name: east}".into(), ""),
+        ("siteRef: {name: ''}".into(), "siteRef.name"),
+        (
+            "{siteRef: {name: east}, credentialsRef: {name: own}}".into(),
+            "siteRef",
+        ),
+        (
+            domains("{name: a, siteRef: {name: east}}, {name: b, siteRef: {name: west}}"),
+            "",
+        ),
+        (
+            domains("{name: a, siteRef: {name: ''}}"),
+            "failureDomains[0].siteRef.name",
+        ),
+        (domains("{name: a}"), "failureDomains[0].nodes"),
+        (
+            domains("{name: a, nodes: [pve1]}, {name: b, siteRef: {name: east}}"),
+            "failureDomains[1].nodes",
+        ),
+        (
+            domains("{name: a, nodes: [pve1]}, {name: b, nodes: [pve1], siteRef: {name: west}}"),
+            "",
+        ),
+        (
+            domains("{name: a, nodes: [pve1]}, {name: b, nodes: [pve1], siteRef: {name: east}}"),
+            "failureDomains[1].nodes[0]",
+        ),
+    ] {
+        assert_eq!(
+            paths(validate::cluster_spec, CLUSTER, &changes),
+            wanted,
+            "{changes}"
+        );
+    }
+}
+
+#[test]
 fn each_mistake_in_a_cluster_is_reported_at_its_field() {
     for (changes, wanted) in [
         ("{}", ""),

@@ -42,6 +42,9 @@ pub struct ControllerFlags {
     /// How long something must have been an orphan before it is removed
     #[arg(long, value_name = "DURATION", default_value = "24h", value_parser = go::duration)]
     orphan_grace_period: Duration,
+    /// Keep tenants from the manager's credentials, from other namespaces' Secrets and from each other's VMs
+    #[arg(long, default_value = "false")]
+    pub strict_tenancy: bool,
     /// Cluster API's feature gates, as Name=true,Other=false. capve needs none
     #[arg(long, value_name = "GATES", value_delimiter = ',', value_parser = go::feature_gate)]
     pub feature_gates: Vec<String>,
@@ -93,6 +96,8 @@ impl Flags {
             orphan_policy: controllers.orphan_policy,
             orphan_grace_period: controllers.orphan_grace_period,
             default_credentials: proxmox.credentials(variable),
+            is_strict: controllers.strict_tenancy,
+            ..Settings::default()
         }
     }
 }

@@ -16,7 +16,8 @@ use self::{
 };
 use crate::serve::CipherSuite;
 
-const SWITCHES: [&str; 4] = [
+const SWITCHES: [&str; 5] = [
+    "strict_tenancy",
     "leader_elect",
     "enable_webhooks",
     "insecure_diagnostics",

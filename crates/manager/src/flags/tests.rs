@@ -55,7 +55,7 @@ fn each_controller_flag_reaches_its_setting() {
     let settings = parse(
         "--namespace a --watch-filter=b --sync-period=1m --proxmoxcluster-concurrency=2 \
          --proxmoxmachine-concurrency=3 --proxmox-concurrency=4 --clones-per-node=5 --clones-per-storage=6 \
-         --inventory-interval=7s --orphan-policy=delete --orphan-grace-period=0",
+         --inventory-interval=7s --orphan-policy=delete --orphan-grace-period=0 --strict-tenancy",
     )
     .settings(|_| None);
     assert_eq!(
@@ -80,6 +80,7 @@ fn each_controller_flag_reaches_its_setting() {
     ];
     assert_eq!(times.map(|time| time.as_secs()), [60, 7, 0]);
     assert_eq!(settings.orphan_policy, OrphanPolicy::Delete);
+    assert!(settings.is_strict && !parse("--strict-tenancy=false").settings(|_| None).is_strict);
     assert_eq!(parse("--namespace=").settings(|_| None).namespace, None);
 }
 

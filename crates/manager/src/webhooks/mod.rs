@@ -2,12 +2,14 @@
 
 mod conversion;
 mod defaulting;
+mod guard;
 #[cfg(test)]
 mod tests;
 mod validation;
 
 use std::time::Duration;
 
+use self::guard::Guard;
 use axum::{
     Json, Router,
     body::{Body, HttpBody},
@@ -20,6 +22,7 @@ use kube::core::{
     admission::{AdmissionRequest, AdmissionResponse, AdmissionReview},
 };
 use serde::de::DeserializeOwned;
+use std::sync::Arc;
 
 const MIB: usize = 1024 * 1024;
 /// The API server takes objects of up to 3 MiB, and sends the old one along with the new.
@@ -35,6 +38,15 @@ type Refusal = (StatusCode, String);
 
 /// Every webhook.
 pub fn router() -> Router {
+    guarded(None)
+}
+
+/// Every webhook, under strict tenancy. `client` reviews who asks.
+pub fn strict_router(client: kube::Client) -> Router {
+    guarded(Some(&Arc::new(Guard::new(client))))
+}
+
+fn guarded(guard: Option<&Arc<Guard>>) -> Router {
     let convert =
         async |body| conversion::review(read(body, MAX_CONVERSION_BYTES).await?).map(Json);
     let mut router = Router::new().route("/convert", post(convert));
@@ -45,7 +57,12 @@ pub fn router() -> Router {
             ("validate", validation::review),
         ] {
             let path = format!("/{verb}-infrastructure-cluster-x-k8s-io-v1alpha2-{name}");
-            router = router.route(&path, post(move |body| admit(kind, hook, body)));
+            let is_guarded = verb == "validate" && matches!(kind, Kind::Cluster | Kind::Machine);
+            let guard = guard.filter(|_| is_guarded).cloned();
+            router = router.route(
+                &path,
+                post(move |body| admit(kind, hook, guard.clone(), body)),
+            );
         }
     }
     router
@@ -54,12 +71,22 @@ pub fn router() -> Router {
 async fn admit(
     kind: Kind,
     hook: Hook,
+    guard: Option<Arc<Guard>>,
     body: Body,
 ) -> Result<Json<AdmissionReview<DynamicObject>>, Refusal> {
     let review: AdmissionReview<DynamicObject> = read(body, MAX_ADMISSION_BYTES).await?;
     let request: Request = review
         .try_into()
         .map_err(|_| bad_request("the AdmissionReview has no request"))?;
+    if let Some(guard) = guard
+        && let Some(objection) = guard.objection(&request).await
+    {
+        return Ok(Json(
+            AdmissionResponse::from(&request)
+                .deny(objection)
+                .into_review(),
+        ));
+    }
     Ok(Json(hook(kind, &request).into_review()))
 }
 

@@ -10,11 +10,14 @@ use crate::{Variables, checks};
 
 impl Scenario<'_> {
     /// Runs `clusterctl generate cluster` for a flavor, or for "default". `overrides` replace the
-    /// site's variables. A ProxmoxCluster that names no credentials is given the scenario's.
+    /// site's variables. A ProxmoxCluster that names no credentials or site is given the scenario's.
     pub async fn generate(&self, flavor: &str, overrides: Variables) -> Result<Vec<Value>> {
         let mut variables = xtask::example_variables()?;
         variables.extend(self.site.cluster_variables(self.subnet));
-        variables.extend([("NAMESPACE".to_owned(), self.namespace.clone())]);
+        variables.extend(
+            ["NAMESPACE", "BLUEPRINT_NAMESPACE"]
+                .map(|name| (name.to_owned(), self.namespace.clone())),
+        );
         variables.extend(overrides);
         let mut args = vec![
             "generate",
@@ -33,7 +36,7 @@ impl Scenario<'_> {
                 Some("ProxmoxClusterTemplate") => &mut object["spec"]["template"]["spec"],
                 _ => continue,
             };
-            if spec["credentialsRef"].is_null() {
+            if spec["credentialsRef"].is_null() && spec["siteRef"].is_null() {
                 spec["credentialsRef"] = json!({ "name": CREDENTIALS });
             }
         }

@@ -78,6 +78,24 @@ impl Scenario<'_> {
         ]
     }
 
+    /// Applies a MachineDeployment of such machines, and their template.
+    pub async fn add_pool(&self, name: &str, replicas: u32, spec: Value) -> Result<()> {
+        let [infra, mut machine] = self.machine_objects(name, &spec);
+        machine["spec"]["infrastructureRef"] = reference(Kind::PROXMOX_MACHINE_TEMPLATE, name);
+        let template = json!({ "template": { "spec": infra["spec"] } });
+        let pool = json!({
+            "clusterName": CLUSTER,
+            "replicas": replicas,
+            "selector": { "matchLabels": {} },
+            "template": { "spec": machine["spec"] },
+        });
+        self.apply_all([
+            object(Kind::PROXMOX_MACHINE_TEMPLATE, name, "spec", template),
+            object(Kind::MACHINE_DEPLOYMENT, name, "spec", pool),
+        ])
+        .await
+    }
+
     /// Waits until a ProxmoxMachine is provisioned, and returns it.
     pub async fn provisioned(&self, name: &str) -> Result<Object> {
         self.wait_for(Kind::PROXMOX_MACHINE, name, |machine| {

@@ -16,27 +16,30 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, bail};
 use capve_sim::Simulator;
 use capve_sim::guests::{Guest, Status};
+use tokio::sync::Mutex;
 
 use self::cluster::Cluster;
 use self::kubeadm::{Command, Kubeadm};
 use crate::host::Host;
+
+/// The number of a site, and the serial number of a VM there.
+type Serial = (u16, u64);
 
 struct Node {
     config: Kubeadm,
     up: bool,
 }
 
-/// Plays kubeadm and the kubelet for the guests of one site.
+/// Plays kubeadm and the kubelet for the guests of the sites that share a network.
 pub(crate) struct Guests {
     host: Arc<Host>,
     etcd_url: String,
     log: PathBuf,
     /// By control plane endpoint.
     clusters: BTreeMap<String, Cluster>,
-    /// By the serial number of the VM.
-    nodes: BTreeMap<u64, Node>,
+    nodes: BTreeMap<Serial, Node>,
     /// What was last logged about each VM.
-    problems: BTreeMap<u64, String>,
+    problems: BTreeMap<Serial, String>,
 }
 
 impl Guests {
@@ -51,42 +54,48 @@ impl Guests {
         }
     }
 
-    pub(crate) async fn follow(mut self, sim: Simulator) {
+    /// Follows one site. `site` tells it from the others.
+    pub(crate) async fn follow(all: Arc<Mutex<Self>>, site: u16, sim: Simulator) {
         let mut changes = sim.changes();
         loop {
             changes.mark_unchanged();
-            let guests = sim.guests();
-            let running: Vec<_> = guests
-                .iter()
-                .filter(|it| it.ready().is_some())
-                .map(|it| it.serial)
-                .collect();
-            let silent = self
-                .nodes
-                .iter()
-                .filter(|(serial, node)| node.up && !running.contains(serial));
-            for serial in silent.map(|(serial, _)| *serial).collect::<Vec<_>>() {
-                let outcome = self.halt(serial).await;
-                self.note(serial, "a stopped guest", outcome);
-            }
-            for guest in &guests {
-                let outcome = self.boot(guest).await;
-                self.note(guest.serial, &format!("VM {}", guest.vmid), outcome);
-            }
+            all.lock().await.catch_up(site, &sim).await;
             // The timeout is for what failed and is worth another try.
             let _ = tokio::time::timeout(Duration::from_secs(1), changes.changed()).await;
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
     }
 
-    async fn boot(&mut self, guest: &Guest) -> Result<()> {
+    async fn catch_up(&mut self, site: u16, sim: &Simulator) {
+        let guests = sim.guests();
+        let running: Vec<_> = guests
+            .iter()
+            .filter(|it| it.ready().is_some())
+            .map(|it| it.serial)
+            .collect();
+        let silent = self
+            .nodes
+            .iter()
+            .filter(|((at, serial), node)| *at == site && node.up && !running.contains(serial));
+        for serial in silent.map(|(serial, _)| *serial).collect::<Vec<_>>() {
+            let outcome = self.halt(serial).await;
+            self.note(serial, "a stopped guest", outcome);
+        }
+        for guest in &guests {
+            let serial = (site, guest.serial);
+            let outcome = self.boot(serial, guest).await;
+            self.note(serial, &format!("VM {}", guest.vmid), outcome);
+        }
+    }
+
+    async fn boot(&mut self, serial: Serial, guest: &Guest) -> Result<()> {
         if let Status::Failed(cause) = &guest.status {
             bail!("its bootstrap failed: {cause}");
         }
         let Some(system) = guest.ready() else {
             return Ok(());
         };
-        if !self.nodes.contains_key(&guest.serial) {
+        if !self.nodes.contains_key(&serial) {
             let Some(config) = Kubeadm::read(system)? else {
                 return Ok(());
             };
@@ -99,9 +108,9 @@ impl Guests {
             cluster_of(&mut self.clusters, &config)?
                 .admit(&config)
                 .await?;
-            self.nodes.insert(guest.serial, Node { config, up: false });
+            self.nodes.insert(serial, Node { config, up: false });
         }
-        if let Some(node) = self.nodes.get_mut(&guest.serial).filter(|node| !node.up) {
+        if let Some(node) = self.nodes.get_mut(&serial).filter(|node| !node.up) {
             cluster_of(&mut self.clusters, &node.config)?
                 .boot(&self.host, &node.config)
                 .await?;
@@ -110,7 +119,7 @@ impl Guests {
         Ok(())
     }
 
-    async fn halt(&mut self, serial: u64) -> Result<()> {
+    async fn halt(&mut self, serial: Serial) -> Result<()> {
         self.nodes.entry(serial).and_modify(|node| node.up = false);
         let Some(Node { config, .. }) = self.nodes.get(&serial) else {
             return Ok(());
@@ -123,7 +132,7 @@ impl Guests {
             .await
     }
 
-    fn note(&mut self, serial: u64, subject: &str, outcome: Result<()>) {
+    fn note(&mut self, serial: Serial, subject: &str, outcome: Result<()>) {
         let Err(error) = outcome else { return };
         let line = format!("{subject}: {error:#}");
         if self.problems.insert(serial, line.clone()).as_ref() != Some(&line) {

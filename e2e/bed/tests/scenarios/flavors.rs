@@ -1,11 +1,16 @@
 //! The release's flavors. Some more run as the clusters of other scenarios: `default` in
-//! `lifecycle`, `auto-image` in `volumes`, `calico` in `health`, `image` in `images` and
-//! `topology` in `classes`.
+//! `lifecycle`, `auto-image` in `volumes`, `calico` in `health`, `image` in `images`,
+//! `topology` in `classes` and `blueprint` in `tenants`.
 
 use anyhow::{Context as _, Result, ensure};
+use base64::Engine as _;
+use base64::engine::general_purpose::STANDARD as BASE64;
 use capve_bed::checks::nothing_left;
 use capve_bed::wait::until;
-use capve_bed::{CLUSTER, Kind, Object, Scenario, Variables, parse_yaml, variables};
+use capve_bed::{
+    CLUSTER, Kind, Object, Scenario, Variables, parse_yaml, variables, with_privileges_for,
+};
+use capve_sim::Config;
 use capve_sim::guests::{Format, System};
 use serde_json::json;
 
@@ -161,4 +166,57 @@ fn external_creds_runs_and_deleting_its_whole_namespace_leaves_nothing() -> Resu
         })
         .await
     })
+}
+
+#[test]
+fn identity_delivers_the_clusters_token_and_then_its_successor() -> Result<()> {
+    let site = with_privileges_for(Config::typical(), &["An identity for each cluster"])?;
+    Scenario::heavy().proxmox(|_| site).run(async |s| {
+        let found = s.site.sim.state().holdings();
+        run(s, "identity", small([])).await?;
+        let first = delivered_token(s, "").await?;
+        let rotation = json!({ "spec": { "identity": { "rotation": "1" } } });
+        s.kube
+            .patch(Kind::PROXMOX_CLUSTER, CLUSTER, rotation)
+            .await?;
+        delivered_token(s, &first).await?;
+
+        let without = json!({ "spec": { "identity": null } });
+        let refusal = s
+            .kube
+            .patch(Kind::PROXMOX_CLUSTER, CLUSTER, without)
+            .await
+            .unwrap_err();
+        assert!(
+            format!("{refusal:#}").contains("cannot be added or removed"),
+            "{refusal:#}"
+        );
+
+        s.delete_clusters().await?;
+        s.gone(Kind::SECRET, "test-proxmox-identity").await?;
+        assert_eq!(s.site.sim.state().holdings(), found);
+        Ok(())
+    })
+}
+
+/// Waits until the workload cluster has a token that Proxmox knows, other than `former`.
+async fn delivered_token(s: &Scenario<'_>, former: &str) -> Result<String> {
+    let workload = s.workload().await?.namespace("kube-system");
+    until("a new token in the workload cluster", || async {
+        let secret = workload
+            .get(Kind::SECRET, "proxmox-cloud-controller-manager")
+            .await?;
+        let config = Object(serde_json::from_slice(
+            &BASE64.decode(secret.text("/data/config.yaml"))?,
+        )?);
+        let token = config.text("/clusters/0/token_id");
+        ensure!(token != former, "it still has {token}");
+        ensure!(
+            s.site.sim.state().tokens.contains_key(token),
+            "Proxmox has no {token}"
+        );
+        assert!(!config.to_string().contains(&s.site.secret));
+        Ok(token.to_owned())
+    })
+    .await
 }

@@ -1,0 +1,144 @@
+//! Under strict tenancy, keeps tenants' hands off what capve stores on their objects.
+//!
+//! A record or a cluster id says which VMs and files are an object's own, and what it counts as in a
+//! quota. Whoever could write one could claim another tenant's.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use capve_api::{
+    GROUP,
+    keys::{annotation, finalizer},
+};
+use k8s_openapi::api::{
+    authentication::v1::UserInfo,
+    authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+};
+use kube::{Api, Client, ResourceExt, api::PostParams, core::DynamicObject};
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::Request;
+
+/// No ordinary verb: Cluster API may update every kind of the group, and copies tenants' annotations.
+const VERB: &str = "administer";
+/// Spares a review for each of the manager's own writes.
+const VERDICT_LIFETIME: Duration = Duration::from_mins(1);
+
+pub(super) struct Guard {
+    client: Client,
+    trusted: Mutex<Vec<(UserInfo, Instant)>>,
+}
+
+impl Guard {
+    pub(super) fn new(client: Client) -> Self {
+        Self {
+            client,
+            trusted: Mutex::default(),
+        }
+    }
+
+    /// Why the request is refused, if it is.
+    pub(super) async fn objection(&self, request: &Request) -> Option<String> {
+        let what = guarded_change(request.old_object.as_ref(), request.object.as_ref()?)?;
+        match self.is_trusted(&request.user_info).await {
+            Ok(true) => None,
+            Ok(false) => Some(format!(
+                "with --strict-tenancy, only those who may `{VERB}` proxmoxsites can change {what}; ask the platform team"
+            )),
+            Err(error) => Some(format!("cannot check who may change {what}: {error}")),
+        }
+    }
+
+    async fn is_trusted(&self, user: &UserInfo) -> kube::Result<bool> {
+        {
+            let mut trusted = self.trusted.lock();
+            trusted.retain(|(_, since)| since.elapsed() < VERDICT_LIFETIME);
+            if trusted.iter().any(|(known, _)| known == user) {
+                return Ok(true);
+            }
+        }
+        let spec = SubjectAccessReviewSpec {
+            user: user.username.clone(),
+            uid: user.uid.clone(),
+            groups: user.groups.clone(),
+            extra: user.extra.clone(),
+            non_resource_attributes: None,
+            resource_attributes: Some(ResourceAttributes {
+                group: Some(GROUP.into()),
+                resource: Some("proxmoxsites".into()),
+                verb: Some(VERB.into()),
+                ..ResourceAttributes::default()
+            }),
+        };
+        let review = SubjectAccessReview {
+            spec,
+            ..SubjectAccessReview::default()
+        };
+        let review = Api::all(self.client.clone())
+            .create(&PostParams::default(), &review)
+            .await?;
+        let is_allowed = review.status.is_some_and(|status| status.allowed);
+        self.trusted
+            .lock()
+            .extend(is_allowed.then(|| (user.clone(), Instant::now())));
+        Ok(is_allowed)
+    }
+}
+
+/// The first change that is not a tenant's to make.
+fn guarded_change(old: Option<&DynamicObject>, new: &DynamicObject) -> Option<String> {
+    let none = BTreeMap::new();
+    let (before, after) = (
+        old.map_or(&none, ResourceExt::annotations),
+        new.annotations(),
+    );
+    let is_guarded = |key: &&String| {
+        (key.starts_with(capve_plan::annotation::PREFIX) && *key != annotation::V1ALPHA1_DATA)
+            || [annotation::DELETE_FOR_MOVE, annotation::MANAGED_BY].contains(&key.as_str())
+    };
+    let mut keys = before.keys().chain(after.keys()).filter(is_guarded);
+    if let Some(key) = keys.find(|key| before.get(*key) != after.get(*key)) {
+        return Some(format!("the annotation {key}"));
+    }
+    let mut held = old?
+        .finalizers()
+        .iter()
+        .filter(|name| [finalizer::CLUSTER, finalizer::MACHINE].contains(&name.as_str()));
+    held.find(|name| !new.finalizers().contains(name))
+        .map(|name| format!("the finalizer {name}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn change(old: Option<&Value>, new: &Value) -> Option<String> {
+        let object =
+            |metadata: &Value| serde_json::from_value(json!({ "metadata": metadata })).unwrap();
+        guarded_change(old.map(object).as_ref(), &object(new))
+    }
+
+    #[test]
+    fn what_capve_stores_can_be_neither_written_nor_removed() {
+        let (bare, record) = (json!({}), capve_plan::annotation::RECORD);
+        let [first, second] = ["1", "2"].map(|text| json!({ "annotations": { record: text } }));
+        for (old, new) in [
+            (None, &first),
+            (Some(&bare), &first),
+            (Some(&first), &second),
+            (Some(&first), &bare),
+        ] {
+            assert_eq!(change(old, new), Some(format!("the annotation {record}")));
+        }
+        assert!(change(Some(&json!({ "finalizers": [finalizer::MACHINE] })), &bare).is_some());
+    }
+
+    #[test]
+    fn all_else_is_the_tenants_own() {
+        let old = json!({ "annotations": { capve_plan::annotation::RECORD: "1" }, "finalizers": ["other"] });
+        let new = json!({ "annotations": { capve_plan::annotation::RECORD: "1", "note": "", annotation::V1ALPHA1_DATA: "{}" } });
+        assert_eq!(change(Some(&old), &new), None);
+    }
+}
