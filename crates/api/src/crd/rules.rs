@@ -43,15 +43,15 @@ pub fn add(kind: Kind, is_stored_version: bool, root: &mut JSONSchemaProps) {
 /// Lets a disk's size grow, and nothing else of it change.
 fn only_grows(volume: &mut JSONSchemaProps) {
     let fields = volume.properties.iter().flat_map(|fields| fields.keys());
-    let rules = fields.map(|field| match field.as_str() {
-        "sizeGb" => at(field, "self.sizeGb >= oldSelf.sizeGb", "cannot shrink"),
-        _ => {
-            // Not `self.?field`: the API server takes an optional string to be of any length, and
-            // then finds the rule too costly.
-            let (new, old) = (format!("self.{field}"), format!("oldSelf.{field}"));
-            let is_same = format!("has({new}) ? has({old}) && {new} == {old} : !has({old})");
-            at(field, &is_same, "cannot be changed")
+    let rules = fields.map(|field| {
+        if field == "sizeGb" {
+            return at(field, "self.sizeGb >= oldSelf.sizeGb", "cannot shrink");
         }
+        // Not `self.?field`: the API server takes an optional string to be of any length, and
+        // then finds the rule too costly.
+        let (new, old) = (format!("self.{field}"), format!("oldSelf.{field}"));
+        let is_same = format!("has({new}) ? has({old}) && {new} == {old} : !has({old})");
+        at(field, &is_same, "cannot be changed")
     });
     volume.x_kubernetes_validations = Some(rules.collect());
 }
