@@ -5,56 +5,61 @@ use std::{collections::BTreeMap, time::Duration};
 
 use tokio::time::Instant;
 
-/// The least time between lists, on average since the host became busy.
+/// The least time between the lists of a busy host, on average over time and hosts.
 pub(super) const AVERAGE: Duration = Duration::from_millis(290);
 const SHORTEST: Duration = Duration::from_millis(60);
 /// A task that fails usually does so early.
 const LONGEST: Duration = Duration::from_secs(1);
 /// How much unused time can be spent on quick lists later.
 const MOST_SAVED: Duration = Duration::from_secs(20);
+/// Quick lists aim to add no more than one part in this many to a task's time.
+const PRECISION: u32 = 100;
 
-/// About the least time that each kind of task has lately taken.
+/// One for all hosts, since a machine's long clone and its short tasks run on different ones.
 #[derive(Default)]
-pub(super) struct Durations(BTreeMap<String, Duration>);
-
-impl Durations {
-    /// Falls at once and rises slowly: expecting an end too late costs more than too early.
-    pub(super) fn learn(&mut self, kind: &str, took: Duration) {
-        let least = self.0.entry(kind.into()).or_insert(took);
-        *least = took.min(*least + took.saturating_sub(*least) / 16);
-    }
-
-    /// From when a task may well end. One of an unknown kind may at any time.
-    pub(super) fn ripe_at(&self, kind: &str, began: Instant) -> Instant {
-        let least = self.0.get(kind).copied().unwrap_or_default();
-        began + least * 9 / 10
-    }
+pub(super) struct Pace {
+    kinds: BTreeMap<String, Experience>,
+    saved: Duration,
 }
 
-/// The lists of one host, for as long as it is busy.
-pub(super) struct Pace {
-    last: Instant,
-    /// When the next list would be due, had all come at the average rate.
-    affordable: Instant,
+struct Experience {
+    /// About the least time that tasks of a kind have lately taken.
+    least: Duration,
+    ends_seen: u32,
+}
+
+impl Experience {
+    /// The age from which a task may well end. The fewer were seen, the less they say of the next.
+    fn ripe_age(&self) -> Duration {
+        let parts = self.ends_seen.min(8) + 2;
+        self.least * (parts - 1) / parts
+    }
 }
 
 impl Pace {
-    pub(super) fn new(now: Instant) -> Self {
-        Self {
-            last: now,
-            affordable: now + AVERAGE,
-        }
+    /// Falls at once and rises slowly: expecting an end too late costs more than too early.
+    pub(super) fn learn(&mut self, kind: &str, took: Duration) {
+        let known = self.kinds.entry(kind.into()).or_insert(Experience {
+            least: took,
+            ends_seen: 0,
+        });
+        known.least = took.min(known.least + took.saturating_sub(known.least) / 16);
+        known.ends_seen = known.ends_seen.saturating_add(1);
     }
 
-    /// When to list next, if the first task is ripe at `ripe_at`.
-    pub(super) fn due(&self, ripe_at: Instant) -> Instant {
-        let wanted = ripe_at.clamp(self.last + SHORTEST, self.last + LONGEST);
-        wanted.max(self.affordable)
+    /// When to list a task's host again, which was `last` listed then.
+    pub(super) fn due(&self, kind: &str, began: Instant, last: Instant) -> Instant {
+        let Some(known) = self.kinds.get(kind) else {
+            return last + AVERAGE;
+        };
+        let quick = (last.duration_since(began) / PRECISION).clamp(SHORTEST, AVERAGE);
+        let affordable = AVERAGE.saturating_sub(self.saved);
+        (began + known.ripe_age()).clamp(last + quick.max(affordable), last + LONGEST)
     }
 
-    pub(super) fn listed(&mut self, now: Instant) {
-        let oldest = now.checked_sub(MOST_SAVED).unwrap_or(self.affordable);
-        (self.last, self.affordable) = (now, self.affordable.max(oldest) + AVERAGE);
+    /// Accounts for a list that came `pause` after the last of its host.
+    pub(super) fn listed(&mut self, pause: Duration) {
+        self.saved = (self.saved + pause).saturating_sub(AVERAGE).min(MOST_SAVED);
     }
 }
 
@@ -63,36 +68,58 @@ mod tests {
     use super::*;
 
     /// How late the end of a lone task is seen, and after how many lists.
-    fn follow(durations: &mut Durations, takes: Duration) -> (Duration, u32) {
+    fn follow(pace: &mut Pace, kind: &str, millis: u64) -> (Duration, u32) {
         let began = Instant::now();
-        let (mut pace, mut lists) = (Pace::new(began), 0);
+        let (mut last, mut lists) = (began, 0);
         loop {
-            let now = pace.due(durations.ripe_at("qmclone", began));
-            pace.listed(now);
-            lists += 1;
-            if let Some(late) = (now - began).checked_sub(takes) {
-                durations.learn("qmclone", now - began);
+            let now = pace.due(kind, began, last);
+            pace.listed(now - last);
+            (last, lists) = (now, lists + 1);
+            if let Some(late) = (now - began).checked_sub(Duration::from_millis(millis)) {
+                pace.learn(kind, now - began);
                 return (late, lists);
             }
         }
     }
 
     #[test]
-    fn the_end_of_a_familiar_task_is_seen_sooner_and_with_fewer_lists() {
-        let (mut durations, takes) = (Durations::default(), Duration::from_millis(20_050));
-        let (first, second) = (follow(&mut durations, takes), follow(&mut durations, takes));
-        assert!(first.0 > SHORTEST && second.0 <= SHORTEST, "{second:?}");
-        assert!(second.1 < first.1);
+    fn what_a_long_task_saves_is_spent_on_a_short_one() {
+        let mut pace = Pace::default();
+        let unfamiliar = follow(&mut pace, "qmstart", 2050).0;
+        let first = follow(&mut pace, "qmclone", 20_000).1;
+        let second = follow(&mut pace, "qmclone", 20_000).1;
+        let familiar = follow(&mut pace, "qmstart", 2050).0;
+        assert!(second < first, "{second} lists after {first}");
+        assert!(
+            unfamiliar > SHORTEST && familiar <= SHORTEST,
+            "{familiar:?}"
+        );
+    }
+
+    #[test]
+    fn one_slow_task_does_not_hide_the_end_of_a_quicker_one() {
+        for millis in (17_000..24_000).step_by(50) {
+            let mut pace = Pace::default();
+            follow(&mut pace, "qmclone", 24_000);
+            assert!(
+                follow(&mut pace, "qmclone", millis).0 <= AVERAGE,
+                "{millis}"
+            );
+        }
     }
 
     #[test]
     fn no_history_makes_the_lists_too_many_or_an_end_very_late() {
-        let (mut durations, mut random) = (Durations::default(), fastrand::Rng::with_seed(1));
+        let (mut pace, mut random) = (Pace::default(), fastrand::Rng::with_seed(1));
+        let (mut busy, mut all_lists) = (Duration::ZERO, 0);
         for _ in 0..1000 {
-            let most = 1 << random.u32(..17);
-            let takes = Duration::from_millis(random.u64(..most));
-            let (late, lists) = follow(&mut durations, takes);
-            assert!(late <= LONGEST && AVERAGE * lists <= takes + late);
+            let (kind, most) = (["a", "b", "c"][random.usize(..3)], 1 << random.u32(..17));
+            let millis = random.u64(..most);
+            let (late, lists) = follow(&mut pace, kind, millis);
+            let followed = Duration::from_millis(millis) + late;
+            (busy, all_lists) = (busy + followed, all_lists + lists);
+            assert!(late <= LONGEST && AVERAGE * lists <= followed + MOST_SAVED);
+            assert!(AVERAGE * all_lists <= busy);
         }
     }
 }

@@ -10,7 +10,7 @@ use tokio::time::Instant;
 
 use super::{
     Signal, Signals,
-    pace::{self, Durations, Pace},
+    pace::{self, Pace},
 };
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
@@ -31,7 +31,7 @@ struct State {
     /// A host is here for as long as it is polled.
     running: BTreeMap<NodeName, BTreeMap<Upid, Running>>,
     ended: BTreeMap<Upid, (Outcome, Instant)>,
-    durations: Durations,
+    pace: Pace,
 }
 
 struct Running {
@@ -77,11 +77,12 @@ impl TaskTracker {
     }
 
     async fn poll(&self, host: NodeName) {
-        let mut pace = Pace::new(Instant::now());
-        while let Some(ripe_at) = self.first_ripe(&host) {
-            let wait = pace.due(ripe_at).duration_since(Instant::now());
+        let mut last = Instant::now();
+        while let Some(due) = self.next_list(&host, last) {
+            let wait = due.duration_since(Instant::now());
             if wait.is_zero() {
-                pace.listed(Instant::now());
+                self.state.lock().pace.listed(last.elapsed());
+                last = Instant::now();
                 self.list(&host).await;
             } else {
                 // In parts, since a task that is ripe sooner may begin meanwhile.
@@ -90,12 +91,12 @@ impl TaskTracker {
         }
     }
 
-    /// From when one of the host's tasks may well end. With none, the host is no longer polled.
-    fn first_ripe(&self, host: &NodeName) -> Option<Instant> {
+    /// When to list a host that was `last` listed then. With no task, it is no longer polled.
+    fn next_list(&self, host: &NodeName, last: Instant) -> Option<Instant> {
         let mut state = self.state.lock();
         let tasks = state.running.get(host).into_iter().flatten();
         let first = tasks
-            .map(|(upid, task)| state.durations.ripe_at(upid.kind(), task.followed_since))
+            .map(|(upid, task)| state.pace.due(upid.kind(), task.followed_since, last))
             .min();
         if first.is_none() {
             state.running.remove(host);
@@ -164,7 +165,7 @@ impl TaskTracker {
         if let Some(task) = tasks.remove(&upid) {
             if matches!(outcome, Outcome::Done { .. }) {
                 let took = task.followed_since.elapsed();
-                state.durations.learn(upid.kind(), took);
+                state.pace.learn(upid.kind(), took);
             }
             self.signals.send(Signal::TaskEnded(task.machine)).ok();
         }
