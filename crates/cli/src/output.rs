@@ -1,0 +1,137 @@
+//! Results go to standard output, as text or JSON; progress and errors go to standard error.
+//!
+//! Text may always be painted: the streams drop the colours unless they go to a terminal and
+//! `NO_COLOR` is unset.
+
+use std::{
+    fmt::Display,
+    io::{self, IsTerminal, Write},
+};
+
+use anstyle::{AnsiColor, Style};
+use serde::Serialize;
+
+use crate::exit::{Exit, Failure, OrExit};
+
+/// What is as it should be.
+pub const GOOD: Style = AnsiColor::Green.on_default();
+/// What deserves a look.
+pub const WARN: Style = AnsiColor::Yellow.on_default();
+/// What is wrong.
+pub const BAD: Style = AnsiColor::Red.on_default().bold();
+/// Headings and names.
+pub const BOLD: Style = Style::new().bold();
+/// Detail.
+pub const DIM: Style = Style::new().dimmed();
+
+/// Goes to the start of the line, and erases it.
+const ERASE_LINE: &str = "\r\x1b[2K";
+/// A progress line that wrapped could not be erased.
+const PROGRESS_WIDTH: usize = 78;
+
+/// `text` in a style.
+pub fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+/// The form of a result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// For people
+    #[default]
+    Text,
+    /// For programs, with stable field names
+    Json,
+}
+
+/// A command's result. Its JSON has camelCase fields.
+pub trait Render: Serialize {
+    /// The result for people, ending in a newline.
+    fn text(&self) -> String;
+}
+
+/// Where a command reports.
+#[derive(Clone, Copy, Debug)]
+pub struct Output {
+    /// The form of the result.
+    pub format: Format,
+}
+
+impl Output {
+    /// Reports in `format`.
+    pub fn new(format: Format) -> Self {
+        Self { format }
+    }
+
+    /// Prints the result.
+    pub fn result(self, result: &impl Render) -> Result<(), Failure> {
+        match self.format {
+            Format::Text => print(&result.text()),
+            Format::Json => {
+                let json = serde_json::to_string_pretty(result);
+                print(&(json.or_exit(Exit::Problems, "cannot write JSON")? + "\n"))
+            }
+        }
+    }
+
+    /// Shows what is being done until the guard is dropped, if standard error is a terminal.
+    pub fn progress(self, doing: impl Display) -> Progress {
+        let dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+        let progress = Progress {
+            shown: io::stderr().is_terminal() && !dumb,
+        };
+        progress.set(doing);
+        progress
+    }
+
+    /// Says something on standard error that is no part of the result.
+    pub fn notice(self, message: impl Display) {
+        // There is nowhere left to report that standard error is closed.
+        let _ = writeln!(anstream::stderr(), "{message}");
+    }
+
+    /// Says why the command stopped.
+    pub fn failure(self, failure: &Failure) {
+        // Some libraries repeat a cause in the error that wraps it.
+        let mut message = String::new();
+        for cause in failure.error.chain().map(ToString::to_string) {
+            if !message.contains(&cause) {
+                message = format!("{message}: {cause}");
+            }
+        }
+        self.notice(format_args!("{}{message}", paint(BAD, "error")));
+    }
+}
+
+/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
+pub fn print(text: &str) -> Result<(), Failure> {
+    let mut stdout = anstream::stdout();
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.or_exit(Exit::Usage, "cannot write to standard output"),
+    }
+}
+
+/// A line on the terminal that says what is being done. Dropping it erases the line.
+#[derive(Debug)]
+pub struct Progress {
+    shown: bool,
+}
+
+impl Progress {
+    /// Replaces the line.
+    pub fn set(&self, doing: impl Display) {
+        if self.shown {
+            let line: String = doing.to_string().chars().take(PROGRESS_WIDTH).collect();
+            let _ = write!(io::stderr(), "{ERASE_LINE}{line}…");
+        }
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        if self.shown {
+            let _ = write!(io::stderr(), "{ERASE_LINE}");
+        }
+    }
+}
