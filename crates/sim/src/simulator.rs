@@ -18,7 +18,7 @@ use tokio::{
 use crate::{
     Config, Error, Server, api, control,
     faults::{Action, Rule},
-    guests::Guest,
+    guests::{Guest, Hardware, System},
     server::Identity,
     state::{CallCount, Change, State, Vm, Volume},
     wire,
@@ -176,6 +176,18 @@ impl Simulator {
     /// The guest at a VMID.
     pub fn guest(&self, vmid: u32) -> Option<Guest> {
         self.with(|world| world.vms.get(&vmid)?.guest())
+    }
+
+    /// The virtual hardware of the VM at a VMID, while it runs.
+    pub fn hardware(&self, vmid: u32) -> Option<Hardware> {
+        self.with(|world| world.hardware(vmid))
+    }
+
+    /// Tells that an [external](crate::guests::Behaviour::External) guest has bootstrapped, and
+    /// what is in it. Its agent answers from `system` until it stops or reboots.
+    pub fn report_boot(&self, vmid: u32, system: System) -> Result<(), Error> {
+        self.with(|world| world.report_boot(vmid, system))
+            .map_err(|failure| Error::Action(failure.message))
     }
 
     /// The calls so far, by caller and route.

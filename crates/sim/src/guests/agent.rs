@@ -63,6 +63,11 @@ fn problems(status: &Status) -> (Value, Value) {
 }
 
 pub fn read(guest: &Guest, path: &str) -> Option<String> {
+    // An external guest brings its own, and they win over those made up below.
+    let own = guest.system.as_ref().and_then(|it| it.files.get(path));
+    if path.starts_with("/run/cloud-init/") && own.is_some() {
+        return own.cloned();
+    }
     let (errors, recoverable) = problems(&guest.status);
     let (cloud_init, running) = (
         format(guest) == Format::CloudConfig,
@@ -90,7 +95,7 @@ pub fn read(guest: &Guest, path: &str) -> Option<String> {
             .ready()
             .filter(|system| system.format != Format::Talos)
             .map(|_| "success\n".into()),
-        _ => guest.system.as_ref()?.files.get(path).cloned(),
+        _ => own.cloned(),
     }
 }
 

@@ -18,6 +18,17 @@ pub struct Installed {
     settled: bool,
 }
 
+impl Installed {
+    /// A system that no later boot changes.
+    pub fn settled(system: System) -> Self {
+        Self {
+            system,
+            warning: None,
+            settled: true,
+        }
+    }
+}
+
 /// Boots a guest whose NICs have `macs`. An error is the cause for which no Node would appear.
 pub fn boot(
     discs: &[bytes::Bytes],
@@ -60,11 +71,7 @@ fn install(seed: &iso9660::Disc<'_>, macs: &[String]) -> Result<Installed, Strin
     let required = |name: &str| file(name).ok_or_else(|| format!("the seed has no {name}"));
     let user_data = required("user-data")?;
     if user_data.trim_start().starts_with('{') {
-        return Ok(Installed {
-            system: ignition::apply(&user_data, macs)?,
-            warning: None,
-            settled: true,
-        });
+        return ignition::apply(&user_data, macs).map(Installed::settled);
     }
 
     let meta_data = yaml("meta-data", &required("meta-data")?)?;
@@ -88,11 +95,7 @@ fn install(seed: &iso9660::Disc<'_>, macs: &[String]) -> Result<Installed, Strin
             system.hostname = hostname.into();
         }
         system.files.insert(TALOS_CONFIG.into(), user_data.into());
-        return Ok(Installed {
-            system,
-            warning: None,
-            settled: true,
-        });
+        return Ok(Installed::settled(system));
     }
     if let Some(config) = file("network-config") {
         system.files.insert(NETPLAN_CONFIG.into(), config.into());
@@ -141,7 +144,8 @@ pub(super) fn gunzip(bytes: &[u8]) -> Option<Vec<u8>> {
 }
 
 impl System {
-    pub(super) fn new(
+    /// A system with no network and no files.
+    pub fn new(
         format: Format,
         hostname: String,
         instance_id: String,

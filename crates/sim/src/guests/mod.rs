@@ -3,6 +3,7 @@
 pub(crate) mod agent;
 pub(crate) mod boot;
 mod cloud_config;
+mod external;
 mod ignition;
 mod iso9660;
 mod mime;
@@ -12,6 +13,8 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use ipnet::IpNet;
 use serde::{Deserialize, Serialize};
+
+pub use self::external::{Card, Hardware};
 
 /// How a guest behaves, given a good seed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -32,6 +35,9 @@ pub enum Behaviour {
     IgnoresShutdown,
     /// Its kernel has no AHCI driver, so it sees no CD on SATA, nor on the IDE slots of q35.
     NoAhci,
+    /// Another program runs it on the VM's [`Hardware`]. It is silent until that program calls
+    /// [`Simulator::report_boot`](crate::Simulator::report_boot).
+    External,
 }
 
 /// The guest of a running VM, once it has tried its seed.

@@ -4,6 +4,7 @@ mod accounts;
 mod actions;
 mod configure;
 pub mod devices;
+mod external;
 mod ha;
 mod hardware;
 mod hosts;

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{
     Machine, World,
-    devices::{drives, family, nics},
+    devices::{Drive, drives, family, nics},
 };
 use crate::{
     config::Kind,
@@ -25,7 +25,7 @@ pub struct Run {
     pub pid: u64,
     /// Tells the events of this boot from those of an earlier one.
     boot: u64,
-    uuid: String,
+    pub uuid: String,
     /// The images that QEMU opened, which it can read even after they are deleted.
     media: BTreeMap<String, Bytes>,
     pub guest: Option<Booted>,
@@ -147,20 +147,24 @@ impl World {
         Ok(())
     }
 
+    /// The image in a running VM's CD drive.
+    pub(super) fn disc(&self, vm: &Machine, drive: &Drive) -> Option<Bytes> {
+        let stored = self.volume(&vm.record.node, &drive.file);
+        let opened = vm.run.as_ref()?.media.get(&drive.file);
+        stored.map(|volume| &volume.bytes).or(opened).cloned()
+    }
+
     fn boot(&mut self, vmid: u32, boot: u64) -> Option<()> {
         let vm = self.vms.get(&vmid)?;
-        let run = vm.run.as_ref().filter(|run| run.boot == boot)?;
+        if vm.run.as_ref()?.boot != boot || self.behaviour(vm) == Behaviour::External {
+            return None;
+        }
         // On q35 the IDE slots are ports of the AHCI controller too.
         let is_on_ahci = |key| family(key) == "sata" || family(key) == "ide" && vm.is_q35();
         let has_ahci = self.behaviour(vm) != Behaviour::NoAhci;
         let discs = drives(&vm.record.config)
             .filter(|(key, drive)| drive.is_cdrom() && (has_ahci || !is_on_ahci(key)));
-        let discs = discs.filter_map(|(_, drive)| {
-            let stored = self
-                .volume(&vm.record.node, &drive.file)
-                .map(|volume| &volume.bytes);
-            stored.or(run.media.get(&drive.file)).cloned()
-        });
+        let discs = discs.filter_map(|(_, drive)| self.disc(vm, &drive));
         let macs: Vec<_> = nics(&vm.record.config)
             .into_iter()
             .filter_map(|nic| nic.mac)

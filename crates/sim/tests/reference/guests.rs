@@ -1,7 +1,7 @@
 use capve_sim::{
     config::Network,
     faults::Action,
-    guests::{Behaviour, Format, Guest, Status},
+    guests::{Behaviour, Format, Guest, Status, System},
 };
 use serde_json::{Value, json};
 
@@ -378,4 +378,35 @@ async fn the_seed_is_found_on_any_bus_that_the_kernel_has() {
             "{machine} {slot}"
         );
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_external_guest_is_shown_its_hardware_and_is_silent_until_it_is_reported() {
+    let image = seed(USER_DATA, NETWORK);
+    let site = start(image.clone()).await;
+    let status = "/run/cloud-init/status.json";
+    let mut system = System::new(Format::CloudConfig, "real".into(), "abc".into(), None);
+    system.files.insert(status.into(), "its own".into());
+    assert!(site.sim.report_boot(100, system.clone()).is_err());
+
+    site.act(Action::SetGuest {
+        vmid: None,
+        behaviour: Behaviour::External,
+    });
+    pass(60).await;
+    assert_eq!(site.sim.guest(100), None);
+    let hardware = site.sim.hardware(100).unwrap();
+    assert_eq!(site.sim.vm(100).unwrap().uuid(), Some(&*hardware.uuid));
+    assert_eq!(hardware.nics[0].mac, "52:54:00:12:34:56");
+    assert_eq!(hardware.discs["ide2"].as_deref(), Some(&*image));
+
+    site.sim.report_boot(100, system.clone()).unwrap();
+    assert_eq!(site.sim.guest(100).unwrap().ready(), Some(&system));
+    let read = format!("{VM}/agent/file-read?file={status}");
+    assert_eq!(site.get(&read).await.data()["content"], "its own");
+
+    site.set("ide2=none,media=cdrom").await.data();
+    assert_eq!(site.sim.hardware(100).unwrap().discs["ide2"], None);
+    assert_eq!(site.power("stop", "").await, "OK");
+    assert!(site.sim.hardware(100).is_none());
 }
