@@ -2,10 +2,10 @@ CARGO ?= cargo
 SEEDS ?= 100
 BIN := $(or $(CARGO_TARGET_DIR),target)/debug
 
-.PHONY: help build lint test demo up down chaos bench generate release
+.PHONY: help build lint test demo up down e2e-guest chaos bench generate release
 
 help: ## List these commands
-	@awk -F ':.*## ' '/^[a-z]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 # Cargo picks features by what is built. Building it all gives the features that `cargo test` uses,
 # so dependencies compile once for every command below.
@@ -32,6 +32,9 @@ up: build ## Start a test bed that stays up; then source .testbed/env
 down: ## Stop that test bed
 	@test -x $(BIN)/bed || $(MAKE) build
 	$(BIN)/bed down
+
+e2e-guest: build ## Boot a real Debian guest in QEMU on the manager's seed, and check it
+	$(BIN)/guest run
 
 chaos: ## Run SEEDS seeded fault runs
 	$(CARGO) run --release --package capve-chaos -- --seeds $(SEEDS)

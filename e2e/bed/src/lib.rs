@@ -33,4 +33,4 @@ pub use report::report;
 pub use rustix::process::Signal;
 pub use scenario::{CLUSTER, CREDENTIALS, Scenario, Setup, block_on};
 pub use site::{Site, TOKEN, with_privileges_for};
-pub use tools::{KUBERNETES_VERSION, Tools};
+pub use tools::{Cache, KUBERNETES_VERSION, Tools};

@@ -112,12 +112,14 @@ fn on_path(name: &str) -> Option<PathBuf> {
     std::path::absolute(found).ok()
 }
 
-struct Cache {
+/// The folder in which programs and images are kept between runs.
+pub struct Cache {
     root: PathBuf,
 }
 
 impl Cache {
-    fn open() -> Result<Self> {
+    /// Opens `CAPVE_CACHE`, or else `capve` in the user's cache.
+    pub fn open() -> Result<Self> {
         let dir = |name| {
             std::env::var_os(name)
                 .filter(|value| value != OsStr::new(""))
@@ -143,7 +145,7 @@ impl Cache {
     }
 
     /// The directory `name`, made by `fill` unless an earlier call completed it.
-    async fn entry(
+    pub async fn entry(
         &self,
         name: &str,
         fill: impl AsyncFnOnce(&Path) -> Result<()>,
