@@ -1,8 +1,14 @@
 //! The `capve` command. What it concludes comes from `capve_plan`, as it does for the manager.
 
+pub mod connect;
 pub mod exit;
+mod live;
 pub mod management;
+mod orphans;
 pub mod output;
+mod seed;
+mod status;
+mod table;
 
 use std::{process::ExitCode, time::Duration};
 
@@ -31,6 +37,12 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Show each machine by site and host, and what it waits for
+    Status(status::Args),
+    /// List the VMs and seeds that bear a cluster's mark but have no machine
+    Orphans(orphans::Args),
+    /// Show the meta-data and network files of a machine's seed, and no secret
+    Seed(seed::Args),
     /// Print a completion script for a shell
     Completion {
         /// The shell
@@ -66,6 +78,9 @@ pub fn main(invoked_as: &'static str) -> ExitCode {
 
 async fn run(cli: Cli, output: Output) -> Outcome {
     match cli.command {
+        Command::Status(args) => status::run(&args, &cli.target.connect().await?, output).await,
+        Command::Orphans(args) => orphans::run(&args, &cli.target.connect().await?, output).await,
+        Command::Seed(args) => seed::run(&args, &cli.target.connect().await?, output).await,
         Command::Completion { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "capve", &mut script);

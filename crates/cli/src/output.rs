@@ -105,10 +105,18 @@ impl Output {
 
 /// Writes to standard output. A reader that has had enough, such as `head`, is no error.
 pub fn print(text: &str) -> Result<(), Failure> {
+    print_while_read(text).map(drop)
+}
+
+/// As [`print`], and says whether the reader is still there.
+pub fn print_while_read(text: &str) -> Result<bool, Failure> {
     let mut stdout = anstream::stdout();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.or_exit(Exit::Usage, "cannot write to standard output"),
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        result => (result.map(|()| true)).or_exit(Exit::Usage, "cannot write to standard output"),
     }
 }
 

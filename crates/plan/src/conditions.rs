@@ -26,7 +26,7 @@ pub const SIZE_APPLIED: &str = "SizeApplied";
 /// On a ProxmoxMachineTemplate: whether its capacity and node info are complete.
 pub const CAPACITY_KNOWN: &str = "CapacityKnown";
 /// What CAPMOX 0.7 called [`VM_PROVISIONED`].
-pub(crate) const OLD_VM_PROVISIONED: &str = "VMProvisioned";
+pub const OLD_VM_PROVISIONED: &str = "VMProvisioned";
 /// What CAPMOX 0.7 called [`PROXMOX_AVAILABLE`].
 pub(crate) const OLD_CLUSTER_READY: &str = "ClusterReady";
 

@@ -4,8 +4,36 @@ use std::collections::BTreeMap;
 
 use capve_proxmox::{Credentials, Endpoint, Trust};
 
-use crate::{Reason, Why, list};
-use capve_api::v1alpha2::ProxmoxSiteSpec;
+use crate::{Key, Reason, Why, list};
+use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxSite, ProxmoxSiteSpec};
+use k8s_openapi::api::core::v1::Secret;
+
+const MANAGER_CREDENTIALS: &str =
+    "the manager's credentials (PROXMOX_URL, PROXMOX_TOKEN, PROXMOX_SECRET)";
+
+/// The credentials Secret that a cluster names.
+pub fn secret_key(infra: &ProxmoxCluster) -> Option<Key> {
+    let reference = infra
+        .spec
+        .credentials_ref
+        .as_ref()
+        .filter(|reference| !reference.name.is_empty())?;
+    Some(match reference.namespace.as_deref() {
+        None | Some("") => Key::of(&infra.metadata).sibling(&reference.name),
+        Some(namespace) => Key::new(namespace, &reference.name),
+    })
+}
+
+/// The Secret of a cluster that names no site. Without one it has the manager's credentials.
+pub fn permitted_secret(infra: &ProxmoxCluster, is_strict: bool) -> Result<Option<Key>, Why> {
+    let (secret, own) = (secret_key(infra), Key::of(&infra.metadata).namespace);
+    if is_strict && secret.as_ref().is_none_or(|secret| secret.namespace != own) {
+        let message = "the ProxmoxCluster needs spec.siteRef, or a spec.credentialsRef in its own namespace, \
+                       since the manager runs with --strict-tenancy";
+        return Err(Why::new(Reason::CredentialsNotFound, message));
+    }
+    Ok(secret)
+}
 
 /// How to reach one Proxmox, and as whom.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -26,6 +54,30 @@ impl Access {
     pub fn parse(source: &str, values: &BTreeMap<&str, &[u8]>) -> Result<Self, Why> {
         parse(values)
             .map_err(|problem| Why::new(Reason::InvalidCredentials, format!("{source}: {problem}")))
+    }
+
+    /// Reads a cluster's credentials Secret, or that of `site`.
+    pub fn of_secret(secret: &Secret, site: Option<&ProxmoxSite>) -> Result<Self, Why> {
+        let source = format!("Secret {}", Key::of(&secret.metadata));
+        let values = (secret.data.iter().flatten())
+            .map(|(key, value)| (key.as_str(), &value.0[..]))
+            .collect();
+        match site {
+            Some(site) => Self::of_site(&site.spec, &source, &values),
+            None => Self::parse(&source, &values),
+        }
+    }
+
+    /// Reads the manager's own credentials, for a cluster that names none.
+    pub fn of_manager(values: &BTreeMap<&str, &[u8]>) -> Result<Self, Why> {
+        let is_unset = |key| values.get(key).is_none_or(|value| value.is_empty());
+        if ["url", "token", "secret"].into_iter().all(is_unset) {
+            let message = format!(
+                "the ProxmoxCluster has no spec.credentialsRef, and {MANAGER_CREDENTIALS} are not set"
+            );
+            return Err(Why::new(Reason::CredentialsNotFound, message));
+        }
+        Self::parse(MANAGER_CREDENTIALS, values)
     }
 
     /// The way into a site, as the user in the `values` of its Secret, which is `source`.

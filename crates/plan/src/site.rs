@@ -7,28 +7,8 @@ use jiff::Timestamp;
 use crate::{
     Inventory, Reason, Why,
     conditions::{Conditions, READY, Truth},
-    list,
+    list, privileges,
 };
-
-/// What no machine can be made and deleted without.
-const PRIVILEGES: [&str; 16] = [
-    "Datastore.Allocate",
-    "Datastore.AllocateSpace",
-    "Datastore.AllocateTemplate",
-    "SDN.Use",
-    "Sys.Audit",
-    "VM.Allocate",
-    "VM.Audit",
-    "VM.Clone",
-    "VM.Config.CDROM",
-    "VM.Config.CPU",
-    "VM.Config.Disk",
-    "VM.Config.HWType",
-    "VM.Config.Memory",
-    "VM.Config.Network",
-    "VM.Config.Options",
-    "VM.PowerMgmt",
-];
 
 /// What a site that answers has said.
 pub struct Findings<'a> {
@@ -83,23 +63,11 @@ fn take_in(status: &mut ProxmoxSiteStatus, findings: &Findings<'_>) -> Option<Wh
         permissions,
         ..
     } = findings;
-    let is_held = |privilege: &&str| {
-        permissions
-            .paths
-            .values()
-            .any(|held| held.contains(*privilege))
-    };
     status.version = Some(findings.version.to_string());
     status.quorate = findings.is_quorate;
-    status.nodes = inventory
-        .resources
-        .nodes
-        .iter()
-        .map(|row| host(row, inventory))
-        .collect();
-    status.missing_privileges = PRIVILEGES
+    status.nodes = hosts(inventory);
+    status.missing_privileges = privileges::missing(permissions)
         .into_iter()
-        .filter(|name| !is_held(name))
         .map(Into::into)
         .collect();
     if status.quorate == Some(false) {
@@ -115,6 +83,12 @@ fn take_in(status: &mut ProxmoxSiteStatus, findings: &Findings<'_>) -> Option<Wh
             format!("the credentials lack {}", list(missing)),
         )
     })
+}
+
+/// Each host's health and capacity.
+pub fn hosts(inventory: &Inventory) -> Vec<SiteNode> {
+    let rows = inventory.resources.nodes.iter();
+    rows.map(|row| host(row, inventory)).collect()
 }
 
 /// Counts what guests were given and not what they use, which would change at every look.

@@ -27,7 +27,7 @@ impl Seed {
         let (user_data, network_config, vendor_data) = match bootstrap.format() {
             Format::CloudConfig => (
                 bootstrap.data().to_vec(),
-                yaml("network-config", &netplan::document(network))?,
+                yaml("network-config", &netplan::document(network))?.into_bytes(),
                 cloud_init::vendor_data(&ssh_keys, bootstrap.vendor_data()),
             ),
             Format::Ignition => (
@@ -37,7 +37,10 @@ impl Seed {
             ),
         };
         let files = [
-            ("meta-data", yaml("meta-data", &instance.meta_data())?),
+            (
+                "meta-data",
+                yaml("meta-data", &instance.meta_data())?.into_bytes(),
+            ),
             ("network-config", network_config),
             ("user-data", user_data),
             ("vendor-data", vendor_data.into()),
@@ -45,6 +48,28 @@ impl Seed {
         Ok(Self {
             files: files.map(|(name, contents)| (name, contents.into())),
         })
+    }
+
+    /// The name and text of each file that tells a guest who it is and what its network is. Neither
+    /// bootstrap data nor vendor data goes in, so no secret can come out.
+    pub fn open_files(
+        instance: &Instance,
+        network: &Network,
+        format: Format,
+    ) -> Result<Vec<(String, String)>, Error> {
+        instance.check_hostname()?;
+        let mut files = vec![(
+            "meta-data".into(),
+            yaml("meta-data", &instance.meta_data())?,
+        )];
+        match format {
+            Format::CloudConfig => {
+                let text = yaml("network-config", &netplan::document(network))?;
+                files.push(("network-config".into(), text));
+            }
+            Format::Ignition => files.extend(ignition::open_files(instance, network)),
+        }
+        Ok(files)
     }
 
     /// Each file's name and contents. `user-data` and `vendor-data` hold secrets.
@@ -74,9 +99,7 @@ impl Seed {
 }
 
 /// Quotes every string, as guests read YAML 1.1, where a bare MAC address can be a number.
-fn yaml(name: &'static str, value: &impl Serialize) -> Result<Vec<u8>, Error> {
+fn yaml(name: &'static str, value: &impl Serialize) -> Result<String, Error> {
     let options = serde_saphyr::ser_options! { quote_all: true, prefer_block_scalars: false };
-    serde_saphyr::to_string_with_options(value, options)
-        .map(String::into_bytes)
-        .map_err(|error| Error::write(name, &error))
+    serde_saphyr::to_string_with_options(value, options).map_err(|error| Error::write(name, &error))
 }

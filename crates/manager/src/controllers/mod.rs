@@ -6,6 +6,7 @@
 mod clock;
 mod cluster;
 mod context;
+pub mod inspect;
 mod machine;
 mod metrics;
 mod proxmox;
@@ -16,6 +17,7 @@ mod settings;
 mod sites;
 mod standing;
 mod templates;
+mod traces;
 
 use std::time::Duration;
 
@@ -28,6 +30,7 @@ use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 pub use clock::Clock;
 pub use metrics::Metrics;
 pub use settings::{Dialer, OrphanPolicy, Platform, Settings};
+pub(crate) use traces::Traces;
 
 use capve_api::v1alpha2::{ProxmoxQuota, ProxmoxSite};
 use context::Context;
@@ -38,6 +41,7 @@ const POOLS_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Runs the controllers until the future is dropped, which stops all that they do.
 pub async fn run(settings: Settings, platform: Platform) {
+    platform.metrics.began_to_lead(&settings);
     let (context, signals, events) = Context::new(settings, platform);
     let (machines, clusters) = (
         machine::Controller::new(&context),
@@ -49,16 +53,19 @@ pub async fn run(settings: Settings, platform: Platform) {
             .await
             .ok();
         tracing::info!("the controllers are running");
+        let passes = &context.metrics.passes;
         futures::join!(
             context.cluster_queue.work(|key| clusters.reconcile(key)),
             context
                 .site_queue
-                .work(|key| sites::reconcile(&context, key)),
-            context.quota_queue.work(|_| quotas::reconcile(&context)),
+                .work(|key| passes.site.time(sites::reconcile(&context, key))),
+            context
+                .quota_queue
+                .work(|_| passes.quota.time(quotas::reconcile(&context))),
             context.machine_queue.work(|key| machines.reconcile(key)),
             context
                 .template_queue
-                .work(|key| templates::reconcile(&context, key)),
+                .work(|key| passes.template.time(templates::reconcile(&context, key))),
         );
     };
     let parts = [

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, num::NonZeroUsize, sync::Arc, time::Duration};
 
+use capve_plan::{Why, credentials::Access};
 use capve_proxmox::{Endpoint, HttpsTransport, Transport, Trust};
-use secrecy::SecretString;
+use secrecy::{ExposeSecret, SecretString};
 
-use super::{Clock, Metrics};
+use super::{Clock, Metrics, Traces};
 
 /// The tunable behaviour of the controllers. The defaults are those of the flags.
 #[derive(Clone, Debug)]
@@ -65,6 +66,15 @@ impl Default for Settings {
     }
 }
 
+impl Settings {
+    /// The way to Proxmox for clusters that name no credentials and no site.
+    pub fn default_access(&self) -> Result<Access, Why> {
+        let values = (self.default_credentials.iter())
+            .map(|(key, value)| (key.as_str(), value.expose_secret().as_bytes()));
+        Access::of_manager(&values.collect())
+    }
+}
+
 /// What to do with an orphan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum OrphanPolicy {
@@ -92,6 +102,8 @@ pub struct Platform {
     pub seed: Option<u64>,
     /// Where the controllers count what they do.
     pub metrics: Metrics,
+    /// Where they send the spans of machines' creation.
+    pub(crate) traces: Traces,
 }
 
 impl Platform {
@@ -107,6 +119,7 @@ impl Platform {
             clock: Clock::System,
             seed: None,
             metrics,
+            traces: Traces::default(),
         }
     }
 }

@@ -102,6 +102,19 @@ impl Flags {
     }
 }
 
+impl Settings {
+    /// The settings of a manager that runs elsewhere with this command line and environment.
+    pub fn of_command_line(
+        arguments: &[String],
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Result<Self, clap::Error> {
+        let mut flags = Flags::parse_go_style(arguments)?;
+        // That file is in its container.
+        flags.proxmox.proxmox_root_cert_file = None;
+        Ok(flags.settings(variable))
+    }
+}
+
 impl ProxmoxFlags {
     /// Nothing is checked here: a mistake must not stop the clusters that have their own credentials.
     fn credentials(

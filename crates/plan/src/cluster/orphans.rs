@@ -68,6 +68,11 @@ impl Residents {
         }
     }
 
+    /// The cluster.
+    pub fn cluster(&self) -> ClusterId {
+        self.cluster
+    }
+
     /// Whether a machine of the cluster looks after this VMID of this installation.
     pub fn has_vmid(&self, installation: &str, vmid: Vmid) -> bool {
         self.vmids.contains(&(installation.into(), vmid))

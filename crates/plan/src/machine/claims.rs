@@ -40,16 +40,31 @@ pub(super) fn obtain(facts: &Facts<'_>, record: &Record) -> Flow<Vec<(Lease, Add
         .zip(&pools)
         .map(|(slot, pool)| beside(served(facts, slot, pool)));
     let served = served.collect::<Flow<Vec<_>>>()?.into_iter();
-    let (mut leases, addresses): (Vec<_>, Vec<_>) =
-        served.collect::<Flow<Vec<_>>>()?.into_iter().unzip();
+    Ok(with_primaries(facts, served.collect::<Flow<_>>()?))
+}
+
+/// Every address that the spec asks for, with nothing claimed or held.
+pub(super) fn read(facts: &Facts<'_>) -> Flow<Vec<(Lease, Address)>> {
+    let slots = leases::slots(facts)?;
+    let pools = leases::pools(facts, &slots)?;
+    let served = slots.iter().zip(&pools).map(|(slot, pool)| {
+        let address = leases::address(facts, &slot.claim);
+        let missing = || unserved(slot, pool, leases::claim(facts, &slot.claim));
+        lease(slot, pool, address.ok_or_else(missing)?)
+    });
+    Ok(with_primaries(facts, served.collect::<Flow<_>>()?))
+}
+
+fn with_primaries(facts: &Facts<'_>, served: Vec<(Lease, Address)>) -> Vec<(Lease, Address)> {
+    let (mut leases, addresses): (Vec<_>, Vec<_>) = served.into_iter().unzip();
     leases::complete_primaries(facts, &mut leases);
     let paired = leases.into_iter().zip(addresses);
-    Ok(paired
+    paired
         .map(|(lease, address)| {
             let primary = lease.primary;
             (lease, Address { primary, ..address })
         })
-        .collect())
+        .collect()
 }
 
 /// Mends the owners and holds of a started machine's claims, and makes again a claim that a restore
@@ -150,7 +165,11 @@ fn served(facts: &Facts<'_>, slot: &Slot, pool: &PoolFacts) -> Flow<(Lease, Addr
     let address = leases::address(facts, name).filter(is_current);
     let address = address.ok_or_else(|| unserved(slot, pool, Some(claim)))?;
     hold_address(address)?;
+    lease(slot, pool, address)
+}
 
+fn lease(slot: &Slot, pool: &PoolFacts, address: &IPAddress) -> Flow<(Lease, Address)> {
+    let name = &slot.claim;
     let unusable = |error: &dyn std::fmt::Display| {
         Why::new(
             Reason::InvalidNetwork,

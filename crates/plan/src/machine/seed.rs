@@ -1,7 +1,7 @@
 //! A seed's life: where it goes, when it can be trusted, and its removal.
 
 use capve_proxmox::{NodeName, Storage, VolumeId};
-use capve_seed::{Instance, Network};
+use capve_seed::{Address, Instance, Network};
 
 use super::{
     Action, Facts, Flow, Job, Question, Step, claims, drives,
@@ -108,10 +108,6 @@ pub(super) fn stored(facts: &Facts<'_>, record: &Record, vm: Option<&OwnedVm>) -
         Some(seed) => seed.clone(),
         None => relocate(facts, record)?,
     };
-    let by_device: Vec<_> = addresses
-        .iter()
-        .map(|(lease, address)| (lease.device.as_str(), *address))
-        .collect();
     let payload = payload(facts, secret)?;
     let recipe = Recipe {
         file: File {
@@ -119,12 +115,7 @@ pub(super) fn stored(facts: &Facts<'_>, record: &Record, vm: Option<&OwnedVm>) -
             ..file
         },
         instance: instance(facts, record, &payload),
-        network: network::network(
-            record.uuid,
-            &facts.spec.network,
-            &facts.infra()?.spec,
-            &by_device,
-        )?,
+        network: network(facts, record, &addresses)?,
         payload,
     };
     if matches!(&facts.memory.upload, Upload::Stored(stored) if **stored == recipe) {
@@ -133,6 +124,23 @@ pub(super) fn stored(facts: &Facts<'_>, record: &Record, vm: Option<&OwnedVm>) -
     facts.inventory()?.reachable(&record.host)?;
     no_upload_unseen(facts)?;
     Err(Action::UploadSeed(recipe).into())
+}
+
+/// What a seed that was made now would tell the guest of itself and of its network.
+///
+/// The error is a [`Question::Pools`], or says what is missing. It is never an action.
+pub fn preview(facts: &Facts<'_>, record: &Record) -> Result<(Instance, Network), Step> {
+    let network = network(facts, record, &claims::read(facts)?)?;
+    Ok((instance(facts, record, &payload(facts, "")?), network))
+}
+
+fn network(facts: &Facts<'_>, record: &Record, addresses: &[(Lease, Address)]) -> Flow<Network> {
+    let by_device: Vec<_> = addresses
+        .iter()
+        .map(|(lease, address)| (lease.device.as_str(), *address))
+        .collect();
+    let (spec, cluster) = (&facts.spec.network, &facts.infra()?.spec);
+    Ok(network::network(record.uuid, spec, cluster, &by_device)?)
 }
 
 /// Chooses the storage again, and records it before anything is put there.

@@ -21,11 +21,35 @@ const OWNER_ONLY: u32 = 0o600;
 const OWNER_RUNS: u32 = 0o700;
 /// The user that Flatcar and Fedora CoreOS come with.
 const LOGIN_USER: &str = "core";
+const NETWORKD_UNITS: &str = "/etc/systemd/network";
+const PROFILES: &str = "/etc/NetworkManager/system-connections";
 const RESOLVER: &str = "systemd-resolved.service";
 const URL_RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 pub(crate) fn check(data: &[u8]) -> Result<(), Error> {
     Config::parse(data).map(drop)
+}
+
+/// The path and contents of each file that [`extend`] makes of the instance and the network.
+pub(crate) fn open_files(instance: &Instance, network: &Network) -> Vec<(String, String)> {
+    let inside = |folder| move |(name, contents)| (format!("{folder}/{name}"), contents);
+    let identity =
+        identity_files(instance, network).map(|(path, contents)| (path.into(), contents));
+    (identity.into_iter())
+        .chain(
+            networkd::units(network)
+                .into_iter()
+                .map(inside(NETWORKD_UNITS)),
+        )
+        .chain(keyfile::profiles(network).into_iter().map(inside(PROFILES)))
+        .collect()
+}
+
+fn identity_files(instance: &Instance, network: &Network) -> [(&'static str, String); 2] {
+    [
+        ("/etc/hostname", instance.hostname.clone()),
+        (environment::PATH, environment::file(instance, network)),
+    ]
 }
 
 pub(crate) fn extend(
@@ -35,12 +59,9 @@ pub(crate) fn extend(
     ssh_keys: &[&str],
 ) -> Result<Vec<u8>, Error> {
     let mut config = Config::parse(bootstrap.data())?;
-    config.put_file("/etc/hostname", WORLD_READABLE, &instance.hostname)?;
-    config.put_file(
-        environment::PATH,
-        WORLD_READABLE,
-        &environment::file(instance, network),
-    )?;
+    for (path, contents) in identity_files(instance, network) {
+        config.put_file(path, WORLD_READABLE, &contents)?;
+    }
     config.enable_resolver()?;
     for (name, contents) in networkd::units(network) {
         config.put_networkd_unit(&name, &contents)?;
@@ -48,7 +69,7 @@ pub(crate) fn extend(
     // Flatcar and Fedora CoreOS both read 3.x, and each ignores the other's network files.
     if config.spec == Spec::V3 {
         for (name, contents) in keyfile::profiles(network) {
-            let path = format!("/etc/NetworkManager/system-connections/{name}");
+            let path = format!("{PROFILES}/{name}");
             config.put_file(&path, OWNER_ONLY, &contents)?;
         }
     }
@@ -134,7 +155,7 @@ impl Config {
 
     fn put_networkd_unit(&mut self, name: &str, contents: &str) -> Result<(), Error> {
         if self.spec == Spec::V3 {
-            let path = format!("/etc/systemd/network/{name}");
+            let path = format!("{NETWORKD_UNITS}/{name}");
             return self.put_file(&path, WORLD_READABLE, contents);
         }
         self.named("networkd", "units", name)?["contents"] = contents.into();

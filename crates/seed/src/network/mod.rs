@@ -152,7 +152,7 @@ impl Network {
     }
 
     /// Each NIC with the id that its configuration has in the guest.
-    pub(crate) fn nics(&self) -> impl Iterator<Item = (String, &Nic)> {
+    pub fn nics(&self) -> impl Iterator<Item = (String, &Nic)> {
         let with_id = |(position, nic)| (format!("eth{position}"), nic);
         self.nics.iter().enumerate().map(with_id)
     }

@@ -105,7 +105,7 @@ async fn half_made_vms_and_seeds(pass: &Pass<'_>) -> Result<(), Halt> {
                 }
             }
             for (_, seed) in found.loose_seeds() {
-                pass.delete_seed(&found, seed).await?;
+                found.delete_seed(seed).await?;
                 going.push(seed.volume.to_string());
             }
         }

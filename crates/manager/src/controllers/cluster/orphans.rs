@@ -1,46 +1,26 @@
-//! Looks for VMs and seeds that bear the cluster's mark but have no machine.
+//! Reports VMs and seeds that bear the cluster's mark but have no machine, and may remove them.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
-use capve_api::v1alpha2::ProxmoxMachine;
 use capve_plan::{
     Why,
     cluster::{self, Orphan, Residents},
-    identity::Occupant,
     mark::ClusterId,
-    record::File,
 };
-use capve_proxmox::{ErrorKind, PowerState};
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::Pass;
-use crate::controllers::standing::AtSite;
-use crate::controllers::{OrphanPolicy, context::Halt, proxmox::Connection, runtime::Severity};
-use std::sync::Arc;
+use crate::controllers::{
+    OrphanPolicy,
+    context::Halt,
+    proxmox::{Destroy, Leftovers},
+    runtime::Severity,
+    standing::AtSite,
+};
 
 const INTERVAL: Duration = Duration::from_hours(1);
 const INTERVAL_AFTER_FAILURE: Duration = Duration::from_mins(5);
-
-/// What no machine looks after.
-pub(super) struct Leftovers {
-    connection: Arc<Connection>,
-    residents: Residents,
-    pub(super) vms: Vec<Orphan>,
-    pub(super) seeds: Vec<(Uuid, File)>,
-}
-
-impl Leftovers {
-    /// The seeds that no VM needs in order to start.
-    pub(super) fn loose_seeds(&self) -> impl Iterator<Item = &(Uuid, File)> {
-        self.seeds
-            .iter()
-            .filter(|(uuid, _)| self.vms.iter().all(|orphan| orphan.uuid != *uuid))
-    }
-}
 
 /// One cluster's rounds: at start, and then hourly.
 #[derive(Default)]
@@ -80,7 +60,7 @@ impl Patrol {
             return failure.map_or(Ok(INTERVAL), Err);
         }
         let count = |of: fn(&Leftovers) -> usize| all.iter().map(of).sum();
-        context.metrics.found_orphans(
+        context.metrics.objects.found_orphans(
             pass.key,
             count(|found| found.vms.len()),
             count(|found| found.seeds.len()),
@@ -132,7 +112,7 @@ impl Patrol {
                 }
             }
             for (_, seed) in found.loose_seeds().filter(|(uuid, _)| is_due(uuid)) {
-                pass.delete_seed(found, seed).await?;
+                found.delete_seed(seed).await?;
             }
         }
         Ok(grace.clamp(INTERVAL_AFTER_FAILURE, INTERVAL))
@@ -141,107 +121,26 @@ impl Patrol {
 
 impl Pass<'_> {
     pub(super) async fn leftovers(&self, site: &AtSite, id: ClusterId) -> Result<Leftovers, Halt> {
+        let context = self.context;
+        let cached = context.caches.machines.in_namespace(&self.key.namespace);
+        let known = Residents::new(id, cached.iter().map(|machine| &machine.metadata));
         let connection = site.connection.clone()?;
-        let inventory = connection.fresh_inventory().await?;
-        let cached = self
-            .context
-            .caches
-            .machines
-            .in_namespace(&self.key.namespace);
-
-        let residents = Residents::new(id, cached.iter().map(|machine| &machine.metadata));
-
-        let mut suspects = Vec::new();
-        for row in &inventory.resources.vms {
-            let is_suspect = cluster::is_suspect(row, &self.cluster_key.name)
-                && !residents.has_vmid(&inventory.installation, row.vmid);
-            if is_suspect && inventory.reachable(&row.node).is_ok() {
-                let occupant = connection.occupant(row.vmid, Some(&row.node)).await?;
-                if residents
-                    .orphan(&self.key.namespace, row.vmid, &occupant)
-                    .is_some()
-                {
-                    suspects.push((row.vmid, occupant));
-                }
-            }
-        }
-        let mut seeds = seeds(&connection).await?;
-        seeds.retain(|file| residents.orphan_seed(&file.volume).is_some());
-
-        // A machine's record is stored before anything is made for it. So a list that is read after
-        // Proxmox, and past the cache, has the machine of all that has one.
-        let residents = if suspects.is_empty() && seeds.is_empty() {
-            residents
-        } else {
-            Residents::new(
-                id,
-                &self
-                    .context
-                    .kubernetes
-                    .list_metadata::<ProxmoxMachine>(&self.key.namespace)
-                    .await?,
-            )
-        };
-        let orphan = |(vmid, occupant): &(_, Occupant)| {
-            residents.orphan(&self.key.namespace, *vmid, occupant)
-        };
-        Ok(Leftovers {
-            vms: suspects.iter().filter_map(orphan).collect(),
-            seeds: seeds
-                .into_iter()
-                .filter_map(|file| Some((residents.orphan_seed(&file.volume)?, file)))
-                .collect(),
-            residents,
-            connection,
-        })
+        Ok(Leftovers::find(connection, &context.kubernetes, &self.cluster_key, known).await?)
     }
 
-    /// Whether a destroy was begun. The proof of ownership is read again right before it.
+    /// Whether a destroy was begun.
     pub(super) async fn destroy_if_stopped(
         &self,
         found: &Leftovers,
         orphan: &Orphan,
     ) -> Result<bool, Why> {
-        let (connection, host, vmid) = (&found.connection, orphan.vm.host(), orphan.vm.vmid());
-        let failed = |error| Why::call_failed(format_args!("remove the orphan VM {vmid}"), &error);
-        if connection
-            .client
-            .vm_status(host, vmid)
-            .await
-            .map_err(failed)?
-            .power
-            != PowerState::Stopped
-        {
-            return Ok(false);
+        let is_begun = matches!(found.destroy(orphan).await?, Destroy::Begun(_));
+        if is_begun {
+            let (vmid, host) = (orphan.vm.vmid(), orphan.vm.host());
+            let note = format!("destroying the orphan VM {vmid} on {host}");
+            self.context.tell(&*self.infra, "Destroying", &note);
         }
-        let occupant = connection.occupant(vmid, Some(host)).await?;
-        let Some(Orphan { vm, .. }) = found.residents.orphan(&self.key.namespace, vmid, &occupant)
-        else {
-            return Ok(false);
-        };
-        vm.unlocked()?;
-        connection
-            .client
-            .destroy_vm(vm.host(), vm.vmid(), true)
-            .await
-            .map_err(failed)?;
-        self.context.tell(
-            &*self.infra,
-            "Destroying",
-            &format!("destroying the orphan VM {vmid} on {host}"),
-        );
-        Ok(true)
-    }
-
-    pub(super) async fn delete_seed(&self, found: &Leftovers, seed: &File) -> Result<(), Why> {
-        let deleted = found
-            .connection
-            .client
-            .delete_volume(&seed.host, &seed.volume)
-            .await;
-        deleted
-            .map(drop)
-            .map_err(|error| Why::call_failed(format_args!("delete {}", seed.volume), &error))
+        Ok(is_begun)
     }
 
     pub(super) fn tell_of_orphan(&self, note: &str) {
@@ -253,36 +152,4 @@ impl Pass<'_> {
             note,
         );
     }
-}
-
-/// The ISO images wherever a seed may have gone, on the hosts that are online.
-async fn seeds(connection: &Connection) -> Result<Vec<File>, Why> {
-    let (inventory, mut files, mut shared) = (connection.inventory()?, Vec::new(), BTreeSet::new());
-    for host in inventory.online_hosts() {
-        let failed = |error| Why::call_failed(format_args!("look for seeds on {host}"), &error);
-        let facts = match connection.host(host).await {
-            Err(error) if error.kind() == ErrorKind::HostUnreachable => continue,
-            other => other.map_err(failed)?,
-        };
-        for storage in facts
-            .storages
-            .iter()
-            .filter(|storage| storage.is_available && facts.seed_rights.contains(&storage.id))
-        {
-            if storage.is_shared && !shared.insert(storage.id.clone()) {
-                continue;
-            }
-            let volumes = connection
-                .client
-                .storage_content(host, &storage.id, "iso", None)
-                .await
-                .map_err(failed)?;
-            files.extend(volumes.into_iter().map(|volume| File {
-                host: host.clone(),
-                volume: volume.id,
-                shared: storage.is_shared,
-            }));
-        }
-    }
-    Ok(files)
 }

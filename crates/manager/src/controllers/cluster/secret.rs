@@ -6,14 +6,11 @@
 use std::collections::BTreeSet;
 
 use capve_api::keys;
-use capve_plan::{Key, annotation};
+use capve_plan::{Key, annotation, credentials::secret_key};
 use k8s_openapi::api::core::v1::Secret;
 
 use super::Pass;
-use crate::controllers::{
-    proxmox::secret_key,
-    runtime::{Edit, KubernetesError, owner_reference},
-};
+use crate::controllers::runtime::{Edit, KubernetesError, owner_reference};
 
 impl Pass<'_> {
     pub(super) async fn hold_secret(&mut self) -> Result<(), KubernetesError> {

@@ -8,7 +8,7 @@ use capve_plan::{
     Why,
     identity::OwnedVm,
     machine::{GuestReport, Question, Seat, SeatRequest},
-    placement::free_ids,
+    placement::{free_ids, no_free_vmid},
     record::{CloneCall, Record},
 };
 use capve_proxmox::{Error, ErrorKind, NodeName, Vmid, VolumeId};
@@ -18,7 +18,7 @@ use tokio::time::Instant;
 use super::{ha, pass::Pass, pools};
 use crate::controllers::{
     context::Halt,
-    proxmox::{Connection, no_free_vmid},
+    proxmox::Connection,
 };
 
 impl Pass<'_> {
@@ -57,7 +57,8 @@ impl Pass<'_> {
                     .pools
                     .retain(|(known, _)| !references.contains(known));
                 for reference in references {
-                    let facts = pools::facts(self.context, self.key, &reference).await?;
+                    let (kubernetes, caches) = (&self.context.kubernetes, &self.context.caches);
+                    let facts = pools::facts(kubernetes, caches, self.key, &reference).await?;
                     self.answers.pools.push((reference, facts));
                 }
             }

@@ -8,6 +8,8 @@ mod pass;
 mod payload;
 mod pools;
 mod report;
+mod story;
+mod timeline;
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -18,9 +20,12 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 pub(super) use claims::release as release_claim;
+pub(super) use pools::facts as pool_facts;
 
 use super::{context::Context, proxmox::ConnectionId, runtime::Backoff};
 use pass::Pass;
+use story::Removal;
+use timeline::Timeline;
 
 pub(super) struct Controller<'a> {
     context: &'a Context,
@@ -40,6 +45,9 @@ struct State {
     warned: Option<Why>,
     /// Whether the ledger may have a booking for it that the record does not.
     has_booked: bool,
+    timeline: Option<Box<Timeline>>,
+    /// The last milestone of its VM's removal that was told of.
+    removal: Option<Removal>,
 }
 
 /// What a person changes to mend a failure. A change cuts the backoff short.
@@ -69,8 +77,17 @@ impl<'a> Controller<'a> {
     /// One pass. Says when the next is due if nothing wakes the machine before.
     pub(super) async fn reconcile(&self, key: Key) -> Option<Duration> {
         let context = self.context;
-        let state = self.states.lock().remove(&key);
-        let machine = context.caches.machines.get(&key).filter(|machine| {
+        let mut state = self.states.lock().remove(&key);
+        let machine = context.caches.machines.get(&key);
+        if let Some(state) = &mut state {
+            let lives = machine.as_ref().is_some_and(|machine| {
+                machine.metadata.uid == state.uid && machine.metadata.deletion_timestamp.is_none()
+            });
+            if let Some(timeline) = state.timeline.take_if(|_| !lives) {
+                timeline.abandoned(context);
+            }
+        }
+        let machine = machine.filter(|machine| {
             let metadata = &machine.metadata;
             let is_finished = metadata.deletion_timestamp.is_some()
                 && !annotation::is_held(metadata, keys::finalizer::MACHINE);

@@ -21,10 +21,9 @@ use capve_proxmox::Permissions;
 /// Long enough to serve a whole scale-up, short enough that a correction in Proxmox is soon seen.
 const FACTS_LIFETIME: Duration = Duration::from_secs(10);
 const TASKS_LIFETIME: Duration = Duration::from_secs(1);
-const SEED_PRIVILEGES: [&str; 2] = ["Datastore.AllocateTemplate", "Datastore.Allocate"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct ConnectionId(pub(super) u64);
+pub(crate) struct ConnectionId(pub(crate) u64);
 
 pub(crate) struct Connection {
     pub(crate) id: ConnectionId,
@@ -44,7 +43,7 @@ pub(crate) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn open(
+    pub(crate) fn open(
         id: ConnectionId,
         access: Access,
         settings: &Settings,
@@ -68,7 +67,7 @@ impl Connection {
                 .collect::<Result<_, _>>()?;
             transport = Arc::new(capve_proxmox::Failover::new(all));
         }
-        let metrics = platform.metrics.clone();
+        let metrics = platform.metrics.proxmox.clone();
         let options = Options {
             max_in_flight: settings.proxmox_concurrency,
             observer: Some(Arc::new(move |call| metrics.called(call))),
@@ -81,7 +80,7 @@ impl Connection {
             access.endpoint.clone(),
             signals.clone(),
         ));
-        let (tasks, tracking) = TaskTracker::new(client.clone(), signals);
+        let (tasks, tracking) = TaskTracker::new(client.clone(), signals, platform.metrics.clone());
         let mut watchers = JoinSet::new();
         watchers.spawn(inventory.clone().poll(settings.inventory_interval));
         watchers.spawn(tracking);
@@ -217,7 +216,7 @@ impl Connection {
     async fn may_keep_seeds(&self, storage: &StorageId) -> Result<bool, Error> {
         let path = format!("/storage/{storage}");
         let held = self.privileges(&path).await?;
-        Ok(SEED_PRIVILEGES
+        Ok(capve_plan::privileges::FOR_SEEDS
             .iter()
             .all(|privilege| held.allows(&path, privilege)))
     }

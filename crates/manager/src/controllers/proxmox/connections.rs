@@ -3,17 +3,16 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use capve_api::v1alpha2::ProxmoxCluster;
-use capve_plan::{Key, Reason, Why, credentials::Access};
+use capve_plan::{
+    Key, Why,
+    credentials::{self, Access},
+};
 use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
-use secrecy::ExposeSecret;
 
 use super::{Connection, ConnectionId, Signals, secret_watch::SecretWatch};
 use crate::controllers::{Platform, Settings};
 use capve_api::v1alpha2::ProxmoxSite;
-
-const MANAGER_CREDENTIALS: &str =
-    "the manager's credentials (PROXMOX_URL, PROXMOX_TOKEN, PROXMOX_SECRET)";
 
 pub(crate) struct Connections {
     settings: Settings,
@@ -38,19 +37,6 @@ struct User {
     connection: Result<Arc<Connection>, Why>,
 }
 
-/// The credentials Secret that a cluster names.
-pub(crate) fn secret_key(infra: &ProxmoxCluster) -> Option<Key> {
-    let reference = infra
-        .spec
-        .credentials_ref
-        .as_ref()
-        .filter(|reference| !reference.name.is_empty())?;
-    Some(match reference.namespace.as_deref() {
-        None | Some("") => Key::of(&infra.metadata).sibling(&reference.name),
-        Some(namespace) => Key::new(namespace, &reference.name),
-    })
-}
-
 impl Connections {
     pub(crate) fn new(settings: &Settings, platform: &Platform, signals: Signals) -> Self {
         Self {
@@ -63,17 +49,9 @@ impl Connections {
 
     /// The cluster's connection, opened if need be. Its `credentialsRef` wins over the manager's own.
     pub(crate) fn of(&self, infra: &ProxmoxCluster) -> Result<Arc<Connection>, Why> {
-        let (key, secret) = (Key::of(&infra.metadata), secret_key(infra));
-        if self.settings.is_strict
-            && secret
-                .as_ref()
-                .is_none_or(|secret| secret.namespace != key.namespace)
-        {
-            self.forget(&key);
-            let message = "the ProxmoxCluster needs spec.siteRef, or a spec.credentialsRef in its own namespace, \
-                           since the manager runs with --strict-tenancy";
-            return Err(Why::new(Reason::CredentialsNotFound, message));
-        }
+        let key = Key::of(&infra.metadata);
+        let secret = credentials::permitted_secret(infra, self.settings.is_strict)
+            .inspect_err(|_| self.forget(&key))?;
         self.open(key, secret, None)
     }
 
@@ -179,35 +157,10 @@ impl Connections {
     }
 
     fn access(&self, secret: Option<&Secret>, site: Option<&ProxmoxSite>) -> Result<Access, Why> {
-        if let Some(secret) = secret {
-            let values = secret
-                .data
-                .iter()
-                .flatten()
-                .map(|(key, value)| (key.as_str(), &value.0[..]));
-            let (source, values) = (
-                format!("Secret {}", Key::of(&secret.metadata)),
-                values.collect(),
-            );
-            return match site {
-                Some(site) => Access::of_site(&site.spec, &source, &values),
-                None => Access::parse(&source, &values),
-            };
+        match secret {
+            Some(secret) => Access::of_secret(secret, site),
+            None => self.settings.default_access(),
         }
-        let defaults = self.settings.default_credentials.iter();
-        let values: BTreeMap<_, _> = defaults
-            .map(|(key, value)| (key.as_str(), value.expose_secret().as_bytes()))
-            .collect();
-        if ["url", "token", "secret"]
-            .iter()
-            .all(|key| values.get(key).is_none_or(|value| value.is_empty()))
-        {
-            let message = format!(
-                "the ProxmoxCluster has no spec.credentialsRef, and {MANAGER_CREDENTIALS} are not set"
-            );
-            return Err(Why::new(Reason::CredentialsNotFound, message));
-        }
-        Access::parse(MANAGER_CREDENTIALS, &values)
     }
 
     fn connect(&self, state: &mut State, access: Access) -> Result<Arc<Connection>, Why> {

@@ -7,6 +7,7 @@ mod connection;
 mod connections;
 mod inventory;
 mod ledger;
+mod leftovers;
 mod memo;
 mod occupant;
 mod pace;
@@ -21,14 +22,15 @@ use capve_proxmox::Vmid;
 use tokio::sync::mpsc;
 
 pub(super) use connection::{Connection, ConnectionId};
-pub(super) use connections::{Connections, secret_key};
+pub(super) use connections::Connections;
 pub(super) use ledger::Ledger;
-pub(super) use occupant::no_free_vmid;
+pub use leftovers::{Destroy, Leftovers};
+pub(super) use capve_plan::placement::no_free_vmid;
 pub(super) use slots::CloneSlots;
 
 /// Something that a connection has noticed.
 #[derive(Debug)]
-pub(super) enum Signal {
+pub(crate) enum Signal {
     /// This credentials Secret has changed.
     Secret(Key),
     /// The connection has begun or ceased to work, or one of its hosts has.
@@ -47,7 +49,7 @@ pub(super) enum Signal {
 
 /// Who waits for a task.
 #[derive(Debug)]
-pub(super) enum Waiter {
+pub(crate) enum Waiter {
     /// A ProxmoxMachine.
     Machine(Key),
     /// A ProxmoxCluster.

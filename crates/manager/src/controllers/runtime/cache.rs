@@ -145,6 +145,13 @@ impl<K: Object> Cache<K> {
         (known.meta().uid == object.meta().uid).then(|| self.insert(object))?
     }
 
+    /// Takes in a list, for a cache that is not watched.
+    pub(crate) fn fill(&self, objects: Vec<K>) {
+        for object in objects {
+            self.insert(object);
+        }
+    }
+
     /// Keeps the cache current, forever. An object that cannot be read is left out and reported.
     pub(crate) async fn watch(
         &self,

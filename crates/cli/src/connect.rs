@@ -1,0 +1,216 @@
+//! From a live ProxmoxCluster to its Proxmox, by the manager's rules and with the caller's rights.
+
+use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
+
+use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxSite};
+use capve_manager::controllers::{Settings, inspect::Proxmox};
+use capve_plan::{
+    Key, Reason, Why,
+    credentials::{self, Access},
+    tenancy::{self, Tenancy},
+};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{Container, Namespace, Secret},
+};
+use kube::{Api, Client, Resource, api::ListParams};
+use serde::de::DeserializeOwned;
+
+const MANAGER_LABEL: &str = "cluster.x-k8s.io/provider=infrastructure-proxmox";
+const MANAGER_CONTAINER: &str = "manager";
+
+/// A cluster's way to one Proxmox.
+#[derive(Clone, Debug)]
+pub struct Way {
+    /// The ProxmoxSite's name, unless the cluster has credentials of its own or the manager's.
+    pub site_name: Option<String>,
+    /// Its standing there.
+    pub tenancy: Tenancy,
+    /// The endpoint and credentials, or why they cannot be had.
+    pub access: Result<Access, Why>,
+}
+
+/// Finds the ways to Proxmox. Clusters with the same credentials share a connection.
+pub struct Connector {
+    client: Client,
+    /// The manager's settings, or why they are not known.
+    manager: Result<Settings, Why>,
+    open: Vec<Arc<Proxmox>>,
+}
+
+impl Connector {
+    /// Reads the manager's Deployment. Who may not read it can still use a `credentialsRef`.
+    pub async fn new(client: &Client) -> Self {
+        Self {
+            manager: manager_settings(client).await,
+            client: client.clone(),
+            open: Vec::new(),
+        }
+    }
+
+    /// The way to each Proxmox that a cluster spans, its home first.
+    pub async fn ways(&self, infra: &ProxmoxCluster) -> Vec<Way> {
+        let mut ways = Vec::new();
+        for name in tenancy::sites_of(infra) {
+            ways.push(self.way(infra, name).await);
+        }
+        ways
+    }
+
+    /// The way to a site, or without one to the Proxmox of the cluster's own credentials.
+    pub async fn way(&self, infra: &ProxmoxCluster, site_name: Option<String>) -> Way {
+        let mut tenancy = self.tenancy(&Key::of(&infra.metadata).namespace).await;
+        let access = match &site_name {
+            None => self.own_access(infra).await,
+            Some(name) => match self.site(name).await {
+                Ok(site) => self.site_access(tenancy.site.insert(Arc::new(site))).await,
+                Err(why) => Err(why),
+            },
+        };
+        Way {
+            site_name,
+            tenancy,
+            access,
+        }
+    }
+
+    /// The connection that a way leads to, opened if need be.
+    pub fn open(&mut self, way: &Way) -> Result<Arc<Proxmox>, Why> {
+        let access = way.access.clone()?;
+        if let Some(open) = self.open.iter().find(|open| *open.access() == access) {
+            return Ok(open.clone());
+        }
+        let proxmox = Arc::new(Proxmox::open(access, &self.client)?);
+        self.open.push(proxmox.clone());
+        Ok(proxmox)
+    }
+
+    /// A namespace's standing, without a site. One that may not be read counts as its own tenant.
+    async fn tenancy(&self, namespace: &str) -> Tenancy {
+        let api = Api::<Namespace>::all(self.client.clone());
+        let found = api.get_metadata(namespace).await.ok();
+        let tenant = (found.as_ref()).map_or(namespace, |it| tenancy::tenant_of(&it.metadata));
+        Tenancy {
+            namespace: namespace.into(),
+            tenant: tenant.into(),
+            site: None,
+            is_strict: self.manager.as_ref().is_ok_and(|manager| manager.is_strict),
+        }
+    }
+
+    async fn site(&self, name: &str) -> Result<ProxmoxSite, Why> {
+        let api = Api::all(self.client.clone());
+        read(&api, &Key::global(name), Reason::SiteNotFound).await
+    }
+
+    async fn site_access(&self, site: &ProxmoxSite) -> Result<Access, Why> {
+        let namespace = match &self.manager {
+            Ok(manager) => manager.own_namespace.clone(),
+            Err(_) => Settings::default().own_namespace,
+        };
+        let key = Key::new(&namespace, &site.spec.credentials_ref.name);
+        Access::of_secret(&secret(&self.client, &key).await?, Some(site))
+    }
+
+    async fn own_access(&self, infra: &ProxmoxCluster) -> Result<Access, Why> {
+        let manager = self.manager.as_ref();
+        match credentials::permitted_secret(infra, manager.is_ok_and(|it| it.is_strict))? {
+            Some(key) => Access::of_secret(&secret(&self.client, &key).await?, None),
+            None => manager.map_err(Clone::clone)?.default_access(),
+        }
+    }
+}
+
+/// Reads a Secret. No error quotes it.
+pub async fn secret(client: &Client, key: &Key) -> Result<Secret, Why> {
+    let api = Api::namespaced(client.clone(), &key.namespace);
+    read(&api, key, Reason::CredentialsNotFound).await
+}
+
+async fn read<K>(api: &Api<K>, key: &Key, if_missing: Reason) -> Result<K, Why>
+where
+    K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
+{
+    let what = format!("{} {key}", K::kind(&()));
+    let found = api.get_opt(&key.name).await;
+    (found.map_err(|error| unreadable(&what, error))?)
+        .ok_or_else(|| Why::new(if_missing, format!("{what} does not exist")))
+}
+
+/// Says that the management cluster did not give `what`.
+pub fn unreadable(what: &str, error: kube::Error) -> Why {
+    let cause = match error {
+        kube::Error::Api(status) => status.message,
+        // The parser's own message may quote a Secret.
+        kube::Error::SerdeError(_) => "the reply cannot be parsed".into(),
+        other => other.to_string(),
+    };
+    let message = format!("cannot read {what}: {cause}");
+    Why::new(Reason::KubernetesCallFailed, message)
+}
+
+async fn manager_settings(client: &Client) -> Result<Settings, Why> {
+    const WHAT: &str = "the manager's Deployment, which has the default credentials";
+    let unknown =
+        |problem: &str| Why::new(Reason::CredentialsNotFound, format!("{WHAT}, {problem}"));
+    let labelled = ListParams::default().labels(MANAGER_LABEL);
+    let found = Api::<Deployment>::all(client.clone()).list(&labelled).await;
+    let found = found.map_err(|error| unreadable(WHAT, error))?;
+    let mut managers = found.items.into_iter().filter_map(|deployment| {
+        let mut containers = deployment.spec?.template.spec?.containers.into_iter();
+        let container = containers.find(|container| container.name == MANAGER_CONTAINER)?;
+        Some((Key::of(&deployment.metadata), container))
+    });
+    let (key, container) = (managers.next())
+        .ok_or_else(|| unknown(&format!("is not found by the label {MANAGER_LABEL}")))?;
+
+    let variables = environment(client, &key, &container).await;
+    let program = container.command.unwrap_or(vec![MANAGER_CONTAINER.into()]);
+    let arguments = [program, container.args.unwrap_or_default()].concat();
+    let settings = Settings::of_command_line(&arguments, |name| {
+        variables.as_ref().ok()?.get(name).cloned()
+    });
+    let mut settings =
+        settings.map_err(|error| unknown(&format!("has unusable arguments: {}", error.kind())))?;
+    settings.own_namespace = key.namespace;
+    variables.map(|_| settings)
+}
+
+/// The `PROXMOX_` variables that the container has by value or from Secrets.
+async fn environment(
+    client: &Client,
+    deployment: &Key,
+    container: &Container,
+) -> Result<BTreeMap<String, String>, Why> {
+    let mut secrets: BTreeMap<String, BTreeMap<String, String>> = BTreeMap::new();
+    let mut values_of = async |name: &str| {
+        if !secrets.contains_key(name) {
+            let data = match secret(client, &deployment.sibling(name)).await {
+                Err(why) if why.reason == Reason::CredentialsNotFound => None,
+                other => other?.data,
+            };
+            let texts = (data.into_iter().flatten())
+                .map(|(key, value)| (key, String::from_utf8_lossy(&value.0).into_owned()));
+            secrets.insert(name.into(), texts.collect());
+        }
+        Ok::<_, Why>(secrets.get(name).cloned().unwrap_or_default())
+    };
+    let mut variables = BTreeMap::new();
+    for source in container.env_from.iter().flatten() {
+        if let Some(reference) = &source.secret_ref {
+            let prefix = source.prefix.as_deref().unwrap_or_default();
+            let values = values_of(&reference.name).await?.into_iter();
+            variables.extend(values.map(|(key, value)| (format!("{prefix}{key}"), value)));
+        }
+    }
+    let given = container.env.iter().flatten();
+    for variable in given.filter(|variable| variable.name.starts_with("PROXMOX_")) {
+        let source = variable.value_from.as_ref();
+        let value = match source.and_then(|source| source.secret_key_ref.as_ref()) {
+            Some(reference) => values_of(&reference.name).await?.remove(&reference.key),
+            None => variable.value.clone(),
+        };
+        variables.extend(value.map(|value| (variable.name.clone(), value)));
+    }
+    Ok(variables)
+}

@@ -1,0 +1,227 @@
+//! What `capve orphans` says.
+
+use std::fmt::Write;
+
+use capve_plan::{Key, cluster::Orphan, record::File};
+use capve_proxmox::PowerState;
+use serde::Serialize;
+use uuid::Uuid;
+
+use super::Find;
+use crate::{
+    live::plain,
+    output::{BAD, BOLD, GOOD, Render, WARN, paint},
+    table,
+};
+
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Report {
+    pub(super) orphans: Vec<Item>,
+    pub(super) clusters_searched: usize,
+    pub(super) not_searched: Vec<Gap>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Item {
+    #[serde(flatten)]
+    pub(super) identity: Identity,
+    host: String,
+    /// The VM's name.
+    name: Option<String>,
+    /// Whether the VM runs, by Proxmox's list.
+    power_state: Option<&'static str>,
+    pub(super) state: State,
+    /// Why it was kept, or could not be removed.
+    pub(super) message: Option<String>,
+}
+
+/// What makes an orphan of one search the same as that of the next.
+#[derive(Clone, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Identity {
+    namespace: String,
+    cluster: String,
+    site: Option<String>,
+    /// Of the machine that it was made for.
+    pub(super) uuid: Uuid,
+    #[serde(flatten)]
+    pub(super) thing: Thing,
+}
+
+#[derive(Clone, PartialEq, Eq, Serialize)]
+#[serde(tag = "kind", rename_all = "camelCase")]
+pub(super) enum Thing {
+    Vm {
+        vmid: u32,
+    },
+    Seed {
+        volume: String,
+        /// The host whose own storage it is on.
+        #[serde(skip)]
+        local_to: Option<String>,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) enum State {
+    Found,
+    Deleted,
+    Kept,
+    Failed,
+}
+
+/// Where orphans may be that were not looked for.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Gap {
+    namespace: String,
+    cluster: String,
+    site: Option<String>,
+    message: String,
+    /// Whether something could not be asked, rather than being left out by rule.
+    #[serde(rename = "failed")]
+    pub(super) is_failure: bool,
+}
+
+impl Gap {
+    pub(super) fn failed(cluster: &Key, site: Option<String>, message: String) -> Self {
+        Self {
+            namespace: cluster.namespace.clone(),
+            cluster: cluster.name.clone(),
+            site,
+            message,
+            is_failure: true,
+        }
+    }
+
+    /// Why this orphan's place was not searched, if this is that place.
+    pub(super) fn hides(&self, orphan: &Identity) -> Option<&str> {
+        let is_there = (&self.namespace, &self.cluster) == (&orphan.namespace, &orphan.cluster)
+            && (!self.is_failure || self.site == orphan.site);
+        is_there.then_some(&self.message)
+    }
+
+    pub(super) fn left_out(cluster: &Key, cause: &str) -> Self {
+        Self {
+            is_failure: false,
+            ..Self::failed(cluster, None, cause.into())
+        }
+    }
+}
+
+impl Find {
+    pub(super) fn items(&self) -> impl Iterator<Item = Item> {
+        let item = |identity, host: String| Item {
+            identity,
+            host,
+            name: None,
+            power_state: None,
+            state: State::Found,
+            message: None,
+        };
+        let vms = self.leftovers.vms.iter().map(move |orphan| Item {
+            name: orphan.vm.config().name().map(Into::into),
+            power_state: Some(
+                match self.inventory.vm(orphan.vm.vmid()).map(|row| row.power) {
+                    Some(PowerState::Running) => "Running",
+                    Some(PowerState::Stopped) => "Stopped",
+                    Some(PowerState::Unknown) | None => "Unknown",
+                },
+            ),
+            ..item(self.vm(orphan), orphan.vm.host().to_string())
+        });
+        let seeds = self.leftovers.seeds.iter();
+        vms.chain(seeds.map(move |seed| item(self.seed(seed), seed.1.host.to_string())))
+    }
+
+    pub(super) fn vm(&self, orphan: &Orphan) -> Identity {
+        let vmid = orphan.vm.vmid().into();
+        self.identity(orphan.uuid, Thing::Vm { vmid })
+    }
+
+    pub(super) fn seed(&self, (uuid, file): &(Uuid, File)) -> Identity {
+        let volume = file.volume.to_string();
+        let local_to = (!file.shared).then(|| file.host.to_string());
+        self.identity(*uuid, Thing::Seed { volume, local_to })
+    }
+
+    pub(super) fn covers(&self, orphan: &Identity) -> bool {
+        self.identity(orphan.uuid, orphan.thing.clone()) == *orphan
+    }
+
+    fn identity(&self, uuid: Uuid, thing: Thing) -> Identity {
+        Identity {
+            namespace: self.cluster.namespace.clone(),
+            cluster: self.cluster.name.clone(),
+            site: self.site.clone(),
+            uuid,
+            thing,
+        }
+    }
+}
+
+impl Item {
+    fn row(&self) -> Vec<String> {
+        let Identity {
+            namespace,
+            cluster,
+            site,
+            thing,
+            ..
+        } = &self.identity;
+        let what = match thing {
+            Thing::Vm { vmid } => format!(
+                "VM {vmid} {}",
+                plain(self.name.as_deref().unwrap_or_default())
+            ),
+            Thing::Seed { volume, .. } => format!("seed {volume}"),
+        };
+        let message = plain(self.message.as_deref().unwrap_or_default());
+        vec![
+            format!("{namespace}/{cluster}"),
+            site.iter()
+                .fold(self.host.clone(), |host, site| format!("{site}/{host}")),
+            what,
+            match self.state {
+                State::Found => self.power_state.unwrap_or_default().into(),
+                State::Deleted => paint(GOOD, "deleted"),
+                State::Kept => paint(WARN, format!("kept: {message}")),
+                State::Failed => paint(BAD, format!("failed: {message}")),
+            },
+        ]
+    }
+}
+
+impl Render for Report {
+    fn text(&self) -> String {
+        let mut text = if self.orphans.is_empty() {
+            let plural = if self.clusters_searched == 1 { "" } else { "s" };
+            format!(
+                "No orphans were found in {} cluster{plural}.\n",
+                self.clusters_searched
+            )
+        } else {
+            let header = ["CLUSTER", "HOST", "ORPHAN", "STATE"].map(|name| paint(BOLD, name));
+            let rows = [header.into()]
+                .into_iter()
+                .chain(self.orphans.iter().map(Item::row));
+            table::align(&rows.collect::<Vec<_>>()).join("\n") + "\n"
+        };
+        for gap in &self.not_searched {
+            let site = gap.site.as_ref().map(|site| format!(" at {site}"));
+            let label = paint(if gap.is_failure { BAD } else { WARN }, "Not searched:");
+            let _ = writeln!(
+                text,
+                "{label} {}/{}{}: {}",
+                gap.namespace,
+                gap.cluster,
+                site.unwrap_or_default(),
+                plain(&gap.message)
+            );
+        }
+        text
+    }
+}

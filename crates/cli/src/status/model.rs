@@ -1,0 +1,135 @@
+//! What `capve status` says. The fields are those of its JSON.
+
+use capve_api::v1alpha2::{Amounts, NodeHealth, Phase, PowerState};
+use capve_plan::Why;
+use serde::Serialize;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Report {
+    pub(super) clusters: Vec<Cluster>,
+    /// Those whose ProxmoxCluster is not found.
+    pub(super) machines_without_cluster: Vec<Machine>,
+    /// Where it looked, for saying that nothing is there.
+    #[serde(skip)]
+    pub(super) place: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Cluster {
+    pub(super) namespace: String,
+    pub(super) name: String,
+    pub(super) phase: Option<Phase>,
+    pub(super) paused: bool,
+    pub(super) endpoint: Option<String>,
+    /// Why the ProxmoxCluster is not ready.
+    pub(super) waits_for: Option<Cause>,
+    pub(super) sites: Vec<Site>,
+    pub(super) quotas: Vec<Quota>,
+    /// Why its quotas are not known.
+    pub(super) quotas_unavailable: Option<Cause>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(super) struct Cause {
+    pub(super) reason: String,
+    pub(super) message: String,
+}
+
+impl From<Why> for Cause {
+    fn from(why: Why) -> Self {
+        Self {
+            reason: why.reason.to_string(),
+            message: why.message,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Site {
+    /// The ProxmoxSite, if there is one.
+    pub(super) name: Option<String>,
+    pub(super) url: Option<String>,
+    /// Why Proxmox was not asked. All else is then what the manager last reported.
+    pub(super) unavailable: Option<Cause>,
+    pub(super) hosts: Vec<Host>,
+    /// The machines that have no host yet.
+    pub(super) unplaced: Vec<Machine>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(super) struct Host {
+    pub(super) name: String,
+    pub(super) health: Option<NodeHealth>,
+    /// What all its guests have been given, not only this cluster's.
+    pub(super) vcpus: Option<Gauge>,
+    #[serde(rename = "memoryMiB")]
+    pub(super) memory_mib: Option<Gauge>,
+    pub(super) machines: Vec<Machine>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub(super) struct Gauge {
+    pub(super) used: u64,
+    pub(super) total: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Machine {
+    pub(super) namespace: String,
+    pub(super) name: String,
+    pub(super) vmid: Option<u32>,
+    pub(super) addresses: Vec<String>,
+    pub(super) power_state: Option<PowerState>,
+    pub(super) ready: bool,
+    /// The reason of the condition that says most.
+    pub(super) step: String,
+    pub(super) waits_for: Option<String>,
+    /// How long it has been in the making, in deletion, or in its present trouble.
+    pub(super) elapsed_seconds: Option<i64>,
+    /// How long its making took.
+    pub(super) provisioned_in_seconds: Option<i64>,
+    pub(super) failed_task: Option<FailedTask>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(super) struct FailedTask {
+    pub(super) upid: String,
+    /// The last lines.
+    pub(super) log: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub(super) struct Quota {
+    pub(super) name: String,
+    pub(super) site: Option<String>,
+    pub(super) limits: Amounts<Option<u64>>,
+    pub(super) used: Amounts<u64>,
+    pub(super) reserved: Amounts<u64>,
+}
+
+impl Site {
+    pub(super) fn machines(&self) -> impl Iterator<Item = &Machine> {
+        let placed = self.hosts.iter().flat_map(|host| &host.machines);
+        placed.chain(&self.unplaced)
+    }
+}
+
+impl Report {
+    /// Without what changes as time passes.
+    pub(super) fn timeless(&self) -> Self {
+        let mut report = self.clone();
+        let sites = report.clusters.iter_mut().flat_map(|it| &mut it.sites);
+        let machines = sites.flat_map(|site| {
+            let placed = site.hosts.iter_mut().flat_map(|host| &mut host.machines);
+            placed.chain(&mut site.unplaced)
+        });
+        for machine in machines.chain(&mut report.machines_without_cluster) {
+            machine.elapsed_seconds = None;
+        }
+        report
+    }
+}

@@ -1,0 +1,177 @@
+//! Asks one Proxmox about a cluster's machines, and sorts them by host.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use capve_api::v1alpha2::{PowerState, ProxmoxMachine, SiteNode};
+use capve_manager::controllers::inspect::{ClusterObjects, Proxmox};
+use capve_plan::{Inventory, Reason, Why, site};
+use futures::future::join_all;
+use jiff::Timestamp;
+use tokio::time::timeout;
+
+use super::{
+    machine::{self, record},
+    model::{Gauge, Host, Machine, Site},
+    tasks::History,
+};
+use crate::connect::Way;
+
+/// How long a silent Proxmox may hold up what the management cluster has to say.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// With these reasons, what is at a machine's VMID may be someone else's.
+const NOT_ITS_VM: [Reason; 3] = [
+    Reason::VMNotFound,
+    Reason::OwnershipUnsure,
+    Reason::WrongInstallation,
+];
+
+/// A cluster at one Proxmox, before that is asked.
+pub(super) struct Visit {
+    pub(super) way: Way,
+    pub(super) proxmox: Result<Arc<Proxmox>, Why>,
+    pub(super) machines: Vec<Arc<ProxmoxMachine>>,
+}
+
+impl Visit {
+    pub(super) async fn site(&self, cluster: &ClusterObjects, now: Timestamp) -> Site {
+        let mut machines: Vec<_> = (self.machines.iter())
+            .map(|object| {
+                let record = record(object);
+                (
+                    machine::host(object, record.as_ref()),
+                    machine::describe(object, record.as_ref(), now),
+                )
+            })
+            .collect();
+        let inventory = timeout(PATIENCE, self.ask(&mut machines))
+            .await
+            .unwrap_or_else(|_| {
+                let message = format!("Proxmox has not answered within {} s", PATIENCE.as_secs());
+                Err(Why::new(Reason::ProxmoxUnreachable, message))
+            });
+        let reported = self
+            .way
+            .tenancy
+            .site
+            .as_ref()
+            .and_then(|site| site.status.as_ref());
+        let nodes = match &inventory {
+            Ok(inventory) => site::hosts(inventory),
+            Err(_) => reported
+                .map(|status| status.nodes.clone())
+                .unwrap_or_default(),
+        };
+        let view = self
+            .way
+            .tenancy
+            .view(&cluster.infra, inventory.as_deref().ok());
+        let in_domains = view.spec.failure_domains.iter().flat_map(|it| &it.nodes);
+        let allowed: Vec<_> = view.spec.allowed_nodes.iter().chain(in_domains).collect();
+        let mut hosts: BTreeMap<_, _> = (nodes.iter())
+            .filter(|node| {
+                allowed.is_empty() || allowed.iter().any(|name| name.trim() == node.name)
+            })
+            .map(|node| (node.name.clone(), host(&node.name, &nodes)))
+            .collect();
+        let mut unplaced = Vec::new();
+        for (name, machine) in machines {
+            match name {
+                Some(name) => (hosts
+                    .entry(name)
+                    .or_insert_with_key(|name| host(name, &nodes))
+                    .machines)
+                    .push(machine),
+                None => unplaced.push(machine),
+            }
+        }
+        Site {
+            name: self.way.site_name.clone(),
+            url: (self.way.access.as_ref().ok()).map(|access| access.endpoint.to_string()),
+            unavailable: inventory.err().map(Into::into),
+            hosts: hosts.into_values().collect(),
+            unplaced,
+        }
+    }
+
+    /// Adds what Proxmox knows to each machine and its host.
+    async fn ask(&self, machines: &mut [(Option<String>, Machine)]) -> Result<Arc<Inventory>, Why> {
+        let proxmox = self.proxmox.clone()?;
+        let inventory = proxmox.inventory().await?;
+        let history = History::new(proxmox.client(), &inventory);
+        let asks = self
+            .machines
+            .iter()
+            .zip(machines)
+            .map(async |(object, (host, machine))| {
+                let record = record(object);
+                machine.failed_task = history.failure_of(object, record.as_ref(), machine).await;
+                if record.is_none_or(|record| record.installation == inventory.installation) {
+                    locate(&proxmox, &inventory, host, machine).await;
+                }
+            });
+        join_all(asks).await;
+        Ok(inventory.clone())
+    }
+}
+
+/// Proxmox's list lags, so where it differs from the manager's report, the VM is asked.
+async fn locate(
+    proxmox: &Proxmox,
+    inventory: &Inventory,
+    host: &mut Option<String>,
+    machine: &mut Machine,
+) -> Option<()> {
+    let is_doubted = Reason::from_name(&machine.step).is_some_and(|it| NOT_ITS_VM.contains(&it));
+    let row = inventory
+        .vm(i64::from(machine.vmid?).try_into().ok()?)
+        .filter(|_| !is_doubted)?;
+    inventory.reachable(&row.node).ok()?;
+    if row.name.as_ref().is_some_and(|name| *name != machine.name) {
+        return None;
+    }
+    let is_settled =
+        machine.power_state == Some(power(row.power)) && host.as_deref() == Some(row.node.as_str());
+    if !is_settled {
+        let status = proxmox.client().vm_status(&row.node, row.vmid).await.ok()?;
+        machine.power_state = Some(match status.qemu_state.as_deref() {
+            Some("paused" | "suspended") => PowerState::Paused,
+            _ => power(status.power),
+        });
+        // A clone may be made on its template's host, and moved afterwards.
+        if machine.provisioned_in_seconds.is_some() {
+            *host = Some(row.node.to_string());
+        }
+    }
+    Some(())
+}
+
+fn power(state: capve_proxmox::PowerState) -> PowerState {
+    match state {
+        capve_proxmox::PowerState::Running => PowerState::Running,
+        capve_proxmox::PowerState::Stopped => PowerState::Stopped,
+        capve_proxmox::PowerState::Unknown => PowerState::Unknown,
+    }
+}
+
+fn host(name: &str, nodes: &[SiteNode]) -> Host {
+    let node = nodes.iter().find(|node| node.name == name);
+    Host {
+        name: name.into(),
+        health: node.map(|node| node.health),
+        vcpus: node.and_then(|node| {
+            Some(Gauge {
+                used: node.allocated_cpus,
+                total: node.cpus?.into(),
+            })
+        }),
+        memory_mib: node.and_then(|node| {
+            let total = node.memory_mib?;
+            Some(Gauge {
+                used: total.saturating_sub(node.free_memory_mib?),
+                total,
+            })
+        }),
+        machines: Vec::new(),
+    }
+}

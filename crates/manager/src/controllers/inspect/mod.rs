@@ -1,0 +1,8 @@
+//! What the controllers see, for a program that runs none of them.
+
+mod objects;
+mod proxmox;
+
+pub use super::proxmox::{Destroy, Leftovers};
+pub use objects::{ClusterObjects, Objects};
+pub use proxmox::Proxmox;
