@@ -11,6 +11,12 @@ use crate::v1alpha2::{ApiEndpoint, Condition, LocalRef};
 pub const GROUP: &str = "cluster.x-k8s.io";
 /// The API group of address claims, addresses and the in-cluster provider's pools.
 pub const IPAM_GROUP: &str = "ipam.cluster.x-k8s.io";
+/// Where a control plane names its machines' template: by the current contract, the former, and Talos.
+pub const TEMPLATE_POINTERS: [&str; 3] = [
+    "/spec/machineTemplate/spec/infrastructureRef",
+    "/spec/machineTemplate/infrastructureRef",
+    "/spec/infrastructureTemplate",
+];
 
 /// An object of any kind in the same namespace.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -52,7 +52,7 @@ pub(crate) fn of_host<'a>(cluster: &'a ProxmoxClusterSpec, host: &'a str) -> Opt
 ///
 /// The control plane is kept out of a domain whose hosts are all marked for maintenance, since a
 /// machine that is sent there would wait, and the rollout with it.
-pub(crate) fn all(
+pub fn all(
     cluster: &ProxmoxClusterSpec,
     inventory: Option<&Inventory>,
 ) -> Option<Vec<FailureDomainStatus>> {

@@ -26,6 +26,7 @@ mod key;
 pub mod machine;
 pub mod mark;
 pub mod placement;
+pub mod privileges;
 pub mod quota;
 mod reason;
 pub mod record;

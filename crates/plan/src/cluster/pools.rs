@@ -11,6 +11,8 @@ use capve_api::{capi::IPAM_GROUP, v1alpha2::PoolRef};
 
 /// The kind of a cluster's own pools.
 pub const POOL_KIND: &str = "InClusterIPPool";
+/// The same kind without a namespace.
+pub const GLOBAL_POOL_KIND: &str = "GlobalInClusterIPPool";
 /// Neighbours keep a MAC address in their caches for a while after its VM is gone.
 const REUSE_GRACE_SECONDS: u32 = 60;
 

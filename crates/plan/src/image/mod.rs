@@ -6,6 +6,7 @@
 mod blueprint;
 mod build;
 mod memory;
+mod rehearsal;
 mod site;
 mod steps;
 #[cfg(test)]
@@ -16,6 +17,7 @@ pub(crate) use blueprint::redact;
 pub use blueprint::{Blueprint, name_of};
 pub use build::{Build, Builds};
 pub use memory::{Job, Memory};
+pub use rehearsal::{Foreseen, foresee};
 pub use site::begin;
 pub use steps::{Action, Answers, Facts, Question, Step, advance};
 pub use wishes::Wishes;

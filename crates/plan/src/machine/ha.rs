@@ -18,8 +18,6 @@ use crate::{
     record::{Ha, Record},
 };
 
-const PRIVILEGES: [&str; 2] = ["Sys.Audit", "Sys.Console"];
-
 /// What the HA manager has for a machine.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HaFacts {
@@ -99,7 +97,7 @@ pub(super) fn keep(facts: &Facts<'_>, record: &Record, view: &VmView) -> Flow {
     };
     if record.ha.as_ref() != Some(&begun) {
         // Checked first, since what the record announces must be undone with the same privileges.
-        for privilege in PRIVILEGES {
+        for privilege in crate::privileges::FOR_HA {
             if !facts.may("/", privilege)? {
                 let message = format!("highAvailability needs {privilege} on /");
                 return Err(Step::block(Reason::MissingPrivilege, message));

@@ -37,7 +37,10 @@ pub(super) fn candidates(facts: &Facts<'_>) -> Flow<Vec<Candidate>> {
 }
 
 /// The domains to look in. `None` stands for all hosts, where no domain changes the spec.
-fn domains<'a>(facts: &Facts<'a>, cluster: &'a ProxmoxClusterSpec) -> Flow<Vec<Option<&'a str>>> {
+pub(super) fn domains<'a>(
+    facts: &Facts<'a>,
+    cluster: &'a ProxmoxClusterSpec,
+) -> Flow<Vec<Option<&'a str>>> {
     let pinned = facts
         .owner
         .and_then(|owner| owner.spec.failure_domain.as_deref());
@@ -70,28 +73,45 @@ fn in_domain(
     cluster: &ProxmoxClusterSpec,
     domain: Option<&str>,
 ) -> Flow<Vec<Candidate>> {
+    facts.tenancy.check_spec(facts.spec)?;
+    let candidates = judge_hosts(facts, cluster, domain, &sources(facts)?)?;
+    if candidates.iter().any(Result::is_ok) {
+        network::check_ahead(facts)?;
+    }
+    Ok(candidates)
+}
+
+/// The hosts that the machine may use, and the field that says so.
+pub(super) fn allowed<'a>(
+    facts: &Facts<'a>,
+    cluster: &'a ProxmoxClusterSpec,
+    domain: Option<&'a str>,
+    of_sources: &[&'a str],
+) -> Flow<(&'static str, Vec<&'a str>)> {
     let (spec, inventory) = (facts.spec, facts.inventory()?);
-    facts.tenancy.check_spec(spec)?;
-    let sources = sources(facts)?;
+    if let Some((name, hosts)) = domain.zip(domain.and_then(|name| domain::hosts(cluster, name))) {
+        let hosts = allowed_in(spec, cluster, name, hosts)?;
+        return Ok(("the ProxmoxCluster's spec.failureDomains", hosts));
+    }
+    Ok(placement::allowed_hosts(spec, cluster).unwrap_or_else(|| {
+        let hosts = if spec.image.is_some() || domain::is_per_host(cluster) {
+            inventory.hosts().map(NodeName::as_str).collect()
+        } else {
+            of_sources.into()
+        };
+        ("spec.sourceNode", hosts)
+    }))
+}
+
+pub(super) fn judge_hosts(
+    facts: &Facts<'_>,
+    cluster: &ProxmoxClusterSpec,
+    domain: Option<&str>,
+    sources: &[Source<'_>],
+) -> Flow<Vec<Candidate>> {
+    let (spec, inventory) = (facts.spec, facts.inventory()?);
     let of_sources: Vec<_> = sources.iter().map(|source| source.host.as_str()).collect();
-    let (field, allowed) = match domain.zip(domain.and_then(|name| domain::hosts(cluster, name))) {
-        Some((name, hosts)) => (
-            "the ProxmoxCluster's spec.failureDomains",
-            allowed_in(spec, cluster, name, hosts)?,
-        ),
-        None => placement::allowed_hosts(spec, cluster).unwrap_or_else(|| {
-            let is_anywhere = spec.image.is_some() || domain::is_per_host(cluster);
-            let all = || inventory.hosts().map(NodeName::as_str).collect();
-            (
-                "spec.sourceNode",
-                if is_anywhere {
-                    all()
-                } else {
-                    of_sources.clone()
-                },
-            )
-        }),
-    };
+    let (field, allowed) = allowed(facts, cluster, domain, &of_sources)?;
     let none = Mappings::new();
     let has_devices =
         |source: &Source<'_>| !placement::mapped_devices(spec, source.config).is_empty();
@@ -113,11 +133,7 @@ fn in_domain(
         let berth = survey.judge(host, nearest.ok_or_else(|| Why::offline(host))?)?;
         facts.tenancy.check_berth(&berth).map(|()| berth)
     };
-    let candidates: Vec<_> = allowed.into_iter().map(judge).collect();
-    if candidates.iter().any(Result::is_ok) {
-        network::check_ahead(facts)?;
-    }
-    Ok(candidates)
+    Ok(allowed.into_iter().map(judge).collect())
 }
 
 fn allowed_in<'a>(
@@ -137,7 +153,7 @@ fn allowed_in<'a>(
 }
 
 /// The copies of the template that can be cloned now; at least one.
-fn sources<'a>(facts: &Facts<'a>) -> Flow<Vec<Source<'a>>> {
+pub(super) fn sources<'a>(facts: &Facts<'a>) -> Flow<Vec<Source<'a>>> {
     let (spec, inventory) = (facts.spec, facts.inventory()?);
     let builds = image::name_of(spec)
         .map(|name| built(facts, &name))
@@ -241,7 +257,7 @@ fn built(facts: &Facts<'_>, image: &str) -> Flow<Vec<Build>> {
 }
 
 /// Credentials that may not move a VM keep to the hosts that need no move.
-fn rule_out_moves(facts: &Facts<'_>, candidates: &mut [Candidate]) -> Flow {
+pub(super) fn rule_out_moves(facts: &Facts<'_>, candidates: &mut [Candidate]) -> Flow {
     let is_moved = |berth: &Berth| berth.route.transit.is_some();
     if !candidates.iter().flatten().any(is_moved) {
         return Ok(());
@@ -253,7 +269,7 @@ fn rule_out_moves(facts: &Facts<'_>, candidates: &mut [Candidate]) -> Flow {
         .chain(["/vms".into()])
         .collect();
     for path in &paths {
-        if facts.may(path, "VM.Migrate")? {
+        if facts.may(path, crate::privileges::FOR_MOVES)? {
             return Ok(());
         }
     }

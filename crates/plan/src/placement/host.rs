@@ -150,7 +150,12 @@ impl Survey<'_> {
             .and_then(|facts| facts.as_ref().ok());
         let devices = devices::mapped_devices(spec, source.config);
         let devices_on_host = devices::on_host(&devices, self.mappings, host)?;
-        check_bridges(spec, source, host, facts)?;
+        if let Some(why) = missing_bridges(spec, Some(source), host, facts)
+            .into_iter()
+            .next()
+        {
+            return Err(why);
+        }
         let route = route::route(spec, source, at_source, (host, facts), self.tenancy)?;
         let of_template = || Some(first_disk(source.config)?.volume?.storage());
         let is_local = |id: &StorageId| at_source.is_some_and(|facts| facts.is_local(id));
@@ -172,15 +177,45 @@ impl Survey<'_> {
             route,
         })
     }
+
+    /// All that [`Self::judge`] would find, one after the other. Without the template, `stand_in`
+    /// shows what the spec itself lacks there.
+    pub(crate) fn lacks(
+        &self,
+        host: &NodeName,
+        source: Option<&Source<'_>>,
+        stand_in: &Source<'_>,
+    ) -> Vec<Why> {
+        let read = self.hosts.get(host).ok_or_else(|| Why::offline(host));
+        let facts = match read.and_then(|read| looked_at(host, read)) {
+            Ok(facts) => facts,
+            Err(why) => return vec![why],
+        };
+        let (spec, here) = (self.spec, (host, facts));
+        let devices = devices::mapped_devices(spec, source.unwrap_or(stand_in).config);
+        let others = [
+            self.tenancy.check_host(host).err(),
+            devices::on_host(&devices, self.mappings, host).err(),
+            route::route(spec, stand_in, Some(facts), here, self.tenancy).err(),
+            route::space(spec, stand_in, &Route::default(), here).err(),
+            seed_storage(spec, host, facts).err(),
+        ];
+        let mut lacks = missing_bridges(spec, source, host, facts);
+        lacks.extend(others.into_iter().flatten());
+        lacks
+    }
 }
 
-fn check_bridges(
+fn missing_bridges(
     spec: &ProxmoxMachineSpec,
-    source: &Source<'_>,
+    source: Option<&Source<'_>>,
     host: &NodeName,
     facts: &HostFacts,
-) -> Result<(), Why> {
-    let inherited = source.config.nets();
+) -> Vec<Why> {
+    let inherited = source
+        .map(|source| source.config.nets())
+        .unwrap_or_default();
+    let mut missing = Vec::new();
     for (index, device) in spec.network.network_devices.iter().enumerate() {
         let field = format!("spec.network.networkDevices[{index}].bridge");
         let of_template = || {
@@ -196,9 +231,10 @@ fn check_bridges(
                 let known = list(&facts.bridges);
                 format!("{field}: bridge {bridge} is not on {host}; it has {known}")
             }
+            None if source.is_none() => continue,
             None => format!("{field} is needed: the template has no {}", device.name),
         };
-        return Err(Why::new(Reason::BridgeNotFound, message));
+        missing.push(Why::new(Reason::BridgeNotFound, message));
     }
-    Ok(())
+    missing
 }

@@ -22,5 +22,4 @@ pub(crate) use route::{disk_gib, first_disk};
 pub(crate) use storage::seed_storage;
 pub use template::TemplateFacts;
 pub(crate) use template::{BootDisk, GIB, Source, architecture, is_q35, select};
-pub(crate) use vmid::vmid_range;
-pub use vmid::{IdSpace, free_ids};
+pub use vmid::{IdSpace, free_ids, no_free_vmid, vmid_range};

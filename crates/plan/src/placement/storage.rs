@@ -31,7 +31,7 @@ impl HostFacts {
     }
 
     /// The storage that `field` has `named`, or else a shared one, and then the first by name.
-    pub(crate) fn storage_for(
+    pub fn storage_for(
         &self,
         host: &NodeName,
         content: &'static str,

@@ -127,12 +127,14 @@ impl<'a> Source<'a> {
                 );
                 return Err(Why::new(Reason::TemplateNotFound, message));
             }
-            None => {
-                source.check_boot_disk(spec)?;
-                source.check_additions(spec)?;
-            }
+            None => source.check_disks(spec)?,
         }
         Ok(source)
+    }
+
+    pub(crate) fn check_disks(&self, spec: &ProxmoxMachineSpec) -> Result<(), Why> {
+        self.check_boot_disk(spec)?;
+        self.check_additions(spec)
     }
 
     fn check_additions(&self, spec: &ProxmoxMachineSpec) -> Result<(), Why> {

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use capve_proxmox::Vmid;
 
-use crate::Inventory;
+use crate::{Inventory, Reason, Why};
 use capve_api::v1alpha2::ProxmoxMachineSpec;
 
 /// The Proxmox CSI plugin names its volumes for this id, and a VM of that id would own them.
@@ -21,7 +21,8 @@ pub enum IdSpace {
     Above(Vmid),
 }
 
-pub(crate) fn vmid_range(spec: &ProxmoxMachineSpec) -> Option<RangeInclusive<u32>> {
+/// The spec's `vmIDRange`.
+pub fn vmid_range(spec: &ProxmoxMachineSpec) -> Option<RangeInclusive<u32>> {
     spec.vm_id_range.map(|range| range.start..=range.end)
 }
 
@@ -37,6 +38,21 @@ pub fn free_ids(space: &IdSpace, inventory: &Inventory, taken: &BTreeSet<Vmid>) 
         .filter(|id| !taken.contains(id) && inventory.vm(*id).is_none())
         .take(CHOICES)
         .collect()
+}
+
+/// Says that [`free_ids`] has none.
+pub fn no_free_vmid(space: &IdSpace) -> Why {
+    let message = match space {
+        IdSpace::Range(range) => format!(
+            "spec.vmIDRange: no id from {} to {} is free",
+            range.start(),
+            range.end()
+        ),
+        IdSpace::Above(_) => {
+            "no free VMID was found above Proxmox's next; set spec.vmIDRange".into()
+        }
+    };
+    Why::new(Reason::NoFreeVMID, message)
 }
 
 #[cfg(test)]

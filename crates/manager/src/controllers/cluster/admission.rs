@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use capve_api::capi::{Cluster, MachineDeployment, TypedRef};
+use capve_api::capi::{Cluster, MachineDeployment, TEMPLATE_POINTERS, TypedRef};
 use capve_plan::{
     Reason, Why, annotation, domain,
     mark::ClusterId,
@@ -22,12 +22,6 @@ const APPLY_TIME: i64 = 5;
 const TOPOLOGY_TIME: i64 = 60;
 /// Nothing tells of a pool that is scaled down before its machines are made.
 const WHILE_RESERVED: Duration = Duration::from_secs(30);
-/// Where a control plane names its machines' template: by the current contract, the former, and Talos.
-const TEMPLATE_POINTERS: [&str; 3] = [
-    "/spec/machineTemplate/spec/infrastructureRef",
-    "/spec/machineTemplate/infrastructureRef",
-    "/spec/infrastructureTemplate",
-];
 
 impl Pass<'_> {
     /// Succeeds once the cluster may make VMs. Says when to look again.

@@ -25,7 +25,6 @@ pub(super) use connection::{Connection, ConnectionId};
 pub(super) use connections::Connections;
 pub(super) use ledger::Ledger;
 pub use leftovers::{Destroy, Leftovers};
-pub(super) use capve_plan::placement::no_free_vmid;
 pub(super) use slots::CloneSlots;
 
 /// Something that a connection has noticed.

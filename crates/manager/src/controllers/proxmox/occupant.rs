@@ -90,17 +90,3 @@ impl Connection {
         }
     }
 }
-
-pub(crate) fn no_free_vmid(space: &IdSpace) -> Why {
-    let message = match space {
-        IdSpace::Range(range) => format!(
-            "spec.vmIDRange: no id from {} to {} is free",
-            range.start(),
-            range.end()
-        ),
-        IdSpace::Above(_) => {
-            "no free VMID was found above Proxmox's next; set spec.vmIDRange".into()
-        }
-    };
-    Why::new(Reason::NoFreeVMID, message)
-}

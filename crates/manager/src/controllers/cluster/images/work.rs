@@ -9,7 +9,7 @@ use capve_plan::{
     },
     machine::Outcome,
     mark::ClusterId,
-    placement::free_ids,
+    placement::{free_ids, no_free_vmid},
 };
 use capve_proxmox::{Error, ErrorKind, NodeName, Upid, Vmid, VolumeId};
 use uuid::Uuid;
@@ -19,7 +19,7 @@ use crate::controllers::standing::AtSite;
 use crate::controllers::{
     cluster::Pass,
     context::Halt,
-    proxmox::{Connection, Waiter, no_free_vmid},
+    proxmox::{Connection, Waiter},
 };
 
 /// Far more than a build takes, with a look at each host of the largest Proxmox cluster.

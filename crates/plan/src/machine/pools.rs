@@ -1,0 +1,50 @@
+//! What an address pool's object says of it.
+
+use capve_api::{
+    capi::{InClusterIPPool, TypedRef},
+    keys,
+    net::parse_address,
+};
+use kube::core::ObjectMeta;
+
+use super::{Gateway, PoolFacts};
+use crate::{Reason, Why, annotation};
+
+impl PoolFacts {
+    /// Reads a pool of the in-cluster IPAM provider.
+    pub fn of(reference: &TypedRef, pool: &InClusterIPPool) -> Result<Self, Why> {
+        let usage = (pool.status.as_ref()).and_then(|status| status.ip_addresses.as_ref());
+        Ok(Self {
+            is_missing: false,
+            is_full: usage.is_some_and(|usage| usage.free == 0),
+            metric: Self::metric_of(reference, &pool.metadata)?,
+            gateway: match pool.spec.gateway.as_deref() {
+                None | Some("") => Gateway::None,
+                Some(text) => parse_address(text).map_or(Gateway::Unknown, Gateway::At),
+            },
+        })
+    }
+
+    /// The metric that any provider's pool is annotated with.
+    pub fn metric_of(pool: &TypedRef, metadata: &ObjectMeta) -> Result<Option<u32>, Why> {
+        let names = [
+            keys::annotation::GATEWAY_METRIC,
+            keys::annotation::LEGACY_METRIC,
+        ];
+        let mut given = names
+            .into_iter()
+            .filter_map(|name| Some((name, annotation::get(metadata, name)?)));
+        let metric = given
+            .find(|(_, text)| !text.is_empty())
+            .map(|(name, text)| {
+                text.parse().map_err(|_| {
+                    let message = format!(
+                        "annotation {name} of {} {} is {text:?}, not a metric",
+                        pool.kind, pool.name
+                    );
+                    Why::new(Reason::InvalidNetwork, message)
+                })
+            });
+        metric.transpose()
+    }
+}
