@@ -132,9 +132,9 @@ pub async fn serve() -> Result<()> {
 fn write_env(bed: &Bed, site: &Site) -> Result<()> {
     symlink(bed.logs(), state("logs"))?;
     symlink(&bed.tools().kubectl, state("bin/kubectl"))?;
-    let capve = binaries()?.join("capve");
-    if capve.exists() {
-        symlink(capve, state("bin/capve"))?;
+    // A link works as soon as its program is built.
+    for name in ["capve", "kubectl-capve"] {
+        symlink(binaries()?.join(name), state("bin").join(name))?;
     }
     let quote_path = |path: &Path| quote(&path.to_string_lossy());
     let offline = bed
