@@ -197,7 +197,9 @@ impl Item {
 
 impl Render for Report {
     fn text(&self) -> String {
-        let mut text = if self.orphans.is_empty() {
+        let mut text = if self.clusters_searched == 0 {
+            "No cluster was searched.\n".into()
+        } else if self.orphans.is_empty() {
             let plural = if self.clusters_searched == 1 { "" } else { "s" };
             format!(
                 "No orphans were found in {} cluster{plural}.\n",
