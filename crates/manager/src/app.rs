@@ -4,7 +4,7 @@ use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Context, bail};
 use axum::{Router, routing::get};
-use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
+use prometheus_client::registry::Registry;
 use tokio::{
     signal::unix::{SignalKind, signal},
     task::JoinSet,
@@ -19,7 +19,7 @@ use crate::{
     flags::Flags,
     kube_client::{self, RateLimit},
     logging::{self, Verbosity},
-    migration,
+    migration, otlp,
     serve::{BindAddress, Server, ServingCertificate, crypto_provider},
     webhooks,
 };
@@ -70,12 +70,7 @@ async fn run(flags: &Flags, verbosity: Verbosity) -> anyhow::Result<()> {
 
     let mut registry = Registry::default();
     let metrics = Metrics::register(&mut registry);
-    let is_leader = Gauge::<i64>::default();
-    registry.register(
-        "capve_leader",
-        "1 if this replica runs the controllers",
-        is_leader.clone(),
-    );
+    let export = otlp::Export::start(variable);
 
     // The servers outlive the controllers, whose last writes still pass through the webhooks.
     let close = CancellationToken::new();
@@ -85,10 +80,11 @@ async fn run(flags: &Flags, verbosity: Verbosity) -> anyhow::Result<()> {
     }
 
     let work = async {
-        is_leader.set(1);
         let mut settings = flags.settings(|name| std::env::var(name).ok());
         settings.own_namespace = own_namespace(&kube);
         let client = flags.kubernetes.rate_limit().apply(kube.clone());
+        let mut platform = Platform::new(client.clone(), metrics);
+        platform.traces = export.traces();
         let migrate = async {
             if settings.namespace.is_none() {
                 migration::run(client.clone()).await;
@@ -97,14 +93,14 @@ async fn run(flags: &Flags, verbosity: Verbosity) -> anyhow::Result<()> {
         };
         tokio::select! {
             biased;
-            () = controllers::run(settings.clone(), Platform::new(client.clone(), metrics)) => {}
+            () = controllers::run(settings.clone(), platform) => {}
             () = migrate => {}
         }
     };
     let result = lead(flags, &kube, Box::pin(work), &stop).await;
 
     close.cancel();
-    servers.join_all().await;
+    tokio::join!(servers.join_all(), export.finish());
     result
 }
 

@@ -10,5 +10,6 @@ mod logging;
 mod migration;
 #[cfg(test)]
 mod mock_api;
+mod otlp;
 mod serve;
 mod webhooks;

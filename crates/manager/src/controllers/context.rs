@@ -13,7 +13,7 @@ use serde::Serialize;
 use tokio::sync::mpsc;
 
 use super::{
-    Clock, Metrics, Platform, Settings,
+    Clock, Metrics, Platform, Settings, Traces,
     proxmox::{CloneSlots, Connections, Ledger, Signal, Signals},
     routing::Watched,
     runtime::{Cache, Edit, Entropy, Events, Kubernetes, KubernetesError, Queue, Severity},
@@ -27,6 +27,7 @@ pub(super) struct Context {
     pub(super) clock: Clock,
     pub(super) entropy: Entropy,
     pub(super) metrics: Metrics,
+    pub(super) traces: Traces,
     pub(super) events: Events,
     pub(super) caches: Caches,
     pub(super) connections: Connections,
@@ -100,6 +101,7 @@ impl Context {
             clock: platform.clock,
             entropy: Entropy::new(platform.seed),
             metrics: platform.metrics,
+            traces: platform.traces,
             caches: Caches::default(),
             machine_queue: Queue::default(),
             cluster_queue: Queue::default(),

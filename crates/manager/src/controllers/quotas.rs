@@ -40,7 +40,7 @@ pub(super) async fn reconcile(context: &Context) -> Option<Duration> {
         });
         reports.push((quota, status));
     }
-    context.metrics.counted_tenants(&machines, &reports);
+    context.metrics.tenants.counted(&machines, &reports);
     for (quota, status) in reports
         .iter()
         .filter(|(quota, _)| context.is_ours_to_reconcile(&quota.metadata))
@@ -50,7 +50,7 @@ pub(super) async fn reconcile(context: &Context) -> Option<Duration> {
             .await
             .is_err();
     }
-    context.metrics.reconciled("proxmoxquota", has_failed);
+    context.metrics.passes.quota.reconciled(has_failed);
     let mut held = caches.infras.all();
     held.retain(|infra| {
         !infra.is_provisioned()

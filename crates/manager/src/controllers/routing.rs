@@ -168,12 +168,22 @@ fn wake_claimant(context: &Context, key: &Key, claim: &str) {
     }
 }
 
+/// The object as it was and as it is, but not while another manager counts it.
+fn counted<'a, K: Object>(context: &Context, change: &'a Change<K>) -> [Option<&'a K>; 2] {
+    let is_ours = |object: &&K| context.is_ours_to_reconcile(object.meta());
+    [&change.old, &change.new].map(|version| version.as_deref().filter(is_ours))
+}
+
 impl Watched for ProxmoxCluster {
     fn cache(caches: &Caches) -> &Cache<Self> {
         &caches.infras
     }
 
     fn changed(context: &Context, change: &Change<Self>) {
+        context
+            .metrics
+            .objects
+            .cluster_changed(counted(context, change));
         if change.alters(|infra| {
             (
                 annotation::get(&infra.metadata, annotation::ADMITTED),
@@ -215,6 +225,10 @@ impl Watched for ProxmoxMachine {
     }
 
     fn changed(context: &Context, change: &Change<Self>) {
+        context
+            .metrics
+            .objects
+            .machine_changed(counted(context, change));
         let is_booked_otherwise = change.alters(|machine| {
             let metadata = &machine.metadata;
             (

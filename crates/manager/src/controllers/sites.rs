@@ -30,7 +30,7 @@ pub(super) async fn reconcile(context: &Context, key: Key) -> Option<Duration> {
         return None;
     }
     let outcome = Box::pin(keep(context, &key, site)).await;
-    context.metrics.reconciled("proxmoxsite", outcome.is_err());
+    context.metrics.passes.site.reconciled(outcome.is_err());
     if let Err(error @ KubernetesError::Failed { .. }) = &outcome {
         tracing::warn!(site = %key, %error, "a pass over a site failed");
     }

@@ -81,8 +81,6 @@ async fn report(
     let written = context
         .report(template, template.status.as_ref(), &status)
         .await;
-    context
-        .metrics
-        .reconciled("proxmoxmachinetemplate", written.is_err());
+    context.metrics.passes.template.reconciled(written.is_err());
     written.is_ok()
 }

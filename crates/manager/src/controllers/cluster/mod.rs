@@ -84,11 +84,14 @@ impl<'a> Controller<'a> {
 
     /// One pass. Says when the next is due if nothing wakes the cluster before.
     pub(super) async fn reconcile(&self, key: Key) -> Option<Duration> {
-        let (context, _turn) = (self.context, self.turns.acquire().await);
+        let context = self.context;
+        let in_line = context.metrics.passes.cluster.in_line();
+        let _turn = self.turns.acquire().await;
+        let _at_work = in_line.begin();
         let state = self.states.lock().remove(&key);
         let Some(infra) = context.caches.infras.get(&key) else {
             context.connections.forget(&key);
-            context.metrics.forget_cluster(&key);
+            context.metrics.objects.forget_orphans(&key);
             return None;
         };
         let metadata = &infra.metadata;
@@ -133,7 +136,9 @@ impl Pass<'_> {
         let worked = self.work(state).await;
         context
             .metrics
-            .reconciled("proxmoxcluster", matches!(worked, Err(Halt::Failed(_))));
+            .passes
+            .cluster
+            .reconciled(matches!(worked, Err(Halt::Failed(_))));
         match worked {
             Ok(delay) => {
                 (state.warned, state.backoff) = (None, Backoff::default());

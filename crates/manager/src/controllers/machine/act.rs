@@ -21,10 +21,12 @@ use super::{
     claims, ha,
     pass::{End, Pass},
     payload::invalid_bootstrap,
+    story::Removal,
 };
 use crate::controllers::proxmox::Waiter;
 use crate::controllers::{
     context::Halt,
+    metrics::Activity,
     runtime::{Edit, controller_reference},
 };
 
@@ -32,6 +34,9 @@ impl Pass<'_> {
     /// Says so if the action ends the pass.
     pub(super) async fn act(&mut self, action: Action) -> Result<Option<End>, Halt> {
         let context = self.context;
+        if let Some(timeline) = &mut self.state.timeline {
+            timeline.begin_action(context);
+        }
         match action {
             Action::Remember(record) => self.remember(record).await?,
             Action::Note(sighting) => self.state.memory.note(sighting),
@@ -97,6 +102,7 @@ impl Pass<'_> {
     async fn change_vm(&mut self, vm: &OwnedVm, change: VmChange) -> Result<(), Halt> {
         let connection = self.connection()?;
         let (client, host, vmid) = (&connection.client, vm.host(), vm.vmid());
+        let removal = Removal::of(&change);
         let (job, reply) = match change {
             VmChange::Configure(update) => {
                 self.answers.written.push(update.set.clone());
@@ -132,13 +138,12 @@ impl Pass<'_> {
             }
             VmChange::Destroy => {
                 let reply = client.destroy_vm(host, vmid, true).await;
-                if reply.is_ok() {
-                    let note = format!("destroying VM {vmid} on {host}");
-                    self.context.tell(&*self.machine, "Destroying", &note);
-                }
                 (Job::Destroy, reply.map(Some))
             }
         };
+        if let Some(removal) = removal.filter(|_| reply.is_ok()) {
+            self.tell_of_removal(removal, &format!("VM {vmid} on {host}"));
+        }
         (self.answers.occupant, self.answers.running_config) = (None, None);
         Ok(self.called(job, reply)?)
     }
@@ -147,18 +152,26 @@ impl Pass<'_> {
     fn called(&mut self, job: Job, reply: Result<Option<Upid>, Error>) -> Result<(), Why> {
         tracing::debug!(machine = %self.key, job = %job, ?reply, "called Proxmox");
         let (connection, now) = (self.connection()?, self.now());
-        let memory = &mut self.state.memory;
-        let failure = match reply {
+        let outcome = match reply {
             Ok(Some(upid)) => {
-                memory.began(job, upid.clone(), now);
+                if let Some(timeline) = &mut self.state.timeline {
+                    timeline.task_began(&job, &upid);
+                }
+                self.state.memory.began(job, upid.clone(), now);
                 let outcome = connection
                     .tasks
                     .outcome(&upid, Waiter::Machine(self.key.clone()));
-                outcome.and_then(|outcome| memory.task_ended(&upid, &outcome, now))
+                let failure = outcome.and_then(|outcome| self.task_ended(&upid, &outcome, now));
+                return failure.map_or(Ok(()), Err);
             }
-            Ok(None) => memory.ended(job, &Outcome::Done { warned: false }, now),
-            Err(error) => memory.ended(job, &error.into(), now),
+            Ok(None) => Outcome::Done { warned: false },
+            Err(error) => error.into(),
         };
+        let activity = Activity::of_job(&job);
+        let failure = self.state.memory.ended(job, &outcome, now);
+        if let Some((timeline, activity)) = self.state.timeline.as_mut().zip(activity) {
+            timeline.call_ended(self.context, activity, failure.as_ref());
+        }
         failure.map_or(Ok(()), Err)
     }
 
@@ -228,18 +241,7 @@ impl Pass<'_> {
     async fn remember(&mut self, record: Record) -> Result<(), Halt> {
         let before = self.record.as_ref().map(|record| record.stage);
         self.store(Some(&record), false).await?;
-        let place = format!("VM {} on {}", record.vmid, record.host);
-        match (before, record.stage) {
-            (None, _) if record.clone_call.is_none() => {
-                self.context
-                    .tell(&*self.machine, "Adopted", &format!("took over {place}"));
-            }
-            (Some(Stage::Creating | Stage::Starting), Stage::Started) => {
-                self.context
-                    .tell(&*self.machine, "Started", &format!("started {place}"));
-            }
-            _ => {}
-        }
+        self.tell_of_record(&record);
         if before.is_some_and(|before| before != record.stage) {
             self.state.backoff.reset();
         }

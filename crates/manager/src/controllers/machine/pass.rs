@@ -11,9 +11,10 @@ use capve_plan::{
     machine::{self, Answers, Facts, Memory, Outcome, Step},
     record::Record,
 };
+use capve_proxmox::Upid;
 use tokio::time::Instant;
 
-use super::{Inputs, Retry, State};
+use super::{Inputs, Retry, State, Timeline};
 use crate::controllers::{
     context::{Context, Halt, is_paused, labelled_cluster},
     proxmox::{Connection, Waiter},
@@ -63,6 +64,7 @@ impl<'a> Pass<'a> {
         machine: Arc<ProxmoxMachine>,
         state: &'a mut State,
     ) -> Option<Duration> {
+        let in_line = context.metrics.passes.machine.in_line();
         let mut pass = Box::new(Self::new(context, key, machine, state));
         pass.catch_up();
         let connection = pass.connection.clone().ok();
@@ -70,9 +72,11 @@ impl<'a> Pass<'a> {
             Some(connection) => connection.passes.acquire().await.ok(),
             None => None,
         };
+        let _at_work = in_line.begin();
         // Boxed only now, so that the machines in line take little memory.
         Box::pin(async {
             pass.refresh_objects();
+            pass.begin_timing();
             let end = match pass.work().await {
                 Ok(end) => end,
                 Err(Halt::Outdated) => End::Outdated,
@@ -162,15 +166,32 @@ impl<'a> Pass<'a> {
             if upid.kind() == "qmdestroy" && outcome == Some(Outcome::Done { warned: true }) {
                 self.warn_of_disks();
             }
-            if let Some(why) =
-                outcome.and_then(|outcome| self.state.memory.task_ended(&upid, &outcome, now))
-            {
+            if let Some(why) = outcome.and_then(|outcome| self.task_ended(&upid, &outcome, now)) {
                 self.back_off(why);
             }
             if upid.kind() == "qmclone" && !self.state.memory.is_cloning() {
                 self.release_clone_slot();
             }
         }
+    }
+
+    fn begin_timing(&mut self) {
+        match &mut self.state.timeline {
+            Some(timeline) => timeline.begin_pass(self.context),
+            none => *none = Timeline::of(self.context, &self.machine, self.record.as_ref()),
+        }
+    }
+
+    /// Says why to back off, if the task failed.
+    pub(super) fn task_ended(&mut self, upid: &Upid, outcome: &Outcome, now: i64) -> Option<Why> {
+        let why = self.state.memory.task_ended(upid, outcome, now);
+        if let Some(timeline) = &mut self.state.timeline {
+            let failure = why
+                .as_ref()
+                .filter(|_| !matches!(outcome, Outcome::Done { .. }));
+            timeline.task_ended(self.context, upid, failure);
+        }
+        why
     }
 
     /// Disks that a destroy failed to free are removed afterwards, but not every token can see

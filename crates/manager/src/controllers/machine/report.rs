@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use capve_api::v1alpha2::ProxmoxMachineStatus;
+use capve_api::v1alpha2::{Initialization, ProxmoxMachineStatus};
 use capve_plan::{
     Reason, Why,
     machine::{self, Step},
@@ -22,7 +22,9 @@ impl Pass<'_> {
         let (context, now) = (self.context, self.context.clock.now());
         context
             .metrics
-            .reconciled("proxmoxmachine", matches!(end, End::BackingOff));
+            .passes
+            .machine
+            .reconciled(matches!(end, End::BackingOff));
         let (why, delay) = match end {
             End::Finished => return None,
             End::Outdated => return Some(AFTER_CONFLICT),
@@ -66,7 +68,17 @@ impl Pass<'_> {
         let retry_at = self.state.retry.as_ref().map(|retry| retry.shown);
         let status = self.with_facts(|facts| machine::status(facts, why.as_ref(), retry_at, now));
         self.warn_of_new_trouble(&status);
+        self.end_timing(&status, why.as_ref());
         self.write(&status).await.into_iter().chain(delay).min()
+    }
+
+    fn end_timing(&mut self, status: &ProxmoxMachineStatus, why: Option<&Why>) {
+        let is_provisioned = status.initialization == Some(Initialization::PROVISIONED);
+        if let Some(timeline) = self.state.timeline.take_if(|_| is_provisioned) {
+            timeline.provisioned(self.context, self.record.as_ref());
+        } else if let Some(timeline) = &mut self.state.timeline {
+            timeline.end_pass(self.context, why);
+        }
     }
 
     /// Trouble with a started VM is no failure of a step, so it shows only in the conditions.

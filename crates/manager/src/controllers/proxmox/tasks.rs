@@ -12,6 +12,7 @@ use super::{
     Signal, Signals, Waiter,
     pace::{self, Pace},
 };
+use crate::controllers::{Metrics, metrics::RunningTask};
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 /// How long a task may be out of sight before its machine goes on without knowing its end.
@@ -24,6 +25,7 @@ const MOST_LOG_LINES: u32 = 500;
 pub(crate) struct TaskTracker {
     client: Client,
     signals: Signals,
+    metrics: Metrics,
     busy_hosts: mpsc::UnboundedSender<NodeName>,
     state: Mutex<State>,
 }
@@ -40,15 +42,21 @@ struct Running {
     waiter: Waiter,
     followed_since: Instant,
     last_seen: Instant,
+    counted: RunningTask,
 }
 
 impl TaskTracker {
     /// The tracker, and the future that does its polling.
-    pub(super) fn new(client: Client, signals: Signals) -> (Arc<Self>, impl Future<Output = ()>) {
+    pub(super) fn new(
+        client: Client,
+        signals: Signals,
+        metrics: Metrics,
+    ) -> (Arc<Self>, impl Future<Output = ()>) {
         let (busy_hosts, hosts) = mpsc::unbounded();
         let tracker = Arc::new(Self {
             client,
             signals,
+            metrics,
             busy_hosts,
             state: Mutex::default(),
         });
@@ -74,6 +82,7 @@ impl TaskTracker {
             waiter,
             followed_since: Instant::now(),
             last_seen: Instant::now(),
+            counted: self.metrics.proxmox.follow(upid),
         });
         None
     }
@@ -186,6 +195,7 @@ impl TaskTracker {
             Err(_) => return,
         };
         if let Some(task) = tasks.remove(&upid) {
+            self.metrics.proxmox.task_ended(&task.counted, &outcome);
             if matches!(outcome, Outcome::Done { .. }) {
                 let took = task.followed_since.elapsed();
                 state.pace.learn(upid.kind(), took);

@@ -1,0 +1,120 @@
+//! Where the time goes between a machine's creation and its VM's start.
+
+use std::time::Duration;
+
+use capve_plan::{Reason, machine::Job};
+use prometheus_client::metrics::{family::Family, histogram::Histogram};
+
+use super::catalogue::{Catalogue, Fixed, histograms, long_durations};
+
+macro_rules! activities {
+    ($($name:ident = $label:literal,)+) => {
+        /// A step of a machine's creation: something that it waits for, or that Proxmox does for it.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Activity {
+            $($name,)+
+        }
+
+        impl Activity {
+            pub(super) const ALL: [Self; [$($label),+].len()] = [$(Self::$name),+];
+
+            pub(crate) fn as_str(self) -> &'static str {
+                match self {
+                    $(Self::$name => $label,)+
+                }
+            }
+        }
+    };
+}
+
+activities! {
+    Cluster = "cluster",
+    BootstrapData = "bootstrap_data",
+    Image = "image",
+    CloneSlot = "clone_slot",
+    Clone = "clone",
+    Migrate = "migrate",
+    Addresses = "addresses",
+    Seed = "seed",
+    Configure = "configure",
+    Resize = "resize",
+    Start = "start",
+    GuestAddress = "guest_address",
+    Blocked = "blocked",
+}
+
+impl Activity {
+    /// The step that a job is, unless it makes nothing.
+    pub(crate) fn of_job(job: &Job) -> Option<Self> {
+        match job {
+            Job::Clone(_) => Some(Self::Clone),
+            Job::Upload(_) => Some(Self::Seed),
+            Job::Configure => Some(Self::Configure),
+            Job::Resize(..) => Some(Self::Resize),
+            Job::Migrate => Some(Self::Migrate),
+            Job::Start => Some(Self::Start),
+            Job::Ha | Job::PowerOff | Job::Destroy | Job::Delete(_) | Job::Inherited => None,
+        }
+    }
+
+    /// The step that a wait is, unless it is a wait for Proxmox, whose jobs are steps themselves.
+    pub(crate) fn of_wait(reason: Reason) -> Option<Self> {
+        match reason {
+            Reason::WaitingForOwner
+            | Reason::WaitingForClusterInfrastructureReady
+            | Reason::WaitingForAdmission => Some(Self::Cluster),
+            Reason::WaitingForBootstrapData => Some(Self::BootstrapData),
+            Reason::BuildingImage => Some(Self::Image),
+            Reason::WaitingForCloneSlot => Some(Self::CloneSlot),
+            Reason::WaitingForStaticIPAllocation => Some(Self::Addresses),
+            Reason::WaitingForGuestAddress => Some(Self::GuestAddress),
+            Reason::WaitingForProxmox
+            | Reason::Cloning
+            | Reason::Migrating
+            | Reason::UploadingSeed
+            | Reason::WaitingForDiskReconciliation
+            | Reason::WaitingForVMPowerUp
+            | Reason::WaitingForTask
+            | Reason::RemovingSeed
+            | Reason::ShuttingDown
+            | Reason::Deleting => None,
+            _ => Some(Self::Blocked),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Creation {
+    whole: Histogram,
+    steps: Family<Fixed<1>, Histogram>,
+}
+
+impl Creation {
+    pub(super) fn new(catalogue: &mut Catalogue<'_>) -> Self {
+        let whole = catalogue.add(
+            "capve_machine_provisioning_duration_seconds",
+            "The time from a machine's creation until it is provisioned",
+            long_durations(),
+        );
+        let steps = catalogue.add(
+            "capve_machine_step_duration_seconds",
+            "How long each step of a machine's creation takes",
+            histograms(long_durations),
+        );
+        // `rate` cannot see the first step of a series that does not begin at 0.
+        for activity in Activity::ALL {
+            steps.get_or_create_owned(&[("step", activity.as_str())]);
+        }
+        Self { whole, steps }
+    }
+
+    pub(crate) fn step_ended(&self, activity: Activity, took: Duration) {
+        self.steps
+            .get_or_create(&[("step", activity.as_str())])
+            .observe(took.as_secs_f64());
+    }
+
+    pub(crate) fn provisioned(&self, took: Duration) {
+        self.whole.observe(took.as_secs_f64());
+    }
+}
