@@ -1,6 +1,7 @@
 //! The real programs that the bed runs: from `PATH`, or installed once into a cache.
 
 mod cluster_api;
+mod prometheus;
 mod releases;
 
 use std::ffi::OsStr;
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 
+pub use self::prometheus::PrometheusTools;
 use crate::process::{Group, output};
 
 /// The version of the API servers, and the one that workload clusters ask for.

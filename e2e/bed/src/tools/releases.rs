@@ -1,4 +1,4 @@
-//! The Kubernetes programs from their makers' releases, checked against the published checksums.
+//! Programs from their makers' releases, checked against the published checksums.
 
 use std::fs::{self, File};
 use std::io::{self, Read};
@@ -25,19 +25,34 @@ impl Origins {
     }
 }
 
-struct Download {
+pub(super) struct Download {
     program: &'static str,
     folder: String,
     file: String,
     checksums: String,
 }
 
-fn downloads(origins: &Origins) -> Result<Vec<Download>> {
-    let arch = match std::env::consts::ARCH {
-        "x86_64" => "amd64",
-        "aarch64" => "arm64",
+fn arch() -> Result<&'static str> {
+    match std::env::consts::ARCH {
+        "x86_64" => Ok("amd64"),
+        "aarch64" => Ok("arm64"),
         other => bail!("there are no downloads for {other}"),
+    }
+}
+
+pub(super) fn prometheus(origins: &Origins) -> Result<Vec<Download>> {
+    let (arch, github, version) = (arch()?, &origins.github, super::prometheus::VERSION);
+    let download = |program| Download {
+        program,
+        folder: format!("{github}/prometheus/prometheus/releases/download/v{version}"),
+        file: format!("prometheus-{version}.linux-{arch}.tar.gz"),
+        checksums: "sha256sums.txt".into(),
     };
+    Ok(["prometheus", "promtool"].map(download).into())
+}
+
+fn downloads(origins: &Origins) -> Result<Vec<Download>> {
+    let arch = arch()?;
     let Origins { kubernetes, github } = origins;
     let mut all = Vec::from(
         ["kube-apiserver", "kube-controller-manager", "kubectl"].map(|program| Download {
@@ -65,6 +80,10 @@ fn downloads(origins: &Origins) -> Result<Vec<Download>> {
 }
 
 pub(super) async fn install(origins: &Origins, bin: &Path) -> Result<()> {
+    fetch(downloads(origins)?, bin).await
+}
+
+pub(super) async fn fetch(downloads: Vec<Download>, bin: &Path) -> Result<()> {
     crate::pki::install_crypto();
     let mut client = reqwest::Client::builder().read_timeout(Duration::from_mins(1));
     if cfg!(test) {
@@ -77,7 +96,7 @@ pub(super) async fn install(origins: &Origins, bin: &Path) -> Result<()> {
         folder,
         file,
         checksums,
-    } in downloads(origins)?
+    } in downloads
     {
         let get = async |name: &str| {
             client
@@ -152,7 +171,8 @@ mod tests {
             Vec::new(),
             flate2::Compression::fast(),
         ));
-        for name in ["README.md", program] {
+        // Prometheus and promtool share an archive.
+        for name in ["README.md", "prometheus", program] {
             let mut header = tar::Header::new_gnu();
             header.set_size(name.len() as u64);
             tar.append_data(&mut header, format!("release/{name}"), name.as_bytes())
@@ -173,7 +193,9 @@ mod tests {
             folder,
             file,
             checksums,
-        } in downloads(&relative).unwrap()
+        } in [downloads, prometheus]
+            .into_iter()
+            .flat_map(|list| list(&relative).unwrap())
         {
             let mut content = if file == program {
                 program.into()
@@ -216,13 +238,19 @@ mod tests {
     #[tokio::test]
     async fn installs_plain_and_archived_programs() {
         let bin = tempfile::tempdir().unwrap();
-        install(&mock(None).await, bin.path()).await.unwrap();
+        let origins = mock(None).await;
+        install(&origins, bin.path()).await.unwrap();
+        fetch(prometheus(&origins).unwrap(), bin.path())
+            .await
+            .unwrap();
         for program in [
             "etcd",
             "kube-apiserver",
             "kube-controller-manager",
             "kubectl",
             "kustomize",
+            "prometheus",
+            "promtool",
         ] {
             let path = bin.path().join(program);
             assert_eq!(fs::read_to_string(&path).unwrap(), program);

@@ -4,7 +4,7 @@ mod demo;
 mod standing;
 
 use anyhow::Result;
-use capve_bed::Tools;
+use capve_bed::{PrometheusTools, Tools};
 use clap::Parser;
 
 /// A Cluster API test bed made of plain processes, with a simulated Proxmox.
@@ -44,6 +44,10 @@ async fn tools() -> Result<()> {
         clusterctl,
         ..
     } = Tools::install().await?;
+    let PrometheusTools {
+        prometheus,
+        promtool,
+    } = PrometheusTools::install().await?;
     for path in [
         etcd,
         kube_apiserver,
@@ -51,6 +55,8 @@ async fn tools() -> Result<()> {
         kubectl,
         kustomize,
         clusterctl,
+        prometheus,
+        promtool,
     ] {
         println!("{}", path.display());
     }
