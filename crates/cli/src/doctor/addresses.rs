@@ -1,0 +1,312 @@
+//! Holds address ranges against their gateway, the endpoint, each other and the number of machines.
+
+use std::{collections::BTreeMap, net::IpAddr};
+
+use capve_api::{
+    capi::{IPAM_GROUP, InClusterIPPool, TypedRef},
+    keys,
+    net::parse_address,
+};
+use capve_plan::{
+    Reason,
+    cluster::{self, GLOBAL_POOL_KIND, POOL_KIND, endpoint},
+    machine::{self, Answers, Facts, PoolFacts, Question},
+};
+
+use super::{
+    findings::{Cause, Finding, Findings, Severity},
+    objects::{Object, Objects},
+    placing::Trial,
+    ranges::Ranges,
+    workload::{Workload, items},
+};
+
+/// How many addresses are wanted.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Count {
+    pub all: u64,
+    /// Those that are not taken yet.
+    pub new: u64,
+}
+
+/// A pool of the in-cluster IPAM provider, or one that a ProxmoxCluster would make.
+struct Pool<'a> {
+    /// The object and the field that describe it.
+    source: (&'a Object, String),
+    pool: InClusterIPPool,
+    ranges: Ranges,
+    wanted: Count,
+}
+
+pub struct Addresses<'a> {
+    objects: &'a Objects,
+    /// By kind, namespace and name.
+    pools: BTreeMap<[String; 3], Pool<'a>>,
+}
+
+fn key(reference: &TypedRef, namespace: &str) -> [String; 3] {
+    let namespace = if reference.kind == GLOBAL_POOL_KIND {
+        ""
+    } else {
+        namespace
+    };
+    [reference.kind.as_str(), namespace, &reference.name].map(Into::into)
+}
+
+impl<'a> Addresses<'a> {
+    pub fn new(objects: &'a Objects, workloads: &'a [Workload]) -> Self {
+        let mut pools = BTreeMap::new();
+        let mut add = |kind: &str, (object, field): (&'a Object, String), pool: InClusterIPPool| {
+            let reference = TypedRef {
+                api_group: IPAM_GROUP.into(),
+                kind: kind.into(),
+                name: pool.metadata.name.clone().unwrap_or_default(),
+            };
+            let excluded = items(&object.value["spec"]["excludedAddresses"]);
+            let pool = Pool {
+                ranges: Ranges::of(&pool.spec, excluded.filter_map(serde_json::Value::as_str)),
+                source: (object, field),
+                pool,
+                wanted: Count::default(),
+            };
+            pools.insert(key(&reference, object.namespace()), pool);
+        };
+        for kind in [POOL_KIND, GLOBAL_POOL_KIND] {
+            for object in objects.of_kind(kind) {
+                if let Ok(pool) = object.parse() {
+                    add(kind, (object, "spec".into()), pool);
+                }
+            }
+        }
+        for workload in workloads {
+            for own in cluster::pools(&workload.infra) {
+                let mut pool = InClusterIPPool::new(&own.name, own.spec(false));
+                let metric = own
+                    .config
+                    .metric
+                    .map(|it| (keys::annotation::GATEWAY_METRIC.into(), it.to_string()));
+                pool.metadata.annotations = Some(metric.into_iter().collect());
+                let zones = &workload.infra.spec.zone_config;
+                let zone = zones.iter().position(|zone| zone.zone == own.zone);
+                let zone = zone
+                    .map(|index| format!(".zoneConfig[{index}]"))
+                    .unwrap_or_default();
+                let field = format!("spec{zone}.ipv{}Config", if own.is_ipv6 { 6 } else { 4 });
+                add(POOL_KIND, (&workload.object, field), pool);
+            }
+        }
+        Self { objects, pools }
+    }
+
+    /// Checks a machine's network in a failure domain, and counts the addresses of that many.
+    pub fn add_machines(
+        &mut self,
+        trial: &Trial<'_>,
+        domain: Option<&str>,
+        count: Count,
+        findings: &mut Findings,
+    ) {
+        let (mut answers, object) = (Answers::default(), &trial.fleet.object);
+        let (slots, mistakes) = loop {
+            let rehearse = |facts: &Facts<'_>| machine::rehearse_network(facts, domain);
+            match trial
+                .with_facts(None, &answers, rehearse)
+                .map_err(|question| *question)
+            {
+                Ok(outcome) => break outcome,
+                Err(Question::Pools(references)) => {
+                    for reference in references {
+                        let facts = self.facts(&reference, (object, "spec.network"), findings);
+                        answers.pools.push((reference, facts));
+                    }
+                }
+                Err(_) => return,
+            }
+        };
+        for why in mistakes {
+            findings.add(trial.finding(Severity::Problem, &why));
+        }
+        for slot in slots {
+            self.want(&slot.pool, object.namespace(), count);
+        }
+    }
+
+    fn want(&mut self, reference: &TypedRef, namespace: &str, count: Count) {
+        if let Some(Pool { wanted, .. }) = self.pools.get_mut(&key(reference, namespace)) {
+            wanted.all = wanted.all.saturating_add(count.all);
+            wanted.new = wanted.new.saturating_add(count.new);
+        }
+    }
+
+    fn facts(
+        &self,
+        reference: &TypedRef,
+        (user, field): (&Object, &str),
+        findings: &mut Findings,
+    ) -> PoolFacts {
+        let TypedRef { kind, name, .. } = reference;
+        if let Some(known) = self.pools.get(&key(reference, user.namespace())) {
+            let report = |why| {
+                findings.add(Finding::of(Severity::Problem, &why).about(known.source.0, "metadata"))
+            };
+            return PoolFacts::of(reference, &known.pool)
+                .map_err(report)
+                .unwrap_or_default();
+        }
+        // One may not be allowed to list the global pools, and a file need not have all.
+        let is_listed = kind == POOL_KIND || self.objects.of_kind(kind).next().is_some();
+        let finding = if self.objects.is_live && is_listed {
+            Finding::problem(
+                Reason::IPPoolNotFound,
+                format!("{kind} {name} does not exist"),
+            )
+        } else {
+            let message = format!("the addresses of {kind} {name}, which is not at hand");
+            Finding::unchecked(message, "if it is an in-cluster pool, give it with -f")
+        };
+        findings.add(finding.about(user, field));
+        PoolFacts::default()
+    }
+
+    /// Checks where a cluster's endpoint lies, or counts the address that it would claim.
+    pub fn add_endpoint(&mut self, workload: &Workload, findings: &mut Findings) {
+        const FIELD: &str = "spec.controlPlaneEndpoint";
+        let (object, infra) = (&workload.object, &workload.infra);
+        let given = endpoint::given(infra, Some(&workload.owner));
+        match endpoint::pool(infra, &workload.owner) {
+            _ if infra.spec.external_managed_control_plane == Some(true) => return,
+            Ok(Some(pool)) => {
+                self.facts(&pool.typed(), (object, FIELD), findings);
+                let count = Count {
+                    all: 1,
+                    new: given.is_none().into(),
+                };
+                return self.want(&pool.typed(), object.namespace(), count);
+            }
+            Ok(None) => {}
+            Err(why) => {
+                return findings.add(Finding::of(Severity::Problem, &why).about(object, FIELD));
+            }
+        }
+        let Some(address) = given.and_then(|it| it.host.parse::<IpAddr>().ok()) else {
+            return;
+        };
+        let own = cluster::zone_pools(infra, capve_api::v1alpha2::DEFAULT_ZONE).into_iter();
+        let own = own.filter(|(is_ipv6, _)| *is_ipv6 == address.is_ipv6());
+        for pool in own.filter_map(|(_, it)| self.pools.get(&key(&it.typed(), object.namespace())))
+        {
+            let is_validated = std::ptr::eq(pool.source.0, object)
+                && infra.spec.control_plane_endpoint.as_ref() == given;
+            let finding = match pool.ranges.subnet() {
+                _ if pool.gateway() == Some(address) => Finding::problem(
+                    Cause::AddressConflict,
+                    format!("{FIELD}: {address} is the gateway"),
+                )
+                .fixed_by("give the endpoint an unused address outside the ranges"),
+                _ if pool.ranges.contains(address) && !is_validated => {
+                    let message = format!(
+                        "{FIELD}: {} could give {address} to a machine",
+                        pool.source.0.label
+                    );
+                    Finding::problem(Cause::AddressConflict, message)
+                        .fixed_by("give the endpoint an unused address outside the ranges")
+                }
+                Some(subnet) if !subnet.contains(&address) => {
+                    let message =
+                        format!("{FIELD}: {address} is outside the machines' subnet {subnet}");
+                    Finding::warning(Cause::OutsideSubnet, message).fixed_by(
+                        "choose one inside it, unless a load balancer or BGP serves the endpoint",
+                    )
+                }
+                _ => continue,
+            };
+            findings.add(finding.about(object, FIELD));
+        }
+    }
+
+    /// Checks each pool that is used.
+    pub fn check(&self, findings: &mut Findings) {
+        let used: Vec<_> = self
+            .pools
+            .values()
+            .filter(|pool| pool.wanted.all > 0)
+            .collect();
+        for (index, pool) in used.iter().enumerate() {
+            let overlap = used[..index].iter().find_map(|other| {
+                let shared = pool.ranges.first_shared(&other.ranges)?;
+                let message = format!(
+                    "{shared} is also in {} of {}",
+                    other.source.1, other.source.0.label
+                );
+                let fix = "give each pool its own ranges, unless their networks are apart";
+                Some((
+                    "addresses",
+                    Finding::warning(Cause::AddressConflict, message).fixed_by(fix),
+                ))
+            });
+            for (key, mut finding) in [pool.check_subnet(), pool.check_size(), overlap]
+                .into_iter()
+                .flatten()
+            {
+                let (object, field) = (pool.source.0, format!("{}.{key}", pool.source.1));
+                finding.message = format!("{field}: {}", finding.message);
+                findings.add(finding.about(object, &field));
+            }
+        }
+    }
+}
+
+impl Pool<'_> {
+    fn gateway(&self) -> Option<IpAddr> {
+        parse_address(self.pool.spec.gateway.as_deref()?).ok()
+    }
+
+    fn check_subnet(&self) -> Option<(&'static str, Finding)> {
+        let subnet = self.ranges.subnet()?;
+        if let Some(stray) = self.ranges.last().filter(|last| !subnet.contains(last)) {
+            let message = format!("{stray} is not in {subnet}, as the first address is");
+            let finding = Finding::problem(Cause::OutsideSubnet, message);
+            return Some((
+                "addresses",
+                finding.fixed_by("correct the range, or the prefix"),
+            ));
+        }
+        let gateway = self
+            .gateway()
+            .filter(|it| it.is_ipv6() == subnet.addr().is_ipv6())?;
+        let is_link_local = matches!(gateway, IpAddr::V6(it) if it.is_unicast_link_local());
+        (!subnet.contains(&gateway) && !is_link_local).then(|| {
+            let message = format!("{gateway} is outside the addresses' subnet {subnet}");
+            let fix = "correct the gateway, the range or the prefix; for a gateway that is on the link \
+                       but in no subnet, use the prefix 32 or 128";
+            ("gateway", Finding::problem(Cause::OutsideSubnet, message).fixed_by(fix))
+        })
+    }
+
+    fn check_size(&self) -> Option<(&'static str, Finding)> {
+        let usage = self
+            .pool
+            .status
+            .as_ref()
+            .and_then(|it| it.ip_addresses.as_ref());
+        let (has, wanted) = match usage {
+            Some(usage) => (u128::try_from(usage.free).unwrap_or(0), self.wanted.new),
+            None => (self.ranges.count()?, self.wanted.all),
+        };
+        let finding = if has < wanted.into() {
+            let message = format!("{wanted} addresses are needed, and the pool has {has} to give");
+            Finding::problem(Cause::TooFewAddresses, message)
+        } else if has == u128::from(wanted) {
+            Finding::warning(
+                Cause::TooFewAddresses,
+                "no address is left for the extra machine of a rolling update",
+            )
+        } else {
+            return None;
+        };
+        Some((
+            "addresses",
+            finding.fixed_by("widen the range, or ask for fewer machines"),
+        ))
+    }
+}

@@ -1,0 +1,174 @@
+//! Walks a value beside its structural schema, as the API server does. CEL rules are not run.
+
+use regex::Regex;
+use serde_json::{Map, Value};
+
+use super::child;
+use crate::doctor::findings::{Cause, Finding};
+
+/// How alike a misspelling and its word are at least, from 0 to 1.
+const LIKENESS: f64 = 0.66;
+
+/// What a walk has found, and what it has changed.
+#[derive(Default)]
+pub struct Walk {
+    /// Each with its field.
+    pub findings: Vec<(String, Finding)>,
+    /// The fields that were misspelt, each with how it was written.
+    pub renamed: Vec<(String, String)>,
+    /// The fields that were unfit or missing.
+    pub unknown: Vec<String>,
+}
+
+/// The name that `written` is, or is probably meant to be.
+pub fn nearest<'a>(written: &str, names: impl Iterator<Item = &'a String>) -> Option<&'a String> {
+    let written = written.to_lowercase();
+    let likeness =
+        |name: &str| strsim::normalized_damerau_levenshtein(&written, &name.to_lowercase());
+    let scored = names.map(|name| (likeness(name), name));
+    let (best, name) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
+    (best >= LIKENESS).then_some(name)
+}
+
+impl Walk {
+    pub fn fields(&mut self, fields: &mut Map<String, Value>, schema: &Value, path: &str) {
+        fields.retain(|_, value| !value.is_null());
+        let Some(known) = schema["properties"].as_object() else {
+            let each = &schema["additionalProperties"];
+            return fields.retain(|key, value| self.value(value, each, &child(path, key)));
+        };
+        let strays = fields.keys().filter(|key| !known.contains_key(*key));
+        for stray in strays.cloned().collect::<Vec<_>>() {
+            let (field, value) = (child(path, &stray), fields.remove(&stray));
+            let fix = match nearest(&stray, known.keys()).zip(value) {
+                Some((meant, value)) if !fields.contains_key(meant) => {
+                    fields.insert(meant.clone(), value);
+                    self.renamed.push((child(path, meant), field.clone()));
+                    format!("write {meant}")
+                }
+                _ => {
+                    let names: Vec<_> = known.keys().map(String::as_str).collect();
+                    format!(
+                        "remove it, or check its indentation; here are {}",
+                        names.join(", ")
+                    )
+                }
+            };
+            let message = format!("{field}: there is no such field");
+            let finding = Finding::problem(Cause::UnknownField, message).fixed_by(fix);
+            self.findings.push((field, finding));
+        }
+        let required = schema["required"].as_array().into_iter().flatten();
+        for key in required.filter_map(Value::as_str) {
+            if !fields.contains_key(key) && schema["properties"][key]["default"].is_null() {
+                self.unfit(&child(path, key), "is required");
+            }
+        }
+        for (key, schema) in known {
+            if let Some(value) = fields.get_mut(key)
+                && !self.value(value, schema, &child(path, key))
+            {
+                fields.remove(key);
+            }
+            if let Some(default) = schema.get("default") {
+                fields.entry(key).or_insert_with(|| default.clone());
+            }
+        }
+    }
+
+    /// Whether the value can stay.
+    fn value(&mut self, value: &mut Value, schema: &Value, path: &str) -> bool {
+        let wanted = schema["type"].as_str().unwrap_or_default();
+        let (is_fit, name) = match wanted {
+            "object" => (value.is_object(), "a mapping"),
+            "array" => (value.is_array(), "a list, such as [a, b]"),
+            "string" => (value.is_string(), "text; put it in quotes"),
+            "integer" => (
+                value.is_i64() || value.is_u64(),
+                "a whole number, without quotes or a unit",
+            ),
+            "boolean" => (value.is_boolean(), "true or false, without quotes"),
+            _ => return true,
+        };
+        if !is_fit {
+            self.unfit(path, &format!("must be {name}"));
+            return false;
+        }
+        if let Some(problem) = out_of_bounds(value, schema) {
+            self.unfit(path, &problem);
+            return value.is_array();
+        }
+        match value {
+            Value::Object(fields) => self.fields(fields, schema, path),
+            Value::Array(items) => {
+                self.repeats(items, schema, path);
+                let mut index = 0..;
+                items.retain_mut(|item| {
+                    let path = format!("{path}[{}]", index.next().unwrap_or_default());
+                    self.value(item, &schema["items"], &path)
+                });
+            }
+            _ => {}
+        }
+        true
+    }
+
+    fn repeats(&mut self, items: &[Value], schema: &Value, path: &str) {
+        let identity = |item: &Value| match schema["x-kubernetes-list-type"].as_str()? {
+            "set" => Some(item.clone()),
+            _ => item
+                .get(schema["x-kubernetes-list-map-keys"][0].as_str()?)
+                .cloned(),
+        };
+        let mut seen = std::collections::HashSet::new();
+        for (index, item) in items.iter().enumerate() {
+            if let Some(name) = identity(item).filter(|name| !seen.insert(name.clone())) {
+                self.unfit(
+                    &format!("{path}[{index}]"),
+                    &format!("{name} is there twice"),
+                );
+            }
+        }
+    }
+
+    fn unfit(&mut self, field: &str, problem: &str) {
+        let finding = Finding::problem(Cause::InvalidValue, format!("{field}: {problem}"));
+        self.findings.push((field.into(), finding));
+        self.unknown.push(field.into());
+    }
+}
+
+fn out_of_bounds(value: &Value, schema: &Value) -> Option<String> {
+    if let Some(choices) = schema["enum"].as_array().filter(|all| !all.contains(value)) {
+        let choices = choices.iter().filter_map(Value::as_str);
+        return Some(format!("{value} is none of {}", capve_plan::list(choices)));
+    }
+    if let Some((pattern, text)) = schema["pattern"].as_str().zip(value.as_str())
+        && Regex::new(pattern).is_ok_and(|pattern| !pattern.is_match(text))
+    {
+        // The value is not shown: a URL may hold a password.
+        return Some(format!("must match {pattern}"));
+    }
+    let count = |count: usize| Value::from(count).as_f64();
+    let (size, [least, most], unit) = match value {
+        Value::Number(number) => (number.as_f64()?, ["minimum", "maximum"], ""),
+        Value::String(text) => (
+            count(text.chars().count())?,
+            ["minLength", "maxLength"],
+            " characters",
+        ),
+        Value::Array(items) => (count(items.len())?, ["minItems", "maxItems"], " entries"),
+        _ => return None,
+    };
+    let step = schema["multipleOf"].as_f64();
+    match (schema[least].as_f64(), schema[most].as_f64(), step) {
+        (Some(least), ..) if size < least => {
+            Some(format!("needs at least {least}{unit}, not {size}"))
+        }
+        (_, Some(most), _) if size > most => {
+            Some(format!("takes at most {most}{unit}, not {size}"))
+        }
+        (.., Some(step)) if size % step != 0.0 => Some(format!("must be a multiple of {step}")),
+        _ => None,
+    }
+}

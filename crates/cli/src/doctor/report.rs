@@ -1,0 +1,160 @@
+//! The result, for programs and for people.
+
+use serde::Serialize;
+
+use super::{findings::Finding, placing::Placement, proxmox::Contact};
+use crate::output::{BAD, BOLD, DIM, GOOD, Render, WARN, paint};
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    /// The Clusters that were examined.
+    pub clusters: Vec<String>,
+    pub endpoints: Vec<Contact>,
+    pub placements: Vec<Placement>,
+    /// Empty unless CAPMOX is installed.
+    pub switch_changes: Vec<String>,
+    pub unchecked: Vec<Finding>,
+    pub warnings: Vec<Finding>,
+    pub problems: Vec<Finding>,
+}
+
+impl Render for Report {
+    fn text(&self) -> String {
+        let mut parts: Vec<_> = self.endpoints.iter().map(contact).collect();
+        if !self.placements.is_empty() {
+            parts.push(section("Placement", placements(&self.placements)));
+        }
+        if !self.switch_changes.is_empty() {
+            let lines = self.switch_changes.iter().map(|it| format!("- {it}"));
+            parts.push(section("A switch from CAPMOX would change this", lines));
+        }
+        for (title, style, findings) in [
+            ("not checked", DIM, &self.unchecked),
+            ("warning", WARN, &self.warnings),
+            ("problem", BAD, &self.problems),
+        ] {
+            parts.extend(findings.iter().map(|it| finding(&paint(style, title), it)));
+        }
+        parts.push(self.summary());
+        parts.join("\n\n") + "\n"
+    }
+}
+
+impl Report {
+    fn summary(&self) -> String {
+        let mut parts = vec![match self.problems.len() {
+            0 => paint(GOOD, "No problems"),
+            count => paint(BAD, counted(count, "problem")),
+        }];
+        parts.extend((!self.warnings.is_empty()).then(|| counted(self.warnings.len(), "warning")));
+        parts.extend(
+            (!self.unchecked.is_empty()).then(|| format!("{} not checked", self.unchecked.len())),
+        );
+        format!(
+            "{} in {}.",
+            parts.join(", "),
+            counted(self.clusters.len(), "cluster")
+        )
+    }
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+fn section(title: &str, lines: impl IntoIterator<Item = String>) -> String {
+    (lines.into_iter()).fold(paint(BOLD, title), |text, line| format!("{text}\n  {line}"))
+}
+
+fn contact(contact: &Contact) -> String {
+    let state = match (&contact.fingerprint, &contact.version) {
+        (_, Some(version)) => {
+            let hosts = capve_plan::list(&contact.online_hosts);
+            format!(
+                "{} {version}, as {}; online: {hosts}",
+                paint(GOOD, "Proxmox VE"),
+                contact.user
+            )
+        }
+        (Some(_), None) => paint(BAD, "reached, but not usable"),
+        (None, None) => paint(BAD, "not reached"),
+    };
+    let certificate = (contact.fingerprint.iter())
+        .map(|it| format!("certificate {it} (trust: {})", contact.trust));
+    section(&contact.url, [state].into_iter().chain(certificate))
+}
+
+/// One line for the machines of a group that are alike, in the order in which they would be made.
+fn placements(all: &[Placement]) -> Vec<String> {
+    let is_alike = |a: &Placement, b: &Placement| {
+        (&a.cluster, &a.group, a.cpus, a.memory_mib) == (&b.cluster, &b.group, b.cpus, b.memory_mib)
+    };
+    let width = all
+        .iter()
+        .map(|it| it.group.chars().count())
+        .max()
+        .unwrap_or(0);
+    let line = |machines: &[Placement]| {
+        let Placement {
+            group,
+            cpus,
+            memory_mib,
+            ..
+        } = machines.first()?;
+        let hosts: Vec<_> = machines.iter().map(host).collect();
+        let is_rough = machines.iter().any(|it| it.by_size_only);
+        let note = if is_rough {
+            paint(DIM, "  (by size alone)")
+        } else {
+            String::new()
+        };
+        let count = machines.len();
+        Some(format!(
+            "{group:width$}  {count} × {cpus} CPUs, {memory_mib} MiB: {}{note}",
+            hosts.join(", ")
+        ))
+    };
+    all.chunk_by(is_alike).filter_map(line).collect()
+}
+
+fn host(placement: &Placement) -> String {
+    let mut parts: Vec<_> = placement
+        .site
+        .iter()
+        .chain(&placement.failure_domain)
+        .map(String::as_str)
+        .collect();
+    parts.push(&placement.host);
+    parts.dedup();
+    parts.join("/")
+}
+
+fn finding(title: &str, finding: &Finding) -> String {
+    let place = finding
+        .place
+        .iter()
+        .map(|it| format!("{}:{}", it.file, it.line));
+    let subject: Vec<_> = place.chain(finding.object.clone()).collect();
+    let head = format!(
+        "{title} {} {}",
+        paint(DIM, format_args!("[{}]", finding.reason)),
+        paint(BOLD, subject.join(", "))
+    );
+    // Text from a manifest or a server must not steer the terminal.
+    let tame = |text: &str| {
+        text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
+            .replace('\n', "\n  ")
+    };
+    let advice = if finding.reason == super::findings::Cause::NotChecked {
+        "to check"
+    } else {
+        "fix"
+    };
+    format!(
+        "{}\n  {}\n  {advice}: {}",
+        head.trim_end(),
+        tame(&finding.message),
+        tame(&finding.fix)
+    )
+}

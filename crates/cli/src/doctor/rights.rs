@@ -1,0 +1,133 @@
+//! Holds the privileges that a machine needs against the paths that it would touch.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use capve_plan::{
+    Reason, Why,
+    image::Foreseen,
+    machine::Rehearsal,
+    privileges::{self, Feature, Need, Scope},
+};
+
+use super::{findings::Finding, placing::Trial, proxmox::Proxmox};
+
+/// A finding for each path on which something is lacking.
+pub async fn check(
+    trial: &Trial<'_>,
+    (rehearsal, built): (&Rehearsal, Option<&Foreseen>),
+    proxmox: &mut Proxmox,
+) -> Result<Vec<Finding>, Why> {
+    let features = Feature::asked_for(&trial.infra.spec, &trial.machine.spec).into_iter();
+    let version = proxmox.version;
+    let wishes = features.map(|(feature, field)| (feature.needs(version), Some(field)));
+    let mut findings = Vec::new();
+    for (needs, field) in [(privileges::REQUIRED, None)].into_iter().chain(wishes) {
+        let choices = |scope| paths(scope, trial, rehearsal, built);
+        for (path, names) in lacking(needs, choices, proxmox).await? {
+            let (user, names) = (proxmox.client.user(), Vec::from_iter(names));
+            let lack = format!("{user} lacks {} on {path}", names.join(", "));
+            let fix = format!(
+                "add to the role that it has there: `pveum role modify ROLE --append 1 --privs \"{}\"`",
+                names.join(" ")
+            );
+            let message = field.map_or(lack.clone(), |field| format!("{field}: {lack}"));
+            let finding = Finding::problem(Reason::MissingPrivilege, message).fixed_by(fix);
+            findings.push(match field {
+                None => finding,
+                Some(field)
+                    if trial.fleet.object.value["spec"]
+                        .get(top_key(field))
+                        .is_some() =>
+                {
+                    finding.about(&trial.fleet.object, field)
+                }
+                Some(field) => finding.about(&trial.workload.object, field),
+            });
+        }
+    }
+    Ok(findings)
+}
+
+fn top_key(field: &str) -> &str {
+    field.split('.').nth(1).unwrap_or_default()
+}
+
+async fn lacking(
+    needs: &[Need],
+    paths: impl Fn(Scope) -> BTreeSet<Vec<String>>,
+    proxmox: &mut Proxmox,
+) -> Result<BTreeMap<String, BTreeSet<&'static str>>, Why> {
+    let mut lacking = BTreeMap::<_, BTreeSet<_>>::new();
+    for &(scope, names) in needs {
+        for choices in paths(scope) {
+            for &name in names {
+                // What is held nowhere has been reported already.
+                let mut is_settled = proxmox.missing.contains(name);
+                for path in &choices {
+                    is_settled = is_settled || proxmox.may(path, name).await?;
+                }
+                if !is_settled {
+                    lacking
+                        .entry(choices.join(" or "))
+                        .or_default()
+                        .insert(name);
+                }
+            }
+        }
+    }
+    Ok(lacking)
+}
+
+/// The places of a scope, each as the paths of which one is enough.
+fn paths(
+    scope: Scope,
+    trial: &Trial<'_>,
+    rehearsal: &Rehearsal,
+    built: Option<&Foreseen>,
+) -> BTreeSet<Vec<String>> {
+    let berths = rehearsal.berths.iter();
+    let one = |path: String| vec![path];
+    let storage = |id: &capve_proxmox::StorageId| one(format!("/storage/{id}"));
+    let site_pool = trial.tenancy.site_pool().ok().flatten();
+    let pools = site_pool.map_or("/pool".into(), |pool| format!("/pool/{pool}"));
+    match scope {
+        Scope::Machines => {
+            let own = rehearsal.pool.iter().map(|pool| format!("/pool/{pool}"));
+            // An identity's pool is yet to be made, and inherits from the one above it.
+            let pool = own.map(|own| {
+                if trial.infra.spec.identity.is_some() {
+                    pools.clone()
+                } else {
+                    own
+                }
+            });
+            [pool.chain(["/vms".into()]).collect()].into()
+        }
+        Scope::Template if built.is_none() => berths
+            .map(|berth| one(format!("/vms/{}", berth.template.1)))
+            .collect(),
+        Scope::Disks => berths
+            .flat_map(|berth| &berth.space)
+            .map(|(it, _)| storage(&it.id))
+            .collect(),
+        Scope::Imports => built
+            .iter()
+            .flat_map(|it| &it.import_storage)
+            .map(storage)
+            .collect(),
+        Scope::Pools => [one(pools)].into(),
+        Scope::Below("/nodes") => {
+            let hosts = built
+                .map(|it| &it.host)
+                .into_iter()
+                .chain(berths.map(|it| &it.host));
+            hosts
+                .take(1)
+                .map(|host| one(format!("/nodes/{host}")))
+                .collect()
+        }
+        Scope::Below(path) | Scope::At(path) => [one(path.into())].into(),
+        // Placement itself uses only the bridges and seed storages that are permitted.
+        Scope::Template | Scope::Bridges | Scope::Seeds => BTreeSet::new(),
+    }
+}

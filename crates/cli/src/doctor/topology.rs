@@ -1,0 +1,214 @@
+//! What Cluster API would make of a Cluster's topology and its ClusterClass.
+//!
+//! Patches with a value or a variable are applied. Go templates and external patches are Cluster
+//! API's to run, so the fields that they set count as unknown.
+
+use serde_json::{Value, json};
+
+use super::{
+    findings::{Cause, Finding, Findings},
+    objects::{Object, Objects, Schemas},
+    workload::{Fleet, Parts, items},
+};
+
+const LIVE: &str = "apply it, and run `capve doctor` without -f";
+
+/// The part of a cluster that a template is for.
+#[derive(Clone, Copy)]
+enum Use<'a> {
+    Infrastructure,
+    ControlPlane,
+    Workers(&'a str),
+}
+
+pub struct Topology<'a> {
+    pub cluster: &'a Object,
+    pub objects: &'a Objects,
+    pub schemas: &'a Schemas,
+    pub findings: &'a mut Findings,
+}
+
+impl<'a> Topology<'a> {
+    /// The cluster's ProxmoxCluster and machines, if its class is at hand and is for Proxmox.
+    pub fn expand(&mut self) -> Option<Parts> {
+        let (cluster, class) = (self.cluster, self.class()?);
+        let (topology, spec) = (&cluster.value["spec"]["topology"], &class.value["spec"]);
+        if template_ref(&spec["infrastructure"])["kind"] != "ProxmoxClusterTemplate" {
+            return None;
+        }
+        self.check_variables(class);
+        let infra = self.instance(class, &spec["infrastructure"], Use::Infrastructure, None)?;
+
+        let mut fleets = Vec::new();
+        let machines = &spec["controlPlane"]["machineInfrastructure"];
+        let part = (
+            "spec.topology.controlPlane".into(),
+            &topology["controlPlane"],
+        );
+        if !machines.is_null()
+            && let Some(machine) = self.instance(class, machines, Use::ControlPlane, Some(&part))
+        {
+            let name = format!("{}-control-plane", cluster.name());
+            fleets.push(Fleet::control_plane(name, machine, &part.1["replicas"]));
+        }
+        for (index, pool) in items(&topology["workers"]["machineDeployments"]).enumerate() {
+            let part = (
+                format!("spec.topology.workers.machineDeployments[{index}]"),
+                pool,
+            );
+            let mut offered = items(&spec["workers"]["machineDeployments"]);
+            let kind = pool["class"].as_str().unwrap_or_default();
+            let Some(offer) = offered.find(|offer| offer["class"] == kind) else {
+                let field = format!("{}.class", part.0);
+                self.mistake(&field, &format!("{} has no class {kind:?}", class.label));
+                continue;
+            };
+            let machines =
+                (offer.get("infrastructure")).unwrap_or(&offer["template"]["infrastructure"]);
+            if let Some(machine) = self.instance(class, machines, Use::Workers(kind), Some(&part)) {
+                let name = format!(
+                    "{}-{}",
+                    cluster.name(),
+                    pool["name"].as_str().unwrap_or(kind)
+                );
+                let domain = pool.get("failureDomain").unwrap_or(&offer["failureDomain"]);
+                let mut fleet = Fleet::workers(name, machine, &pool["replicas"], domain);
+                fleet
+                    .domain
+                    .take_if(|_| infra.is_unknown("spec.failureDomains"));
+                fleets.push(fleet);
+            }
+        }
+        Some(Parts { infra, fleets })
+    }
+
+    fn class(&mut self) -> Option<&'a Object> {
+        let (cluster, objects) = (self.cluster, self.objects);
+        let first = |pointers: [&str; 2]| {
+            let texts = pointers.map(|it| cluster.text(&format!("/spec/topology/{it}")));
+            texts.into_iter().find(|text| !text.is_empty())
+        };
+        let name = first(["classRef/name", "class"]).unwrap_or_default();
+        let namespace = first(["classRef/namespace", "classNamespace"]);
+        let class = objects.get(
+            "ClusterClass",
+            namespace.unwrap_or(cluster.namespace()),
+            name,
+        );
+        // A class's file often leaves its namespace to `kubectl apply -n`.
+        let class = class.or_else(|| {
+            objects
+                .named("ClusterClass", name)
+                .filter(|_| !objects.is_live)
+        });
+        if class.is_none() {
+            let message = format!("the whole cluster: its ClusterClass {name} is not at hand");
+            let remedy = "add the class with another -f, or look in all namespaces with -A";
+            (self.findings)
+                .add(Finding::unchecked(message, remedy).about(cluster, "spec.topology"));
+        }
+        class
+    }
+
+    fn mistake(&mut self, field: &str, problem: &str) {
+        let finding = Finding::problem(Cause::InvalidTopology, format!("{field}: {problem}"));
+        self.findings.add(finding.about(self.cluster, field));
+    }
+
+    fn check_variables(&mut self, class: &Object) {
+        let given = &self.cluster.value["spec"]["topology"]["variables"];
+        let defined = || items(&class.value["spec"]["variables"]);
+        for variable in defined().filter(|it| it["required"] == true) {
+            let has_default = !variable["schema"]["openAPIV3Schema"]["default"].is_null();
+            if !has_default && items(given).all(|it| it["name"] != variable["name"]) {
+                let problem = format!("{} requires {}", class.label, variable["name"]);
+                self.mistake("spec.topology.variables", &problem);
+            }
+        }
+        // An external patch may define further variables.
+        if items(&class.value["spec"]["patches"]).any(|patch| !patch["external"].is_null()) {
+            return;
+        }
+        for (index, variable) in items(given).enumerate() {
+            if defined().all(|it| it["name"] != variable["name"]) {
+                let known = capve_plan::list(defined().filter_map(|it| it["name"].as_str()));
+                let problem = format!(
+                    "{} has no variable {}; it has {known}",
+                    class.label, variable["name"]
+                );
+                self.mistake(&format!("spec.topology.variables[{index}]"), &problem);
+            }
+        }
+    }
+
+    /// The object made from the template that `holder` refers to. `part` may override variables.
+    fn instance(
+        &mut self,
+        class: &Object,
+        holder: &Value,
+        purpose: Use<'_>,
+        part: Option<&(String, &Value)>,
+    ) -> Option<Object> {
+        let reference = template_ref(holder);
+        let (kind, name) = reference["kind"].as_str().zip(reference["name"].as_str())?;
+        let Some(template) = self.objects.get(kind, class.namespace(), name) else {
+            let message = format!("{kind} {name} {}", self.objects.absence());
+            let finding = Finding::problem(Cause::ObjectNotFound, message).about(class, "spec");
+            self.findings.add(finding);
+            return None;
+        };
+        let mut template = template.clone();
+        template.label = match purpose {
+            Use::Infrastructure => self.cluster.label.clone(),
+            Use::ControlPlane => format!("{}, control plane", self.cluster.label),
+            Use::Workers(class) => format!("{}, class {class}", self.cluster.label),
+        };
+        let variables = super::patches::Variables {
+            cluster: self.cluster,
+            class,
+            part,
+        };
+        for (index, patch) in items(&class.value["spec"]["patches"]).enumerate() {
+            let selects = |selector: &Value| selector["kind"] == kind && matches(selector, purpose);
+            let left = variables.apply(&mut template, (index, patch), selects);
+            if !left.is_empty() {
+                let fields = capve_plan::list(left);
+                let message = format!(
+                    "{fields}, which only Cluster API can work out from the patch {}",
+                    patch["name"]
+                );
+                let mut finding = Finding::unchecked(message, LIVE);
+                finding = finding.about(class, &format!("spec.patches[{index}]"));
+                self.findings.add(finding);
+            }
+        }
+        let mut instance = template.instance(self.cluster.name(), self.cluster.namespace());
+        if instance.value["spec"].is_null() {
+            instance.value["spec"] = json!({});
+        }
+        self.schemas.admit(&mut instance, self.findings);
+        Some(instance)
+    }
+}
+
+/// v1beta2 says `templateRef` where v1beta1 says `ref`.
+fn template_ref(holder: &Value) -> &Value {
+    holder.get("templateRef").unwrap_or(&holder["ref"])
+}
+
+fn matches(selector: &Value, purpose: Use<'_>) -> bool {
+    let resources = &selector["matchResources"];
+    match purpose {
+        Use::Infrastructure => resources["infrastructureCluster"] == true,
+        Use::ControlPlane => resources["controlPlane"] == true,
+        Use::Workers(class) => items(&resources["machineDeploymentClass"]["names"])
+            .filter_map(Value::as_str)
+            .any(
+                |name| match (name.strip_prefix('*'), name.strip_suffix('*')) {
+                    (Some(end), _) => class.ends_with(end),
+                    (_, Some(start)) => class.starts_with(start),
+                    _ => class == name,
+                },
+            ),
+    }
+}

@@ -1,0 +1,324 @@
+//! Follows the references between objects to the clusters and machines that they ask for.
+
+use std::sync::Arc;
+
+use capve_api::{
+    capi::{Machine, TEMPLATE_POINTERS},
+    keys::label,
+    v1alpha2::{ProxmoxCluster, ProxmoxMachine},
+};
+use capve_plan::{annotation, mark::ClusterId};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{
+    findings::{Cause, Finding, Findings},
+    objects::{Object, Objects, Schemas},
+    topology::Topology,
+};
+
+/// The entries of a list; none if it is no list.
+pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+/// Machines that are alike: a control plane, a MachineDeployment, or one machine by itself.
+pub struct Fleet {
+    pub name: String,
+    /// The ProxmoxMachine that each would be.
+    pub object: Object,
+    pub is_control_plane: bool,
+    pub replicas: u64,
+    /// How many of them have a VM already.
+    pub made: u64,
+    /// The failure domain that they are pinned to.
+    pub domain: Option<String>,
+}
+
+impl Fleet {
+    pub fn workers(name: String, object: Object, replicas: &Value, domain: &Value) -> Self {
+        Self {
+            name,
+            object,
+            is_control_plane: false,
+            replicas: replicas.as_u64().unwrap_or(1),
+            made: 0,
+            domain: domain.as_str().filter(|it| !it.is_empty()).map(Into::into),
+        }
+    }
+
+    pub fn control_plane(name: String, object: Object, replicas: &Value) -> Self {
+        Self {
+            is_control_plane: true,
+            ..Self::workers(name, object, replicas, &Value::Null)
+        }
+    }
+
+    /// How many are yet to be made.
+    pub fn pending(&self) -> u64 {
+        self.replicas.saturating_sub(self.made)
+    }
+
+    /// The label that Cluster API gives its ProxmoxMachines.
+    fn label(&self) -> (&'static str, &str) {
+        if self.is_control_plane {
+            (label::CONTROL_PLANE, "")
+        } else {
+            (label::DEPLOYMENT_NAME, &self.name)
+        }
+    }
+}
+
+/// A cluster's objects, before they are parsed.
+pub struct Parts {
+    pub infra: Object,
+    pub fleets: Vec<Fleet>,
+}
+
+/// One cluster.
+pub struct Workload {
+    pub name: String,
+    pub object: Object,
+    /// It has an id, if only a made-up one.
+    pub infra: Arc<ProxmoxCluster>,
+    /// The Cluster's own endpoint, which wins over the ProxmoxCluster's.
+    pub owner: capve_api::capi::Cluster,
+    pub fleets: Vec<(Fleet, ProxmoxMachine)>,
+    /// Its ProxmoxMachines that have a VM.
+    pub running: Vec<ProxmoxMachine>,
+}
+
+/// The Machine of a new machine in this failure domain.
+pub fn owner_in(domain: Option<&str>) -> Machine {
+    let mut owner = Machine::default();
+    owner.spec.failure_domain = domain.map(Into::into);
+    owner
+}
+
+pub struct Resolver<'a> {
+    pub objects: &'a Objects,
+    pub schemas: &'a Schemas,
+    pub findings: &'a mut Findings,
+}
+
+impl Resolver<'_> {
+    pub fn workloads(&mut self) -> Vec<Workload> {
+        let (objects, mut all) = (self.objects, Vec::new());
+        for cluster in objects.of_kind("Cluster") {
+            let parts = self.of_cluster(cluster);
+            all.extend(parts.and_then(|parts| self.parse(parts, Some(cluster), all.len())));
+        }
+        for infra in objects.of_kind("ProxmoxCluster") {
+            let mut owners = objects.of_kind("Cluster");
+            if !owners.any(|it| {
+                it.namespace() == infra.namespace()
+                    && it.text("/spec/infrastructureRef/name") == infra.name()
+            }) {
+                let parts = self.without_cluster(infra);
+                all.extend(self.parse(parts, None, all.len()));
+            }
+        }
+        all
+    }
+
+    fn of_cluster(&mut self, cluster: &Object) -> Option<Parts> {
+        let (objects, spec) = (self.objects, &cluster.value["spec"]);
+        if spec["infrastructureRef"].is_null() && !spec["topology"].is_null() {
+            let (schemas, findings) = (self.schemas, &mut *self.findings);
+            return Topology {
+                cluster,
+                objects,
+                schemas,
+                findings,
+            }
+            .expand();
+        }
+        if spec["infrastructureRef"]["kind"] != "ProxmoxCluster" {
+            return None;
+        }
+        let infra = self.follow(cluster, "/spec/infrastructureRef")?.clone();
+        let mut fleets = Vec::new();
+        if let Some(plane) = self.follow(cluster, "/spec/controlPlaneRef")
+            && let Some(pointer) = TEMPLATE_POINTERS
+                .iter()
+                .find(|it| plane.value.pointer(it).is_some())
+            && let Some(machine) = self.machine_of(plane, pointer)
+        {
+            fleets.push(Fleet::control_plane(
+                plane.name().into(),
+                machine,
+                self.replicas(plane),
+            ));
+        }
+        let is_member = |it: &&Object| {
+            it.namespace() == cluster.namespace() && it.text("/spec/clusterName") == cluster.name()
+        };
+        for pool in objects.of_kind("MachineDeployment").filter(is_member) {
+            if let Some(machine) = self.machine_of(pool, "/spec/template/spec/infrastructureRef") {
+                let domain = &pool.value["spec"]["template"]["spec"]["failureDomain"];
+                fleets.push(Fleet::workers(
+                    pool.name().into(),
+                    machine,
+                    self.replicas(pool),
+                    domain,
+                ));
+            }
+        }
+        let is_loose = |it: &&Object| {
+            items(&it.value["metadata"]["ownerReferences"]).all(|owner| owner["kind"] == "Cluster")
+        };
+        for owner in objects
+            .of_kind("Machine")
+            .filter(is_member)
+            .filter(is_loose)
+        {
+            let machine = self.follow(owner, "/spec/infrastructureRef");
+            if let Some(machine) = machine.filter(|it| it.kind() == "ProxmoxMachine" && !has_vm(it))
+            {
+                let domain = &owner.value["spec"]["failureDomain"];
+                let mut fleet =
+                    Fleet::workers(owner.name().into(), machine.clone(), &json!(1), domain);
+                fleet.is_control_plane =
+                    !owner.value["metadata"]["labels"][label::CONTROL_PLANE].is_null();
+                fleets.push(fleet);
+            }
+        }
+        Some(Parts { infra, fleets })
+    }
+
+    fn replicas<'o>(&mut self, object: &'o Object) -> &'o Value {
+        let replicas = &object.value["spec"]["replicas"];
+        if !replicas.is_null() && !replicas.is_u64() {
+            let message = "spec.replicas: must be a whole number, without quotes";
+            let finding = Finding::problem(Cause::InvalidValue, message);
+            self.findings.add(finding.about(object, "spec.replicas"));
+        }
+        replicas
+    }
+
+    /// In a file without a Cluster, a ProxmoxCluster is tried with one machine of each kind beside it.
+    fn without_cluster(&mut self, infra: &Object) -> Parts {
+        let objects = self.objects;
+        let is_alone = !objects.is_live && objects.of_kind("Cluster").next().is_none();
+        let templates = objects.of_kind("ProxmoxMachineTemplate");
+        let templates = templates.map(|it| it.instance(it.name(), it.namespace()));
+        let machines = objects
+            .of_kind("ProxmoxMachine")
+            .filter(|it| !has_vm(it))
+            .cloned();
+        let beside = templates
+            .chain(machines)
+            .filter(|it| is_alone && it.namespace() == infra.namespace());
+        let fleet = |it: Object| Fleet::workers(it.name().into(), it, &json!(1), &Value::Null);
+        Parts {
+            infra: infra.clone(),
+            fleets: beside.map(fleet).collect(),
+        }
+    }
+
+    fn machine_of(&mut self, holder: &Object, pointer: &str) -> Option<Object> {
+        let template = self.follow(holder, pointer)?;
+        if template.kind() != "ProxmoxMachineTemplate" {
+            return None;
+        }
+        // A machine must have some fields that a template may leave out.
+        let mut machine = template.instance(holder.name(), holder.namespace());
+        self.schemas.admit(&mut machine, self.findings);
+        Some(machine)
+    }
+}
+
+impl<'a> Resolver<'a> {
+    /// The object that the reference at `pointer` names.
+    fn follow(&mut self, holder: &Object, pointer: &str) -> Option<&'a Object> {
+        let (objects, reference) = (self.objects, holder.value.pointer(pointer)?);
+        let (kind, name) = reference["kind"].as_str().zip(reference["name"].as_str())?;
+        let found = objects.get(kind, holder.namespace(), name);
+        if found.is_none() {
+            let field = format!("{}.name", pointer[1..].replace('/', "."));
+            let others = objects
+                .of_kind(kind)
+                .filter(|it| it.namespace() == holder.namespace());
+            let others: Vec<_> = others.map(Object::name).collect();
+            let absence = format!("{kind} {name} {}", objects.absence());
+            // A file that has none of that kind leaves them to another file.
+            let finding = if others.is_empty() && !objects.is_live {
+                Finding::unchecked(
+                    format!("what {field} leads to: {absence}"),
+                    "add it with another -f",
+                )
+            } else {
+                let message = format!("{field}: {absence}; there are {}", capve_plan::list(others));
+                Finding::problem(Cause::ObjectNotFound, message)
+            };
+            self.findings.add(finding.about(holder, &field));
+        }
+        found
+    }
+
+    fn typed<T: DeserializeOwned>(&mut self, object: &Object) -> Option<T> {
+        let parsed = if object.is_unknown("spec") {
+            Err("its spec is not known".into())
+        } else {
+            object.parse()
+        };
+        let report = |error| {
+            let finding = if object.is_fully_known() {
+                Finding::problem(Cause::InvalidValue, error)
+            } else {
+                let remedy = "deal with what is said of its fields, and run this again";
+                Finding::unchecked(
+                    "the rest of it, since fields that it needs are not known",
+                    remedy,
+                )
+            };
+            self.findings.add(finding.about(object, "spec"));
+        };
+        parsed.map_err(report).ok()
+    }
+
+    fn parse(&mut self, parts: Parts, cluster: Option<&Object>, number: usize) -> Option<Workload> {
+        let mut infra: ProxmoxCluster = self.typed(&parts.infra)?;
+        let made_up = ClusterId(number as u64 + 1).to_string();
+        let annotations = infra.metadata.annotations.get_or_insert_default();
+        annotations
+            .entry(annotation::CLUSTER_ID.into())
+            .or_insert(made_up);
+
+        let name = cluster.unwrap_or(&parts.infra).name().to_owned();
+        let machines = self.objects.of_kind("ProxmoxMachine");
+        let running: Vec<ProxmoxMachine> = machines
+            .filter(|it| it.namespace() == parts.infra.namespace() && has_vm(it))
+            .filter(|it| it.value["metadata"]["labels"][label::CLUSTER_NAME] == name.as_str())
+            .filter_map(|it| it.parse().ok())
+            .collect();
+        let mut fleets = Vec::new();
+        for mut fleet in parts.fleets {
+            let Some(mut machine) = self.typed::<ProxmoxMachine>(&fleet.object) else {
+                continue;
+            };
+            let (key, value) = fleet.label();
+            let labels = machine.metadata.labels.get_or_insert_default();
+            labels.insert(key.into(), value.into());
+            let is_member =
+                |it: &&ProxmoxMachine| annotation::label(&it.metadata, key) == Some(value);
+            fleet.made = running.iter().filter(is_member).count() as u64;
+            fleets.push((fleet, machine));
+        }
+        let mut owner = capve_api::capi::Cluster::default();
+        let endpoint = cluster.map(|it| it.value["spec"]["controlPlaneEndpoint"].clone());
+        owner.spec.control_plane_endpoint = endpoint.and_then(|it| serde_json::from_value(it).ok());
+        Some(Workload {
+            name,
+            object: parts.infra,
+            infra: Arc::new(infra),
+            owner,
+            fleets,
+            running,
+        })
+    }
+}
+
+fn has_vm(machine: &Object) -> bool {
+    machine.value["spec"]["virtualMachineID"].as_i64() > Some(0)
+}

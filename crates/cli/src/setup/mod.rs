@@ -1,0 +1,276 @@
+//! `capve setup`: prints what makes a Proxmox ready for capve. It changes nothing itself.
+
+mod grants;
+mod login;
+mod survey;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use capve_plan::{credentials::Access, privileges::Feature};
+use capve_proxmox::{Credentials, PoolId, Trust};
+use serde::Serialize;
+
+use self::{
+    grants::Grant,
+    login::Login,
+    survey::{Choices, Survey},
+};
+use crate::{
+    exit::{Exit, Failure, OrExit, Outcome},
+    output::{DIM, Output, Render, paint},
+    probe,
+};
+
+/// The variables that Proxmox cannot tell, each with an example.
+const NETWORK: [(&str, &str); 6] = [
+    ("CONTROL_PLANE_ENDPOINT_IP", "192.0.2.9"),
+    ("NODE_IP_RANGES", "[192.0.2.10-192.0.2.50]"),
+    ("IP_PREFIX", "24"),
+    ("GATEWAY", "192.0.2.1"),
+    ("DNS_SERVERS", "[192.0.2.1]"),
+    ("VM_SSH_KEYS", "ssh-ed25519 AAAA... you@example.com"),
+];
+const IMAGE: [(&str, &str); 2] = [
+    ("IMAGE_URL", "https://images.example.com/kubernetes.qcow2"),
+    ("IMAGE_CHECKSUM", "sha256:..."),
+];
+
+/// The arguments of `capve setup`.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Also allow these features
+    #[arg(long, value_enum, value_delimiter = ',', value_name = "FEATURE")]
+    with: Vec<Wish>,
+
+    /// The template to clone [default: the likeliest]
+    #[arg(long, value_name = "VMID")]
+    template: Option<u32>,
+
+    /// The machines' bridges, their first device's first [default: the template's]
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    bridge: Vec<String>,
+
+    /// Storages for disks, besides the template's
+    #[arg(long, value_delimiter = ',', value_name = "NAME")]
+    storage: Vec<String>,
+
+    /// Confine the token to the VMs in this pool, which the machines must name in spec.pool
+    #[arg(long, value_name = "NAME")]
+    pool: Option<PoolId>,
+
+    /// The token to make
+    #[arg(long, default_value = "capve@pve!manager", value_name = "USER@REALM!NAME", value_parser = token_id)]
+    token_id: (String, String),
+
+    /// Print only this part, to be saved or piped
+    #[arg(long, value_enum, value_name = "PART")]
+    only: Option<Part>,
+
+    #[command(flatten)]
+    login: Login,
+}
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+enum Wish {
+    /// Build templates from image URLs, and move their clones
+    Images,
+    /// Spread the clones of a template on local storage
+    Moves,
+    /// PCI devices, such as GPUs
+    Pci,
+    /// Proxmox HA
+    Ha,
+    /// A pool and a token for each cluster
+    Identity,
+    /// Addresses from DHCP or SLAAC
+    Dhcp,
+    /// Report a failed cloud-init. This opens every file in the guests
+    GuestChecks,
+}
+
+impl Wish {
+    fn features(self) -> &'static [Feature] {
+        match self {
+            Self::Images => &[Feature::Images, Feature::Downloads, Feature::Moves],
+            Self::Moves => &[Feature::Moves],
+            Self::Pci => &[Feature::Pci],
+            Self::Ha => &[Feature::Ha],
+            Self::Identity => &[Feature::Identity],
+            Self::Dhcp => &[Feature::Dhcp],
+            Self::GuestChecks => &[Feature::GuestChecks],
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+enum Part {
+    /// The shell commands for a Proxmox host
+    Pveum,
+    /// The variables for clusterctl.yaml
+    Clusterctl,
+}
+
+fn token_id(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text
+        .split_once('!')
+        .filter(|_| !text.starts_with('-') && !text.contains('='));
+    let parts = parts.filter(|_| Credentials::token(text, &uuid::Uuid::nil().to_string()).is_ok());
+    (parts.map(|(user, name)| (user.trim().into(), name.trim().into())))
+        .ok_or("it must look like capve@pve!manager")
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Advice {
+    version: String,
+    grants: Vec<Grant>,
+    /// Lines for a shell.
+    commands: Vec<String>,
+    variables: BTreeMap<&'static str, String>,
+    /// What is left to fill in, with examples.
+    open_variables: BTreeMap<&'static str, &'static str>,
+    notes: Vec<String>,
+    #[serde(skip)]
+    only: Option<Part>,
+}
+
+impl Args {
+    /// Looks at Proxmox, and prints the commands and the configuration.
+    pub async fn run(self, output: Output) -> Outcome {
+        let (access, root_ca) = self.login.access()?;
+        let progress = output.progress(format_args!("Looking at {}", access.endpoint));
+        let look = async {
+            let client =
+                probe::client(&access.endpoint, &access.trust, access.credentials.clone())?;
+            Survey::of(&client).await
+        };
+        let unusable = |error| {
+            Failure::new(
+                Exit::Unreachable,
+                probe::unusable(&access.endpoint, &error).message,
+            )
+        };
+        let survey = look.await.map_err(unusable)?;
+        drop(progress);
+
+        let features: BTreeSet<_> = self
+            .with
+            .iter()
+            .flat_map(|it| it.features())
+            .copied()
+            .collect();
+        let mut choices = survey.choose(&self, &features)?;
+        let (pool, (user, token)) = (self.pool.as_ref().map(ToString::to_string), &self.token_id);
+        if let Some(pool) = &pool {
+            choices.notes.push(format!("set spec.pool to {pool} in each ProxmoxMachineTemplate, or in a ProxmoxSite's access entry"));
+        }
+        if features.contains(&Feature::Identity) {
+            choices.notes.push("identity lets the token make tokens for any user, so guard it as an administrator's".into());
+        }
+        let grants = grants::grants(&choices, &features, pool.as_deref(), user);
+        let new_pool = pool.as_deref().filter(|pool| !survey.pools.contains(*pool));
+        let commands = grants::commands(&grants, (user, token), new_pool);
+        let commands = commands
+            .iter()
+            .map(|words| shlex::try_join(words.iter().map(String::as_str)));
+        let images = IMAGE
+            .into_iter()
+            .filter(|_| features.contains(&Feature::Images));
+        let secret = (
+            "PROXMOX_SECRET",
+            "the value that the last pveum command prints",
+        );
+        output.result(&Advice {
+            version: choices.version.to_string(),
+            commands: commands
+                .collect::<Result<_, _>>()
+                .or_exit(Exit::Usage, "cannot write a command")?,
+            grants,
+            variables: variables(&choices, (&access, root_ca), format!("{user}!{token}")),
+            open_variables: NETWORK.into_iter().chain(images).chain([secret]).collect(),
+            notes: choices.notes,
+            only: self.only,
+        })?;
+        Ok(Exit::Success)
+    }
+}
+
+fn variables(
+    choices: &Choices,
+    (access, root_ca): (&Access, Option<String>),
+    token: String,
+) -> BTreeMap<&'static str, String> {
+    let mut variables = BTreeMap::from([
+        ("PROXMOX_URL", access.endpoint.to_string()),
+        ("PROXMOX_TOKEN", token),
+        (
+            "ALLOWED_NODES",
+            serde_json::json!(choices.hosts).to_string(),
+        ),
+        ("BRIDGE", choices.bridge.clone()),
+    ]);
+    variables.extend(match &access.trust {
+        Trust::SystemRoots => None,
+        Trust::Ca(_) => root_ca.map(|pem| ("PROXMOX_ROOT_CA", pem.trim().replace('\r', ""))),
+        Trust::Pinned(pins) => {
+            let pins: Vec<_> = pins.iter().map(ToString::to_string).collect();
+            Some(("PROXMOX_FINGERPRINT", pins.join(",")))
+        }
+        Trust::Insecure => Some(("PROXMOX_INSECURE", "true".into())),
+    });
+    if let Some(template) = &choices.template {
+        variables.insert("PROXMOX_SOURCENODE", template.host.clone());
+        variables.insert("TEMPLATE_VMID", template.vmid.to_string());
+        variables.extend(
+            template
+                .boot_disk
+                .clone()
+                .map(|disk| ("BOOT_VOLUME_DEVICE", disk)),
+        );
+    }
+    variables
+}
+
+impl Render for Advice {
+    fn text(&self) -> String {
+        // Names from Proxmox must not break out of a comment.
+        let comment = |text: &str| {
+            paint(
+                DIM,
+                format_args!("# {}", text.replace(char::is_control, " ")),
+            )
+        };
+        // A JSON string is a YAML string too, whatever it holds.
+        let setting = |name: &str, value: &str| format!("{name}: {}", serde_json::json!(value));
+        let mut lines = Vec::new();
+        if self.only != Some(Part::Clusterctl) {
+            lines.push(comment(&format!(
+                "Run as root on one host of this Proxmox VE {}:",
+                self.version
+            )));
+            lines.extend(self.commands.iter().cloned());
+            lines.push(String::new());
+        }
+        if self.only != Some(Part::Pveum) {
+            lines.push(comment("Add to clusterctl.yaml:"));
+            lines.extend(
+                self.variables
+                    .iter()
+                    .map(|(name, value)| setting(name, value)),
+            );
+            lines.push(comment("And fill in these:"));
+            lines.extend(
+                self.open_variables
+                    .iter()
+                    .map(|(name, value)| comment(&setting(name, value))),
+            );
+            lines.push(String::new());
+        }
+        lines.extend(
+            self.notes
+                .iter()
+                .map(|note| comment(&format!("Note: {note}"))),
+        );
+        lines.join("\n").trim_end().to_owned() + "\n"
+    }
+}

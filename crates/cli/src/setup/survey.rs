@@ -1,0 +1,284 @@
+//! Looks at a Proxmox, and picks what the machines are to use.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use capve_plan::{list, privileges::Feature};
+use capve_proxmox::{
+    Bridge, Client, Error, GuestKind, NodeName, NodeState, Storage, Version, VmConfig, VmRow,
+};
+use futures::future::try_join_all;
+
+use super::Args;
+use crate::exit::{Exit, Failure};
+
+/// What one Proxmox has.
+pub struct Survey {
+    version: Version,
+    /// Its online hosts.
+    hosts: BTreeMap<NodeName, (Vec<Bridge>, Vec<Storage>)>,
+    templates: Vec<(VmRow, VmConfig)>,
+    pub pools: BTreeSet<String>,
+}
+
+/// The template to clone.
+pub struct Template {
+    pub vmid: u32,
+    pub host: String,
+    pub boot_disk: Option<String>,
+}
+
+pub struct Choices {
+    pub version: Version,
+    pub template: Option<Template>,
+    /// The machines' bridge.
+    pub bridge: String,
+    /// The hosts that have it.
+    pub hosts: Vec<String>,
+    pub bridge_paths: BTreeSet<String>,
+    pub disk_storages: BTreeSet<String>,
+    pub seed_storages: BTreeSet<String>,
+    pub import_storages: BTreeSet<String>,
+    /// What else could have been chosen, and what is lacking.
+    pub notes: Vec<String>,
+}
+
+impl Survey {
+    pub async fn of(client: &Client) -> Result<Self, Error> {
+        let version = client.version().await?;
+        let (resources, pools) = futures::try_join!(client.cluster_resources(), client.pools())?;
+        let online = resources
+            .nodes
+            .iter()
+            .filter(|it| it.state == NodeState::Online);
+        let hosts = try_join_all(online.map(async |row| {
+            let has = futures::try_join!(client.bridges(&row.name), client.storages(&row.name))?;
+            Ok::<_, Error>((row.name.clone(), has))
+        }));
+        let hosts: BTreeMap<_, _> = hosts.await?.into_iter().collect();
+        let is_usable = |row: &VmRow| {
+            row.is_template && row.kind == GuestKind::Vm && hosts.contains_key(&row.node)
+        };
+        let templates = try_join_all(resources.vms.into_iter().filter(is_usable).map(
+            async |row| {
+                let config = client.vm_config(&row.node, row.vmid).await?;
+                Ok::<_, Error>((row, config))
+            },
+        ));
+        Ok(Self {
+            version,
+            templates: templates.await?,
+            hosts,
+            pools: pools.iter().map(ToString::to_string).collect(),
+        })
+    }
+
+    pub fn choose(&self, asked: &Args, features: &BTreeSet<Feature>) -> Result<Choices, Failure> {
+        let mut notes = Vec::new();
+        let has_images = features.contains(&Feature::Images);
+        let template = self.template(asked.template, has_images, &mut notes)?;
+        let config = template.map(|(_, config)| config);
+        let inherited = config.iter().flat_map(|it| it.nets().into_values());
+        let inherited: Vec<_> = inherited.filter_map(|device| device.bridge).collect();
+        let bridges = self.bridges(&asked.bridge, &inherited, &mut notes)?;
+        let bridge = bridges.first().cloned().unwrap_or_default();
+        let has_bridge = |bridges: &[Bridge]| bridges.iter().any(|it| it.name == bridge);
+        let hosts = self
+            .hosts
+            .iter()
+            .filter(|(_, (bridges, _))| has_bridge(bridges));
+        let hosts: Vec<_> = hosts.map(|(name, _)| name.to_string()).collect();
+
+        let drives = config.iter().flat_map(|it| it.drives().into_values());
+        let in_use = drives
+            .filter(|it| !it.is_cdrom || it.is_cloud_init())
+            .filter_map(|it| it.volume);
+        let mut disk_storages: BTreeSet<_> = in_use.map(|it| it.storage().to_string()).collect();
+        let all: BTreeSet<_> = self.holding("images").map(|it| it.id.to_string()).collect();
+        if let Some(unknown) = asked.storage.iter().find(|id| !all.contains(*id)) {
+            let message = format!(
+                "--storage: {unknown} holds no disk images; these do: {}",
+                list(&all)
+            );
+            return Err(Failure::new(Exit::Usage, message));
+        }
+        let is_local = self
+            .holding("images")
+            .any(|it| !it.is_shared && disk_storages.contains(it.id.as_str()));
+        if is_local && hosts.len() > 1 && !features.contains(&Feature::Moves) {
+            notes.push("the template is on local storage, so it serves only its own host; see --with moves".into());
+        }
+        disk_storages.extend(asked.storage.iter().cloned());
+        if asked.storage.is_empty() && (has_images || template.is_none()) {
+            disk_storages.extend(self.preferred("images", &hosts, &mut notes));
+        }
+        Ok(Choices {
+            version: self.version,
+            template: template.map(|(row, config)| Template {
+                vmid: row.vmid.get(),
+                host: row.node.to_string(),
+                boot_disk: boot_disk(config),
+            }),
+            bridge_paths: bridges
+                .iter()
+                .chain(&inherited)
+                .map(|it| self.path_of(it))
+                .collect(),
+            disk_storages,
+            seed_storages: self.preferred("iso", &hosts, &mut notes),
+            import_storages: if has_images {
+                self.preferred("import", &hosts, &mut notes)
+            } else {
+                BTreeSet::new()
+            },
+            bridge,
+            hosts,
+            notes,
+        })
+    }
+
+    /// The one that is asked for, or else one that looks made for Kubernetes, with the highest id.
+    fn template(
+        &self,
+        asked: Option<u32>,
+        has_images: bool,
+        notes: &mut Vec<String>,
+    ) -> Result<Option<&(VmRow, VmConfig)>, Failure> {
+        let describe = |(row, _): &(VmRow, VmConfig)| {
+            format!(
+                "{} ({})",
+                row.vmid,
+                row.name.as_deref().unwrap_or("no name")
+            )
+        };
+        let all = list(self.templates.iter().map(describe));
+        if let Some(vmid) = asked {
+            let found = self
+                .templates
+                .iter()
+                .find(|(row, _)| row.vmid.get() == vmid);
+            let unknown = || {
+                Failure::new(
+                    Exit::Usage,
+                    format!("--template: there is no template {vmid}; there are {all}"),
+                )
+            };
+            return found.map(Some).ok_or_else(unknown);
+        }
+        let best = self.templates.iter().max_by_key(|(row, _)| {
+            let words =
+                format!("{} {}", row.name.as_deref().unwrap_or_default(), row.tags).to_lowercase();
+            (
+                ["kube", "k8s", "capi", "talos"]
+                    .iter()
+                    .any(|it| words.contains(it)),
+                row.vmid,
+            )
+        });
+        match self.templates.len() {
+            _ if has_images => return Ok(None),
+            0 => {
+                let message = "Proxmox has no VM template that this user may see; make one, or use --with images";
+                return Err(Failure::new(Exit::Problems, message));
+            }
+            1 => {}
+            _ => notes.push(format!(
+                "choose another template with --template; there are {all}"
+            )),
+        }
+        Ok(best)
+    }
+
+    /// Those that are asked for, or else the template's, or else the one that most hosts have.
+    fn bridges(
+        &self,
+        asked: &[String],
+        inherited: &[String],
+        notes: &mut Vec<String>,
+    ) -> Result<Vec<String>, Failure> {
+        let mut hosts_with = BTreeMap::<&String, usize>::new();
+        for bridge in self.hosts.values().flat_map(|(bridges, _)| bridges) {
+            *hosts_with.entry(&bridge.name).or_default() += 1;
+        }
+        let all = list(hosts_with.keys());
+        if let Some(unknown) = asked.iter().find(|name| !hosts_with.contains_key(name)) {
+            return Err(Failure::new(
+                Exit::Usage,
+                format!("--bridge: no host has {unknown}; there are {all}"),
+            ));
+        }
+        if !asked.is_empty() {
+            return Ok(asked.into());
+        }
+        if hosts_with.len() > 1 {
+            notes.push(format!(
+                "choose other or further bridges with --bridge; there are {all}"
+            ));
+        }
+        let best = hosts_with
+            .iter()
+            .rev()
+            .max_by_key(|(name, count)| (inherited.first() == Some(**name), **count));
+        let none = || {
+            Failure::new(
+                Exit::Problems,
+                "no host has a bridge that this user may see",
+            )
+        };
+        Ok(vec![(*best.ok_or_else(none)?.0).clone()])
+    }
+
+    /// A vnet's path holds its zone, which a host does not tell.
+    fn path_of(&self, name: &str) -> String {
+        let mut all = self.hosts.values().flat_map(|(bridges, _)| bridges);
+        if all.any(|it| it.name == name && it.kind == "vnet") {
+            "/sdn/zones".into()
+        } else {
+            format!("/sdn/zones/localnetwork/{name}")
+        }
+    }
+
+    fn holding(&self, content: &str) -> impl Iterator<Item = &Storage> {
+        let all = self.hosts.values().flat_map(|(_, storages)| storages);
+        all.filter(move |it| it.is_available && it.content.contains(content))
+    }
+
+    /// The storage that the manager would take on each of these hosts.
+    fn preferred(
+        &self,
+        content: &'static str,
+        hosts: &[String],
+        notes: &mut Vec<String>,
+    ) -> BTreeSet<String> {
+        let mut chosen = BTreeSet::new();
+        for (host, (_, storages)) in self
+            .hosts
+            .iter()
+            .filter(|(name, _)| hosts.contains(&name.to_string()))
+        {
+            let facts = capve_plan::placement::HostFacts {
+                storages: storages.clone(),
+                ..Default::default()
+            };
+            match facts.storage_for(host, content, "", None) {
+                Ok(storage) => chosen.extend([storage.id.to_string()]),
+                Err(why) => notes.push(format!("{}. Then run this again", why.message)),
+            }
+        }
+        chosen
+    }
+}
+
+fn boot_disk(config: &VmConfig) -> Option<String> {
+    let mut disks = config.drives();
+    let is_other = |key: &str| {
+        ["efidisk", "tpm", "unused"]
+            .iter()
+            .any(|it| key.starts_with(it))
+    };
+    disks.retain(|key, drive| !drive.is_cdrom && !drive.is_cloud_init() && !is_other(key));
+    let first = config
+        .boot_order()
+        .into_iter()
+        .find(|key| disks.contains_key(key));
+    first.or(disks.into_keys().next())
+}
