@@ -43,14 +43,15 @@ fn ethernet(network: &Network, nic: &Nic) -> Value {
     })
 }
 
-/// `optional: true` would spare newer guests a wait at boot, but netplan 0.106 refuses the key on a
-/// VRF, and with it the whole file.
 fn vrf(network: &Network, vrf: &Vrf) -> Value {
     let members = network
         .nics()
         .filter(|(_, nic)| vrf.interfaces.contains(&nic.name));
     json!({
         "table": vrf.table,
+        // Otherwise each boot waits two minutes for an address that a VRF device never gets.
+        // netplan takes the key here from 0.107.1 on.
+        "optional": true,
         "interfaces": members.map(|(id, _)| id).collect::<Value>(),
         "routes": vrf.routes.iter().map(|each| route(each, false)).collect::<Value>(),
         "routing-policy": vrf.rules.iter().map(rule).collect::<Value>(),
