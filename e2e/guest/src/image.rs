@@ -14,7 +14,7 @@ use crate::host::{is_root, run};
 
 const SUITE: &str = "trixie";
 const PACKAGES: &str = "systemd-sysv,udev,dbus,systemd-resolved,iproute2,cloud-init,netplan.io,\
-    qemu-guest-agent,openssh-server,initramfs-tools,linux-image-cloud-amd64";
+    qemu-guest-agent,openssh-server,e2fsprogs,initramfs-tools,linux-image-cloud-amd64";
 
 /// The configuration that kubeadm was given, kept where a reboot does not clear it.
 pub const KUBEADM_CONFIG: &str = "/var/lib/kubeadm-config.yaml";

@@ -108,8 +108,7 @@ impl Story<'_> {
         expected: &Expected<'_>,
         further: impl IntoIterator<Item = Check>,
     ) -> Result<()> {
-        let times = agent.run("systemd-analyze time").await?;
-        self.say(&format!("{boot}: {}", times.lines().next().unwrap_or("")));
+        self.say(&format!("{boot}: {}", durations(agent).await?));
         let mut all = checks::all(agent, expected).await?;
         all.extend(further);
         for line in all.iter().map(Check::to_string) {
@@ -127,6 +126,21 @@ impl Story<'_> {
     fn say(&self, text: &str) {
         say(self.started, text);
     }
+}
+
+/// How long the boot took, and its wait for the network. Shown, and not judged.
+async fn durations(agent: &Agent) -> Result<String> {
+    let whole = agent.run("systemd-analyze time").await?;
+    let whole = whole.lines().find_map(|line| line.split_once("= "));
+    let units = agent.run("systemd-analyze blame").await?;
+    let wait = units
+        .lines()
+        .find_map(|line| line.strip_suffix("systemd-networkd-wait-online.service"));
+    Ok(format!(
+        "{}, of which {} waiting for the network",
+        whole.map_or("unknown", |(_, total)| total.trim()),
+        wait.map_or("none", str::trim)
+    ))
 }
 
 /// What the bed's kubeadm and the manager's guest check go by, all read from the real guest.
