@@ -1,12 +1,15 @@
 //! The `capve` command. What it concludes comes from `capve_plan`, as it does for the manager.
 
 pub mod connect;
+mod doctor;
 pub mod exit;
 mod live;
 pub mod management;
 mod orphans;
 pub mod output;
+mod probe;
 mod seed;
+mod setup;
 mod status;
 mod table;
 
@@ -37,6 +40,10 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Find all that would stop a cluster, in a manifest or in the management cluster
+    Doctor(doctor::Args),
+    /// Print the commands for a least-privilege token, and the variables for clusterctl
+    Setup(setup::Args),
     /// Show each machine by site and host, and what it waits for
     Status(status::Args),
     /// List the VMs and seeds that bear a cluster's mark but have no machine
@@ -56,6 +63,10 @@ pub fn main(invoked_as: &'static str) -> ExitCode {
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let output = Output::new(cli.output);
     // Only fails if a provider is installed already.
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but it is kube's provider too"
+    )]
     let _ = rustls::crypto::ring::default_provider().install_default();
 
     let outcome = tokio::runtime::Builder::new_current_thread()
@@ -78,6 +89,8 @@ pub fn main(invoked_as: &'static str) -> ExitCode {
 
 async fn run(cli: Cli, output: Output) -> Outcome {
     match cli.command {
+        Command::Doctor(args) => args.run(&cli.target, output).await,
+        Command::Setup(args) => args.run(output).await,
         Command::Status(args) => status::run(&args, &cli.target.connect().await?, output).await,
         Command::Orphans(args) => orphans::run(&args, &cli.target.connect().await?, output).await,
         Command::Seed(args) => seed::run(&args, &cli.target.connect().await?, output).await,
