@@ -217,9 +217,9 @@ fn quota(quota: &Quota) -> Branch {
     let amounts = amounts.with(quota.limits, |amounts, limit| (amounts, limit));
     let lines = (Amounts::<u64>::NAMES.into_iter().zip(amounts.into_array())).filter_map(
         |(name, ((used, reserved), limit))| {
-            let (total, mut line) = (limit?, format!("{name:9} "));
-            let taken = used.saturating_add(reserved);
-            line += &format!("{} {used}/{total}", bar(Gauge { used: taken, total }));
+            let (total, taken) = (limit?, used.saturating_add(reserved));
+            let bar = bar(Gauge { used: taken, total });
+            let mut line = format!("{name:9} {bar} {used}/{total}");
             line.extend((reserved > 0).then(|| format!(", and {reserved} reserved")));
             Some(line)
         },

@@ -26,9 +26,9 @@ pub(in crate::controllers) async fn facts(
 ) -> Result<PoolFacts, Halt> {
     let is_in_cluster =
         pool.api_group == IPAM_GROUP && [POOL_KIND, GLOBAL_POOL_KIND].contains(&pool.kind.as_str());
-    let cached = caches.pools.get(&machine.sibling(&pool.name));
-    if let Some(cached) = cached.filter(|_| is_in_cluster && pool.kind == POOL_KIND) {
-        return Ok(PoolFacts::of(pool, &cached)?);
+    let watched = caches.pools.get(&machine.sibling(&pool.name));
+    if let Some(watched) = watched.filter(|_| is_in_cluster && pool.kind == POOL_KIND) {
+        return Ok(PoolFacts::of(pool, &watched)?);
     }
     if !is_in_cluster {
         let found = of_another_provider(kubernetes, machine, pool).await?;
