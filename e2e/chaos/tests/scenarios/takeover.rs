@@ -171,3 +171,20 @@ fn a_stopped_vm_stays_stopped_though_a_restore_has_dropped_all_status() {
         stays_stopped(world, capmox).await
     });
 }
+
+#[test]
+fn a_vm_that_is_taken_over_with_other_sizes_keeps_them_and_says_so() {
+    from(Step::Settled, async |world, capmox| {
+        world.act(Action::SetConfig {
+            vmid: VMID,
+            key: "memory".into(),
+            value: Some("6144".into()),
+        })?;
+        let journal = world.site.journal(0).len();
+        capmox.hand_over();
+        let message = condition_says(world, NAME, "SizeApplied", "SizeDiffers").await?;
+        assert_mentions(&message, &["6144 MiB where the spec has", "4096 MiB"]);
+        assert_eq!(deep_changes(world, journal), [""; 0]);
+        Ok(())
+    });
+}
