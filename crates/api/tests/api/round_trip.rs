@@ -158,9 +158,14 @@ fn whatever_is_written_over_a_converted_object_is_read_back() {
             prop_assert_eq!(bare(convert(stored, other).unwrap()), replacement);
         } else {
             let shown = convert(stored, other).unwrap();
+            // Leaving the default device out is one way to spell the one on vmbr0.
+            let bridge = |object: &Value| {
+                let device = object.pointer("/spec/network/default");
+                device.map_or_else(|| json!("vmbr0"), |device| device["bridge"].clone())
+            };
+            prop_assert_eq!(bridge(&shown), bridge(&replacement));
             for field in [
                 "/spec/description",
-                "/spec/network/default/bridge",
                 "/spec/ipv4Config/prefix",
                 "/status/ready",
             ] {

@@ -11,11 +11,15 @@ use crate::support::*;
 
 /// Does a wrong after one machine has come up, and gives the invariant that the checker names.
 fn verdict(wrong: impl AsyncFnOnce(&World, Vm)) -> Option<Invariant> {
-    let outcome = World::run(Layout::default(), Tracing::Off, async |world| {
-        wrong(world, one_machine(world).await?).await;
-        world.pass(Duration::from_mins(1)).await?;
-        world.settle().await
-    });
+    let outcome = World::run(
+        Layout::default().with_identities(),
+        Tracing::Off,
+        async |world| {
+            wrong(world, one_machine(world).await?).await;
+            world.pass(Duration::from_mins(1)).await?;
+            world.settle().await
+        },
+    );
     Some(
         outcome
             .result
@@ -101,6 +105,23 @@ fn notices_a_vm_without_a_machine() {
         verdict(async |world, _| clone_for(world, "nobody").await),
         Some(Invariant::NoLeak)
     );
+}
+
+#[test]
+fn notices_a_pool_without_a_cluster() {
+    let found = verdict(async |world, _| post_as_manager(world, "/pools?poolid=capve-0").await);
+    assert_eq!(found, Some(Invariant::NoLeak));
+}
+
+#[test]
+fn notices_a_quota_being_overshot() {
+    let found = verdict(async |world, vm| {
+        let limits = json!({ "memoryMiB": vm.memory_mib() });
+        world.home.add_quota(NAMESPACE, &limits).unwrap();
+        let path = format!("/nodes/{}/qemu/{}/config?memory=8192", vm.node, vm.vmid);
+        post_as_manager(world, &path).await;
+    });
+    assert_eq!(found, Some(Invariant::Quota));
 }
 
 #[test]

@@ -310,7 +310,10 @@ fn without_csi_the_token_only_reads_and_a_settled_identity_costs_little() {
 
 #[test]
 fn a_rotated_token_lasts_a_day_and_is_then_removed() {
-    play_in(layout(), async |world| {
+    let mut layout = layout();
+    // A day of inventories at the usual rate would take minutes.
+    layout.settings.inventory_interval = Duration::from_mins(2);
+    play_in(layout, async |world| {
         let first = with_identity(world).await?;
         rotate(world, "spring");
         let second = Token::after(world, Some(&first)).await?;
