@@ -102,8 +102,8 @@ impl Build {
         let is_ours = field("cluster")?.parse() == Ok(cluster)
             && field("vmid")?.parse().ok() == Some(vmid)
             && config.smbios_uuid() == Some(uuid)
-// A machine's owner writes its description, and could put this line there.
-&& Marking::of(config.description()) == Marking::None;
+            // A machine's owner writes its description, and could put this line there.
+            && Marking::of(config.description()) == Marking::None;
         let download = field("download").and_then(|text| text.parse::<VolumeId>().ok());
         is_ours.then_some(Self {
             uuid,

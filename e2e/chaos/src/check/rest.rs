@@ -209,6 +209,11 @@ fn check_entries(management: &Management, objects: &[Object]) -> Result<(), Viol
         });
         ids.any(|id| name.contains(id))
     };
+    // Proxmox deletes only an empty pool, and what others have put there is not ours to take out.
+    let is_used_by_others = |pool: &str| {
+        let mut all = state.vms.iter().chain(&state.ended);
+        all.any(|vm| vm.pool.as_deref() == Some(pool) && vm.created.caller != management.token)
+    };
     let mut parts = [
         &state.users,
         &state.tokens,
@@ -218,9 +223,9 @@ fn check_entries(management: &Management, objects: &[Object]) -> Result<(), Viol
     ]
     .into_iter()
     .flatten();
-    if let Some((name, _)) =
-        parts.find(|(name, origin)| origin.caller == management.token && !is_of_a_cluster(name))
-    {
+    if let Some((name, _)) = parts.find(|(name, origin)| {
+        origin.caller == management.token && !is_of_a_cluster(name) && !is_used_by_others(name)
+    }) {
         return Err(Invariant::NoLeak.broken(format!("{name} is left over of an identity")));
     }
     for (name, confinement) in state.ha_confinements {

@@ -141,10 +141,11 @@ impl Pass<'_> {
                 .await?;
             let is_asked = wishes.asked.contains_key(&image);
             delays.extend(delay.into_iter().chain(is_asked.then_some(WHILE_ASKED)));
+            // The first that is ready, as while the site is away, or the status would flap.
             let build = work
                 .builds
                 .of_image(&image)
-                .max_by_key(|build| build.is_ready);
+                .min_by_key(|build| !build.is_ready);
             if is_asked || build.is_some() {
                 status.push(describe(name, build, why));
             }
