@@ -18,7 +18,7 @@ fn condition(kind: &str, status: &str, reason: &str, message: &str) -> Value {
 fn describe(status: &Value) -> Machine {
     let object: ProxmoxMachine = serde_json::from_value(json!({
         "metadata": { "name": "one", "creationTimestamp": "1970-01-01T00:00:10Z" },
-        "spec": { "virtualMachineID": 500, "network": {} },
+        "spec": { "virtualMachineID": 500, "network": { "networkDevices": [] } },
         "status": status,
     }))
     .unwrap();
