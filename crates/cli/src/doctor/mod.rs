@@ -46,7 +46,7 @@ impl Args {
     pub async fn run(self, target: &Target, output: Output) -> Outcome {
         let (mut findings, mut given, mut connector) = (Findings::default(), Vec::new(), None);
         for file in &self.files {
-            given.extend(objects::read(file, &mut findings)?);
+            given.extend(objects::read(file)?);
         }
         let progress = output.progress("Reading the objects");
         let mut namespace = target.namespace.clone().unwrap_or("default".into());

@@ -118,6 +118,14 @@ impl Resolver<'_> {
                 all.extend(self.parse(parts, None, all.len()));
             }
         }
+        for pool in objects.of_kind("MachineDeployment") {
+            self.expect(
+                pool,
+                "spec.clusterName",
+                "Cluster",
+                pool.text("/spec/clusterName"),
+            );
+        }
         all
     }
 
@@ -231,11 +239,23 @@ impl Resolver<'_> {
 impl<'a> Resolver<'a> {
     /// The object that the reference at `pointer` names.
     fn follow(&mut self, holder: &Object, pointer: &str) -> Option<&'a Object> {
-        let (objects, reference) = (self.objects, holder.value.pointer(pointer)?);
+        let reference = holder.value.pointer(pointer)?;
         let (kind, name) = reference["kind"].as_str().zip(reference["name"].as_str())?;
+        let field = format!("{}.name", pointer[1..].replace('/', "."));
+        self.expect(holder, &field, kind, name)
+    }
+
+    /// The object that `field` names, or nothing after noting its absence.
+    fn expect(
+        &mut self,
+        holder: &Object,
+        field: &str,
+        kind: &str,
+        name: &str,
+    ) -> Option<&'a Object> {
+        let objects = self.objects;
         let found = objects.get(kind, holder.namespace(), name);
         if found.is_none() {
-            let field = format!("{}.name", pointer[1..].replace('/', "."));
             let others = objects
                 .of_kind(kind)
                 .filter(|it| it.namespace() == holder.namespace());
@@ -251,7 +271,7 @@ impl<'a> Resolver<'a> {
                 let message = format!("{field}: {absence}; there are {}", capve_plan::list(others));
                 Finding::problem(Cause::ObjectNotFound, message)
             };
-            self.findings.add(finding.about(holder, &field));
+            self.findings.add(finding.about(holder, field));
         }
         found
     }

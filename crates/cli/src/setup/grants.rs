@@ -39,9 +39,10 @@ pub fn grants(
     }
     let stem = user.split('@').next().unwrap_or(user);
     let grant = |(path, (own, propagate)): (&String, &(BTreeSet<&'static str>, bool))| {
-        // In Proxmox, a grant hides those on the paths above it.
-        let above =
-            (by_path.iter()).filter(|(other, it)| it.1 && path.starts_with(&format!("{other}/")));
+        // In Proxmox, a grant hides those on the paths above it, which keeps the template from harm.
+        let is_template = path.starts_with("/vms/");
+        let above = (by_path.iter())
+            .filter(|(other, it)| it.1 && !is_template && path.starts_with(&format!("{other}/")));
         let place = if path == "/" { "/root" } else { path };
         let is_fit = |c: char| c.is_ascii_alphanumeric() || "._".contains(c);
         Grant {

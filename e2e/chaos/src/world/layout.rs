@@ -52,6 +52,8 @@ pub enum Reach {
     Site,
     /// They see and change only the VMs of one pool.
     Pool,
+    /// They have only what the layout's site grants them.
+    Granted,
 }
 
 /// The choices that stay fixed during a run.
@@ -164,6 +166,9 @@ impl Layout {
             grants.extend(
                 holds_isos.map(|it| (format!("/storage/{}", it.name), "PVEDatastoreAdmin")),
             );
+        }
+        if self.reach == Reach::Granted {
+            grants.clear();
         }
         let grants: Vec<(&str, &str)> = grants
             .iter()

@@ -1,5 +1,6 @@
 //! The objects under examination, from files or from the management cluster.
 
+mod identity;
 mod live;
 mod schema;
 mod variables;
@@ -160,6 +161,7 @@ impl Objects {
             }
             if !is_live {
                 variables::check(&mut object, findings);
+                identity::check(&mut object, findings);
             }
             schemas.admit(&mut object, findings);
             // As with `kubectl apply`, the last of one name wins.

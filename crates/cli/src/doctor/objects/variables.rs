@@ -1,12 +1,13 @@
 //! Finds the variables that clusterctl or envsubst should have replaced.
 
-use std::sync::Arc;
-
+use regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::{Object, Place, child};
+use super::{Object, child};
 use crate::doctor::findings::{Cause, Finding, Findings};
 
+/// What [`without_braces`] writes for `${`.
+const BRACKETED: &str = "$⟦";
 /// Fields that hold scripts or prose, in which a variable may be meant to stay.
 const VERBATIM: [&str; 10] = [
     "annotations",
@@ -45,21 +46,19 @@ pub fn check(object: &mut Object, findings: &mut Findings) {
     }
 }
 
-/// Whether a variable is why `line` is not YAML. If so, this notes all variables in the text.
-pub fn explain(file: &Arc<str>, text: &str, line: u64, findings: &mut Findings) -> bool {
-    let lines = || {
-        (1..)
-            .zip(text.lines())
-            .filter(|(_, it)| !it.trim_start().starts_with('#'))
-    };
-    let is_cause = lines().any(|(at, text)| at == line && names(text).next().is_some());
-    for (line, text) in lines().filter(|_| is_cause) {
-        for name in names(text) {
-            let file = file.clone();
-            findings.add(unexpanded(name).at(Place { file, line }));
+/// `text` with other brackets around the variables of one line, if that has any. Within a flow
+/// collection their braces are not YAML, which would hide every other mistake.
+pub fn without_braces(text: &str, line: u64) -> Option<String> {
+    let variable = Regex::new(r"\$\{([A-Z][A-Z0-9_]*)[^}]*\}").ok()?;
+    let bracketed = |found: &Captures<'_>| format!("{BRACKETED}{}⟧", &found[1]);
+    let lines = (1..).zip(text.split_inclusive('\n')).map(|(at, text)| {
+        if at == line {
+            variable.replace_all(text, bracketed)
+        } else {
+            text.into()
         }
-    }
-    is_cause
+    });
+    Some(lines.collect::<String>()).filter(|changed| changed != text)
 }
 
 fn unexpanded(name: &str) -> Finding {
@@ -80,8 +79,9 @@ fn names(text: &str) -> impl Iterator<Item = &str> {
     let bare = (text.strip_prefix('$')).filter(|rest| name_at(rest) == Some(*rest));
     let braced = text
         .match_indices("${")
+        .chain(text.match_indices(BRACKETED))
         .filter(|(at, _)| !text[..*at].ends_with('$'));
-    (braced.filter_map(|(at, _)| name_at(&text[at + 2..]))).chain(bare)
+    (braced.filter_map(|(at, start)| name_at(&text[at + start.len()..]))).chain(bare)
 }
 
 fn gather<'a>(value: &'a Value, path: String, texts: &mut Vec<(String, &'a str)>) {

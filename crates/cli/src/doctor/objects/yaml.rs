@@ -10,13 +10,10 @@ use serde_json::Value;
 use serde_saphyr::Spanned;
 
 use super::{Object, Place, child, variables};
-use crate::{
-    doctor::findings::Findings,
-    exit::{Exit, Failure, OrExit},
-};
+use crate::exit::{Exit, Failure, OrExit};
 
 /// The objects in a file, or for `-` on standard input. A `List` gives its items.
-pub fn read(path: &Path, findings: &mut Findings) -> Result<Vec<Object>, Failure> {
+pub fn read(path: &Path) -> Result<Vec<Object>, Failure> {
     let (file, bytes): (Arc<str>, _) = if path == Path::new("-") {
         let mut bytes = Vec::new();
         let read = std::io::stdin().read_to_end(&mut bytes);
@@ -36,26 +33,34 @@ pub fn read(path: &Path, findings: &mut Findings) -> Result<Vec<Object>, Failure
         return Err(Failure::new(Exit::Usage, message));
     }
 
-    // A snippet in an error could show a Secret.
-    let options = serde_saphyr::options! { with_snippet: false, budget: None };
-    let documents: Vec<Spanned<Node>> =
-        match serde_saphyr::from_multiple_with_options(&text, options) {
-            Ok(documents) => documents,
-            Err(error) => {
-                let line = error.location().map(|at| at.line());
-                if line.is_some_and(|line| variables::explain(&file, &text, line, findings)) {
-                    return Ok(Vec::new());
-                }
-                let line = line.map(|line| format!(":{line}")).unwrap_or_default();
-                let message = format!("{file}{line}: this is not valid YAML: {error}");
-                return Err(Failure::new(Exit::Usage, message));
-            }
-        };
+    let documents = parse(text.into_owned(), &file)?;
     let mut objects = Vec::new();
     for document in documents {
         collect(document, &file, &mut objects)?;
     }
     Ok(objects)
+}
+
+fn parse(mut text: String, file: &str) -> Result<Vec<Spanned<Node>>, Failure> {
+    loop {
+        // A snippet in an error could show a Secret.
+        let options = serde_saphyr::options! { with_snippet: false, budget: None };
+        let error = match serde_saphyr::from_multiple_with_options(&text, options) {
+            Ok(documents) => return Ok(documents),
+            Err(error) => error,
+        };
+        let line = error.location().map(|at| at.line());
+        if let Some(changed) = line.and_then(|line| variables::without_braces(&text, line)) {
+            text = changed;
+            continue;
+        }
+        let odd = text.lines().position(|it| it.contains('\u{a0}'));
+        let hint = odd.map(|index| format!("; line {} has a no-break space", index + 1));
+        let hint = hint.unwrap_or_default();
+        let line = line.map(|line| format!(":{line}")).unwrap_or_default();
+        let message = format!("{file}{line}: this is not valid YAML: {error}{hint}");
+        return Err(Failure::new(Exit::Usage, message));
+    }
 }
 
 fn collect(node: Spanned<Node>, file: &Arc<str>, objects: &mut Vec<Object>) -> Result<(), Failure> {

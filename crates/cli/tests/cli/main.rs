@@ -1,0 +1,9 @@
+//! The `capve` binary, run as a person would run it against a simulated Proxmox on loopback.
+#![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests")]
+
+mod doctor;
+mod flavors;
+mod frame;
+mod manifests;
+mod setup;
+mod support;
