@@ -108,11 +108,6 @@ impl Finding {
         self
     }
 
-    pub fn at(mut self, place: Place) -> Self {
-        self.place = Some(place);
-        self
-    }
-
     pub fn about(mut self, object: &Object, field: &str) -> Self {
         self.object = Some(object.label.clone());
         self.place = object.place(field).cloned();

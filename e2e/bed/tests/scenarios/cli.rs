@@ -1,5 +1,6 @@
 //! The `capve` binary, run against the bed as a person would run it.
 
+mod doctor;
 mod orphans;
 mod seed;
 mod status;
