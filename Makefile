@@ -44,8 +44,8 @@ bench: ## Measure against the floor; takes RUNS, such as "100 5000", and PEER, a
 	$(CARGO) build --release --package capve-manager --package capve-bench
 	$(BIN)/../release/bench $(RUNS) $(if $(PEER),--peer "$(PEER)")
 
-generate: ## Write api/crds/ from the Rust types
+generate: ## Write the CRDs and the field reference in api/ from the Rust types
 	$(CARGO) xtask generate
 
-release: ## Write the clusterctl release and the image to dist/; takes REGISTRY or IMAGE
+release: ## Write the clusterctl release, the image and the programs to dist/; takes REGISTRY or IMAGE
 	$(CARGO) xtask release

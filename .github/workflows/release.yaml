@@ -41,4 +41,4 @@ jobs:
       - name: Draft the release
         run: >-
           gh release create "$GITHUB_REF_NAME" --draft --generate-notes
-          "dist/infrastructure-proxmox/$GITHUB_REF_NAME"/*.yaml dist/*.oci.tar
+          "dist/infrastructure-proxmox/$GITHUB_REF_NAME"/*.yaml dist/*.oci.tar dist/*.tar.gz

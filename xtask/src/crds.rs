@@ -56,8 +56,8 @@ pub(crate) fn for_components(crd: &Value) -> Result<String> {
     Ok(without_variables(&yaml(crd)?))
 }
 
-/// A CRD's kind, and its `spec` as the schema of a ClusterClass variable.
-pub(crate) fn spec_schema(crd: &Value) -> Result<(String, String)> {
+/// A CRD's kind, and the schema of the version that is stored.
+pub(crate) fn stored_schema(crd: &Value) -> Result<(&str, &Value)> {
     let kind = crd["spec"]["names"]["kind"]
         .as_str()
         .context("a CRD has no kind")?;
@@ -65,7 +65,13 @@ pub(crate) fn spec_schema(crd: &Value) -> Result<(String, String)> {
     let stored = versions
         .find(|version| version["storage"] == true)
         .with_context(|| format!("{kind} has no storage version"))?;
-    let mut schema = stored["schema"]["openAPIV3Schema"]["properties"]["spec"].clone();
+    Ok((kind, &stored["schema"]["openAPIV3Schema"]))
+}
+
+/// A CRD's kind, and its `spec` as the schema of a ClusterClass variable.
+pub(crate) fn spec_schema(crd: &Value) -> Result<(String, String)> {
+    let (kind, schema) = stored_schema(crd)?;
+    let mut schema = schema["properties"]["spec"].clone();
     if let Some(fields) = schema["properties"].as_object_mut() {
         // These identify one VM, so no template may set them.
         fields.remove("providerID");

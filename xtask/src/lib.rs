@@ -1,15 +1,20 @@
 //! Generates the project's files and builds its releases.
 
+mod archive;
 mod crds;
 mod files;
 mod image;
+mod reference;
 mod release;
 mod render;
+mod tree;
 
 use std::path::Path;
 
+pub use archive::write_archive;
 pub use crds::{check_crds, write_crds};
 pub use image::{ImageName, write_image};
+pub use reference::{check_reference, write_reference};
 pub use release::{example_variables, flavors, write_release};
 
 /// The version of the release, as clusterctl names it.

@@ -11,13 +11,13 @@ use xtask::{ImageName, VERSION, root};
 /// Generates the project's files and builds its releases.
 #[derive(Parser)]
 enum Task {
-    /// Write api/crds/ from the Rust types.
+    /// Write the CRDs and the field reference in api/ from the Rust types.
     Generate {
         /// Change nothing, and fail if a file is out of date.
         #[arg(long)]
         check: bool,
     },
-    /// Write the folder that clusterctl reads, and the manager's image.
+    /// Write the folder that clusterctl reads, the manager's image, and an archive of the programs.
     Release(Release),
 }
 
@@ -32,15 +32,20 @@ struct Release {
     /// Where to write, in place of dist/.
     #[arg(long)]
     output: Option<PathBuf>,
-    /// Leave out the image, as when it is built from the Dockerfile.
+    /// Leave out the image and the archive, as when the image is built from the Dockerfile.
     #[arg(long)]
     no_image: bool,
 }
 
 fn main() -> Result<()> {
+    let (crds, reference) = (root().join("api/crds"), root().join("api/reference.md"));
     match Task::parse() {
-        Task::Generate { check: true } => xtask::check_crds(&root().join("api/crds")),
-        Task::Generate { check: false } => xtask::write_crds(&root().join("api/crds")),
+        Task::Generate { check: true } => {
+            xtask::check_crds(&crds).and_then(|()| xtask::check_reference(&reference))
+        }
+        Task::Generate { check: false } => {
+            xtask::write_crds(&crds).and_then(|()| xtask::write_reference(&reference))
+        }
         Task::Release(options) => release(options),
     }
 }
@@ -54,38 +59,36 @@ fn release(options: Release) -> Result<()> {
     let components = xtask::write_release(&output, &image.to_string())?;
     println!("components: {}", components.display());
     if !options.no_image {
+        let [capve, manager] = build_programs()?;
         let archive = output.join(format!("capve-{VERSION}.oci.tar"));
-        let digest = xtask::write_image(&archive, &image, &build_manager()?)?;
+        let digest = xtask::write_image(&archive, &image, &manager)?;
         println!("image:      {} ({image}@{digest})", archive.display());
+        let archive = xtask::write_archive(&output, &capve, &manager)?;
+        println!("programs:   {}", archive.display());
     }
     Ok(())
 }
 
-/// Returns the path that cargo reports, wherever its target directory is.
-fn build_manager() -> Result<PathBuf> {
+/// Builds `capve` and `manager`. Returns the paths that cargo reports, wherever its target directory is.
+fn build_programs() -> Result<[PathBuf; 2]> {
     let cargo = std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into());
     let output = Command::new(cargo)
-        .args([
-            "build",
-            "--release",
-            "--locked",
-            "--package",
-            "capve-manager",
-        ])
-        .args([
-            "--bin",
-            "manager",
-            "--message-format",
-            "json-render-diagnostics",
-        ])
+        .args(["build", "--release", "--locked"])
+        .args(["--package", "capve-cli", "--bin", "capve"])
+        .args(["--package", "capve-manager", "--bin", "manager"])
+        .args(["--message-format", "json-render-diagnostics"])
         .current_dir(root())
         .stderr(Stdio::inherit())
         .output()
         .context("cannot run cargo")?;
-    ensure!(output.status.success(), "the manager did not build");
-    serde_json::Deserializer::from_slice(&output.stdout)
-        .into_iter::<Value>()
-        .map_while(Result::ok)
-        .find_map(|message| message["executable"].as_str().map(PathBuf::from))
-        .context("cargo built no program")
+    ensure!(output.status.success(), "the programs did not build");
+    let built = |name: &str| {
+        serde_json::Deserializer::from_slice(&output.stdout)
+            .into_iter::<Value>()
+            .map_while(Result::ok)
+            .filter(|message| message["target"]["name"] == name)
+            .find_map(|message| message["executable"].as_str().map(PathBuf::from))
+            .with_context(|| format!("cargo built no program {name}"))
+    };
+    Ok([built("capve")?, built("manager")?])
 }

@@ -2,20 +2,18 @@
 
 mod name;
 mod rootfs;
-mod tree;
 
-use std::io::Write;
 use std::path::Path;
 
 use anyhow::Result;
-use flate2::Compression;
-use flate2::write::GzEncoder;
+
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 pub use name::ImageName;
-use tree::Tree;
+pub(crate) use rootfs::architecture;
 
+use crate::tree::{Tree, gzip};
 use crate::{VERSION, files};
 
 /// The user and group that the manager runs as.
@@ -102,11 +100,4 @@ fn add_blob(layout: &mut Tree, media_type: &str, contents: impl Into<Vec<u8>>) -
 
 fn digest(contents: &[u8]) -> String {
     format!("sha256:{}", hex::encode(Sha256::digest(contents)))
-}
-
-/// The fastest level, as this runs unoptimised and the image is small.
-fn gzip(contents: &[u8]) -> Result<Vec<u8>> {
-    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
-    encoder.write_all(contents)?;
-    Ok(encoder.finish()?)
 }

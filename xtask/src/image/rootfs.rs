@@ -7,8 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::USER;
-use super::tree::Tree;
-use crate::files;
+use crate::{files, tree::Tree};
 
 pub(super) const ENTRYPOINT: &str = "/manager";
 pub(super) const CA_BUNDLE: &str = "/etc/ssl/certs/ca-certificates.crt";
@@ -32,7 +31,7 @@ pub(super) fn gather(manager: &Path) -> Result<(Tree, &'static str)> {
     Ok((tree, architecture))
 }
 
-fn architecture(program: &[u8]) -> Result<&'static str> {
+pub(crate) fn architecture(program: &[u8]) -> Result<&'static str> {
     const MACHINE_FIELD: std::ops::Range<usize> = 18..20;
     match program
         .get(MACHINE_FIELD)

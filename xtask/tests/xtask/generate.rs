@@ -1,6 +1,6 @@
 use std::fs;
 
-use xtask::{check_crds, write_crds};
+use xtask::{check_crds, check_reference, write_crds, write_reference};
 
 const MACHINES: &str = "proxmoxmachines.infrastructure.cluster.x-k8s.io";
 
@@ -27,4 +27,18 @@ fn the_check_names_a_changed_missing_or_extra_file_and_generating_repairs_it() {
         write_crds(directory).unwrap();
         check_crds(directory).unwrap();
     }
+}
+
+#[test]
+fn the_reference_explains_every_field_and_its_check_notices_an_edit() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    write_reference(file.path()).unwrap();
+    check_reference(file.path()).unwrap();
+    let text = fs::read_to_string(file.path()).unwrap();
+    assert!(text.contains("| `spec.network.networkDevices[].routes[].via` | string |"));
+    let is_bare = |row: &&str| row.ends_with("|  |") || row.ends_with("| Required. |");
+    assert_eq!(text.lines().filter(is_bare).collect::<Vec<_>>(), [""; 0]);
+
+    fs::write(file.path(), text + "edited").unwrap();
+    assert!(check_reference(file.path()).is_err());
 }

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod archive;
 mod clusterctl;
 mod components;
 mod flavors;

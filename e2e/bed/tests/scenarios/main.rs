@@ -19,6 +19,7 @@ mod guests;
 mod health;
 mod images;
 mod lifecycle;
+mod manual;
 mod metadata;
 mod mistakes;
 mod monitoring;

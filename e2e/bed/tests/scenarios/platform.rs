@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 use capve_bed::wait::until;
-use capve_bed::{Bed, Kind, Kube, Site, TOKEN};
+use capve_bed::{Bed, Kind, Kube, Site, TOKEN, Variables};
 use capve_sim::Server;
 use serde_json::{Value, json};
 
@@ -65,6 +65,27 @@ pub async fn add_quota(bed: &Bed, tenant: &str, limits: Value) -> Result<()> {
         .apply(object(Kind::PROXMOX_QUOTA, tenant, spec))
         .await
         .map(drop)
+}
+
+/// Installs one of the release's classes as the manual says, and waits for it.
+pub async fn install_class(
+    bed: &Bed,
+    kube: &Kube,
+    name: &str,
+    variables: &Variables,
+) -> Result<()> {
+    let folder = bed.releases().join(xtask::VERSION);
+    let file = folder.join(format!("clusterclass-{name}.yaml"));
+    let args = ["generate", "yaml", "--from", &file.to_string_lossy()];
+    kube.apply_yaml(&bed.clusterctl(&args, variables).await?)
+        .await?;
+    until("the class", || async {
+        let class = kube
+            .get(Kind(Kind::CLUSTER.0, "ClusterClass"), name)
+            .await?;
+        class.require("VariablesReady")
+    })
+    .await
 }
 
 pub async fn quota_shows(kube: &Kube, tenant: &str, machines: &str) -> Result<()> {

@@ -18,7 +18,9 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
 use crate::flavors::small;
-use crate::platform::{Member, add_quota, add_site, be_strict, object, quota_shows, remove_site};
+use crate::platform::{
+    Member, add_quota, add_site, be_strict, install_class, object, quota_shows, remove_site,
+};
 
 const PLATFORM: &str = "platform";
 const CLASS: &str = "proxmox-blueprint";
@@ -145,25 +147,7 @@ impl Story<'_> {
             ("BRIDGE", "vmbr0".into()),
             ("DNS_SERVERS", format!("[{}]", subnet.gateway())),
         ]);
-        let file = bed
-            .releases()
-            .join(xtask::VERSION)
-            .join(format!("clusterclass-{CLASS}.yaml"));
-        let class = bed
-            .clusterctl(
-                &["generate", "yaml", "--from", &file.to_string_lossy()],
-                &defaults,
-            )
-            .await?;
-        let platform = kube.namespace(PLATFORM);
-        platform.apply_yaml(&class).await?;
-        until("the class", || async {
-            let class = platform
-                .get(Kind(Kind::CLUSTER.0, "ClusterClass"), CLASS)
-                .await?;
-            class.require("VariablesReady")
-        })
-        .await
+        install_class(bed, &kube.namespace(PLATFORM), CLASS, &defaults).await
     }
 
     /// The flavor's order for the site east, with one control plane machine and one worker.

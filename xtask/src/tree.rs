@@ -1,19 +1,23 @@
+//! Archives that are the same bytes every time.
+
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use flate2::{Compression, write::GzEncoder};
 use tar::{Builder, EntryType, Header};
 
 /// Files that become the same tar archive every time: sorted, owned by root, dated 1970.
 #[derive(Default)]
-pub(super) struct Tree(BTreeMap<PathBuf, (u32, Vec<u8>)>);
+pub(crate) struct Tree(BTreeMap<PathBuf, (u32, Vec<u8>)>);
 
 impl Tree {
-    pub(super) fn add_file(&mut self, path: impl AsRef<Path>, contents: impl Into<Vec<u8>>) {
+    pub(crate) fn add_file(&mut self, path: impl AsRef<Path>, contents: impl Into<Vec<u8>>) {
         self.add(path.as_ref(), 0o644, contents.into());
     }
 
-    pub(super) fn add_program(&mut self, path: impl AsRef<Path>, contents: Vec<u8>) {
+    pub(crate) fn add_program(&mut self, path: impl AsRef<Path>, contents: Vec<u8>) {
         self.add(path.as_ref(), 0o755, contents);
     }
 
@@ -22,7 +26,7 @@ impl Tree {
         self.0.insert(relative.to_owned(), (mode, contents));
     }
 
-    pub(super) fn tar(&self) -> Result<Vec<u8>> {
+    pub(crate) fn tar(&self) -> Result<Vec<u8>> {
         let directories: BTreeSet<&Path> = self
             .0
             .keys()
@@ -51,4 +55,11 @@ fn header(kind: EntryType, mode: u32, size: usize) -> Header {
     header.set_gid(0);
     header.set_mtime(0);
     header
+}
+
+/// The fastest level, as this runs unoptimised and the programs are small.
+pub(crate) fn gzip(contents: &[u8]) -> Result<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(contents)?;
+    Ok(encoder.finish()?)
 }
