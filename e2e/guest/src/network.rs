@@ -179,9 +179,9 @@ async fn rules(agent: &Agent) -> Result<Vec<String>> {
 async fn dns(agent: &Agent, names: &Names) -> Result<Vec<String>> {
     let servers = agent.run("resolvectl dns").await?;
     let domains = agent.run("resolvectl domain").await?;
-    let links = servers.lines().chain(domains.lines());
-    let links = links.filter_map(|line| line.split_once('(')?.1.split_once("):"));
-    let lines = links.flat_map(|(link, values)| {
+    let rows = servers.lines().chain(domains.lines());
+    let rows = rows.filter_map(|row| row.split_once('(')?.1.split_once("):"));
+    let lines = rows.flat_map(|(link, values)| {
         let values = values.split_whitespace();
         values.map(move |value| format!("{} {value}", names.of(link)))
     });

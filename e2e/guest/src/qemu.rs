@@ -85,7 +85,7 @@ impl Qemu {
                 "the running VM's hardware changed by more than an eject"
             );
             tokio::select! {
-                changed = changes.changed() => changed?,
+                outcome = changes.changed() => outcome?,
                 status = self.process.wait() => bail!("QEMU ended with {}", status?),
             }
         }
