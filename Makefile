@@ -2,7 +2,7 @@ CARGO ?= cargo
 SEEDS ?= 100
 BIN := $(or $(CARGO_TARGET_DIR),target)/debug
 
-.PHONY: help build lint test demo up down e2e-guest chaos bench generate release
+.PHONY: help build lint deny test demo up down e2e-guest chaos bench generate release
 
 help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -16,6 +16,9 @@ lint: build ## Check formatting, lints and that generated files are fresh
 	$(CARGO) fmt --all --check
 	$(CARGO) clippy --workspace --all-targets -- -D warnings
 	$(BIN)/xtask generate --check
+
+deny: ## Check the dependencies' licences, and that there is one crypto stack; needs cargo-deny
+	$(CARGO) deny check licenses bans sources
 
 # Scenarios mostly wait, and limit their own number, so they want more threads than there are cores.
 test: build ## Install the test bed's programs and run every test

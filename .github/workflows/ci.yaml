@@ -17,7 +17,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, test, demo, chaos]
+        target: [lint, deny, test, demo, chaos]
     steps:
       - uses: actions/checkout@v4
         with:
@@ -35,6 +35,8 @@ jobs:
           key: ${{ matrix.target }}-${{ hashFiles('Cargo.lock', 'e2e/tools/**/go.sum') }}
           restore-keys: ${{ matrix.target }}-
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
+      - if: matrix.target == 'deny'
+        run: cargo install --locked cargo-deny@0.19.0
       - name: Allow user namespaces, in which a test runs the image
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: make ${{ matrix.target }}

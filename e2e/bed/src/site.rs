@@ -19,7 +19,7 @@ use crate::net::Subnet;
 use crate::tools::KUBERNETES_VERSION;
 use crate::workload::Guests;
 
-/// The token that has the README's privileges and no others.
+/// The token that has the manual's privileges and no others.
 pub const TOKEN: &str = "capve@pve!capve";
 const ROLE: &str = "Capve";
 
@@ -69,9 +69,9 @@ impl Site {
     /// As [`Self::start`], but nobody looks at the guests.
     pub async fn without_nodes(config: Config) -> Result<Self> {
         let secret = uuid::Uuid::new_v4().to_string();
-        let readme = std::fs::read_to_string(repository().join("README.md"))
-            .context("cannot read README.md")?;
-        let privileges = documented_privileges(&readme)?;
+        let manual = std::fs::read_to_string(repository().join("docs/getting-started.md"))
+            .context("cannot read docs/getting-started.md")?;
+        let privileges = documented_privileges(&manual)?;
         let mut config =
             config
                 .with_role(ROLE, &privileges)
@@ -217,13 +217,13 @@ fn is_from_api(origin: &Origin) -> bool {
     ![SETUP, OPERATOR].contains(&origin.caller.as_str())
 }
 
-/// Reads the role from the README's own command, so that the two cannot drift apart.
-fn documented_privileges(readme: &str) -> Result<Vec<&str>> {
+/// Reads the role from the manual's own command, so that the two cannot drift apart.
+fn documented_privileges(manual: &str) -> Result<Vec<&str>> {
     let command = format!("pveum role add {ROLE} --privs \"");
-    let list = readme
+    let list = manual
         .split_once(&command)
         .and_then(|(_, rest)| rest.split_once('"'));
-    let (list, _) = list.with_context(|| format!("README.md has no line `{command}...\"`"))?;
+    let (list, _) = list.with_context(|| format!("docs/getting-started.md has no line `{command}...\"`"))?;
     Ok(list
         .split([' ', ',', '\n', '\\'])
         .filter(|word| !word.is_empty())

@@ -12,7 +12,7 @@ use tokio::runtime::Runtime;
 
 pub const CLUSTER: &str = include_str!("cluster.yaml");
 
-/// A site whose token has the README's role. It serves until it is dropped.
+/// A site whose token has the manual's role. It serves until it is dropped.
 pub struct Proxmox {
     pub site: Site,
     _runtime: Runtime,
