@@ -43,7 +43,7 @@ enum Command {
     /// Find all that would stop a cluster, in a manifest or in the management cluster
     Doctor(doctor::Args),
     /// Print the commands for a least-privilege token, and the variables for clusterctl
-    Setup(setup::Args),
+    Setup(Box<setup::Args>),
     /// Show each machine by site and host, and what it waits for
     Status(status::Args),
     /// List the VMs and seeds that bear a cluster's mark but have no machine

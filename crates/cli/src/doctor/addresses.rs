@@ -33,7 +33,7 @@ pub struct Count {
 struct Pool<'a> {
     /// The object and the field that describe it.
     source: (&'a Object, String),
-    pool: InClusterIPPool,
+    given: InClusterIPPool,
     ranges: Ranges,
     wanted: Count,
 }
@@ -66,7 +66,7 @@ impl<'a> Addresses<'a> {
             let pool = Pool {
                 ranges: Ranges::of(&pool.spec, excluded.filter_map(serde_json::Value::as_str)),
                 source: (object, field),
-                pool,
+                given: pool,
                 wanted: Count::default(),
             };
             pools.insert(key(&reference, object.namespace()), pool);
@@ -147,9 +147,10 @@ impl<'a> Addresses<'a> {
         let TypedRef { kind, name, .. } = reference;
         if let Some(known) = self.pools.get(&key(reference, user.namespace())) {
             let report = |why| {
-                findings.add(Finding::of(Severity::Problem, &why).about(known.source.0, "metadata"))
+                findings
+                    .add(Finding::of(Severity::Problem, &why).about(known.source.0, "metadata"));
             };
-            return PoolFacts::of(reference, &known.pool)
+            return PoolFacts::of(reference, &known.given)
                 .map_err(report)
                 .unwrap_or_default();
         }
@@ -258,7 +259,7 @@ impl<'a> Addresses<'a> {
 
 impl Pool<'_> {
     fn gateway(&self) -> Option<IpAddr> {
-        parse_address(self.pool.spec.gateway.as_deref()?).ok()
+        parse_address(self.given.spec.gateway.as_deref()?).ok()
     }
 
     fn check_subnet(&self) -> Option<(&'static str, Finding)> {
@@ -285,7 +286,7 @@ impl Pool<'_> {
 
     fn check_size(&self) -> Option<(&'static str, Finding)> {
         let usage = self
-            .pool
+            .given
             .status
             .as_ref()
             .and_then(|it| it.ip_addresses.as_ref());

@@ -141,9 +141,9 @@ impl<'a> Examination<'a> {
                 );
             }
         }
-        found
-            .into_iter()
-            .for_each(|finding| self.findings.add(finding));
+        for finding in found {
+            self.findings.add(finding);
+        }
     }
 
     /// The failure domains that Cluster API would spread a fleet over; `None` leaves the choice to capve.

@@ -80,7 +80,7 @@ impl Proxmox {
         if !self.missing.is_empty() {
             let (user, names) = (
                 self.client.user(),
-                Vec::from_iter(self.missing.iter().copied()),
+                self.missing.iter().copied().collect::<Vec<_>>(),
             );
             let message = format!("{user} lacks {}", names.join(", "));
             let fix = format!(

@@ -102,7 +102,7 @@ pub fn commands(
         propagate,
     } in grants
     {
-        let names = Vec::from_iter(privileges.iter().copied()).join(" ");
+        let names = privileges.iter().copied().collect::<Vec<_>>().join(" ");
         commands.push(pveum(&["role", "add", role, "--privs", &names]));
         let reach: &[&str] = if *propagate {
             &[]

@@ -56,7 +56,7 @@ impl Login {
                 ]);
             }
             (None, Some(token)) => {
-                texts.extend([("token", Some(token)), ("secret", variable("secret"))])
+                texts.extend([("token", Some(token)), ("secret", variable("secret"))]);
             }
             (None, None) => {
                 let message = "give a login to look with: --username root@pam, or PROXMOX_TOKEN and PROXMOX_SECRET";
