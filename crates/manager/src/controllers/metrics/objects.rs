@@ -195,7 +195,7 @@ mod tests {
             "apiVersion": "infrastructure.cluster.x-k8s.io/v1alpha2",
             "kind": "ProxmoxMachine",
             "metadata": { "name": "a", "namespace": "ns", "labels": { keys::label::CLUSTER_NAME: "one" } },
-            "spec": capve_api::v1alpha2::ProxmoxMachineSpec::default(),
+            "spec": { "network": { "networkDevices": [] } },
             "status": { "conditions": [ready], "initialization": { "provisioned": is_provisioned } },
         });
         serde_json::from_value(object).unwrap()
