@@ -31,7 +31,14 @@ struct Cli {
     command: Command,
 
     /// The form of the result
-    #[arg(short, long, global = true, value_enum, default_value_t, value_name = "FORMAT")]
+    #[arg(
+        short,
+        long,
+        global = true,
+        value_enum,
+        default_value_t,
+        value_name = "FORMAT"
+    )]
     output: Format,
 
     #[command(flatten)]

@@ -176,8 +176,9 @@ mod tests {
 
     #[test]
     fn the_readmes_role_and_the_manuals_features_are_this_table() {
-        let (_, role) =
-            (include_str!("../../../docs/getting-started.md").split_once("role add Capve --privs \"")).unwrap();
+        let (_, role) = (include_str!("../../../docs/getting-started.md")
+            .split_once("role add Capve --privs \""))
+        .unwrap();
         let role = words(role.split_once('"').unwrap().0);
         assert_eq!(role, &names(REQUIRED) | &names(ADVISED));
 

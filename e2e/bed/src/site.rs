@@ -223,7 +223,8 @@ fn documented_privileges(manual: &str) -> Result<Vec<&str>> {
     let list = manual
         .split_once(&command)
         .and_then(|(_, rest)| rest.split_once('"'));
-    let (list, _) = list.with_context(|| format!("docs/getting-started.md has no line `{command}...\"`"))?;
+    let (list, _) =
+        list.with_context(|| format!("docs/getting-started.md has no line `{command}...\"`"))?;
     Ok(list
         .split([' ', ',', '\n', '\\'])
         .filter(|word| !word.is_empty())

@@ -68,7 +68,7 @@ pub(super) async fn relay(context: &Context, mut signals: mpsc::UnboundedReceive
         match signal {
             Signal::TaskEnded(Waiter::Machine(machine)) => context.machine_queue.wake(machine),
             Signal::TaskEnded(Waiter::Cluster(infra)) | Signal::Workload(infra) => {
-                context.cluster_queue.wake(infra)
+                context.cluster_queue.wake(infra);
             }
             Signal::Secret(secret) => {
                 wake_users(context, context.connections.users_of_secret(&secret));

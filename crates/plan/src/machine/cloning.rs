@@ -76,7 +76,7 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
         .next()
         .filter(|first| slots.all(|other| other == *first))
     {
-        take_turn(facts, only)?;
+        take_turn(facts, &only)?;
     }
     let payload = seed::payload(facts, secret)?;
     ask(facts.answers.bootstrap.as_ref(), || {
@@ -86,7 +86,7 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
     let keep = earlier.and_then(|(record, is_free)| is_free.then_some(record.vmid));
     let seat = seat(facts, demand(facts, cluster, candidates)?, keep)?;
     let berth = &seat.berth;
-    take_turn(facts, slot(berth))?;
+    take_turn(facts, &slot(berth))?;
 
     let spec = domain::spec_in(
         &facts.machine.spec,
@@ -165,7 +165,7 @@ fn slot(berth: &Berth) -> CloneSlot {
     }
 }
 
-fn take_turn(facts: &Facts<'_>, slot: CloneSlot) -> Flow {
+fn take_turn(facts: &Facts<'_>, slot: &CloneSlot) -> Flow {
     if ask(facts.answers.clone_slot, || {
         Question::CloneSlot(slot.clone())
     })? {

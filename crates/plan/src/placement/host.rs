@@ -77,18 +77,17 @@ pub(crate) fn hosts_for_image<'a>(
     cluster: &'a ProxmoxClusterSpec,
     inventory: &'a Inventory,
 ) -> Vec<&'a str> {
-    allowed_hosts(machine, cluster)
-        .map(|(_, hosts)| hosts)
-        .unwrap_or_else(|| {
-            let is_used = |host: &&str| {
-                cluster.failure_domains.is_empty() || domain::of_host(cluster, host).is_some()
-            };
-            inventory
-                .hosts()
-                .map(NodeName::as_str)
-                .filter(is_used)
-                .collect()
-        })
+    if let Some((_, hosts)) = allowed_hosts(machine, cluster) {
+        return hosts;
+    }
+    let is_used = |host: &&str| {
+        cluster.failure_domains.is_empty() || domain::of_host(cluster, host).is_some()
+    };
+    inventory
+        .hosts()
+        .map(NodeName::as_str)
+        .filter(is_used)
+        .collect()
 }
 
 /// The host that `field` names, if it takes new VMs.

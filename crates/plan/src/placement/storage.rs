@@ -78,7 +78,7 @@ pub(crate) fn seed_storage<'a>(
             .holding("iso")
             .filter(|storage| named.as_ref().is_none_or(|id| *id == storage.id))
     };
-    let names = || list(fitting().map(|storage| &storage.id));
+    let listed = || list(fitting().map(|storage| &storage.id));
     let permitted = || fitting().filter(|storage| facts.seed_rights.contains(&storage.id));
     let roomy = permitted().filter(|storage| {
         storage
@@ -91,14 +91,14 @@ pub(crate) fn seed_storage<'a>(
     Err(if permitted().next().is_some() {
         let message = format!(
             "no storage for ISO images on {host} has room for the seed: {}",
-            names()
+            listed()
         );
         Why::new(Reason::StorageFull, message)
     } else if fitting().next().is_some() {
         let message = format!(
             "the seed needs Datastore.AllocateTemplate and Datastore.Allocate on a storage for ISO \
              images; {host} has {}",
-            names()
+            listed()
         );
         Why::new(Reason::MissingPrivilege, message)
     } else {

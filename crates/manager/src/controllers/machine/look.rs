@@ -2,10 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::controllers::standing::Tenant;
-use capve_plan::Key;
+use capve_api::capi::TypedRef;
 use capve_plan::{
-    Why,
+    Key, Why,
     identity::OwnedVm,
     machine::{GuestReport, Question, Seat, SeatRequest},
     placement::{free_ids, no_free_vmid},
@@ -16,10 +15,7 @@ use futures::future::join_all;
 use tokio::time::Instant;
 
 use super::{ha, pass::Pass, pools};
-use crate::controllers::{
-    context::Halt,
-    proxmox::Connection,
-};
+use crate::controllers::{context::Halt, proxmox::Connection, standing::Tenant};
 
 impl Pass<'_> {
     pub(super) async fn look(&mut self, question: Question) -> Result<(), Halt> {
@@ -52,16 +48,7 @@ impl Pass<'_> {
                 let facts = join_all(hosts.iter().map(|host| connection.host(host))).await;
                 self.answers.hosts.extend(hosts.into_iter().zip(facts));
             }
-            Question::Pools(references) => {
-                self.answers
-                    .pools
-                    .retain(|(known, _)| !references.contains(known));
-                for reference in references {
-                    let (kubernetes, caches) = (&self.context.kubernetes, &self.context.caches);
-                    let facts = pools::facts(kubernetes, caches, self.key, &reference).await?;
-                    self.answers.pools.push((reference, facts));
-                }
-            }
+            Question::Pools(references) => self.read_pools(references).await?,
             Question::Bootstrap(payload) => {
                 self.answers.bootstrap = Some(self.check_payload(&payload).await?);
             }
@@ -124,16 +111,31 @@ impl Pass<'_> {
             Question::Disks(host, vmid, disks) => {
                 self.answers.disks = Some(self.existing(&host, vmid, &disks).await?);
             }
-            Question::Guest(vm) => {
-                let report = self.ask_guest(&vm).await?;
-                let has_joined = self
-                    .owner
-                    .as_ref()
-                    .is_some_and(|owner| owner.node_name().is_some());
-                let now = self.now();
-                self.state.memory.heard_from_guest(report, has_joined, now);
-            }
+            Question::Guest(vm) => self.hear_from_guest(&vm).await?,
         }
+        Ok(())
+    }
+
+    async fn read_pools(&mut self, references: Vec<TypedRef>) -> Result<(), Halt> {
+        self.answers
+            .pools
+            .retain(|(known, _)| !references.contains(known));
+        for reference in references {
+            let (kubernetes, caches) = (&self.context.kubernetes, &self.context.caches);
+            let facts = pools::facts(kubernetes, caches, self.key, &reference).await?;
+            self.answers.pools.push((reference, facts));
+        }
+        Ok(())
+    }
+
+    async fn hear_from_guest(&mut self, vm: &OwnedVm) -> Result<(), Halt> {
+        let report = self.ask_guest(vm).await?;
+        let has_joined = self
+            .owner
+            .as_ref()
+            .is_some_and(|owner| owner.node_name().is_some());
+        let now = self.now();
+        self.state.memory.heard_from_guest(report, has_joined, now);
         Ok(())
     }
 

@@ -38,7 +38,7 @@ fn fill(demand: &Demand, inventory: &Inventory, count: u32) -> (Vec<String>, Opt
     let mut refusal = None;
     for number in 0..count {
         match place(demand, inventory, bookings.iter(), None) {
-            Ok(berth) => bookings.push(Booking::tentative(vmid(500 + number), berth, &demand)),
+            Ok(berth) => bookings.push(Booking::tentative(vmid(500 + number), berth, demand)),
             Err(why) => refusal = Some(why),
         }
     }
@@ -164,7 +164,7 @@ fn shared_space_is_counted_over_all_hosts_and_local_space_on_each() {
             ..storage("disks", "images", is_shared)
         };
         let demand = each_berth(demand(256, &["pve1", "pve2"]), |berth| {
-            berth.space = vec![(disks.clone(), 10)]
+            berth.space = vec![(disks.clone(), 10)];
         });
         let (hosts, refusal) = fill(&demand, &inventory([]), 5);
         assert_eq!(

@@ -14,7 +14,10 @@ fn doctor_checks_what_the_management_cluster_has() -> Result<()> {
         s.add_machine("one", json!({})).await?;
         s.provisioned("one").await?;
         let sound = capve(s, &["doctor"]).await?;
-        sound.says(0, &["No problems in 1 cluster", s.site.server.fingerprint()])?;
+        sound.says(
+            0,
+            &["No problems in 1 cluster", s.site.server.fingerprint()],
+        )?;
         assert!(!sound.out.contains("CAPMOX"), "{sound:?}");
 
         let network = json!({ "networkDevices": [{ "name": "net0", "bridge": "vmbr7" }] });

@@ -105,7 +105,7 @@ impl Work<'_, '_> {
             .get(&uuid)
             .and_then(|memory| memory.task.clone())
         {
-            Some((job, upid)) => self.called(uuid, job, Ok(Some(upid))),
+            Some((job, task)) => self.called(uuid, job, Ok(Some(task))),
             None => Ok(()),
         }
     }
@@ -289,9 +289,9 @@ impl Work<'_, '_> {
         let (now, waiter) = (self.now(), Waiter::Cluster(self.key().clone()));
         let memory = self.memories.entry(uuid).or_default();
         let outcome = match reply {
-            Ok(Some(upid)) => {
-                let Some(outcome) = self.connection.tasks.outcome(&upid, waiter) else {
-                    memory.task = Some((job, upid));
+            Ok(Some(task)) => {
+                let Some(outcome) = self.connection.tasks.outcome(&task, waiter) else {
+                    memory.task = Some((job, task));
                     return Ok(());
                 };
                 outcome
