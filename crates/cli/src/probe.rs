@@ -1,11 +1,10 @@
 //! Reads a Proxmox once, with no management cluster and nothing running in the background.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use capve_plan::{Reason, Why, placement::HostFacts, privileges};
+use capve_plan::{Reason, Why};
 use capve_proxmox::{
-    Client, Credentials, Endpoint, Error, ErrorKind, Fingerprint, HttpsTransport, NodeName,
-    Options, Trust,
+    Client, Credentials, Endpoint, Error, ErrorKind, Fingerprint, HttpsTransport, Options, Trust,
 };
 
 /// Someone is waiting, so this is shorter than the manager's.
@@ -35,22 +34,4 @@ pub async fn fingerprint(endpoint: &Endpoint, caller: Credentials) -> Result<Fin
 pub fn unusable(endpoint: &Endpoint, error: &Error) -> Why {
     let what = format_args!("use {endpoint}");
     Why::failed(Reason::ProxmoxUnreachable, what, error)
-}
-
-/// What a host has for this client.
-pub async fn host(client: &Client, name: &NodeName) -> Result<HostFacts, Error> {
-    let (bridges, storages) = futures::try_join!(client.bridges(name), client.storages(name))?;
-    let mut seed_rights = BTreeSet::new();
-    for storage in storages.iter().filter(|it| it.content.contains("iso")) {
-        let path = format!("/storage/{}", storage.id);
-        let held = client.permissions(Some(&path)).await?;
-        if (privileges::FOR_SEEDS.iter()).all(|privilege| held.allows(&path, privilege)) {
-            seed_rights.insert(storage.id.clone());
-        }
-    }
-    Ok(HostFacts {
-        bridges: bridges.into_iter().map(|bridge| bridge.name).collect(),
-        storages,
-        seed_rights,
-    })
 }

@@ -2,15 +2,16 @@
 
 use std::collections::BTreeSet;
 
+use capve_manager::controllers::inspect::facts;
 use capve_plan::{
     Inventory, Reason, Why,
     credentials::Access,
     image,
     machine::{Answers, Question},
-    placement::TemplateFacts,
+    placement::HostFacts,
     privileges,
 };
-use capve_proxmox::{Client, Endpoint, Error, ErrorKind, NodeName, Trust, Version, Vmid, VolumeId};
+use capve_proxmox::{Client, Endpoint, Error, NodeName, Trust, Version};
 use futures::future::join_all;
 use serde::Serialize;
 
@@ -115,11 +116,12 @@ impl Proxmox {
         let (client, answers) = (&self.client, &mut self.answers);
         match question {
             Question::Template { host, vmid, .. } => {
-                let read = template(client, &host, vmid).await;
+                // Always with its snapshots, since one answer serves every machine.
+                let read = facts::template(client, &host, vmid, true).await;
                 answers.templates.insert((host, vmid), read);
             }
             Question::Hosts(hosts) => {
-                let read = join_all(hosts.iter().map(|host| probe::host(client, host))).await;
+                let read = join_all(hosts.iter().map(|host| host_facts(client, host))).await;
                 answers.hosts.extend(hosts.into_iter().zip(read));
             }
             Question::Mappings => {
@@ -142,33 +144,16 @@ impl Proxmox {
     pub async fn answer_for_image(&mut self, question: image::Question) -> Result<(), Why> {
         match question {
             image::Question::Host(host) => {
-                let read = probe::host(&self.client, &host).await;
+                let read = host_facts(&self.client, &host).await;
                 self.image_answers.hosts.insert(host, read);
             }
             image::Question::Volume(host, volume) => {
-                let exists = self.has(&host, &volume).await?;
+                let exists = facts::has_volume(&self.client, &host, &volume).await?;
                 self.image_answers.volumes.insert((host, volume), exists);
             }
             other => return Err(unexpected(&other)),
         }
         Ok(())
-    }
-
-    async fn has(&self, host: &NodeName, volume: &VolumeId) -> Result<bool, Why> {
-        let (storage, owner) = (volume.storage(), volume.owner());
-        let content = if owner.is_some() { "images" } else { "import" };
-        match self
-            .client
-            .storage_content(host, &storage, content, owner)
-            .await
-        {
-            Ok(volumes) => Ok(volumes.iter().any(|known| known.id == *volume)),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-            Err(error) => Err(Why::call_failed(
-                format_args!("look for {volume} on {host}"),
-                &error,
-            )),
-        }
     }
 }
 
@@ -177,12 +162,9 @@ fn unexpected(question: &impl std::fmt::Debug) -> Why {
     Why::new(Reason::ProxmoxCallFailed, message)
 }
 
-/// Always with its snapshots, since one answer serves every machine.
-async fn template(client: &Client, host: &NodeName, vmid: Vmid) -> Result<TemplateFacts, Error> {
-    let (config, snapshots) =
-        futures::try_join!(client.vm_config(host, vmid), client.snapshots(host, vmid))?;
-    let snapshots = snapshots.into_iter().map(|it| it.name).collect();
-    Ok(TemplateFacts { config, snapshots })
+async fn host_facts(client: &Client, name: &NodeName) -> Result<HostFacts, Error> {
+    let held_on = |path: String| async move { client.permissions(Some(&path)).await };
+    facts::host(client, name, held_on).await
 }
 
 async fn try_endpoint(

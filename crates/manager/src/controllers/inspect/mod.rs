@@ -3,6 +3,6 @@
 mod objects;
 mod proxmox;
 
-pub use super::proxmox::{Destroy, Leftovers};
+pub use super::proxmox::{Destroy, Leftovers, facts};
 pub use objects::{ClusterObjects, Objects};
 pub use proxmox::Proxmox;

@@ -1,22 +1,19 @@
 //! One endpoint and credential: its client, its watchers, and the answers that machines share.
 
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use capve_plan::{
     Inventory, Reason, Why,
     credentials::Access,
-    placement::{HostFacts, TemplateFacts},
+    placement::{HostFacts, Mappings, TemplateFacts},
 };
 use capve_proxmox::{
-    Client, Error, NodeName, Options, StorageId, TaskFilter, TaskSource, Upid, Vmid,
+    Client, Error, NodeName, Options, Permissions, TaskFilter, TaskSource, Upid, Vmid,
 };
 use tokio::{sync::Semaphore, task::JoinSet};
 
-use super::{Signals, inventory::InventoryWatch, memo::Memo, tasks::TaskTracker};
-use crate::controllers::Clock;
-use crate::controllers::{Platform, Settings};
-use capve_plan::placement::Mappings;
-use capve_proxmox::Permissions;
+use super::{Signals, facts, inventory::InventoryWatch, memo::Memo, tasks::TaskTracker};
+use crate::controllers::{Clock, Platform, Settings};
 
 /// Long enough to serve a whole scale-up, short enough that a correction in Proxmox is soon seen.
 const FACTS_LIFETIME: Duration = Duration::from_secs(10);
@@ -117,25 +114,8 @@ impl Connection {
     }
 
     pub(crate) async fn host(&self, host: &NodeName) -> Result<HostFacts, Error> {
-        let read = async {
-            let (bridges, storages) =
-                futures::try_join!(self.client.bridges(host), self.client.storages(host))?;
-            let mut seed_rights = BTreeSet::new();
-            for storage in storages
-                .iter()
-                .filter(|storage| storage.content.contains("iso"))
-            {
-                if self.may_keep_seeds(&storage.id).await? {
-                    seed_rights.insert(storage.id.clone());
-                }
-            }
-            let bridges = bridges.into_iter().map(|bridge| bridge.name).collect();
-            Ok(HostFacts {
-                bridges,
-                storages,
-                seed_rights,
-            })
-        };
+        let held_on = move |path: String| async move { self.privileges(&path).await };
+        let read = facts::host(&self.client, host, held_on);
         self.hosts.get(host.clone(), Box::pin(read)).await
     }
 
@@ -145,19 +125,7 @@ impl Connection {
         vmid: Vmid,
         with_snapshots: bool,
     ) -> Result<TemplateFacts, Error> {
-        let read = async {
-            let config = self.client.vm_config(host, vmid).await?;
-            let snapshots = if with_snapshots {
-                self.client.snapshots(host, vmid).await?
-            } else {
-                Vec::new()
-            };
-            let snapshots = snapshots
-                .into_iter()
-                .map(|snapshot| snapshot.name)
-                .collect();
-            Ok(TemplateFacts { config, snapshots })
-        };
+        let read = facts::template(&self.client, host, vmid, with_snapshots);
         self.templates
             .get((host.clone(), vmid, with_snapshots), read)
             .await
@@ -211,13 +179,5 @@ impl Connection {
         self.client
             .server_time()
             .unwrap_or_else(|| clock.now().as_second())
-    }
-
-    async fn may_keep_seeds(&self, storage: &StorageId) -> Result<bool, Error> {
-        let path = format!("/storage/{storage}");
-        let held = self.privileges(&path).await?;
-        Ok(capve_plan::privileges::FOR_SEEDS
-            .iter()
-            .all(|privilege| held.allows(&path, privilege)))
     }
 }

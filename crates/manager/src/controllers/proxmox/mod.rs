@@ -5,6 +5,7 @@
 
 mod connection;
 mod connections;
+pub mod facts;
 mod inventory;
 mod ledger;
 mod leftovers;

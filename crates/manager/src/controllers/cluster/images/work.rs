@@ -11,15 +11,15 @@ use capve_plan::{
     mark::ClusterId,
     placement::{free_ids, no_free_vmid},
 };
-use capve_proxmox::{Error, ErrorKind, NodeName, Upid, Vmid, VolumeId};
+use capve_proxmox::{Error, Upid, Vmid};
 use uuid::Uuid;
 
 use super::Standing;
-use crate::controllers::standing::AtSite;
 use crate::controllers::{
     cluster::Pass,
     context::Halt,
-    proxmox::{Connection, Waiter},
+    proxmox::{Connection, Waiter, facts::has_volume},
+    standing::AtSite,
 };
 
 /// Far more than a build takes, with a look at each host of the largest Proxmox cluster.
@@ -150,7 +150,7 @@ impl Work<'_, '_> {
                     .insert(host.clone(), connection.host(&host).await);
             }
             Question::Volume(host, volume) => {
-                let exists = self.has(&host, &volume).await?;
+                let exists = has_volume(&self.connection.client, &host, &volume).await?;
                 answers.volumes.insert((host, volume), exists);
             }
             Question::Occupant(vmid, host) => {
@@ -169,24 +169,6 @@ impl Work<'_, '_> {
             Question::Vmid(range) => answers.vmid = Some(self.free_vmid(range).await?),
         }
         Ok(())
-    }
-
-    async fn has(&self, host: &NodeName, volume: &VolumeId) -> Result<bool, Why> {
-        let (storage, owner) = (volume.storage(), volume.owner());
-        let content = if owner.is_some() { "images" } else { "import" };
-        match self
-            .connection
-            .client
-            .storage_content(host, &storage, content, owner)
-            .await
-        {
-            Ok(volumes) => Ok(volumes.iter().any(|known| known.id == *volume)),
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-            Err(error) => Err(Why::call_failed(
-                format_args!("look for {volume} on {host}"),
-                &error,
-            )),
-        }
     }
 
     async fn free_vmid(&self, range: Option<std::ops::RangeInclusive<u32>>) -> Result<Vmid, Why> {
