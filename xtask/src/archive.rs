@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use crate::tree::{Tree, gzip};
-use crate::{VERSION, files, image, root};
+use crate::{
+    VERSION, files, image, root,
+    tree::{Tree, gzip},
+};
 
 /// Writes `capve-<version>-linux-<architecture>.tar.gz` in `directory`, and returns its path.
 pub fn write_archive(directory: &Path, capve: &Path, manager: &Path) -> Result<PathBuf> {

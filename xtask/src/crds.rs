@@ -1,7 +1,6 @@
 //! The CRDs, as files of the repository and as parts of a release.
 
-use std::collections::BTreeMap;
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;

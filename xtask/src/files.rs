@@ -1,7 +1,6 @@
 //! File operations whose errors name the file.
 
-use std::fs;
-use std::path::Path;
+use std::{fs, path::Path};
 
 use anyhow::{Context, Result};
 

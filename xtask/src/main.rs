@@ -1,7 +1,9 @@
 //! `cargo xtask`: what `make generate` and `make release` run.
 
-use std::path::PathBuf;
-use std::process::{Command, Stdio};
+use std::{
+    path::PathBuf,
+    process::{Command, Stdio},
+};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Parser};

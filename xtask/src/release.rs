@@ -1,12 +1,13 @@
 //! The folder that clusterctl reads.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, Result};
 
-use crate::render::Renderer;
-use crate::{ImageName, VERSION, files, root};
+use crate::{ImageName, VERSION, files, render::Renderer, root};
 
 const COMPONENTS: &str = "infrastructure-components";
 const DEFAULT_FLAVOR: &str = "default";

@@ -6,8 +6,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Result, anyhow};
-use minijinja::syntax::SyntaxConfig;
-use minijinja::{AutoEscape, Environment, UndefinedBehavior, Value, path_loader};
+use minijinja::{
+    AutoEscape, Environment, UndefinedBehavior, Value, path_loader, syntax::SyntaxConfig,
+};
 
 use crate::{crds, image, root};
 

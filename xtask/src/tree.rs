@@ -1,8 +1,10 @@
 //! Archives that are the same bytes every time.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use anyhow::Result;
 use flate2::{Compression, write::GzEncoder};

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxSite, ProxmoxSiteSpec};
 use capve_proxmox::{Credentials, Endpoint, Trust};
+use k8s_openapi::api::core::v1::Secret;
 
 use crate::{Key, Reason, Why, list};
-use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxSite, ProxmoxSiteSpec};
-use k8s_openapi::api::core::v1::Secret;
 
 const MANAGER_CREDENTIALS: &str =
     "the manager's credentials (PROXMOX_URL, PROXMOX_TOKEN, PROXMOX_SECRET)";

@@ -28,28 +28,34 @@ mod net;
 mod testing;
 mod wire;
 
-pub use api::access::{Permissions, Version};
-pub use api::acl::{AclEntry, Grantee};
-pub use api::agent::{GuestFile, GuestInterface};
-pub use api::cluster::{ClusterMember, ClusterStatus};
-pub use api::ha::{HaResource, HaStyle};
-pub use api::node::Bridge;
-pub use api::pools::Pool;
-pub use api::qemu::{CloneRequest, Snapshot, VmStatus};
-pub use api::resources::{GuestKind, NodeRow, NodeState, PowerState, Resources, StorageRow, VmRow};
-pub use api::storage::{DownloadRequest, Storage, Volume};
-pub use api::tasks::{Task, TaskFilter, TaskSource, TaskState};
-pub use api::users::{Token, User};
+pub use api::{
+    access::{Permissions, Version},
+    acl::{AclEntry, Grantee},
+    agent::{GuestFile, GuestInterface},
+    cluster::{ClusterMember, ClusterStatus},
+    ha::{HaResource, HaStyle},
+    node::Bridge,
+    pools::Pool,
+    qemu::{CloneRequest, Snapshot, VmStatus},
+    resources::{GuestKind, NodeRow, NodeState, PowerState, Resources, StorageRow, VmRow},
+    storage::{DownloadRequest, Storage, Volume},
+    tasks::{Task, TaskFilter, TaskSource, TaskState},
+    users::{Token, User},
+};
 pub use client::{CallReport, Client, Credentials, Observer, Options};
 pub use error::{Error, ErrorKind, MissingPrivilege, ParseError};
-pub use model::config::{ConfigUpdate, VmConfig};
-pub use model::devices::{Drive, NetDevice, Smbios};
-pub use model::ids::{MacAddr, NodeName, PoolId, StorageId, Vmid, VolumeId};
-pub use model::property::PropertyString;
-pub use model::tags::Tags;
-pub use model::upid::Upid;
-pub use net::endpoint::Endpoint;
-pub use net::failover::Failover;
-pub use net::https::{HttpsTransport, MAX_REPLY_BYTES};
-pub use net::transport::{Transport, TransportError};
-pub use net::trust::{CaBundle, Fingerprint, Trust};
+pub use model::{
+    config::{ConfigUpdate, VmConfig},
+    devices::{Drive, NetDevice, Smbios},
+    ids::{MacAddr, NodeName, PoolId, StorageId, Vmid, VolumeId},
+    property::PropertyString,
+    tags::Tags,
+    upid::Upid,
+};
+pub use net::{
+    endpoint::Endpoint,
+    failover::Failover,
+    https::{HttpsTransport, MAX_REPLY_BYTES},
+    transport::{Transport, TransportError},
+    trust::{CaBundle, Fingerprint, Trust},
+};

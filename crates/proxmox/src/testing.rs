@@ -1,8 +1,6 @@
 //! A scripted transport, and the settings of the property tests.
 
-use std::collections::VecDeque;
-use std::sync::Arc;
-use std::time::Duration;
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures::future::BoxFuture;

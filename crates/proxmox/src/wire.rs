@@ -1,16 +1,19 @@
 //! Lenient readers for Proxmox's JSON, in which Perl decides whether a value is a number or a
 //! string, and a false flag is often absent.
 
-use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::str::FromStr;
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+};
 
-use serde::Deserialize;
-use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::{
+    Deserialize,
+    de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor},
+};
 
-use crate::Vmid;
-use crate::model::property::is_true;
+use crate::{Vmid, model::property::is_true};
 
 /// Any JSON value, so that an odd field never costs its row.
 #[derive(Default)]

@@ -3,8 +3,7 @@ use std::str::FromStr;
 use secrecy::{ExposeSecret, SecretSlice};
 use serde_json::Value;
 
-use crate::vendor::Kind;
-use crate::{Error, VendorData, VendorDataError, ignition, ssh};
+use crate::{Error, VendorData, VendorDataError, ignition, ssh, vendor::Kind};
 
 /// The `format` key of a bootstrap Secret.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

@@ -1,8 +1,6 @@
 //! cloud-init's `vendor-data`: our own scripts, and what users add.
 
-use crate::VendorData;
-use crate::mime::Multipart;
-use crate::vendor::Kind;
+use crate::{VendorData, mime::Multipart, vendor::Kind};
 
 /// Without this setting, cloud-init takes a boot with no seed for a new instance, and replaces the
 /// static addresses and the SSH host keys. A script writes it because cloud-init's schema refuses

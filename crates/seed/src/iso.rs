@@ -1,10 +1,14 @@
 use std::io::Cursor;
 
-use hadris_iso::joliet::JolietLevel;
-use hadris_iso::read::PathSeparator;
-use hadris_iso::rrip::RripOptions;
-use hadris_iso::write::options::{BaseIsoLevel, CreationFeatures, IsoFormatOptions};
-use hadris_iso::write::{InputEntry, InputTree, IsoImageWriter};
+use hadris_iso::{
+    joliet::JolietLevel,
+    read::PathSeparator,
+    rrip::RripOptions,
+    write::{
+        InputEntry, InputTree, IsoImageWriter,
+        options::{BaseIsoLevel, CreationFeatures, IsoFormatOptions},
+    },
+};
 
 use crate::Error;
 

@@ -1,21 +1,13 @@
 //! kube-apiserver, for the management cluster and for workload clusters.
 
-use std::fs;
-use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::{fs, net::SocketAddr, path::PathBuf, time::Duration};
 
 use anyhow::Result;
-use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD as BASE64;
+use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use serde_json::json;
 use tokio::sync::Mutex;
 
-use crate::host::Host;
-use crate::objects::Kube;
-use crate::pki::Authority;
-use crate::process::Process;
-use crate::wait::until;
+use crate::{host::Host, objects::Kube, pki::Authority, process::Process, wait::until};
 
 pub(crate) struct Settings<'a> {
     /// Names the log.

@@ -1,25 +1,29 @@
 //! A management cluster.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::{
+    collections::BTreeMap,
+    fs,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::task::JoinSet;
 
-use crate::api_server::{ApiServer, Settings};
-use crate::etcd::Etcd;
-use crate::host::{Host, binaries};
-use crate::net::{Subnet, free_address};
-use crate::objects::{Kind, Kube};
-use crate::pki::Authority;
-use crate::process::{Process, output};
-use crate::providers::{self, PROXMOX, Program, Provider};
-use crate::tools::Tools;
-use crate::wait::until;
+use crate::{
+    api_server::{ApiServer, Settings},
+    etcd::Etcd,
+    host::{Host, binaries},
+    net::{Subnet, free_address},
+    objects::{Kind, Kube},
+    pki::Authority,
+    process::{Process, output},
+    providers::{self, PROXMOX, Program, Provider},
+    tools::Tools,
+    wait::until,
+};
 
 /// The image in the release that the bed installs. It names no registry, and is never pulled.
 const IMAGE: &str = "capve.invalid/manager:test-bed";

@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
 
-use crate::objects::{Kind, Kube};
-use crate::site::Site;
+use crate::{
+    objects::{Kind, Kube},
+    site::Site,
+};
 
 /// The kinds that must all be gone once a cluster is deleted.
 pub const CLUSTER_KINDS: [Kind<'static>; 7] = [

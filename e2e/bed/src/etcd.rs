@@ -1,17 +1,18 @@
 //! etcd: the store of the bed's API servers, and the members that a control plane manages.
 
-use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::{net::SocketAddr, path::PathBuf};
 
 use anyhow::Result;
 use serde_json::{Value, json};
 
-use crate::host::Host;
-use crate::net::{free_address, plain_http};
-use crate::objects::Object;
-use crate::pki::Authority;
-use crate::process::Process;
-use crate::wait::until;
+use crate::{
+    host::Host,
+    net::{free_address, plain_http},
+    objects::Object,
+    pki::Authority,
+    process::Process,
+    wait::until,
+};
 
 /// One member. Its data and ports outlast its process.
 pub(crate) struct Etcd {

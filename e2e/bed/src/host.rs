@@ -1,23 +1,27 @@
 //! What all parts of one bed share: its programs, process group, directories and addresses.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::Duration;
+use std::{
+    collections::BTreeMap,
+    fs,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
 
 use anyhow::{Context as _, Result};
 use parking_lot::Mutex;
-use tokio::net::TcpListener;
-use tokio::process::Command;
-use tokio::task::JoinSet;
+use tokio::{net::TcpListener, process::Command, task::JoinSet};
 
-use crate::net::{self, Subnet};
-use crate::process::{Group, Process};
-use crate::tools::Tools;
-use crate::tunnel;
+use crate::{
+    net::{self, Subnet},
+    process::{Group, Process},
+    tools::Tools,
+    tunnel,
+};
 
 const LOG_LIFETIME: Duration = Duration::from_hours(24);
 

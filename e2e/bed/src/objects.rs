@@ -3,9 +3,11 @@
 use std::ops::Deref;
 
 use anyhow::{Context as _, Result, ensure};
-use kube::api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams};
-use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::core::{ApiResource, GroupVersion, Request};
+use kube::{
+    api::{DeleteParams, GetParams, ListParams, Patch, PatchParams, PostParams},
+    config::{KubeConfigOptions, Kubeconfig},
+    core::{ApiResource, GroupVersion, Request},
+};
 use serde::Deserialize;
 use serde_json::Value;
 

@@ -1,19 +1,24 @@
 //! A real Prometheus that scrapes the manager as `manifests/monitoring` says.
 
-use std::fs;
-use std::net::SocketAddr;
-use std::path::Path;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::{
+    fs,
+    net::SocketAddr,
+    path::Path,
+    time::{SystemTime, UNIX_EPOCH},
+};
 
 use anyhow::{Context as _, Result, ensure};
 use serde_json::{Value, json};
 
-use crate::net::{free_address, plain_http};
-use crate::objects::{Kind, Object, parse_yaml};
-use crate::process::{Group, Process, output};
-use crate::tools::{PrometheusTools, Tools};
-use crate::wait::until;
-use crate::{Bed, repository};
+use crate::{
+    Bed,
+    net::{free_address, plain_http},
+    objects::{Kind, Object, parse_yaml},
+    process::{Group, Process, output},
+    repository,
+    tools::{PrometheusTools, Tools},
+    wait::until,
+};
 
 const OPERATORS_GROUP: &str = "monitoring.coreos.com/";
 const INTERVAL: &str = "3s";

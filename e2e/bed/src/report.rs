@@ -1,10 +1,12 @@
 //! What to show when a wait fails.
 
-use crate::bed::Bed;
-use crate::checks::CLUSTER_KINDS;
-use crate::objects::{Kind, Object};
-use crate::process::{last_lines, read_log};
-use crate::site::Site;
+use crate::{
+    bed::Bed,
+    checks::CLUSTER_KINDS,
+    objects::{Kind, Object},
+    process::{last_lines, read_log},
+    site::Site,
+};
 
 /// Conditions whose good value is `False`.
 const NEGATIVE: [&str; 7] = [

@@ -1,23 +1,28 @@
 //! A simulated Proxmox installation, served over HTTPS.
 
-use std::net::{Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::SystemTime;
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
 
 use anyhow::{Context as _, Result, ensure};
-use capve_sim::config::{Acl, Config, TEMPLATE_VMID, Version};
-use capve_sim::state::{OPERATOR, Origin, SETUP, Vm, Volume};
-use capve_sim::{Server, Simulator};
+use capve_sim::{
+    Server, Simulator,
+    config::{Acl, Config, TEMPLATE_VMID, Version},
+    state::{OPERATOR, Origin, SETUP, Vm, Volume},
+};
 use serde_json::{Value, json};
-use tokio::sync::Mutex;
-use tokio::task::JoinSet;
+use tokio::{sync::Mutex, task::JoinSet};
 
-use crate::bed::{Bed, Variables, variables};
-use crate::host::repository;
-use crate::net::Subnet;
-use crate::tools::KUBERNETES_VERSION;
-use crate::workload::Guests;
+use crate::{
+    bed::{Bed, Variables, variables},
+    host::repository,
+    net::Subnet,
+    tools::KUBERNETES_VERSION,
+    workload::Guests,
+};
 
 /// The token that has the manual's privileges and no others.
 pub const TOKEN: &str = "capve@pve!capve";

@@ -3,13 +3,14 @@
 //! An API server reaches Services and kubelets through a tunnel on a Unix socket, so manifests
 //! keep their port 443 and their node addresses, and nothing is dialled at either.
 
-use std::net::SocketAddr;
-use std::path::Path;
+use std::{net::SocketAddr, path::Path};
 
 use anyhow::{Context as _, Result, ensure};
-use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWrite, AsyncWriteExt as _};
-use tokio::net::{TcpStream, UnixListener, UnixStream};
-use tokio::task::JoinSet;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt as _, AsyncWrite, AsyncWriteExt as _},
+    net::{TcpStream, UnixListener, UnixStream},
+    task::JoinSet,
+};
 
 const MAX_HEAD: usize = 16 * 1024;
 

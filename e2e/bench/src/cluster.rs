@@ -10,10 +10,7 @@ use futures::{StreamExt as _, TryStreamExt as _, stream};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
-use crate::ipam;
-use crate::progress::State;
-use crate::site::Layout;
-use crate::stage::Stage;
+use crate::{ipam, progress::State, site::Layout, stage::Stage};
 
 /// Twice the template's, so that each machine needs a resize.
 pub const DISK_GIB: u64 = 20;

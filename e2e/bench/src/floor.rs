@@ -1,9 +1,7 @@
 //! A bare client. It makes only the unavoidable calls, reaches its simulator without a socket, and
 //! is told of each task's end at once.
 
-use std::num::NonZeroUsize;
-use std::sync::Arc;
-use std::time::Duration;
+use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result, ensure};
 use bytes::Bytes;
@@ -11,14 +9,14 @@ use capve_proxmox::{
     Client, CloneRequest, ConfigUpdate, Credentials, Drive, NodeName, Options, Transport,
     TransportError, Upid, Vmid, VolumeId,
 };
-use capve_sim::Simulator;
-use capve_sim::config::{ADMIN_SECRET, ADMIN_TOKEN, ISO_STORAGE, TEMPLATE_VMID};
+use capve_sim::{
+    Simulator,
+    config::{ADMIN_SECRET, ADMIN_TOKEN, ISO_STORAGE, TEMPLATE_VMID},
+};
 use futures::future::{BoxFuture, try_join_all};
-use tokio::sync::Semaphore;
-use tokio::time::Instant;
+use tokio::{sync::Semaphore, time::Instant};
 
-use crate::cluster::DISK_GIB;
-use crate::site::Layout;
+use crate::{cluster::DISK_GIB, site::Layout};
 
 const FIRST_VMID: u32 = 10_000;
 

@@ -1,19 +1,15 @@
 //! Plays the IPAM provider: each claim gets an address of its own, which goes with the claim.
 
-use std::collections::BTreeSet;
-use std::net::Ipv4Addr;
+use std::{collections::BTreeSet, net::Ipv4Addr};
 
 use anyhow::Result;
 use capve_bed::{Kind, Kube};
 use futures::StreamExt as _;
-use kube::ResourceExt as _;
-use kube::api::DynamicObject;
-use kube::runtime::watcher::Event;
+use kube::{ResourceExt as _, api::DynamicObject, runtime::watcher::Event};
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use crate::meters::Writes;
-use crate::progress::watch;
+use crate::{meters::Writes, progress::watch};
 
 /// The range that is set aside for benchmarks. No address in it is dialled.
 pub const GATEWAY: Ipv4Addr = Ipv4Addr::new(198, 18, 0, 1);

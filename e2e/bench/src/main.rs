@@ -11,15 +11,12 @@ mod runs;
 mod site;
 mod stage;
 
-use std::path::PathBuf;
-use std::process::ExitCode;
+use std::{path::PathBuf, process::ExitCode};
 
 use anyhow::{Context as _, Result, ensure};
 use clap::Parser;
 
-use crate::figures::Figures;
-use crate::runs::Run;
-use crate::stage::Contender;
+use crate::{figures::Figures, runs::Run, stage::Contender};
 
 /// Measures the manager on the simulator's realistic profile, and prints a table.
 #[derive(Parser)]

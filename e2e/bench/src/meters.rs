@@ -1,8 +1,12 @@
 //! Readings that need no help from the contender: the kernel's and the API server's.
 
-use std::fs;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::{
+    fs,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
 use anyhow::{Context as _, Result};
 use capve_bed::Kube;

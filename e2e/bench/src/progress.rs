@@ -1,14 +1,14 @@
 //! When each ProxmoxMachine was first seen in each state.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::Duration;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use capve_bed::{Kind, Kube, wait};
 use futures::{Stream, StreamExt as _};
-use kube::api::{Api, ApiResource, DynamicObject, GroupVersionKind};
-use kube::runtime::{WatchStreamExt as _, watcher, watcher::Event};
+use kube::{
+    api::{Api, ApiResource, DynamicObject, GroupVersionKind},
+    runtime::{WatchStreamExt as _, watcher, watcher::Event},
+};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 

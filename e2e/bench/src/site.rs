@@ -1,13 +1,9 @@
 //! The simulated installation of a run, and what its record says of a client.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
 use anyhow::Result;
-use capve_sim::config::Timing;
-use capve_sim::faults::Action;
-use capve_sim::state::Task;
-use capve_sim::{Config, Simulator};
+use capve_sim::{Config, Simulator, config::Timing, faults::Action, state::Task};
 
 /// The calls that serve all machines at once.
 const POLLING_ROUTES: [&str; 2] = ["/cluster/resources", "/nodes/{node}/tasks"];

@@ -1,21 +1,17 @@
 //! A fresh management cluster for each run: etcd, an API server and the contender.
 
-use std::fmt;
-use std::path::PathBuf;
-use std::time::Duration;
+use std::{fmt, path::PathBuf, time::Duration};
 
 use anyhow::{Context as _, Result};
 use capve_bed::{Bed, Kind, Kube, Options, Program, Site, TOKEN, Variables};
 use capve_sim::config::{ADMIN_SECRET, ADMIN_TOKEN};
 use serde_json::{Value, json};
-use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
 
-use crate::cluster::each;
-use crate::ipam;
-use crate::meters::Writes;
-use crate::progress::Progress;
-use crate::site::Calls;
+use crate::{cluster::each, ipam, meters::Writes, progress::Progress, site::Calls};
 
 const UNRELATED_SECRETS: u32 = 5000;
 /// As long as capve's inventory takes to come round.

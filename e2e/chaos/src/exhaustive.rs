@@ -4,15 +4,14 @@ use std::{fmt, sync::Arc};
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
+use serde_json::Value;
 
-use crate::world::{from_image, self_contained, with_extras};
 use crate::{
     kubernetes::Kind,
     random::A_RESTART,
     wire::{Call, Fate, Peer},
-    world::{Layout, Outcome, Reach, Tracing, World},
+    world::{Layout, Outcome, Reach, Tracing, World, from_image, self_contained, with_extras},
 };
-use serde_json::Value;
 
 const FATES: [Fate; 3] = [Fate::CrashBefore, Fate::CrashAfter, Fate::LosesReply];
 

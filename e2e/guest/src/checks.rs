@@ -7,10 +7,12 @@ use capve_bed::parse_yaml;
 use capve_sim::guests::Card;
 use serde_json::Value;
 
-use crate::agent::Agent;
-use crate::cluster::{KeyPair, Keys};
-use crate::image::{KUBEADM_CONFIG, KUBEADM_RUNS};
-use crate::network;
+use crate::{
+    agent::Agent,
+    cluster::{KeyPair, Keys},
+    image::{KUBEADM_CONFIG, KUBEADM_RUNS},
+    network,
+};
 
 /// Two lists of lines that must be equal, in any order.
 pub struct Check {

@@ -4,10 +4,12 @@ use std::fs;
 
 use anyhow::{Context as _, Result};
 use capve_bed::{Scenario, parse_yaml, variables};
-use capve_sim::Config;
-use capve_sim::config::{IMAGE_STORAGE, VmSpec};
-use capve_sim::guests::Behaviour;
-use capve_sim::state::Vm;
+use capve_sim::{
+    Config,
+    config::{IMAGE_STORAGE, VmSpec},
+    guests::Behaviour,
+    state::Vm,
+};
 use serde_json::json;
 use tokio::process::Command;
 

@@ -6,8 +6,7 @@ use anyhow::Result;
 use capve_sim::guests::Card;
 use serde::Deserialize;
 
-use crate::agent::Agent;
-use crate::checks::Check;
+use crate::{agent::Agent, checks::Check};
 
 const LINKS: [&str; 4] = [
     "net0 mtu 1500",

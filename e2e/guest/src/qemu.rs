@@ -1,21 +1,24 @@
 //! A QEMU process that follows one of the simulator's VMs.
 
-use std::fs::{self, File};
-use std::path::Path;
-use std::process::Stdio;
+use std::{
+    fs::{self, File},
+    path::Path,
+    process::Stdio,
+};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use capve_bed::wait::until;
-use capve_sim::Simulator;
-use capve_sim::guests::Hardware;
+use capve_sim::{Simulator, guests::Hardware};
 use serde_json::json;
 use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
-use crate::agent::Agent;
-use crate::channel::Channel;
-use crate::host::{is_root, run};
-use crate::image::Image;
+use crate::{
+    agent::Agent,
+    channel::Channel,
+    host::{is_root, run},
+    image::Image,
+};
 
 const PROGRAM: &str = "qemu-system-x86_64";
 const MONITOR: &str = "monitor.sock";

@@ -3,17 +3,17 @@
 use std::time::Instant;
 
 use anyhow::{Context as _, Result, ensure};
-use capve_bed::checks::no_seeds;
-use capve_bed::wait::until;
-use capve_bed::{Bed, Options, Scenario, Site, Variables};
+use capve_bed::{Bed, Options, Scenario, Site, Variables, checks::no_seeds, wait::until};
 use capve_sim::guests::{Format, System};
 
-use crate::agent::Agent;
-use crate::checks::{self, Check, Expected};
-use crate::cluster::{self, Keys};
-use crate::image::{Image, KUBEADM_CONFIG};
-use crate::network;
-use crate::qemu::{self, Qemu};
+use crate::{
+    agent::Agent,
+    checks::{self, Check, Expected},
+    cluster::{self, Keys},
+    image::{Image, KUBEADM_CONFIG},
+    network,
+    qemu::{self, Qemu},
+};
 
 const HOST_KEY: &str = "/etc/ssh/ssh_host_ed25519_key.pub";
 const CLOUD_INIT_STATUS: &str = "/run/cloud-init/status.json";

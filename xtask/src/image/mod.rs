@@ -6,15 +6,15 @@ mod rootfs;
 use std::path::Path;
 
 use anyhow::Result;
-
+pub use name::ImageName;
+pub(crate) use rootfs::architecture;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-pub use name::ImageName;
-pub(crate) use rootfs::architecture;
-
-use crate::tree::{Tree, gzip};
-use crate::{VERSION, files};
+use crate::{
+    VERSION, files,
+    tree::{Tree, gzip},
+};
 
 /// The user and group that the manager runs as.
 pub(crate) const USER: u32 = 65532;

@@ -1,5 +1,4 @@
-use std::fs::File;
-use std::process::Command;
+use std::{fs::File, process::Command};
 
 use flate2::read::GzDecoder;
 use xtask::write_archive;

@@ -1,7 +1,4 @@
-use std::fs;
-use std::path::PathBuf;
-use std::process::Command;
-use std::sync::LazyLock;
+use std::{fs, path::PathBuf, process::Command, sync::LazyLock};
 
 use capve_bed::Tools;
 use serde_json::{Value, json};

@@ -1,6 +1,4 @@
-use std::collections::BTreeSet;
-use std::fs;
-use std::process::Command;
+use std::{collections::BTreeSet, fs, process::Command};
 
 use capve_seed::{Address, Bootstrap, Format, Instance, Network, Nic, Seed};
 use serde_json::{Value, json};

@@ -1,7 +1,9 @@
-use std::fs;
-use std::io::{self, Write};
-use std::path::Path;
-use std::process::Command;
+use std::{
+    fs,
+    io::{self, Write},
+    path::Path,
+    process::Command,
+};
 
 use flate2::read::GzDecoder;
 use serde_json::{Value, json};

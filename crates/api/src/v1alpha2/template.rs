@@ -6,8 +6,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Architecture, Condition};
-use super::{ProxmoxClusterSpec, ProxmoxMachineSpec};
+use super::{Architecture, Condition, ProxmoxClusterSpec, ProxmoxMachineSpec};
 use crate::schema::keyed_by;
 
 /// The ProxmoxCluster to make.

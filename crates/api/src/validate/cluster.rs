@@ -2,12 +2,10 @@
 
 use std::net::IpAddr;
 
-use super::{FieldError, Report};
-use super::{domains, guest, is_host_name};
-use crate::v1alpha2::PoolRef;
+use super::{FieldError, Report, domains, guest, is_host_name};
 use crate::{
     net::{AddressRange, excerpt, family_name, parse_address},
-    v1alpha2::{ApiEndpoint, IpConfig, ProxmoxClusterSpec},
+    v1alpha2::{ApiEndpoint, IpConfig, PoolRef, ProxmoxClusterSpec},
 };
 
 /// Every mistake in the spec of a ProxmoxCluster.

@@ -1,7 +1,6 @@
 //! Checks of a machine's spec.
 
-use super::{FieldError, Report, network};
-use super::{disks, guest};
+use super::{FieldError, Report, disks, guest, network};
 use crate::v1alpha2::ProxmoxMachineSpec;
 
 const VMIDS: std::ops::RangeInclusive<i64> = 100..=999_999_999;

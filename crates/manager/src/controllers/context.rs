@@ -5,9 +5,10 @@ use std::sync::Arc;
 use capve_api::{
     capi::{Cluster, IPAddress, IPAddressClaim, InClusterIPPool, Machine},
     keys,
-    v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineTemplate},
+    v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineTemplate, ProxmoxQuota, ProxmoxSite},
 };
 use capve_plan::{Key, Why, annotation};
+use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ObjectMeta;
 use serde::Serialize;
 use tokio::sync::mpsc;
@@ -18,8 +19,6 @@ use super::{
     routing::Watched,
     runtime::{Cache, Edit, Entropy, Events, Kubernetes, KubernetesError, Queue, Severity},
 };
-use capve_api::v1alpha2::{ProxmoxQuota, ProxmoxSite};
-use k8s_openapi::api::core::v1::Namespace;
 
 pub(super) struct Context {
     pub(super) settings: Settings,

@@ -23,18 +23,15 @@ use std::time::Duration;
 
 use capve_api::{
     capi::{Cluster, IPAddress, IPAddressClaim, InClusterIPPool, Machine},
-    v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineTemplate},
+    v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineTemplate, ProxmoxQuota, ProxmoxSite},
 };
-use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
-
 pub use clock::Clock;
+use context::Context;
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use k8s_openapi::api::core::v1::Namespace;
 pub use metrics::Metrics;
 pub use settings::{Dialer, OrphanPolicy, Platform, Settings};
 pub(crate) use traces::Traces;
-
-use capve_api::v1alpha2::{ProxmoxQuota, ProxmoxSite};
-use context::Context;
-use k8s_openapi::api::core::v1::Namespace;
 
 /// How long to wait for the list of address pools, whose CRD may not be installed.
 const POOLS_PATIENCE: Duration = Duration::from_secs(5);

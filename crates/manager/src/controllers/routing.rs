@@ -1,26 +1,22 @@
 //! Who is woken by what.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use capve_api::{
     capi::{Cluster, IPAddress, IPAddressClaim, InClusterIPPool, Machine},
-    v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineTemplate},
+    v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineTemplate, ProxmoxQuota, ProxmoxSite},
 };
-use capve_plan::{Key, annotation, machine::machine_of_claim};
-use k8s_openapi::api::core::v1::ObjectReference;
+use capve_plan::{Key, annotation, machine::machine_of_claim, tenancy};
+use k8s_openapi::api::core::v1::{Namespace, ObjectReference};
 use kube::api::ObjectMeta;
 use tokio::sync::mpsc;
 
 use super::{
     context::{Caches, Context, infra_key, owning_cluster},
     proxmox::{Signal, Waiter},
-    runtime::{Cache, Change, Object, Severity},
+    quotas,
+    runtime::{Cache, Change, Object, Scope, Severity},
 };
-use super::{quotas, runtime::Scope};
-use capve_api::v1alpha2::{ProxmoxQuota, ProxmoxSite};
-use capve_plan::tenancy;
-use k8s_openapi::api::core::v1::Namespace;
-use std::sync::Arc;
 
 /// A cluster's status sums up its machines. Gathering their changes spares a write for each.
 const LOCATIONS_DELAY: Duration = Duration::from_secs(3);

@@ -2,13 +2,11 @@
 
 use std::time::Duration;
 
-use capve_api::v1alpha2::{ProxmoxMachineSpec, ProxmoxMachineTemplate};
-use capve_plan::{Key, Reason, Why, capacity};
+use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxMachineSpec, ProxmoxMachineTemplate};
+use capve_plan::{Key, Reason, Why, capacity, tenancy};
 use capve_proxmox::VmConfig;
 
 use super::context::{Context, is_paused, owning_cluster};
-use capve_api::v1alpha2::ProxmoxCluster;
-use capve_plan::tenancy;
 
 const AFTER_FAILURE: Duration = Duration::from_secs(30);
 

@@ -7,9 +7,8 @@ mod guard;
 mod tests;
 mod validation;
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
-use self::guard::Guard;
 use axum::{
     Json, Router,
     body::{Body, HttpBody},
@@ -22,7 +21,8 @@ use kube::core::{
     admission::{AdmissionRequest, AdmissionResponse, AdmissionReview},
 };
 use serde::de::DeserializeOwned;
-use std::sync::Arc;
+
+use self::guard::Guard;
 
 const MIB: usize = 1024 * 1024;
 /// The API server takes objects of up to 3 MiB, and sends the old one along with the new.

@@ -1,13 +1,12 @@
 //! The in-cluster address pools that a ProxmoxCluster's spec describes, under CAPMOX's names.
 
 use capve_api::{
-    capi::InClusterIPPoolSpec,
+    capi::{IPAM_GROUP, InClusterIPPoolSpec},
     net::{AddressRange, parse_address},
-    v1alpha2::{DEFAULT_ZONE, IpConfig, ProxmoxCluster},
+    v1alpha2::{DEFAULT_ZONE, IpConfig, PoolRef, ProxmoxCluster},
 };
 
 use crate::Key;
-use capve_api::{capi::IPAM_GROUP, v1alpha2::PoolRef};
 
 /// The kind of a cluster's own pools.
 pub const POOL_KIND: &str = "InClusterIPPool";

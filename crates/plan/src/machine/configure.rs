@@ -3,14 +3,12 @@
 use capve_api::v1alpha2::NetworkDevice;
 use capve_proxmox::{ConfigUpdate, Drive, NetDevice, ParseError, Smbios, Tags, VmConfig};
 
-use super::{Facts, Flow, network, takeover};
-use super::{drives, hardware};
-use crate::record::Asked;
+use super::{Facts, Flow, drives, hardware, network, takeover};
 use crate::{
     Why,
     identity::OwnedVm,
     mark::{self, Mark, Marking},
-    record::{Lease, Record, Sizes},
+    record::{Asked, Lease, Record, Sizes},
 };
 
 /// All that a new VM needs, in one call.

@@ -5,17 +5,14 @@
 
 use capve_proxmox::PowerState;
 
-use super::drives;
-use super::resize;
 use super::{
-    Action, Facts, Flow, Step, VmChange, cloning, configure, delete, facts::vanished,
-    memory::CloneEnd, seed, step::beside,
+    Action, Facts, Flow, Step, VmChange, cloning, configure, delete, drives, facts::vanished,
+    memory::CloneEnd, resize, seed, step::beside,
 };
-use crate::record::{Asked, Transit};
 use crate::{
     Reason, domain,
     identity::{OwnedVm, Verdict},
-    record::{Lease, Record, Sizes, Stage},
+    record::{Asked, Lease, Record, Sizes, Stage, Transit},
 };
 
 pub(super) fn next(facts: &Facts<'_>, record: &Record) -> Flow<Step> {

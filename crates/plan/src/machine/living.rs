@@ -9,19 +9,18 @@ use capve_api::v1alpha2::PowerState;
 use capve_proxmox::{self as proxmox, VmRow, VmStatus};
 
 use super::{
-    Action, Facts, Flow, Question, Sighting, Step, VmChange, claims, configure,
+    Action, Facts, Flow, Question, Sighting, Step, VmChange, claims, configure, dynamic,
     facts::vanished,
-    leases,
+    ha, leases,
     memory::{Finding, VmView},
-    seed,
+    resize, seed,
     step::{beside, seconds},
 };
-use super::{dynamic, ha, resize};
-use crate::{Reason, record::Sizes};
 use crate::{
+    Reason,
     identity::{OwnedVm, Verdict},
     mark,
-    record::Record,
+    record::{Record, Sizes},
 };
 
 /// Seconds by which the inventory's statistics may be behind.

@@ -42,11 +42,11 @@ pub use memory::{Job, Memory, Outcome, Sighting};
 pub use rehearsal::{Rehearsal, rehearse, rehearse_network};
 pub use seed::{Payload, Recipe, preview};
 pub use status::{paused_status, status};
+use step::Flow;
 pub(crate) use step::seconds;
 pub use step::{Action, CloneOrder, CloneSlot, Question, SeatRequest, Step, VmChange};
 
 use crate::record::Stage;
-use step::Flow;
 
 /// The next step for a machine that is not paused.
 pub fn decide(facts: &Facts<'_>) -> Step {

@@ -1,5 +1,6 @@
 //! A seed's life: where it goes, when it can be trusted, and its removal.
 
+use capve_api::v1alpha2::SecretKeyRef;
 use capve_proxmox::{NodeName, Storage, VolumeId};
 use capve_seed::{Address, Instance, Network};
 
@@ -16,7 +17,6 @@ use crate::{
     placement,
     record::{File, Lease, Record, Stage},
 };
-use capve_api::v1alpha2::SecretKeyRef;
 
 /// What meta-data calls the Proxmox that a cluster's credentials lead to.
 const DEFAULT_SITE: &str = "default";

@@ -7,9 +7,8 @@ use capve_api::v1alpha2::{
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use super::dynamic;
 use super::{
-    Facts, GuestReport,
+    Facts, GuestReport, dynamic,
     facts::vanished,
     memory::{Finding, VmView},
     takeover,
@@ -17,11 +16,11 @@ use super::{
 use crate::{
     Reason, Why,
     conditions::{
-        Conditions, GUEST_BOOTSTRAPPED, OLD_VM_PROVISIONED, READY, Truth, VM_PROVISIONED, VM_SYNCED,
+        Conditions, GUEST_BOOTSTRAPPED, OLD_VM_PROVISIONED, READY, SIZE_APPLIED, Truth,
+        VM_PROVISIONED, VM_SYNCED,
     },
-    record::{Lease, Record, Stage},
+    record::{Asked, Lease, Record, Stage},
 };
-use crate::{conditions::SIZE_APPLIED, record::Asked};
 
 /// The status of a paused machine: as it was, but for saying so.
 pub fn paused_status(machine: &ProxmoxMachine, now: Timestamp) -> ProxmoxMachineStatus {

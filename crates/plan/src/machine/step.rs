@@ -3,18 +3,17 @@
 use std::{ops::RangeInclusive, time::Duration};
 
 use capve_api::capi::{IPAddress, IPAddressClaim, TypedRef};
-use capve_proxmox::{CloneRequest, ConfigUpdate, NodeName, StorageId, Upid, Vmid, VolumeId};
+use capve_proxmox::{
+    CloneRequest, ConfigUpdate, HaStyle, NodeName, StorageId, Upid, Vmid, VolumeId,
+};
 
-use super::{HaChange, Payload};
-use super::{Recipe, Sighting, Slot};
-use crate::placement::Growth;
+use super::{HaChange, Payload, Recipe, Sighting, Slot};
 use crate::{
     Reason, Why,
     identity::OwnedVm,
-    placement::Demand,
+    placement::{Demand, Growth},
     record::{CloneCall, File, Record},
 };
-use capve_proxmox::HaStyle;
 
 /// A machine's next step.
 #[derive(Clone, Debug, PartialEq)]

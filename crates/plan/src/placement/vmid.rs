@@ -2,10 +2,10 @@
 
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
+use capve_api::v1alpha2::ProxmoxMachineSpec;
 use capve_proxmox::Vmid;
 
 use crate::{Inventory, Reason, Why};
-use capve_api::v1alpha2::ProxmoxMachineSpec;
 
 /// The Proxmox CSI plugin names its volumes for this id, and a VM of that id would own them.
 const CSI_VMID: u32 = 9999;

@@ -1,11 +1,15 @@
 //! What the server is, and what the caller may do there.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
-use crate::client::Call;
-use crate::wire::{Object, Scalar};
-use crate::{Client, Error};
+use crate::{
+    Client, Error,
+    client::Call,
+    wire::{Object, Scalar},
+};
 
 /// A release of Proxmox VE.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::client::Call;
-use crate::wire::{Object, comma_list};
-use crate::{Client, Error};
+use crate::{
+    Client, Error,
+    client::Call,
+    wire::{Object, comma_list},
+};
 
 const ROLE: &str = "/access/roles/{roleid}";
 

@@ -1,14 +1,15 @@
 //! The QEMU guest agent. A call blocks one of the node's three workers until the guest answers,
 //! so each has a short deadline and is never retried.
 
-use std::fmt;
-use std::net::IpAddr;
+use std::{fmt, net::IpAddr};
 
 use serde::Deserialize;
 
-use crate::client::Call;
-use crate::wire::{Object, Scalar};
-use crate::{Client, Error, MacAddr, NodeName, Vmid};
+use crate::{
+    Client, Error, MacAddr, NodeName, Vmid,
+    client::Call,
+    wire::{Object, Scalar},
+};
 
 /// A network interface as the guest sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use crate::client::Call;
-use crate::wire::{Object, Scalar};
-use crate::{Client, Error, ErrorKind, NodeName, Vmid};
+use crate::{
+    Client, Error, ErrorKind, NodeName, Vmid,
+    client::Call,
+    wire::{Object, Scalar},
+};
 
 /// The cluster's membership, as the node that answers sees it.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use crate::client::Call;
-use crate::wire::{Object, comma_list};
-use crate::{Client, Error, NodeName, Version, Vmid};
+use crate::{
+    Client, Error, NodeName, Version, Vmid,
+    client::Call,
+    wire::{Object, comma_list},
+};
 
 const RESOURCE: &str = "/cluster/ha/resources/{sid}";
 

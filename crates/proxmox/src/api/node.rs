@@ -1,8 +1,6 @@
 //! A node's architecture, networks and certificates.
 
-use crate::client::Call;
-use crate::wire::Object;
-use crate::{Client, Error, Fingerprint, NodeName};
+use crate::{Client, Error, Fingerprint, NodeName, client::Call, wire::Object};
 
 /// Something to which a network device can be attached.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

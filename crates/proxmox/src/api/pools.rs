@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::client::Call;
-use crate::wire::Object;
-use crate::{Client, Error, PoolId, StorageId, Vmid};
+use crate::{Client, Error, PoolId, StorageId, Vmid, client::Call, wire::Object};
 
 /// A resource pool.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

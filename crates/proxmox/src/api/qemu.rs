@@ -1,12 +1,10 @@
 //! Virtual machines. A call goes to the node that holds the VM.
 
-use std::collections::BTreeMap;
-use std::time::Duration;
+use std::{collections::BTreeMap, time::Duration};
 
-use crate::client::Call;
-use crate::wire::Object;
 use crate::{
     Client, ConfigUpdate, Error, NodeName, PoolId, PowerState, StorageId, Upid, VmConfig, Vmid,
+    client::Call, wire::Object,
 };
 
 /// A VM's state as its node sees it now.

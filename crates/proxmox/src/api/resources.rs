@@ -4,9 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-use crate::client::Call;
-use crate::wire::Scalar;
-use crate::{Client, Error, NodeName, PoolId, StorageId, Tags, Vmid};
+use crate::{Client, Error, NodeName, PoolId, StorageId, Tags, Vmid, client::Call, wire::Scalar};
 
 /// Every node, and the guests and storages that the caller may audit. Others are silently left
 /// out, so a missing row proves nothing.

@@ -1,14 +1,14 @@
 //! Storages and their volumes.
 
-use std::collections::BTreeSet;
-use std::fmt;
+use std::{collections::BTreeSet, fmt};
 
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
-use crate::client::Call;
-use crate::wire::Object;
-use crate::{Client, Error, NodeName, ParseError, StorageId, Upid, Vmid, VolumeId};
+use crate::{
+    Client, Error, NodeName, ParseError, StorageId, Upid, Vmid, VolumeId, client::Call,
+    wire::Object,
+};
 
 /// A storage as its node sees it now.
 #[derive(Clone, Debug, PartialEq, Eq)]

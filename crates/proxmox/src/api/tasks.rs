@@ -1,8 +1,6 @@
 //! Tasks: the work that Proxmox does after it has answered.
 
-use crate::client::Call;
-use crate::wire::Object;
-use crate::{Client, Error, ErrorKind, NodeName, Upid, Vmid};
+use crate::{Client, Error, ErrorKind, NodeName, Upid, Vmid, client::Call, wire::Object};
 
 /// A row of a node's task list.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use http::Response;
 
-use crate::testing::{UPID, VM, answering, data, failure, node, scripted};
 use crate::{
     ConfigUpdate, ErrorKind, GuestKind, NodeState, PowerState, TaskFilter, TaskState, VmRow,
+    testing::{UPID, VM, answering, data, failure, node, scripted},
 };
 
 #[tokio::test]

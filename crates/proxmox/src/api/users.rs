@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 
 use secrecy::SecretString;
 
-use crate::client::Call;
-use crate::wire::{Object, Scalar};
-use crate::{Client, Error};
+use crate::{
+    Client, Error,
+    client::Call,
+    wire::{Object, Scalar},
+};
 
 const USER: &str = "/access/users/{userid}";
 const TOKEN: &str = "/access/users/{userid}/token/{tokenid}";

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use http::header::{AUTHORIZATION, COOKIE};
-use http::{HeaderMap, HeaderName, HeaderValue};
+use http::{
+    HeaderMap, HeaderName, HeaderValue,
+    header::{AUTHORIZATION, COOKIE},
+};
 use secrecy::ExposeSecret;
 use tokio::time::Instant;
 
-use super::credentials::Scheme;
-use super::{Call, Client, Reply};
-use crate::wire::Object;
-use crate::{Error, ErrorKind};
+use super::{Call, Client, Reply, credentials::Scheme};
+use crate::{Error, ErrorKind, wire::Object};
 
 /// Half of a ticket's life.
 const RENEW_AFTER: Duration = Duration::from_hours(1);

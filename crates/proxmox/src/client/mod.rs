@@ -8,22 +8,23 @@ mod reply;
 #[cfg(test)]
 mod tests;
 
-use std::fmt;
-use std::sync::Arc;
-use std::time::Duration;
+use std::{fmt, sync::Arc, time::Duration};
 
 use http::HeaderMap;
 use jiff::fmt::rfc2822::DateTimeParser;
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
-use tokio::sync::Semaphore;
-use tokio::time::{Instant, sleep, timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, timeout},
+};
 
-use self::auth::Session;
 pub(crate) use self::call::Call;
-pub use self::credentials::Credentials;
-pub use self::options::{CallReport, Observer, Options};
-use self::reply::Reply;
+use self::{auth::Session, reply::Reply};
+pub use self::{
+    credentials::Credentials,
+    options::{CallReport, Observer, Options},
+};
 use crate::{Error, ErrorKind, Transport};
 
 /// The pauses before each retry of a read.

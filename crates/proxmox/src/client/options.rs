@@ -1,9 +1,6 @@
 //! How a client behaves, and what it reports.
 
-use std::fmt;
-use std::num::NonZeroUsize;
-use std::sync::Arc;
-use std::time::Duration;
+use std::{fmt, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use http::Method;
 

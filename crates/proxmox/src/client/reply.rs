@@ -3,12 +3,13 @@
 use bytes::Bytes;
 use http::{Response, StatusCode};
 use hyper::ext::ReasonPhrase;
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
 
-use crate::wire::{Object, Scalar};
-use crate::{Error, Upid};
+use crate::{
+    Error, Upid,
+    wire::{Object, Scalar},
+};
 
 /// The body of a successful reply.
 pub(crate) struct Reply(String);

@@ -3,8 +3,10 @@ use std::num::NonZeroUsize;
 use futures::future::join_all;
 
 use super::*;
-use crate::TransportError::{MaybeSent, NotSent};
-use crate::testing::{Outcome, SECRET, Script, UPID, VM, data, failure, node, scripted, token};
+use crate::{
+    TransportError::{MaybeSent, NotSent},
+    testing::{Outcome, SECRET, Script, UPID, VM, data, failure, node, scripted, token},
+};
 
 const SECOND: Duration = Duration::from_secs(1);
 

@@ -1,5 +1,4 @@
-use super::ErrorKind::*;
-use super::*;
+use super::{ErrorKind::*, *};
 use crate::testing::{VM, failure, node, scripted};
 
 async fn error_of(status: u16, reason: &str, body: &str) -> Error {

@@ -1,8 +1,10 @@
 //! A VM's configuration, and changes to it.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
-use std::str::FromStr;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    str::FromStr,
+};
 
 use uuid::Uuid;
 

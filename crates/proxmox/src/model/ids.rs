@@ -1,7 +1,6 @@
 //! Identifiers. Each is checked when it is made, so none can change the meaning of a URL.
 
-use std::fmt;
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Serialize};
 

@@ -1,11 +1,15 @@
 //! Property tests of the parsers.
 
-use proptest::collection::{btree_map, vec};
-use proptest::option;
-use proptest::prelude::*;
+use proptest::{
+    collection::{btree_map, vec},
+    option,
+    prelude::*,
+};
 
-use crate::testing::{UPID, seeded};
-use crate::{Drive, MacAddr, NetDevice, PropertyString, Tags, Upid, VmConfig, VolumeId};
+use crate::{
+    Drive, MacAddr, NetDevice, PropertyString, Tags, Upid, VmConfig, VolumeId,
+    testing::{UPID, seeded},
+};
 
 /// Short texts made mostly of the characters that the formats give a meaning.
 const AWKWARD: &str = "[abé1,=;: \n\t]{0,4}";

@@ -1,8 +1,6 @@
 //! Proxmox's `[default,]key=value,...` format.
 
-use std::collections::BTreeMap;
-use std::fmt;
-use std::str::FromStr;
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use crate::ParseError;
 

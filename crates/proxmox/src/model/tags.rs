@@ -1,7 +1,6 @@
 //! The tags of a VM.
 
-use std::collections::BTreeMap;
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use crate::ParseError;
 

@@ -1,7 +1,6 @@
-use crate::testing::UPID;
 use crate::{
     ConfigUpdate, Drive, MacAddr, NetDevice, NodeName, PoolId, PropertyString, StorageId, Tags,
-    Upid, VmConfig, Vmid, VolumeId,
+    Upid, VmConfig, Vmid, VolumeId, testing::UPID,
 };
 
 #[test]

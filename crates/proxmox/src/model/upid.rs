@@ -1,7 +1,6 @@
 //! Task identifiers.
 
-use std::fmt;
-use std::str::FromStr;
+use std::{fmt, str::FromStr};
 
 use crate::{NodeName, ParseError, Vmid};
 

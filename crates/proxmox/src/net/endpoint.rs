@@ -1,8 +1,6 @@
 //! The address of a Proxmox API.
 
-use std::fmt;
-use std::net::Ipv6Addr;
-use std::str::FromStr;
+use std::{fmt, net::Ipv6Addr, str::FromStr};
 
 use url::Url;
 

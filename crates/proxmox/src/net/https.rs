@@ -1,16 +1,15 @@
 //! The transport to a real server.
 
-use std::error::Error as StdError;
-use std::sync::Arc;
-use std::time::Duration;
-use std::{io, iter, mem};
+use std::{error::Error as StdError, io, iter, mem, sync::Arc, time::Duration};
 
 use bytes::{Bytes, BytesMut};
 use futures::future::BoxFuture;
 use rustls::crypto::CryptoProvider;
 
-use super::endpoint::PROXMOX_PORT;
-use super::verifier::{self, Verifier};
+use super::{
+    endpoint::PROXMOX_PORT,
+    verifier::{self, Verifier},
+};
 use crate::{Endpoint, Transport, TransportError, Trust};
 
 /// The longest reply that is read: 32 MiB.

@@ -4,18 +4,22 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::SupportedProtocolVersion;
-use rustls::pki_types::PrivatePkcs8KeyDer;
-use rustls::sign::{CertifiedKey, SingleCertAndKey};
-use rustls::version::{TLS12, TLS13};
-use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
-use tokio::net::{TcpListener, TcpSocket};
+use rustls::{
+    SupportedProtocolVersion,
+    pki_types::PrivatePkcs8KeyDer,
+    sign::{CertifiedKey, SingleCertAndKey},
+    version::{TLS12, TLS13},
+};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpSocket},
+};
 use tokio_rustls::TlsAcceptor;
 
 use super::https::crypto_provider;
-use crate::testing::{VM, node, token};
 use crate::{
     Client, Error, ErrorKind, Fingerprint, HttpsTransport, MAX_REPLY_BYTES, Options, Trust,
+    testing::{VM, node, token},
 };
 
 const NEXT_ID: &str =

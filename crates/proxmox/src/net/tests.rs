@@ -1,7 +1,6 @@
 use proptest::prelude::*;
 
-use crate::testing::seeded;
-use crate::{Endpoint, Fingerprint, Trust};
+use crate::{Endpoint, Fingerprint, Trust, testing::seeded};
 
 #[test]
 fn urls_are_taken_as_people_type_them() {

@@ -1,16 +1,14 @@
 //! Grounds for believing that a server is the Proxmox that was meant.
 
-use std::collections::BTreeSet;
-use std::fmt;
-use std::str::FromStr;
+use std::{collections::BTreeSet, fmt, str::FromStr};
 
-use rustls::RootCertStore;
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
 use sha2::{Digest, Sha256};
 
-use crate::ParseError;
-use crate::model::serde_as_text;
+use crate::{ParseError, model::serde_as_text};
 
 /// How the server's certificate is checked.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,13 +1,13 @@
 //! Users, tokens, roles, ACLs and pools. On the simulator only, since they belong to no pool.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::time::Duration;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use capve_proxmox::{AclEntry, Client, Credentials, Error, ErrorKind, Grantee, Options, PoolId};
-use capve_sim::faults::{Action, Fault, Rule};
-use capve_sim::state::{Effect, Target};
-use capve_sim::{Config, Simulator};
+use capve_sim::{
+    Config, Simulator,
+    faults::{Action, Fault, Rule},
+    state::{Effect, Target},
+};
 use secrecy::ExposeSecret;
 
 use crate::disturbed::{InProcess, VM, on_each_version, on_each_version_of, pve};

@@ -1,24 +1,25 @@
 //! What cannot be asked of someone's real installation: outages, HA, guests, and hours passing.
 //! These run in process under paused time, with Proxmox's own periods and timeouts.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use capve_proxmox::{
     Client, CloneRequest, ConfigUpdate, Credentials, ErrorKind, NodeName, Options, PowerState,
     TaskFilter, TaskSource, TaskState, Transport, TransportError, Vmid,
 };
-use capve_sim::config::{
-    ADMIN_PASSWORD, ADMIN_USER, IMAGE_STORAGE, TEMPLATE_VMID, Timing, Version, VmSpec,
+use capve_sim::{
+    Config, ConnectionDropped, Simulator,
+    config::{ADMIN_PASSWORD, ADMIN_USER, IMAGE_STORAGE, TEMPLATE_VMID, Timing, Version, VmSpec},
+    faults::{Action, Fault, Rule},
+    guests::Behaviour,
 };
-use capve_sim::faults::{Action, Fault, Rule};
-use capve_sim::guests::Behaviour;
-use capve_sim::{Config, ConnectionDropped, Simulator};
 use futures::future::BoxFuture;
 
-use crate::simulated::typical;
-use crate::site::{end_of, eventually};
+use crate::{
+    simulated::typical,
+    site::{end_of, eventually},
+};
 
 /// A stopped VM on `pve2`.
 pub const VM: Vmid = Vmid::new(200).unwrap();

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use capve_proxmox::{
     Client, Credentials, ErrorKind, Failover, HttpsTransport, Options, Transport, Trust,
 };
-use capve_sim::config::{ADMIN_SECRET, ADMIN_TOKEN};
-use capve_sim::faults::Action;
-use capve_sim::{Config, Server, Simulator};
+use capve_sim::{
+    Config, Server, Simulator,
+    config::{ADMIN_SECRET, ADMIN_TOKEN},
+    faults::Action,
+};
 
 fn way(server: &Server, trust: &Trust) -> Arc<dyn Transport> {
     Arc::new(HttpsTransport::new(&server.url().parse().unwrap(), trust).unwrap())

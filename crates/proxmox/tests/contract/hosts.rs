@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 
 use capve_proxmox::ConfigUpdate;
-use capve_sim::Config;
-use capve_sim::config::{ADMIN_USER, Arch};
-use capve_sim::faults::Action;
+use capve_sim::{
+    Config,
+    config::{ADMIN_USER, Arch},
+    faults::Action,
+};
 
 use crate::disturbed::{VM, on_each_version_of, pve};
 

@@ -3,8 +3,10 @@
 use capve_proxmox::{DownloadRequest, ErrorKind, TaskState, VolumeId};
 use capve_sim::config::{IMAGE_SHA256, IMAGE_URL, LOCAL_DISKS, LOCAL_FILES};
 
-use crate::disturbed::{NEW, on_each_version, on_each_version_of, pve};
-use crate::site::end_of;
+use crate::{
+    disturbed::{NEW, on_each_version, on_each_version_of, pve},
+    site::end_of,
+};
 
 fn request() -> DownloadRequest {
     DownloadRequest {

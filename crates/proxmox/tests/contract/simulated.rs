@@ -1,15 +1,16 @@
 //! Runs a case on the simulator just as on a real installation, and then checks from the
 //! simulator's own record that the case kept to its bounds.
 
-use std::panic::AssertUnwindSafe;
-use std::path::PathBuf;
+use std::{panic::AssertUnwindSafe, path::PathBuf};
 
-use capve_sim::config::{
-    ADMIN_PASSWORD, ADMIN_USER, IMAGE_STORAGE, ISO_STORAGE, TEMPLATE_VMID, Timing, VM_POOL,
-    Version, VmSpec,
+use capve_sim::{
+    Config, Simulator,
+    config::{
+        ADMIN_PASSWORD, ADMIN_USER, IMAGE_STORAGE, ISO_STORAGE, TEMPLATE_VMID, Timing, VM_POOL,
+        Version, VmSpec,
+    },
+    state::Target,
 };
-use capve_sim::state::Target;
-use capve_sim::{Config, Simulator};
 use futures::FutureExt;
 
 use crate::site::Site;

@@ -1,9 +1,11 @@
 //! The part of an installation that the suite may touch, and the cleaning up after a case.
 
-use std::ops::RangeInclusive;
-use std::panic::{AssertUnwindSafe, resume_unwind};
-use std::sync::Arc;
-use std::time::Duration;
+use std::{
+    ops::RangeInclusive,
+    panic::{AssertUnwindSafe, resume_unwind},
+    sync::Arc,
+    time::Duration,
+};
 
 use capve_proxmox::{
     Client, CloneRequest, ConfigUpdate, Credentials, Error, HttpsTransport, NodeName, Options,

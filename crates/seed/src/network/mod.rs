@@ -7,9 +7,8 @@ mod routing;
 
 use std::net::IpAddr;
 
-use ipnet::IpNet;
-
 pub use error::NetworkError;
+use ipnet::IpNet;
 pub use mac::MacAddress;
 pub use routing::{Route, Rule};
 

@@ -1,16 +1,16 @@
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
+use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
 use capve_seed::{Bootstrap, Error, Format, Instance, Network, Seed};
 use serde_json::json;
 
-use crate::first_boot::first_boot;
-use crate::fixtures::{
-    CLOUD_CONFIG, UUID, address, file, full_network, instance, nic, on_disk, seed, simple_network,
-    yaml,
+use crate::{
+    first_boot::first_boot,
+    fixtures::{
+        CLOUD_CONFIG, UUID, address, file, full_network, instance, nic, on_disk, seed,
+        simple_network, yaml,
+    },
+    tools::{CLOUD_INIT, NETPLAN_GENERATE, printed, run},
 };
-use crate::tools::{CLOUD_INIT, NETPLAN_GENERATE, printed, run};
 
 fn cloud_config(network: &Network) -> Seed {
     seed(network, Format::CloudConfig, CLOUD_CONFIG)

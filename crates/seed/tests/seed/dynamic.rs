@@ -3,9 +3,11 @@
 use capve_seed::{Format, Network, NetworkError, Nic};
 use serde_json::{Value, json};
 
-use crate::cloud_init::assert_netplan_generates;
-use crate::fixtures::{CLOUD_CONFIG, file, nic, seed, uplink, yaml};
-use crate::ignition::{PROFILES, assert_valid, bare, contents, read_by_network_manager};
+use crate::{
+    cloud_init::assert_netplan_generates,
+    fixtures::{CLOUD_CONFIG, file, nic, seed, uplink, yaml},
+    ignition::{PROFILES, assert_valid, bare, contents, read_by_network_manager},
+};
 
 /// Static with SLAAC, DHCP alone, both kinds of DHCP, and DHCPv6 alone.
 fn mixed() -> Network {

@@ -1,12 +1,13 @@
-use std::fs::File;
-use std::process::Command;
+use std::{fs::File, process::Command};
 
 use capve_seed::{Bootstrap, Format, Instance, Seed};
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
-use crate::fixtures::{UUID, file, full_network, instance, on_disk, seed, simple_network};
-use crate::tools::{IGNITION_VALIDATE, NMCLI, printed};
+use crate::{
+    fixtures::{UUID, file, full_network, instance, on_disk, seed, simple_network},
+    tools::{IGNITION_VALIDATE, NMCLI, printed},
+};
 
 pub const PROFILES: &str = "/etc/NetworkManager/system-connections";
 

@@ -1,7 +1,9 @@
 use capve_seed::{Bootstrap, Format, Instance, Seed};
 
-use crate::fixtures::{CLOUD_CONFIG, full_network, instance, on_disk, seed, simple_network};
-use crate::tools::{BLKID, ISOINFO, printed, run};
+use crate::{
+    fixtures::{CLOUD_CONFIG, full_network, instance, on_disk, seed, simple_network},
+    tools::{BLKID, ISOINFO, printed, run},
+};
 
 const SECTOR: usize = 2048;
 

@@ -1,14 +1,14 @@
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
+use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
 use capve_seed::{Bootstrap, Error, Format, Instance, Seed};
 use serde_json::{Value, json};
 
-use crate::first_boot::first_boot;
-use crate::fixtures::{CLOUD_CONFIG, KUBEADM, TALOS, file, instance, simple_network};
-use crate::ignition::{assert_valid, bare};
-use crate::tools::{SSH_KEYGEN, printed, run};
+use crate::{
+    first_boot::first_boot,
+    fixtures::{CLOUD_CONFIG, KUBEADM, TALOS, file, instance, simple_network},
+    ignition::{assert_valid, bare},
+    tools::{SSH_KEYGEN, printed, run},
+};
 
 const KEY: &str =
     "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIIatZWIFzs1SEBLfyvzg16rUpTfFnTPeRYqjf0Pa2ORZ";

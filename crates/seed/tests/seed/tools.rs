@@ -3,12 +3,14 @@
 //! One that is not installed is unpacked from the system's APT archive into the user's cache, which
 //! needs no root. Where that fails too, its tests are skipped with a notice, or fail if `CI` is set.
 
-use std::env;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
-use std::sync::OnceLock;
+use std::{
+    env,
+    fs::{self, File},
+    io::{self, Write},
+    path::{Path, PathBuf},
+    process::{Command, Output},
+    sync::OnceLock,
+};
 
 const DIRECTORIES: [&str; 7] = [
     "usr/bin",

@@ -1,13 +1,14 @@
-use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::{fs, os::unix::fs::PermissionsExt};
 
 use capve_seed::{Bootstrap, Error, Format, Seed, VendorData, VendorDataError};
 use serde_json::{Value, json};
 
-use crate::first_boot::first_boot;
-use crate::fixtures::{KUBEADM, TALOS, file, instance, simple_network};
-use crate::ignition::{assert_valid, bare, contents, only};
-use crate::tools::{SYSTEMD_ANALYZE, printed};
+use crate::{
+    first_boot::first_boot,
+    fixtures::{KUBEADM, TALOS, file, instance, simple_network},
+    ignition::{assert_valid, bare, contents, only},
+    tools::{SYSTEMD_ANALYZE, printed},
+};
 
 /// Holds what would end a part, or mean something to MIME, a URL, Jinja or systemd.
 const AWKWARD_SCRIPT: &str =

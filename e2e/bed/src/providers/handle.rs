@@ -1,18 +1,17 @@
 //! A test's hold on one provider's Deployment and processes.
 
-use std::process::ExitStatus;
-use std::sync::Arc;
+use std::{process::ExitStatus, sync::Arc};
 
 use anyhow::{Context as _, Result, ensure};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
-use super::pod::Pod;
-use super::program::with_flags;
-use super::{Context, Replica};
-use crate::objects::{Kind, Object};
-use crate::process::{read_log, signal};
-use crate::wait::until;
+use super::{Context, Replica, pod::Pod, program::with_flags};
+use crate::{
+    objects::{Kind, Object},
+    process::{read_log, signal},
+    wait::until,
+};
 
 const LABEL: &str = "cluster.x-k8s.io/provider";
 

@@ -4,9 +4,7 @@ mod handle;
 mod pod;
 mod program;
 
-use std::net::SocketAddr;
-use std::sync::Arc;
-use std::time::Duration;
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use futures::StreamExt as _;
@@ -14,18 +12,17 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::runtime::{WatchStreamExt as _, reflector, watcher};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::{sync::watch, task::JoinSet};
 
-pub use self::handle::Provider;
 use self::pod::Pod;
-pub use self::pod::Replica;
-pub use self::program::Program;
-use crate::api_server::ApiServer;
-use crate::host::Host;
-use crate::objects::{Kind, Object};
-use crate::pki::Authority;
-use crate::tunnel;
+pub use self::{handle::Provider, pod::Replica, program::Program};
+use crate::{
+    api_server::ApiServer,
+    host::Host,
+    objects::{Kind, Object},
+    pki::Authority,
+    tunnel,
+};
 
 /// The `cluster.x-k8s.io/provider` label of capve, and of the provider that it replaces.
 pub(crate) const PROXMOX: &str = "infrastructure-proxmox";

@@ -1,27 +1,23 @@
 //! One replica of a Deployment, kept running as a process.
 
-use std::collections::BTreeMap;
-use std::fs;
-use std::io::Write as _;
-use std::net::SocketAddr;
-use std::path::PathBuf;
-use std::process::ExitStatus;
-use std::sync::Arc;
-use std::time::Duration;
+use std::{
+    collections::BTreeMap, fs, io::Write as _, net::SocketAddr, path::PathBuf, process::ExitStatus,
+    sync::Arc, time::Duration,
+};
 
 use anyhow::{Context as _, Result, bail};
-use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD as BASE64;
+use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
-use super::program::with_flags;
-use super::{Context, Program};
-use crate::net::{free_address, plain_http};
-use crate::objects::{Kind, Kube, Object};
-use crate::process::Process;
+use super::{Context, Program, program::with_flags};
+use crate::{
+    net::{free_address, plain_http},
+    objects::{Kind, Kube, Object},
+    process::Process,
+};
 
 const CONTAINER: &str = "/spec/template/spec/containers/0";
 const RESTART_DELAY: Duration = Duration::from_secs(1);

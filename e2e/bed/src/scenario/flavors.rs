@@ -4,9 +4,11 @@ use anyhow::Result;
 use serde_json::{Value, json};
 
 use super::{CLUSTER, CREDENTIALS, Scenario};
-use crate::objects::{Kind, Kube, parse_yaml};
-use crate::wait::until;
-use crate::{Variables, checks};
+use crate::{
+    Variables, checks,
+    objects::{Kind, Kube, parse_yaml},
+    wait::until,
+};
 
 impl Scenario<'_> {
     /// Runs `clusterctl generate cluster` for a flavor, or for "default". `overrides` replace the

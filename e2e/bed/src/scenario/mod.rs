@@ -22,10 +22,12 @@ use anyhow::{Result, ensure};
 use serde_json::Value;
 
 pub use self::runner::{Setup, block_on};
-use crate::checks::nothing_left;
-use crate::objects::{Kind, Kube, Object};
-use crate::wait::until;
-use crate::{Bed, Site, Subnet};
+use crate::{
+    Bed, Site, Subnet,
+    checks::nothing_left,
+    objects::{Kind, Kube, Object},
+    wait::until,
+};
 
 /// The name of a scenario's Cluster and ProxmoxCluster.
 pub const CLUSTER: &str = "test";

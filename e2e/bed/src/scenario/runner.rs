@@ -1,18 +1,21 @@
 //! Gives each test its bed, and checks what must hold after any test.
 
-use std::panic::{AssertUnwindSafe, resume_unwind};
-use std::sync::LazyLock;
+use std::{
+    panic::{AssertUnwindSafe, resume_unwind},
+    sync::LazyLock,
+};
 
 use anyhow::{Result, anyhow, ensure};
 use capve_sim::Config;
 use futures::FutureExt as _;
 use serde_json::json;
-use tokio::runtime::Runtime;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::{
+    runtime::Runtime,
+    sync::{OnceCell, Semaphore},
+};
 
 use super::{CREDENTIALS, Scenario};
-use crate::objects::Kind;
-use crate::{Bed, Options, Site, feature_gates, report};
+use crate::{Bed, Options, Site, feature_gates, objects::Kind, report};
 
 /// A bed that lives until the test program ends, or why it could not start.
 type SharedBed = OnceCell<Result<Bed, String>>;

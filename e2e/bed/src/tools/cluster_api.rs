@@ -1,14 +1,18 @@
 //! clusterctl and the Cluster API providers, built from the Go modules that `e2e/tools` pins.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context as _, Result, ensure};
 use sha2::{Digest as _, Sha256};
 
 use super::{Cache, on_path};
-use crate::host::repository;
-use crate::process::{Group, output};
+use crate::{
+    host::repository,
+    process::{Group, output},
+};
 
 /// A Go module, and the folder under `e2e/tools` whose `go.mod` pins it.
 #[derive(Clone, Copy, Debug)]

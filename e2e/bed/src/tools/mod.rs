@@ -4,9 +4,11 @@ mod cluster_api;
 mod prometheus;
 mod releases;
 
-use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::{
+    ffi::OsStr,
+    fs::{self, File},
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context as _, Result};
 

@@ -1,20 +1,23 @@
 //! One workload cluster: an API server, and an etcd member for each control plane node.
 
-use std::collections::BTreeMap;
-use std::net::SocketAddr;
+use std::{collections::BTreeMap, net::SocketAddr};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use serde_json::json;
 use tokio::task::JoinSet;
 
-use super::kubeadm::{Command, Kubeadm};
-use super::{node, port_forward};
-use crate::api_server::{ApiServer, Settings};
-use crate::etcd::Etcd;
-use crate::host::Host;
-use crate::net::free_address;
-use crate::objects::{Kind, Kube, Object, parse_yaml};
-use crate::tunnel;
+use super::{
+    kubeadm::{Command, Kubeadm},
+    node, port_forward,
+};
+use crate::{
+    api_server::{ApiServer, Settings},
+    etcd::Etcd,
+    host::Host,
+    net::free_address,
+    objects::{Kind, Kube, Object, parse_yaml},
+    tunnel,
+};
 
 const COMPONENTS: [&str; 4] = [
     "etcd",

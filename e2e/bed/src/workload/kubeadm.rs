@@ -1,14 +1,15 @@
 //! What kubeadm would make of the files that a guest's seed wrote.
 
-use std::collections::BTreeMap;
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use anyhow::{Context as _, Result, ensure};
 use capve_sim::guests::{Format, System};
 use serde_json::{Value, json};
 
-use crate::objects::{Object, parse_yaml};
-use crate::pki::Authority;
+use crate::{
+    objects::{Object, parse_yaml},
+    pki::Authority,
+};
 
 /// Where the kubeadm bootstrap provider writes its configuration.
 const CONFIG_FILES: [&str; 3] = [

@@ -6,20 +6,21 @@ mod kubeadm;
 mod node;
 mod port_forward;
 
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::Write as _;
-use std::path::PathBuf;
-use std::sync::Arc;
-use std::time::Duration;
+use std::{
+    collections::BTreeMap, fs::File, io::Write as _, path::PathBuf, sync::Arc, time::Duration,
+};
 
 use anyhow::{Context as _, Result, bail};
-use capve_sim::Simulator;
-use capve_sim::guests::{Guest, Status};
+use capve_sim::{
+    Simulator,
+    guests::{Guest, Status},
+};
 use tokio::sync::Mutex;
 
-use self::cluster::Cluster;
-use self::kubeadm::{Command, Kubeadm};
+use self::{
+    cluster::Cluster,
+    kubeadm::{Command, Kubeadm},
+};
 use crate::host::Host;
 
 /// The number of a site, and the serial number of a VM there.

@@ -1,12 +1,9 @@
 //! The test bed itself leaves nothing behind.
 
-use std::fs;
-use std::path::Path;
-use std::process::Stdio;
+use std::{fs, path::Path, process::Stdio};
 
 use anyhow::{Result, ensure};
-use capve_bed::block_on;
-use capve_bed::wait::until;
+use capve_bed::{block_on, wait::until};
 
 /// How many processes work in `dir` or below, as etcd and the API server do.
 fn processes_in(dir: &Path) -> Result<usize> {

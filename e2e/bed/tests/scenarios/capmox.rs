@@ -6,8 +6,7 @@
 use std::fs;
 
 use anyhow::{Context as _, Result, ensure};
-use capve_bed::wait::until;
-use capve_bed::{Bed, CLUSTER, Kind, Object, Scenario, Site, Variables};
+use capve_bed::{Bed, CLUSTER, Kind, Object, Scenario, Site, Variables, wait::until};
 use capve_sim::faults::Action;
 use serde_json::{Value, json};
 

@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use capve_bed::wait::until;
-use capve_bed::{CLUSTER, CREDENTIALS, KUBERNETES_VERSION, Kind, Scenario, checks};
+use capve_bed::{CLUSTER, CREDENTIALS, KUBERNETES_VERSION, Kind, Scenario, checks, wait::until};
 use capve_sim::config::TEMPLATE_VMID;
 use serde_json::{Value, json};
 

@@ -3,8 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use capve_bed::wait::holds;
-use capve_bed::{CLUSTER, Kind, Scenario};
+use capve_bed::{CLUSTER, Kind, Scenario, wait::holds};
 use serde_json::json;
 
 /// Many times what a machine takes on the simulator's `fast` profile.

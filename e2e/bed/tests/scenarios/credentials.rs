@@ -2,9 +2,11 @@
 
 use anyhow::{Result, ensure};
 use capve_bed::{CLUSTER, CREDENTIALS, Kind, Scenario, TOKEN};
-use capve_sim::Config;
-use capve_sim::config::{ADMIN_PASSWORD, ADMIN_USER, Acl, VM_POOL, Version};
-use capve_sim::faults::Action;
+use capve_sim::{
+    Config,
+    config::{ADMIN_PASSWORD, ADMIN_USER, Acl, VM_POOL, Version},
+    faults::Action,
+};
 use serde_json::json;
 
 const POOL_TOKEN: &str = "capmox@pve!capi";

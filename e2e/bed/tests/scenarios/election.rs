@@ -1,8 +1,7 @@
 //! Two replicas of the manager.
 
 use anyhow::{Context as _, Result, ensure};
-use capve_bed::wait::until;
-use capve_bed::{Kind, Replica, Scenario, Signal};
+use capve_bed::{Kind, Replica, Scenario, Signal, wait::until};
 use serde_json::{Value, json};
 
 const ADMISSION: &str = "admissionregistration.k8s.io/v1";

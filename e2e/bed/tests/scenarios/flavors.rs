@@ -3,15 +3,15 @@
 //! `topology` in `classes` and `blueprint` in `tenants`.
 
 use anyhow::{Context as _, Result, ensure};
-use base64::Engine as _;
-use base64::engine::general_purpose::STANDARD as BASE64;
-use capve_bed::checks::nothing_left;
-use capve_bed::wait::until;
+use base64::{Engine as _, engine::general_purpose::STANDARD as BASE64};
 use capve_bed::{
-    CLUSTER, Kind, Object, Scenario, Variables, parse_yaml, variables, with_privileges_for,
+    CLUSTER, Kind, Object, Scenario, Variables, checks::nothing_left, parse_yaml, variables,
+    wait::until, with_privileges_for,
 };
-use capve_sim::Config;
-use capve_sim::guests::{Format, System};
+use capve_sim::{
+    Config,
+    guests::{Format, System},
+};
 use serde_json::json;
 
 /// Small machines, and further variables.

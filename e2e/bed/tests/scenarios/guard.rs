@@ -1,8 +1,7 @@
 //! Under strict tenancy, what capve stores on a tenant's objects is not the tenant's to change.
 
 use anyhow::{Result, ensure};
-use capve_bed::wait::until;
-use capve_bed::{CLUSTER, Kind, Scenario};
+use capve_bed::{CLUSTER, Kind, Scenario, wait::until};
 use serde_json::{Value, json};
 
 use crate::platform::{Member, be_strict};

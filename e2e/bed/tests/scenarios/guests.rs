@@ -1,11 +1,12 @@
 //! What a machine's fields become: in its VM's configuration, and in the guest that boots.
 
 use anyhow::{Context as _, Result};
-use capve_bed::wait::until;
-use capve_bed::{Kind, Scenario, parse_yaml};
-use capve_sim::config::{TEMPLATE_VMID, VM_POOL};
-use capve_sim::faults::Action;
-use capve_sim::guests::{Behaviour, Format, System};
+use capve_bed::{Kind, Scenario, parse_yaml, wait::until};
+use capve_sim::{
+    config::{TEMPLATE_VMID, VM_POOL},
+    faults::Action,
+    guests::{Behaviour, Format, System},
+};
 use serde_json::{Value, json};
 
 async fn booted(s: &Scenario<'_>, name: &str) -> Result<System> {

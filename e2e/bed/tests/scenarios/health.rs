@@ -1,10 +1,8 @@
 //! A MachineHealthCheck replaces what capve reports and never repairs itself.
 
 use anyhow::{Context as _, Result, ensure};
-use capve_bed::wait::until;
-use capve_bed::{Kind, Scenario};
-use capve_sim::faults::Action;
-use capve_sim::guests::Behaviour;
+use capve_bed::{Kind, Scenario, wait::until};
+use capve_sim::{faults::Action, guests::Behaviour};
 use serde_json::{Value, json};
 
 use crate::flavors::small;

@@ -1,11 +1,12 @@
 //! From an empty Proxmox with local storage only to a cluster, and back.
 
 use anyhow::{Result, ensure};
-use capve_bed::wait::until;
-use capve_bed::{Kind, Object, Scenario, with_privileges_for};
-use capve_sim::Config;
-use capve_sim::config::{IMAGE_SHA256, IMAGE_URL};
-use capve_sim::state::Vm;
+use capve_bed::{Kind, Object, Scenario, wait::until, with_privileges_for};
+use capve_sim::{
+    Config,
+    config::{IMAGE_SHA256, IMAGE_URL},
+    state::Vm,
+};
 use serde_json::{Value, json};
 
 use crate::flavors::{kube_vip_holds_the_claimed_endpoint, small};

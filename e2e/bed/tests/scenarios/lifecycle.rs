@@ -1,12 +1,16 @@
 //! A cluster from the default flavor, through the changes that Cluster API's own e2e specs make.
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use anyhow::{Result, ensure};
-use capve_bed::wait::{holds, until};
-use capve_bed::{CLUSTER, Kind, Scenario, checks};
+use capve_bed::{
+    CLUSTER, Kind, Scenario, checks,
+    wait::{holds, until},
+};
 use capve_sim::state::{Effect, Target};
 use kube::api::DeleteParams;
 use serde_json::{Value, json};

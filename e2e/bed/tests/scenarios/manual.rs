@@ -2,12 +2,13 @@
 //!
 //! An example is whole objects, or names only a `kind`, or says in a first comment where it belongs.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use capve_bed::wait::until;
-use capve_bed::{Kind, Scenario, Variables, parse_yaml};
+use capve_bed::{Kind, Scenario, Variables, parse_yaml, wait::until};
 use serde_json::{Value, json};
 
 use crate::platform::{install_class, object};

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use capve_bed::wait::until;
-use capve_bed::{CLUSTER, CREDENTIALS, Kind, Object, Scenario};
+use capve_bed::{CLUSTER, CREDENTIALS, Kind, Object, Scenario, wait::until};
 use serde_json::{Value, json};
 
 const CLAIM: &str = "one-net0-00-inet";

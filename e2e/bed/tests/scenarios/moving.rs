@@ -1,12 +1,13 @@
 //! A cluster changes its management cluster, which drops all status and changes all UIDs.
 
 use anyhow::{Result, ensure};
-use capve_bed::wait::until;
-use capve_bed::{Bed, CLUSTER, Kind, Kube, Options, Scenario, Variables, checks};
+use capve_bed::{Bed, CLUSTER, Kind, Kube, Options, Scenario, Variables, checks, wait::until};
 use serde_json::json;
 
-use crate::platform::{self, add_quota, add_site};
-use crate::snapshot::Snapshot;
+use crate::{
+    platform::{self, add_quota, add_site},
+    snapshot::Snapshot,
+};
 
 const SITE: &str = "moved";
 

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use capve_bed::wait::{holds, until};
-use capve_bed::{CLUSTER, Kind, Scenario};
+use capve_bed::{
+    CLUSTER, Kind, Scenario,
+    wait::{holds, until},
+};
 use capve_sim::faults::{Fault, Rule};
 use serde_json::json;
 

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Result, ensure};
-use capve_bed::wait::until;
-use capve_bed::{Kind, Scenario};
+use capve_bed::{Kind, Scenario, wait::until};
 use capve_sim::Config;
 use futures::future::try_join_all;
 use serde_json::json;

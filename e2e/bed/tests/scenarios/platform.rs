@@ -1,8 +1,7 @@
 //! What a platform team does, for the scenarios that need one.
 
 use anyhow::{Result, ensure};
-use capve_bed::wait::until;
-use capve_bed::{Bed, Kind, Kube, Site, TOKEN, Variables};
+use capve_bed::{Bed, Kind, Kube, Site, TOKEN, Variables, wait::until};
 use capve_sim::Server;
 use serde_json::{Value, json};
 

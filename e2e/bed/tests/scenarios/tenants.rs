@@ -6,20 +6,23 @@
 use std::net::{Ipv4Addr, SocketAddr};
 
 use anyhow::{Context as _, Result, ensure};
-use capve_bed::checks::nothing_left;
-use capve_bed::wait::until;
 use capve_bed::{
-    CLUSTER, KUBERNETES_VERSION, Kind, Kube, Object, Scenario, Site, variables, with_privileges_for,
+    CLUSTER, KUBERNETES_VERSION, Kind, Kube, Object, Scenario, Site, checks::nothing_left,
+    variables, wait::until, with_privileges_for,
 };
-use capve_sim::config::{IMAGE_SHA256, IMAGE_URL};
-use capve_sim::state::Vm;
-use capve_sim::{Config, Server};
+use capve_sim::{
+    Config, Server,
+    config::{IMAGE_SHA256, IMAGE_URL},
+    state::Vm,
+};
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use crate::flavors::small;
-use crate::platform::{
-    Member, add_quota, add_site, be_strict, install_class, object, quota_shows, remove_site,
+use crate::{
+    flavors::small,
+    platform::{
+        Member, add_quota, add_site, be_strict, install_class, object, quota_shows, remove_site,
+    },
 };
 
 const PLATFORM: &str = "platform";

@@ -1,16 +1,17 @@
 //! `clusterctl upgrade apply` from CAPMOX, with a running cluster.
 
 use anyhow::{Result, ensure};
-use capve_bed::wait::until;
 use capve_bed::{
     Bed, CLUSTER, Kind, Options, Scenario, Site, Variables, block_on, checks, variables,
+    wait::until,
 };
-use capve_sim::Config;
-use capve_sim::state::{Effect, Target};
+use capve_sim::{
+    Config,
+    state::{Effect, Target},
+};
 use serde_json::{Value, json};
 
-use crate::capmox;
-use crate::snapshot::Snapshot;
+use crate::{capmox, snapshot::Snapshot};
 
 /// One test, since an installation can be upgraded only once and takes long to set up.
 #[test]

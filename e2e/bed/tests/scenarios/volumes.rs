@@ -3,10 +3,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use capve_bed::wait::until;
-use capve_bed::{CLUSTER, Kind, Kube, Object, Scenario, TOKEN};
-use capve_sim::config::VmSpec;
-use capve_sim::faults::Action;
+use capve_bed::{CLUSTER, Kind, Kube, Object, Scenario, TOKEN, wait::until};
+use capve_sim::{config::VmSpec, faults::Action};
 use serde_json::{Value, json};
 
 use crate::flavors::small;

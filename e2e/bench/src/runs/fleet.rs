@@ -7,12 +7,14 @@ use capve_sim::faults::Action;
 use tokio::time::{Instant, sleep};
 
 use super::scale_up::ScaleUp;
-use crate::figures::{Figures, percentile, real};
-use crate::floor::admin;
-use crate::meters::{cpu_seconds, peak_rss_mib};
-use crate::progress::State;
-use crate::site::Layout;
-use crate::stage::{Contender, Stage};
+use crate::{
+    figures::{Figures, percentile, real},
+    floor::admin,
+    meters::{cpu_seconds, peak_rss_mib},
+    progress::State,
+    site::Layout,
+    stage::{Contender, Stage},
+};
 
 const MOST_CLONES: u32 = 100;
 const IDLE: Duration = Duration::from_mins(1);

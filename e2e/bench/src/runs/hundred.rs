@@ -3,10 +3,12 @@
 use anyhow::{Result, ensure};
 
 use super::scale_up::{ScaleUp, put_race};
-use crate::figures::{Figures, real};
-use crate::meters::peak_rss_mib;
-use crate::site::{Layout, Tasks};
-use crate::stage::{Contender, Stage};
+use crate::{
+    figures::{Figures, real},
+    meters::peak_rss_mib,
+    site::{Layout, Tasks},
+    stage::{Contender, Stage},
+};
 
 pub const MACHINES: u32 = 100;
 pub const HOSTS: usize = 5;

@@ -4,9 +4,11 @@ use anyhow::Result;
 use futures::future::join_all;
 use tokio::time::Instant;
 
-use crate::figures::{Figures, real};
-use crate::floor::Floor;
-use crate::site::{Layout, Tasks};
+use crate::{
+    figures::{Figures, real},
+    floor::Floor,
+    site::{Layout, Tasks},
+};
 
 const CAPS: [u32; 5] = [10, 20, 100, 200, 400];
 

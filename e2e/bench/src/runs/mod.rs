@@ -12,8 +12,7 @@ use std::fmt;
 use anyhow::Result;
 use clap::ValueEnum;
 
-use crate::figures::Figures;
-use crate::stage::Contender;
+use crate::{figures::Figures, stage::Contender};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Run {

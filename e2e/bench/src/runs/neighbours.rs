@@ -6,13 +6,17 @@ use anyhow::{Result, ensure};
 use capve_bed::Site;
 use capve_sim::faults::{Fault, Rule};
 
-use super::hundred::{HOSTS, MACHINES, MOST_CLONES};
-use super::scale_up::ScaleUp;
-use crate::cluster::Cluster;
-use crate::figures::Figures;
-use crate::progress::State;
-use crate::site::Layout;
-use crate::stage::{Contender, Stage};
+use super::{
+    hundred::{HOSTS, MACHINES, MOST_CLONES},
+    scale_up::ScaleUp,
+};
+use crate::{
+    cluster::Cluster,
+    figures::Figures,
+    progress::State,
+    site::Layout,
+    stage::{Contender, Stage},
+};
 
 const NO_SUCH_TEMPLATE: u32 = 9001;
 

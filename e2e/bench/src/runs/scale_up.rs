@@ -5,11 +5,13 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use capve_bed::{Site, wait};
 
-use crate::cluster::Cluster;
-use crate::figures::{Figures, real};
-use crate::floor::Floor;
-use crate::site::{Layout, Tasks, add_foreign_vms};
-use crate::stage::Stage;
+use crate::{
+    cluster::Cluster,
+    figures::{Figures, real},
+    floor::Floor,
+    site::{Layout, Tasks, add_foreign_vms},
+    stage::Stage,
+};
 
 const NAME: &str = "fleet";
 

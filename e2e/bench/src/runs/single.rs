@@ -6,11 +6,13 @@ use anyhow::Result;
 use capve_bed::Site;
 use futures::future::try_join_all;
 
-use crate::cluster::Cluster;
-use crate::figures::{Figures, percentile};
-use crate::floor::Floor;
-use crate::site::Layout;
-use crate::stage::{Contender, Stage};
+use crate::{
+    cluster::Cluster,
+    figures::{Figures, percentile},
+    floor::Floor,
+    site::Layout,
+    stage::{Contender, Stage},
+};
 
 const MACHINES_PER_SITE: u32 = 4;
 /// Independent sites side by side give 100 samples in the time of four.

@@ -13,10 +13,9 @@ use capve_sim::{
 use serde_json::json;
 use tokio::time::sleep;
 
-use crate::kubernetes::{items, text};
 use crate::{
     check::GIVE_UP,
-    kubernetes::{Kind, Object},
+    kubernetes::{Kind, Object, items, text},
     recorder,
     world::{Management, Reach, World},
 };

@@ -1,16 +1,14 @@
 //! What users do to a management cluster, at any moment.
 
 use anyhow::Result;
+use capve_sim::config::LOCAL_DISKS;
 use serde_json::{Value, json};
 
 use super::{Happening, Storm, by_hand, fired};
-use crate::world::PLATFORM;
-use crate::world::{from_image, self_contained, with_extras};
 use crate::{
     kubernetes::{Kind, Object, Owners},
-    world::NAMESPACE,
+    world::{NAMESPACE, PLATFORM, from_image, self_contained, with_extras},
 };
-use capve_sim::config::LOCAL_DISKS;
 
 const MAX_MACHINES: usize = 6;
 const MAX_CLUSTERS: usize = 3;

@@ -5,12 +5,14 @@ use std::ops::RangeInclusive;
 use capve_manager::controllers::Settings;
 use capve_sim::{
     Config,
-    config::{IMAGE_STORAGE, ISO_STORAGE, Kind, TEMPLATE_POOL, Timing, VM_POOL, Version, VmSpec},
+    config::{
+        IMAGE_STORAGE, ISO_STORAGE, Kind, LOCAL_DISKS, TEMPLATE_POOL, Timing, VM_POOL, Version,
+        VmSpec,
+    },
 };
 
 use super::equipment;
 use crate::secrets::TOKEN_SECRET;
-use capve_sim::config::LOCAL_DISKS;
 
 /// The token of the manager under test.
 pub const HOME_TOKEN: &str = "capve@pve!home";

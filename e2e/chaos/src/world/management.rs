@@ -13,10 +13,9 @@ use prometheus_client::{encoding::text::encode, registry::Registry};
 use tokio::time::sleep;
 
 use super::{Layout, transport};
-use crate::check::is_from_image;
 use crate::{
     actors,
-    check::{Checker, Violation},
+    check::{Checker, Violation, is_from_image},
     kubernetes::{ApiServer, Owners},
     recorder,
     wire::Wire,

@@ -19,14 +19,16 @@ use capve_sim::{Simulator, faults::Action};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
-pub(crate) use self::equipment::{self_contained, with_extras};
-pub(crate) use self::layout::{SITE_PRIVILEGES, TIGHT_RANGE, VM_PRIVILEGES};
 pub use self::{
     equipment::{DYNAMIC_BRIDGE, GPU, from_image},
     layout::{HOME_TOKEN, HOSTS, Layout, Reach},
     management::Management,
     objects::{CREDENTIALS, NAMESPACE, URL},
     platform::{PLATFORM, at_site},
+};
+pub(crate) use self::{
+    equipment::{self_contained, with_extras},
+    layout::{SITE_PRIVILEGES, TIGHT_RANGE, VM_PRIVILEGES},
 };
 use self::{layout::NEIGHBOUR_TOKEN, management::Ground};
 use crate::{

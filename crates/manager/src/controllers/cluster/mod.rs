@@ -18,7 +18,7 @@ use capve_api::{capi::Cluster, keys, v1alpha2::ProxmoxCluster, validate};
 use capve_plan::{
     Key, Reason, Why, annotation,
     cluster::{self, Report},
-    list,
+    list, tenancy,
 };
 use capve_proxmox::Trust;
 use parking_lot::Mutex;
@@ -29,7 +29,6 @@ use super::{
     runtime::{Backoff, Edit, KubernetesError},
     standing::AtSite,
 };
-use capve_plan::tenancy;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 

@@ -3,6 +3,7 @@
 mod objects;
 mod proxmox;
 
-pub use super::proxmox::{Destroy, Leftovers, facts};
 pub use objects::{ClusterObjects, Objects};
 pub use proxmox::Proxmox;
+
+pub use super::proxmox::{Destroy, Leftovers, facts};

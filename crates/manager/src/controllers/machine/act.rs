@@ -23,10 +23,10 @@ use super::{
     payload::invalid_bootstrap,
     story::Removal,
 };
-use crate::controllers::proxmox::Waiter;
 use crate::controllers::{
     context::Halt,
     metrics::Activity,
+    proxmox::Waiter,
     runtime::{Edit, controller_reference},
 };
 

@@ -15,17 +15,16 @@ use std::{collections::BTreeMap, time::Duration};
 
 use capve_api::keys;
 use capve_plan::{Key, Why, annotation, machine::Memory};
+pub(super) use claims::release as release_claim;
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use tokio::time::Instant;
-
-pub(super) use claims::release as release_claim;
-pub(super) use pools::facts as pool_facts;
-
-use super::{context::Context, proxmox::ConnectionId, runtime::Backoff};
 use pass::Pass;
+pub(super) use pools::facts as pool_facts;
 use story::Removal;
 use timeline::Timeline;
+use tokio::time::Instant;
+
+use super::{context::Context, proxmox::ConnectionId, runtime::Backoff};
 
 pub(super) struct Controller<'a> {
     context: &'a Context,

@@ -10,6 +10,7 @@ use capve_plan::{
     Inventory, Key, Reason, Why, annotation, domain,
     machine::{self, Answers, Facts, Memory, Outcome, Step},
     record::Record,
+    tenancy::{self, Tenancy},
 };
 use capve_proxmox::Upid;
 use tokio::time::Instant;
@@ -20,7 +21,6 @@ use crate::controllers::{
     proxmox::{Connection, Waiter},
     runtime::Backoff,
 };
-use capve_plan::tenancy::{self, Tenancy};
 
 /// Proxmox cannot make a start or a destroy depend on what the VM is, so the proof that it is ours
 /// must be as young as it can be.

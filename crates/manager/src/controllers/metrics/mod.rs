@@ -10,10 +10,9 @@ mod tenants;
 
 use std::sync::Arc;
 
-use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
-
 use catalogue::Catalogue;
 pub(super) use creation::Activity;
+use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
 pub(super) use proxmox::RunningTask;
 
 use super::Settings;

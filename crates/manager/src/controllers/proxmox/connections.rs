@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use capve_api::v1alpha2::ProxmoxCluster;
+use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxSite};
 use capve_plan::{
     Key, Why,
     credentials::{self, Access},
@@ -12,7 +12,6 @@ use parking_lot::Mutex;
 
 use super::{Connection, ConnectionId, Signals, secret_watch::SecretWatch};
 use crate::controllers::{Platform, Settings};
-use capve_api::v1alpha2::ProxmoxSite;
 
 pub(crate) struct Connections {
     settings: Settings,

@@ -3,21 +3,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::controllers::standing::Tenant;
-use capve_api::v1alpha2::ProxmoxCluster;
-use capve_api::v1alpha2::ProxmoxMachine;
+use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxMachine};
 use capve_plan::{
-    Inventory, Key, Why,
-    placement::{self, Berth, Booking, Demand, Growth, Progress},
-    record::Record,
-};
-use capve_plan::{
-    cluster,
+    Inventory, Key, Why, cluster,
     mark::ClusterId,
+    placement::{self, Berth, Booking, Demand, Growth, Progress},
     quota::{Account, Order},
+    record::Record,
 };
 use capve_proxmox::Vmid;
 use parking_lot::Mutex;
+
+use crate::controllers::standing::Tenant;
 
 #[derive(Default)]
 pub(crate) struct Ledger(Mutex<State>);

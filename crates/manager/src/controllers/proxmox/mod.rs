@@ -20,13 +20,12 @@ use std::collections::BTreeSet;
 
 use capve_plan::Key;
 use capve_proxmox::Vmid;
-use tokio::sync::mpsc;
-
 pub(super) use connection::{Connection, ConnectionId};
 pub(super) use connections::Connections;
 pub(super) use ledger::Ledger;
 pub use leftovers::{Destroy, Leftovers};
 pub(super) use slots::CloneSlots;
+use tokio::sync::mpsc;
 
 /// Something that a connection has noticed.
 #[derive(Debug)]

@@ -4,12 +4,12 @@
 //! credentials with rights only on a pool are refused whatever is outside it. Only Proxmox calling
 //! the id free does.
 
-use capve_plan::{Inventory, Reason, Why, identity::Occupant};
+use std::ops::RangeInclusive;
+
+use capve_plan::{Inventory, Reason, Why, identity::Occupant, placement::IdSpace};
 use capve_proxmox::{ErrorKind, GuestKind, NodeName, Vmid};
 
 use super::Connection;
-use capve_plan::placement::IdSpace;
-use std::ops::RangeInclusive;
 
 impl Connection {
     /// The inventory hides guests that the credentials may not see, so an id may turn out to be taken.

@@ -11,12 +11,11 @@ use capve_plan::Key;
 use futures::StreamExt;
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
-    Api, Resource,
+    Api, Client, Resource,
     api::ObjectMeta,
-    core::DeserializeGuard,
+    core::{ClusterResourceScope, DeserializeGuard},
     runtime::watcher::{self, Event},
 };
-use kube::{Client, core::ClusterResourceScope};
 use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 use tokio::sync::SetOnce;

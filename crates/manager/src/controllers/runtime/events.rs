@@ -1,12 +1,11 @@
 //! Kubernetes Events, published beside the work so that they never delay it.
 
 use k8s_openapi::api::core::v1::ObjectReference;
+pub(crate) use kube::runtime::events::EventType as Severity;
 use kube::runtime::events::{Event, Recorder};
 use tokio::sync::mpsc;
 
 use super::{Kubernetes, call};
-
-pub(crate) use kube::runtime::events::EventType as Severity;
 
 const BACKLOG: usize = 1024;
 /// The API server refuses a longer note.

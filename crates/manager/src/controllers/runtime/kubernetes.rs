@@ -5,14 +5,16 @@ use std::time::Duration;
 use capve_plan::{Key, Reason, Why};
 use kube::{
     Api, Client, ResourceExt,
-    api::{DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams, Preconditions},
+    api::{
+        ApiResource, DeleteParams, ListParams, ObjectMeta, Patch, PatchParams, PostParams,
+        Preconditions,
+    },
+    discovery,
 };
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::Scope;
-use super::{Edit, Object};
-use kube::{api::ApiResource, discovery};
+use super::{Edit, Object, Scope};
 
 const DEADLINE: Duration = Duration::from_secs(20);
 const FIELD_MANAGER: &str = "capve";

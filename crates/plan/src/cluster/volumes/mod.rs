@@ -12,12 +12,11 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 
 use capve_api::v1alpha2::{CleanupPolicy, ProxmoxCluster};
+pub use handle::Handle;
 use k8s_openapi::api::core::v1::PersistentVolume;
 use kube::core::ObjectMeta;
-use serde::{Deserialize, Serialize};
-
-pub use handle::Handle;
 pub use removal::{Place, may_attach, place, uses};
+use serde::{Deserialize, Serialize};
 
 use crate::{Reason, Why, annotation};
 

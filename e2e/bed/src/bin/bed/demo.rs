@@ -1,12 +1,9 @@
 //! The main job, from `clusterctl init` to a deleted cluster.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
-use std::time::Instant;
+use std::{cell::RefCell, collections::BTreeMap, time::Instant};
 
 use anyhow::Result;
-use capve_bed::wait::until;
-use capve_bed::{Bed, Kind, Kube, Options, Site, Tools, checks, report};
+use capve_bed::{Bed, Kind, Kube, Options, Site, Tools, checks, report, wait::until};
 use capve_sim::Config;
 
 const NAMESPACE: &str = "default";

@@ -1,20 +1,27 @@
 //! A bed that outlasts the command that started it.
 
-use std::fs::{self, File, TryLockError};
-use std::os::fd::AsFd as _;
-use std::os::unix::fs::{PermissionsExt as _, symlink};
-use std::path::{Path, PathBuf};
-use std::process::Stdio;
+use std::{
+    fs::{self, File, TryLockError},
+    os::{
+        fd::AsFd as _,
+        unix::fs::{PermissionsExt as _, symlink},
+    },
+    path::{Path, PathBuf},
+    process::Stdio,
+};
 
 use anyhow::{Context as _, Result, bail, ensure};
-use capve_bed::wait::until;
 use capve_bed::{
-    Bed, Options, Signal, Site, Tools, binaries, feature_gates, repository, variables,
+    Bed, Options, Signal, Site, Tools, binaries, feature_gates, repository, variables, wait::until,
 };
-use capve_sim::Config;
-use capve_sim::config::{ADMIN_SECRET, ADMIN_TOKEN};
-use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
-use tokio::signal::unix::{SignalKind, signal};
+use capve_sim::{
+    Config,
+    config::{ADMIN_SECRET, ADMIN_TOKEN},
+};
+use tokio::{
+    io::{AsyncReadExt as _, AsyncWriteExt as _},
+    signal::unix::{SignalKind, signal},
+};
 
 fn state(file: &str) -> PathBuf {
     repository().join(".testbed").join(file)

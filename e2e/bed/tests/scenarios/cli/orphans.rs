@@ -1,8 +1,7 @@
 //! `capve orphans`.
 
 use anyhow::{Result, ensure};
-use capve_bed::wait::until;
-use capve_bed::{CLUSTER, Kind, Scenario};
+use capve_bed::{CLUSTER, Kind, Scenario, wait::until};
 use capve_sim::faults::{Action, Fault, Rule};
 use serde_json::{Value, json};
 

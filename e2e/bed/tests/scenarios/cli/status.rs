@@ -3,8 +3,7 @@
 use std::process::Stdio;
 
 use anyhow::{Context as _, Result, ensure};
-use capve_bed::wait::until;
-use capve_bed::{CLUSTER, Kind, Scenario};
+use capve_bed::{CLUSTER, Kind, Scenario, wait::until};
 use capve_sim::faults::{Action, Fault, Rule};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt as _, BufReader};

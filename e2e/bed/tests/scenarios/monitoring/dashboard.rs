@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Result, ensure};
-use capve_bed::wait::until;
-use capve_bed::{CREDENTIALS, Kind, Monitoring, Object, Prometheus, Scenario};
+use capve_bed::{CREDENTIALS, Kind, Monitoring, Object, Prometheus, Scenario, wait::until};
 use capve_sim::faults::Action;
 use serde_json::json;
 

@@ -1,8 +1,7 @@
 //! A machine's story, as `kubectl describe` tells it.
 
 use anyhow::{Context as _, Result, ensure};
-use capve_bed::wait::until;
-use capve_bed::{Kind, Scenario, checks};
+use capve_bed::{Kind, Scenario, checks, wait::until};
 use serde_json::json;
 
 const KEEP: &str = "example.com/keep";

@@ -1,25 +1,20 @@
 //! The manager sends its traces to a mock collector, which then stops answering.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::time::Duration;
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::{Context as _, Result, ensure};
-use axum::body::Bytes;
-use axum::extract::State;
-use axum::http::HeaderMap;
-use axum::routing::post;
-use capve_bed::wait::until;
-use capve_bed::{Kind, Object, Scenario, Signal};
+use axum::{body::Bytes, extract::State, http::HeaderMap, routing::post};
+use capve_bed::{Kind, Object, Scenario, Signal, wait::until};
 use capve_sim::faults::{Fault, Rule};
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
-use opentelemetry_proto::tonic::common::v1::{KeyValue, any_value};
-use opentelemetry_proto::tonic::trace::v1::{Span, status::StatusCode};
+use opentelemetry_proto::tonic::{
+    collector::trace::v1::ExportTraceServiceRequest,
+    common::v1::{KeyValue, any_value},
+    trace::v1::{Span, status::StatusCode},
+};
 use parking_lot::Mutex;
 use prost::Message as _;
 use serde_json::json;
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
+use tokio::{net::TcpListener, task::JoinSet};
 
 use super::on_a_missing_bridge;
 

@@ -9,15 +9,14 @@ use capve_plan::{
     Key, Reason, Why, annotation, cluster,
     identity::Occupant,
     image::{Build, Builds, Memory, Wishes},
+    mark::ClusterId,
 };
 use tokio::time::Instant;
 use uuid::Uuid;
 
 use self::work::Work;
 use super::Pass;
-use crate::controllers::standing::AtSite;
-use crate::controllers::{context::Halt, runtime::Backoff};
-use capve_plan::mark::ClusterId;
+use crate::controllers::{context::Halt, runtime::Backoff, standing::AtSite};
 
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 /// Each try downloads the whole image, and the same file will have the same checksum.

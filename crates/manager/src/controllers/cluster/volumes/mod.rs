@@ -13,7 +13,6 @@ use capve_plan::{
 };
 use capve_proxmox::Upid;
 use parking_lot::Mutex;
-
 pub(super) use removal::csi_volumes;
 use watch::Watch;
 
