@@ -114,7 +114,8 @@ fn many_fields_reach_the_vm_and_its_guest() -> Result<()> {
         let config = |key| vm.get(key).unwrap();
         assert!(config("scsi0").starts_with(&format!("ceph:base-{TEMPLATE_VMID}-")), "{vm:?}");
         assert!(config("description").starts_with("many: fields\n"));
-        assert_eq!(["sockets", "cores", "tags"].map(config), ["2", "3", "blue;capi;capve;ip_net0_127.1.0.10;ubuntu"]);
+        let tags = format!("blue;capi;capve;ip_net0_127.1.0.10;tenant.{};ubuntu", s.namespace);
+        assert_eq!(["sockets", "cores", "tags"].map(config), ["2", "3", &tags]);
         for (device, nic, settings) in [
             ("net0", "virtio", "bridge=vmbr0,mtu=9000,queues=4,tag=40"),
             ("net1", "e1000", "bridge=vmbr1"),
