@@ -346,23 +346,26 @@ impl Story<'_> {
         green
             .add_cluster(json!({ "credentialsRef": null, "siteRef": { "name": "west" } }))
             .await?;
+        // The pool comes first, or the image's template would take the only VMID of the twin's range.
+        let mut spec = json!({ "sourceNode": null, "templateID": null, "image": image() });
+        green.add_pool("pool", 1, spec.clone()).await?;
+        let pooled = until("the pool's machine", || async {
+            let mut machines = green.kube.list(Kind::PROXMOX_MACHINE).await?;
+            machines.pop().context("there is none")
+        })
+        .await?;
+        green.provisioned(pooled.name()).await?;
+
         let mut vmids = east.machine_vms().into_iter().map(|vm| vm.vmid);
         let vmid = vmids
             .find(|vmid| green.site.sim.vm(*vmid).is_none())
             .context("west has them all")?;
-        let mut spec = json!({ "sourceNode": null, "templateID": null, "image": image() });
-        green.add_pool("pool", 0, spec.clone()).await?;
         spec["vmIDRange"] = json!({ "start": vmid, "end": vmid });
         green.add_machine("twin", spec).await?;
         assert_eq!(
             green.provisioned("twin").await?["spec"]["virtualMachineID"],
             vmid
         );
-        let one = json!({ "spec": { "replicas": 1 } });
-        green
-            .kube
-            .patch(Kind::MACHINE_DEPLOYMENT, "pool", one)
-            .await?;
         until("Green's machines", || {
             quota_shows(&green.kube, "green", "2/3")
         })
