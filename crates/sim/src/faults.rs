@@ -209,7 +209,7 @@ pub enum Action {
     Lock { vmid: u32, lock: String },
     /// Runs `qm unlock`.
     Unlock { vmid: u32 },
-    /// Puts a VM under HA in its present power state, or takes it out.
+    /// Puts a VM under HA, as started if it runs or is starting; or takes it out.
     Ha { vmid: u32, on: bool },
     /// Stops and destroys a VM, with every disk named for it. Refused while a task works on it.
     Delete { vmid: u32 },

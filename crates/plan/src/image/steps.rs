@@ -155,14 +155,16 @@ fn next(facts: &Facts<'_>, build: &Build, memory: &Memory, is_download_in_use: b
         return Ok(Step::Wait(job.waiting(), None));
     }
     let asker = facts.wishes.asked.get(&build.image);
-    if build.is_ready && asker.is_none() && facts.wishes.kept.contains(&build.image) {
+    let is_kept = build.is_ready && facts.wishes.kept.contains(&build.image);
+    if is_kept && asker.is_none() && !seems_gone(facts, build) {
         return Ok(Step::Rest);
     }
     facts.inventory.reachable(build.place(facts.inventory))?;
     settle(facts, build, memory)?;
     let vm = own_vm(facts, build, memory)?;
-    let is_wanted = asker.is_some() && !memory.is_spoiled;
-    let is_ready = is_wanted && vm.as_ref().is_some_and(|vm| vm.config().is_template());
+    let is_template = vm.as_ref().is_some_and(|vm| vm.config().is_template());
+    let is_wanted = (asker.is_some() || (is_kept && is_template)) && !memory.is_spoiled;
+    let is_ready = is_wanted && is_template;
     if is_ready != build.is_ready {
         return Ok(Action::Remember(Build {
             is_ready,
@@ -201,6 +203,13 @@ fn next(facts: &Facts<'_>, build: &Build, memory: &Memory, is_download_in_use: b
         }
         (None, None) => remove_download(facts, build),
     }
+}
+
+/// Whether the template is missing from the list, while its host could confirm that.
+fn seems_gone(facts: &Facts<'_>, build: &Build) -> bool {
+    let inventory = facts.inventory;
+    let row = build.vmid.and_then(|vmid| inventory.vm(vmid));
+    row.is_none_or(|row| !row.is_template) && inventory.reachable(build.place(inventory)).is_ok()
 }
 
 /// Waits out a call whose end was not seen.

@@ -87,8 +87,12 @@ impl World {
             Action::Unlock { vmid } => self.set_key(vmid, "lock", None)?,
             Action::Ha { vmid, on } => {
                 if on {
-                    self.edit(vmid, "ha", |vm| vm.ha = Some(String::new()))?;
-                    self.follow_in_ha(vmid)?;
+                    let state = if self.is_up_or_starting(vmid)? {
+                        "started"
+                    } else {
+                        "stopped"
+                    };
+                    self.edit(vmid, "ha", |vm| vm.ha = Some(state.into()))?;
                 } else {
                     self.purge_from_rules(vmid);
                     self.leave_ha(vmid)?;
@@ -221,6 +225,16 @@ impl World {
             die!("a task is working on VM {vmid}");
         }
         Ok(())
+    }
+
+    fn is_up_or_starting(&self, vmid: u32) -> Result<bool> {
+        let vm = &self.vm(vmid)?.record;
+        let mut tasks = self
+            .host(&vm.node)?
+            .running_tasks
+            .iter()
+            .map(|&index| &self.tasks[index].record);
+        Ok(vm.running || tasks.any(|task| task.kind == "qmstart" && task.id == vmid.to_string()))
     }
 
     /// An operator works through HA, so its requested state follows what they did.

@@ -111,3 +111,31 @@ async fn each_version_has_its_own_kind_and_checks() {
         .await
         .fails(500, "non-existent node(s) pve9");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_operator_registers_a_vm_that_is_starting_as_started() {
+    let site = Site::with(config());
+    site.ok("POST", CLONE, "newid=100").await;
+    let state = || {
+        site.sim
+            .act(Action::Ha {
+                vmid: 100,
+                on: true,
+            })
+            .unwrap();
+        let state = site.sim.vm(100).unwrap().ha;
+        site.sim
+            .act(Action::Ha {
+                vmid: 100,
+                on: false,
+            })
+            .unwrap();
+        state.unwrap()
+    };
+    assert_eq!(state(), "stopped");
+    site.call("POST", &format!("{VM}/status/start"), "")
+        .await
+        .data();
+    assert!(!site.sim.vm(100).unwrap().running);
+    assert_eq!(state(), "started");
+}

@@ -39,6 +39,10 @@ pub(crate) fn settled(management: &Management) -> Result<(), Violation> {
                 object,
                 &format!("has the image {image}"),
             );
+        } else if text(&object["metadata"]["annotations"]["capve.cluster.x-k8s.io/images"])
+            .contains(r#""ready":false"#)
+        {
+            return complaint(Invariant::Progress, object, "has a half-made template");
         }
     }
     for object in &objects {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{Happening, Storm, by_hand, fired};
 use crate::{
     kubernetes::{Kind, Object, Owners},
-    world::{NAMESPACE, PLATFORM, from_image, self_contained, with_extras},
+    world::{CREDENTIALS, NAMESPACE, PLATFORM, from_image, self_contained, with_extras},
 };
 
 const MAX_MACHINES: usize = 6;
@@ -181,7 +181,11 @@ fn add_cluster(storm: &mut Storm) -> Option<()> {
         return None;
     }
     let name = format!("beta{}", storm.next_serial());
-    let namespace = if storm.rng.bool() { NAMESPACE } else { &name };
+    // Credentials that are being deleted cannot be held, and a cluster would rightly miss them.
+    let secrets = storm.world.home.list(Kind::Secret);
+    let is_going = |it: &Object| it.name() == CREDENTIALS && it.is_deleting();
+    let may_share = storm.rng.bool() && !secrets.iter().any(is_going);
+    let namespace = if may_share { NAMESPACE } else { &name };
     let changes = cluster_changes(storm);
     storm
         .world

@@ -237,6 +237,44 @@ fn the_loss_of_the_templates_host_does_not_keep_machines_from_being_made() {
 }
 
 #[test]
+fn a_build_that_another_overtook_is_removed_without_waiting_for_a_resync() {
+    play_in(empty_site(), async |world| {
+        let hosts = json!({ "allowedNodes": ["pve2", "pve3"] });
+        add_alpha(world, &hosts, &from_image())?;
+        let download = || {
+            world
+                .site
+                .state()
+                .tasks
+                .into_iter()
+                .find(|it| it.kind == "download")
+        };
+        let node = world.until("the download", download).await?.node;
+        world.act(Action::HostDown { node: node.clone() })?;
+        machine_says(world, "alpha-0", "Ready").await?;
+        let back = tokio::time::Instant::now();
+        world.act(Action::HostUp { node })?;
+        world.settle().await?;
+        let took = back.elapsed();
+        assert!(took.as_secs() < 100, "it took {took:?}");
+        world.stay_quiet(A_WHILE).await
+    });
+}
+
+#[test]
+fn a_template_that_no_machine_waits_for_stays_if_unlisted_and_is_forgotten_if_deleted() {
+    play_in(equipped(), async |world| {
+        let vmid = one_template(world).await?.vmid;
+        world.act(Action::HideRow { vmid, on: true })?;
+        world.stay_quiet(A_WHILE).await?;
+        world.act(Action::Delete { vmid })?;
+        world.settle().await?;
+        assert!(world.site.volumes().iter().all(|it| it.content != "import"));
+        Ok(())
+    });
+}
+
+#[test]
 fn a_template_is_found_again_by_its_mark_if_the_annotation_is_lost() {
     play_in(equipped(), async |world| {
         let template = one_template(world).await?;

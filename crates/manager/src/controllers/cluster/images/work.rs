@@ -1,6 +1,6 @@
 //! Carries out the plan's steps for the builds of one image.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use capve_plan::{
     Reason, Why, annotation,
@@ -24,6 +24,8 @@ use crate::controllers::{
 
 /// Far more than a build takes, with a look at each host of the largest Proxmox cluster.
 const MOST_STEPS: usize = 1000;
+/// How soon a build that fails is tried again, while another of its image is ready.
+const SPARE_RETRY: Duration = Duration::from_secs(30);
 
 pub(super) struct Work<'a, 'p> {
     pub(super) pass: &'a mut Pass<'p>,
@@ -55,10 +57,19 @@ impl Work<'_, '_> {
             standings.extend(self.build(image, uuid).await.transpose());
         }
         let is_ready = |standing: &Result<Standing, Halt>| matches!(standing, Ok((None, _)));
-        standings
-            .into_iter()
-            .max_by_key(is_ready)
-            .unwrap_or(Ok((None, None)))
+        if !standings.iter().any(is_ready) {
+            return standings.pop().unwrap_or(Ok((None, None)));
+        }
+        // The others hold nothing up, but still need their next pass.
+        let mut delays = Vec::new();
+        for standing in standings {
+            match standing {
+                Ok((_, delay)) => delays.extend(delay),
+                Err(Halt::Failed(_)) => delays.push(SPARE_RETRY),
+                Err(Halt::Outdated) => return Err(Halt::Outdated),
+            }
+        }
+        Ok((None, delays.into_iter().min()))
     }
 
     /// Takes one build as far as it goes, after beginning it if it is new. `None` once it is gone.
