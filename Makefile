@@ -1,6 +1,7 @@
 CARGO ?= cargo
 SEEDS ?= 100
-BIN := $(or $(CARGO_TARGET_DIR),target)/debug
+TARGET := $(or $(CARGO_TARGET_DIR),target)
+BIN := $(TARGET)/debug
 
 .PHONY: help build lint deny test demo up down e2e-guest chaos bench generate release
 
@@ -45,7 +46,7 @@ chaos: ## Run SEEDS seeded fault runs
 # The two are built together, so that the manager is the one that the benchmark finds beside itself.
 bench: ## Measure against the floor; takes RUNS, such as "100 5000", and PEER, a manager's binary
 	$(CARGO) build --release --package capve-manager --package capve-bench
-	$(BIN)/../release/bench $(RUNS) $(if $(PEER),--peer "$(PEER)")
+	$(TARGET)/release/bench $(RUNS) $(if $(PEER),--peer "$(PEER)")
 
 generate: ## Write the CRDs and the field reference in api/ from the Rust types
 	$(CARGO) xtask generate
