@@ -100,14 +100,7 @@ pub fn stop(world: &mut World, call: &mut Call) -> Result<Answer> {
         Ok(power_off_after(world.jittered(|timing| timing.stop), vmid))
     })?;
     if overrule {
-        let running = world
-            .host(call.node())?
-            .running_tasks
-            .iter()
-            .map(|&index| &world.tasks[index]);
-        let shutdowns = running
-            .filter(|task| task.record.kind == "qmshutdown" && task.record.id == vmid.to_string());
-        for worker in shutdowns.map(|task| task.worker).collect::<Vec<_>>() {
+        for worker in world.workers_on(call.node(), "qmshutdown", vmid)? {
             world.interrupt(worker);
         }
     }

@@ -229,12 +229,7 @@ impl World {
 
     fn is_up_or_starting(&self, vmid: u32) -> Result<bool> {
         let vm = &self.vm(vmid)?.record;
-        let mut tasks = self
-            .host(&vm.node)?
-            .running_tasks
-            .iter()
-            .map(|&index| &self.tasks[index].record);
-        Ok(vm.running || tasks.any(|task| task.kind == "qmstart" && task.id == vmid.to_string()))
+        Ok(vm.running || !self.workers_on(&vm.node, "qmstart", vmid)?.is_empty())
     }
 
     /// An operator works through HA, so its requested state follows what they did.

@@ -26,6 +26,16 @@ pub struct TaskEntry {
 }
 
 impl World {
+    /// The workers of the tasks of one kind that a host runs for a VM.
+    pub fn workers_on(&self, node: &str, kind: &str, vmid: u32) -> Result<Vec<u64>> {
+        let running = self.host(node)?.running_tasks.iter();
+        Ok(running
+            .map(|&index| &self.tasks[index])
+            .filter(|task| task.record.kind == kind && task.record.id == vmid.to_string())
+            .map(|task| task.worker)
+            .collect())
+    }
+
     /// Forks a task for the present call, and gives its UPID.
     pub fn spawn(
         &mut self,
