@@ -147,8 +147,8 @@ async fn bind_servers(
     registry: Registry,
     verbosity: Verbosity,
 ) -> anyhow::Result<Vec<Server>> {
-    let (is_strict, flags) = (flags.settings(|_| None).is_strict, &flags.serving);
-    if is_strict && !flags.enable_webhooks {
+    let (settings, flags) = (flags.settings(|_| None), &flags.serving);
+    if settings.is_strict && !flags.enable_webhooks {
         bail!(
             "--strict-tenancy needs --enable-webhooks, which keep tenants from forging capve's annotations"
         );
@@ -166,10 +166,10 @@ async fn bind_servers(
             "cannot load the webhook certificate (see --webhook-cert-dir and --enable-webhooks)",
         )?;
         let address = BindAddress::new(flags.webhook_bind_address, flags.webhook_port);
-        let router = if is_strict {
-            webhooks::strict_router(REVIEW_LIMIT.apply(kube.clone()))
+        let router = if settings.is_strict {
+            webhooks::strict_router(settings, REVIEW_LIMIT.apply(kube.clone()))
         } else {
-            webhooks::router()
+            webhooks::router(settings)
         };
         let server = Server::bind("webhooks", &address, router).await?;
         servers.push(server.with_tls(certificate, &tls)?);

@@ -114,15 +114,6 @@ impl Context {
         (context, signals, publisher)
     }
 
-    /// Whether this manager may act on the object at all. One that `clusterctl move` is deleting
-    /// lives on in another cluster, and so do its VMs.
-    pub(super) fn is_ours_to_reconcile(&self, metadata: &ObjectMeta) -> bool {
-        let label = annotation::label(metadata, keys::label::WATCH_FILTER);
-        let filter = self.settings.watch_filter.as_deref();
-        filter.is_none_or(|filter| label == Some(filter))
-            && annotation::get(metadata, keys::annotation::DELETE_FOR_MOVE).is_none()
-    }
-
     /// Applies the edit unless it changes nothing, and gives the object as it then is.
     pub(super) async fn edit<K: Watched>(
         &self,

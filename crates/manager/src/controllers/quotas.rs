@@ -43,7 +43,7 @@ pub(super) async fn reconcile(context: &Context) -> Option<Duration> {
     context.metrics.tenants.counted(&machines, &reports);
     for (quota, status) in reports
         .iter()
-        .filter(|(quota, _)| context.is_ours_to_reconcile(&quota.metadata))
+        .filter(|(quota, _)| context.settings.selects(&quota.metadata))
     {
         has_failed |= context
             .report(&**quota, quota.status.as_ref(), status)

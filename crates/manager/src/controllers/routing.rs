@@ -166,7 +166,7 @@ fn wake_claimant(context: &Context, key: &Key, claim: &str) {
 
 /// The object as it was and as it is, but not while another manager counts it.
 fn counted<'a, K: Object>(context: &Context, change: &'a Change<K>) -> [Option<&'a K>; 2] {
-    let is_ours = |object: &&K| context.is_ours_to_reconcile(object.meta());
+    let is_ours = |object: &&K| context.settings.selects(object.meta());
     [&change.old, &change.new].map(|version| version.as_deref().filter(is_ours))
 }
 

@@ -2,8 +2,10 @@
 
 use std::{collections::BTreeMap, num::NonZeroUsize, sync::Arc, time::Duration};
 
-use capve_plan::{Why, credentials::Access};
+use capve_api::keys;
+use capve_plan::{Why, annotation, credentials::Access};
 use capve_proxmox::{Endpoint, HttpsTransport, Transport, Trust};
+use kube::api::ObjectMeta;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{Clock, Metrics, Traces};
@@ -67,6 +69,15 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Whether this manager may act on a watched object at all. One that `clusterctl move` is
+    /// deleting lives on in another cluster, and so do its VMs.
+    pub(crate) fn selects(&self, metadata: &ObjectMeta) -> bool {
+        let label = annotation::label(metadata, keys::label::WATCH_FILTER);
+        let filter = self.watch_filter.as_deref();
+        filter.is_none_or(|filter| label == Some(filter))
+            && annotation::get(metadata, keys::annotation::DELETE_FOR_MOVE).is_none()
+    }
+
     /// The way to Proxmox for clusters that name no credentials and no site.
     pub fn default_access(&self) -> Result<Access, Why> {
         let values = (self.default_credentials.iter())

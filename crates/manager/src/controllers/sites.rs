@@ -26,7 +26,7 @@ pub(super) async fn reconcile(context: &Context, key: Key) -> Option<Duration> {
         context.connections.forget(&key);
         return None;
     };
-    if !context.is_ours_to_reconcile(&site.metadata) {
+    if !context.settings.selects(&site.metadata) {
         return None;
     }
     let outcome = Box::pin(keep(context, &key, site)).await;

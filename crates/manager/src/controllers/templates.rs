@@ -16,8 +16,7 @@ pub(super) async fn reconcile(context: &Context, key: Key) -> Option<Duration> {
     // A ClusterClass's own templates belong to no cluster, and make no machines.
     let cluster_key = owning_cluster(&template.metadata)?;
     let cluster = context.caches.clusters.get(&cluster_key)?;
-    if !context.is_ours_to_reconcile(&cluster.metadata)
-        || is_paused(&template.metadata, Some(&cluster))
+    if !context.settings.selects(&cluster.metadata) || is_paused(&template.metadata, Some(&cluster))
     {
         return None;
     }

@@ -6,17 +6,22 @@ use kube::core::{DynamicObject, admission::AdmissionResponse};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::Request;
+use super::{Request, holding};
+use crate::controllers::Settings;
 
 /// Only machines have any. A default in a template would look like a change, and roll machines out.
-pub fn review(kind: Kind, request: &Request) -> AdmissionResponse {
+pub fn review(settings: &Settings, kind: Kind, request: &Request) -> AdmissionResponse {
     let allowed = AdmissionResponse::from(request);
-    let new = network(request.object.as_ref());
-    if kind != Kind::Machine || new == network(request.old_object.as_ref()) {
+    if kind != Kind::Machine {
         return allowed;
     }
+    let new = network(request.object.as_ref());
+    let changed = new.filter(|_| new != network(request.old_object.as_ref()));
     // A malformed network is left for the schema, which says best what is wrong with it.
-    let Some(patch) = new.and_then(default_devices) else {
+    let mut operations = changed.and_then(default_devices).unwrap_or_default();
+    operations.extend(holding::operation(settings, request));
+    let patch = serde_json::from_value(operations.into()).ok();
+    let Some(patch) = patch.filter(|patch: &Patch| !patch.is_empty()) else {
         return allowed;
     };
     allowed
@@ -30,7 +35,7 @@ fn network(object: Option<&DynamicObject>) -> Option<&Value> {
 }
 
 /// Touches only the flags, so that the rest stays as the user wrote it.
-fn default_devices(network: &Value) -> Option<Patch> {
+fn default_devices(network: &Value) -> Option<Vec<Value>> {
     let given = NetworkSpec::deserialize(network).ok()?;
     let mut defaulted = given.clone();
     defaulted.apply_defaults();
@@ -38,15 +43,13 @@ fn default_devices(network: &Value) -> Option<Patch> {
         given.network_devices.first()?,
         defaulted.network_devices.first()?,
     );
-    let operations: Vec<_> = [
+    let operations = [
         ("defaultIPv4", before.default_ipv4, after.default_ipv4),
         ("defaultIPv6", before.default_ipv6, after.default_ipv6),
     ]
     .into_iter()
     .filter(|(_, before, after)| before != after)
     .map(|(flag, _, value)| json!({ "op": "add", "path": format!("/spec/network/networkDevices/0/{flag}"), "value": value }))
-    .collect();
-    serde_json::from_value(operations.into())
-        .ok()
-        .filter(|patch: &Patch| !patch.is_empty())
+    ;
+    Some(operations.collect())
 }

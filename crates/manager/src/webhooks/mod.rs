@@ -3,6 +3,7 @@
 mod conversion;
 mod defaulting;
 mod guard;
+mod holding;
 #[cfg(test)]
 mod tests;
 mod validation;
@@ -23,6 +24,7 @@ use kube::core::{
 use serde::de::DeserializeOwned;
 
 use self::guard::Guard;
+use crate::controllers::Settings;
 
 const MIB: usize = 1024 * 1024;
 /// The API server takes objects of up to 3 MiB, and sends the old one along with the new.
@@ -33,20 +35,21 @@ const MAX_CONVERSION_BYTES: usize = 64 * MIB;
 const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Request = AdmissionRequest<DynamicObject>;
-type Hook = fn(Kind, &Request) -> AdmissionResponse;
+type Hook = fn(&Settings, Kind, &Request) -> AdmissionResponse;
 type Refusal = (StatusCode, String);
 
 /// Every webhook.
-pub fn router() -> Router {
-    guarded(None)
+pub fn router(settings: Settings) -> Router {
+    guarded(settings, None)
 }
 
 /// Every webhook, under strict tenancy. `client` reviews who asks.
-pub fn strict_router(client: kube::Client) -> Router {
-    guarded(Some(&Arc::new(Guard::new(client))))
+pub fn strict_router(settings: Settings, client: kube::Client) -> Router {
+    guarded(settings, Some(&Arc::new(Guard::new(client))))
 }
 
-fn guarded(guard: Option<&Arc<Guard>>) -> Router {
+fn guarded(settings: Settings, guard: Option<&Arc<Guard>>) -> Router {
+    let settings = Arc::new(settings);
     let convert =
         async |body| conversion::review(read(body, MAX_CONVERSION_BYTES).await?).map(Json);
     let mut router = Router::new().route("/convert", post(convert));
@@ -54,14 +57,16 @@ fn guarded(guard: Option<&Arc<Guard>>) -> Router {
         let name = kind.resource().kind.to_lowercase();
         for (verb, hook) in [
             ("mutate", defaulting::review as Hook),
-            ("validate", validation::review),
+            ("validate", |_, kind, request| {
+                validation::review(kind, request)
+            }),
         ] {
             let path = format!("/{verb}-infrastructure-cluster-x-k8s-io-v1alpha2-{name}");
             let is_guarded = verb == "validate" && matches!(kind, Kind::Cluster | Kind::Machine);
-            let guard = guard.filter(|_| is_guarded).cloned();
+            let (settings, guard) = (settings.clone(), guard.filter(|_| is_guarded).cloned());
             router = router.route(
                 &path,
-                post(move |body| admit(kind, hook, guard.clone(), body)),
+                post(move |body| admit(settings.clone(), kind, hook, guard.clone(), body)),
             );
         }
     }
@@ -69,6 +74,7 @@ fn guarded(guard: Option<&Arc<Guard>>) -> Router {
 }
 
 async fn admit(
+    settings: Arc<Settings>,
     kind: Kind,
     hook: Hook,
     guard: Option<Arc<Guard>>,
@@ -87,7 +93,7 @@ async fn admit(
                 .into_review(),
         ));
     }
-    Ok(Json(hook(kind, &request).into_review()))
+    Ok(Json(hook(&settings, kind, &request).into_review()))
 }
 
 async fn read<T: DeserializeOwned>(body: Body, limit: usize) -> Result<T, Refusal> {

@@ -1,4 +1,4 @@
-use capve_api::keys::{annotation, finalizer};
+use capve_api::keys::{annotation, finalizer, label};
 use serde_json::{Value, json};
 use tower::ServiceExt;
 
@@ -6,8 +6,17 @@ use super::*;
 
 const VALIDATE_MACHINE: &str = "/validate-infrastructure-cluster-x-k8s-io-v1alpha2-proxmoxmachine";
 
+/// The settings of a manager that is not the only one.
+fn settings() -> Settings {
+    Settings {
+        namespace: Some("team".into()),
+        watch_filter: Some("blue".into()),
+        ..Settings::default()
+    }
+}
+
 async fn send(path: &str, body: Body) -> (u16, String) {
-    let response = router()
+    let response = router(settings())
         .oneshot(http::Request::post(path).body(body).unwrap())
         .await
         .unwrap();
@@ -38,6 +47,7 @@ async fn admission(verb: &str, old: Option<&Value>, new: &Value, dry_run: bool) 
         "resource": { "group": capve_api::GROUP, "version": "v1alpha2", "resource": "any" },
         "operation": if old.is_some() { "UPDATE" } else { "CREATE" },
         "userInfo": {},
+        "namespace": new["metadata"]["namespace"],
         "object": new,
         "oldObject": old,
         "dryRun": dry_run,
@@ -61,6 +71,15 @@ async fn refused(old: Option<&Value>, new: &Value, dry_run: bool) -> Vec<String>
         .iter()
         .map(|cause| cause["field"].as_str().unwrap().to_owned())
         .collect()
+}
+
+async fn mutated(old: Option<&Value>, mut new: Value) -> Value {
+    let response = admission("mutate", old, &new, false).await;
+    if let Ok(patch) = serde_json::from_value::<Vec<u8>>(response["patch"].clone()) {
+        let patch: json_patch::Patch = serde_json::from_slice(&patch).unwrap();
+        json_patch::patch(&mut new, &patch).unwrap();
+    }
+    new
 }
 
 fn object(kind: &str, spec: &Value) -> Value {
@@ -156,14 +175,7 @@ async fn a_machine_template_changes_only_in_a_dry_run_of_the_topology_controller
 
 #[tokio::test]
 async fn only_a_new_or_changed_machine_network_is_defaulted() {
-    let mut new = machine(1500);
-    let response = admission("mutate", None, &new, false).await;
-    let patch: Vec<u8> = serde_json::from_value(response["patch"].clone()).unwrap();
-    json_patch::patch(
-        &mut new,
-        &serde_json::from_slice::<json_patch::Patch>(&patch).unwrap(),
-    )
-    .unwrap();
+    let new = mutated(None, machine(1500)).await;
     assert_eq!(
         new["spec"]["network"]["networkDevices"],
         json!([{ "name": "net0", "bridge": "vmbr0", "mtu": 1500, "defaultIPv4": true, "defaultIPv6": true }])
@@ -180,6 +192,46 @@ async fn only_a_new_or_changed_machine_network_is_defaulted() {
             (&response["allowed"], &response["patch"]),
             (&json!(true), &Value::Null)
         );
+    }
+}
+
+#[tokio::test]
+async fn only_a_valid_new_machine_that_this_manager_will_make_is_held() {
+    let ours = |mut object: Value, patch: Value| {
+        let metadata = json!({ "namespace": "team", "labels": { label::WATCH_FILTER: "blue" } });
+        json_patch::merge(&mut object["metadata"], &metadata);
+        json_patch::merge(&mut object, &patch);
+        object
+    };
+    let with = |metadata: Value| ours(machine(1500), json!({ "metadata": metadata }));
+    for (given, held) in [
+        (json!(null), json!([finalizer::MACHINE])),
+        (json!(["a/b"]), json!(["a/b", finalizer::MACHINE])),
+        (json!([finalizer::MACHINE]), json!([finalizer::MACHINE])),
+    ] {
+        let new = mutated(None, with(json!({ "finalizers": given }))).await;
+        assert_eq!(new["metadata"]["finalizers"], held);
+    }
+    for (old, new) in [
+        (Some(with(json!({}))), with(json!({}))),
+        (None, with(json!({ "namespace": "other" }))),
+        (None, with(json!({ "labels": null }))),
+        (
+            None,
+            with(json!({ "annotations": { annotation::PAUSED: "" } })),
+        ),
+        (
+            None,
+            ours(
+                machine(1500),
+                json!({ "spec": { "virtualMachineID": 500 } }),
+            ),
+        ),
+        (None, ours(machine(600), json!({}))),
+        (None, ours(template(1500), json!({}))),
+    ] {
+        let new = mutated(old.as_ref(), new).await;
+        assert_eq!(new["metadata"]["finalizers"], Value::Null, "{new}");
     }
 }
 

@@ -92,7 +92,7 @@ fn is_same_template(old: &Value, new: &Value) -> bool {
     old.is_some() && old == new
 }
 
-fn mistakes(kind: Kind, object: &DynamicObject) -> Vec<FieldError> {
+pub(super) fn mistakes(kind: Kind, object: &DynamicObject) -> Vec<FieldError> {
     fn check<Spec: DeserializeOwned>(
         kind: Kind,
         object: &Value,

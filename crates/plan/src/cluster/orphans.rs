@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use capve_proxmox::{GuestKind, VmRow, Vmid, VolumeId};
+use capve_proxmox::{GuestKind, PowerState, VmRow, Vmid, VolumeId};
 use kube::core::ObjectMeta;
 use uuid::Uuid;
 
@@ -13,14 +13,25 @@ use crate::{
     record::Record,
 };
 
-/// Whether a row is worth reading the description of. A clone has no tag until it is configured, but
-/// is named as its machine, and Cluster API names machines after their cluster.
-pub fn is_suspect(row: &VmRow, cluster_name: &str) -> bool {
-    let is_named_so = row
-        .name
-        .as_ref()
-        .is_none_or(|name| name.starts_with(cluster_name));
-    row.kind == GuestKind::Vm && !row.is_template && (row.tags.contains(mark::TAG) || is_named_so)
+/// Which VMs to read the description of. A clone has no tag until it is configured, and its row
+/// shows only that it is stopped and named as its machine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Search {
+    /// Those that have the tag or are named after the cluster, as Cluster API names most machines.
+    Quick,
+    /// Also every VM that does not run, at a call each.
+    Thorough,
+}
+
+impl Search {
+    /// Whether the row may be that of a VM of this cluster.
+    pub fn suspects(self, row: &VmRow, cluster_name: &str) -> bool {
+        let is_named_so = (row.name.as_ref()).is_none_or(|name| name.starts_with(cluster_name));
+        let may_be_half_made = self == Self::Thorough && row.power != PowerState::Running;
+        row.kind == GuestKind::Vm
+            && !row.is_template
+            && (row.tags.contains(mark::TAG) || is_named_so || may_be_half_made)
+    }
 }
 
 /// A VM of a machine that no longer exists.

@@ -61,6 +61,10 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
             message,
         ));
     }
+    if (facts.owner).is_some_and(|owner| owner.metadata.deletion_timestamp.is_some()) {
+        let message = "the Machine is being deleted, so it gets no VM";
+        return Err(Step::wait(Reason::Deleting, message));
+    }
     let inventory = facts.inventory()?;
     let cluster = facts.cluster_id()?;
     facts.tenancy.access()?;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use capve_bed::{
-    Kind, Scenario,
+    Kind, Scenario, Stall,
     wait::{holds, until},
 };
 use capve_sim::faults::{Fault, Rule};
@@ -106,6 +106,34 @@ fn while_it_waits_for_an_address() -> Result<()> {
             &[],
         )
         .await?;
+        delete_and_find_nothing(s).await
+    })
+}
+
+/// The API server removes an object at once if it had no finalizer when the deletion began, even
+/// if it has gained one since.
+#[test]
+fn while_its_wait_ends_and_the_deletion_is_under_way() -> Result<()> {
+    Scenario::light().run(async |s| {
+        let kind = Kind::PROXMOX_MACHINE;
+        s.add_cluster(json!({})).await?;
+        s.add_machine("doomed", json!({ "allowedNodes": ["pve9"] }))
+            .await?;
+        s.blocked(kind, "doomed", "HostNotFound", &[]).await?;
+        let stall = Stall::begin(s, "doomed").await?;
+        let meanwhile = async {
+            stall.caught().await;
+            let mended = json!({ "spec": { "allowedNodes": null } });
+            s.kube.patch(kind, "doomed", mended).await?;
+            until("a VM, or the stall's time limit", || async {
+                let has_vm = !s.site.vms().is_empty();
+                ensure!(has_vm || s.kube.find(kind, "doomed").await?.is_none());
+                Ok(())
+            })
+            .await?;
+            stall.lift().await
+        };
+        tokio::try_join!(s.kube.delete(kind, "doomed"), meanwhile)?;
         delete_and_find_nothing(s).await
     })
 }

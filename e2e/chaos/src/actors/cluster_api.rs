@@ -12,6 +12,7 @@ pub(crate) const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
 pub(crate) const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
 pub(crate) const CLUSTER_FINALIZER: &str = "cluster.cluster.x-k8s.io";
 pub(crate) const MACHINE_FINALIZER: &str = "machine.cluster.x-k8s.io";
+const PRE_TERMINATE_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io";
 
 /// Takes each Cluster and Machine a step on. Tells whether a Machine waits for its Node.
 pub(super) fn reconcile(store: &mut Store, site: &Simulator) -> bool {
@@ -87,7 +88,11 @@ fn reconcile_machine(
     };
     store.adopt(machine, &infrastructure);
     if machine.is_deleting() {
-        store.discard(infrastructure.key());
+        let annotations = machine["metadata"]["annotations"].as_object();
+        let mut keys = annotations.into_iter().flat_map(serde_json::Map::keys);
+        if !keys.any(|key| key.starts_with(PRE_TERMINATE_HOOK)) {
+            store.discard(infrastructure.key());
+        }
         return false;
     }
     if is_provisioned(cluster) && machine["spec"]["bootstrap"]["dataSecretName"].is_null() {

@@ -4,6 +4,8 @@ use capve_chaos::world::CREDENTIALS;
 
 use crate::support::*;
 
+const UNTIL_ROWS_ARE_CURRENT: Duration = Duration::from_mins(1);
+
 #[test]
 fn a_half_made_vm_and_a_seed_without_a_machine_go_with_the_cluster() {
     play(async |world| {
@@ -18,6 +20,51 @@ fn a_half_made_vm_and_a_seed_without_a_machine_go_with_the_cluster() {
         world.home.delete(Kind::Cluster, "alpha");
         world.settle().await?;
         assert_eq!((world.home.vms().len(), seeds(world).len()), (0, 0));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_half_made_vm_of_any_name_is_found_and_strangers_are_read_only_until_it_is_gone() {
+    play(async |world| {
+        let stranger = VmSpec::new(5000, HOSTS[0], "archive");
+        world.act(Action::Create { vm: stranger })?;
+        world.pass(UNTIL_ROWS_ARE_CURRENT).await?;
+        let reads = || {
+            world
+                .home
+                .wire
+                .calls(|call| call.path.contains("/qemu/5000/"))
+                .len()
+        };
+        world.site.inject(on(
+            ("PUT", "/nodes/{node}/qemu/{vmid}/config"),
+            Fault::FailBefore { status: 500 },
+        ));
+        world.home.add_cluster_of("alpha", 1)?;
+        world.pass(Duration::from_mins(2)).await?;
+        let vmid = vm(world, "alpha-0")?.vmid;
+        abandon(world, "alpha-0");
+        world.act(Action::Rename {
+            vmid,
+            name: "worker".into(),
+        })?;
+        world.pass(UNTIL_ROWS_ARE_CURRENT).await?;
+        assert_eq!(reads(), 0);
+
+        world.home.delete(Kind::Cluster, "alpha");
+        world
+            .until("the VM and its seed to go", || {
+                (world.home.vms().is_empty() && seeds(world).is_empty()).then_some(())
+            })
+            .await?;
+        let so_far = reads();
+        world.settle().await?;
+        assert!(
+            so_far > 0 && reads() <= so_far + 1,
+            "{so_far}, then {}",
+            reads()
+        );
         Ok(())
     });
 }

@@ -2,6 +2,8 @@
 
 use crate::support::*;
 
+const PRE_TERMINATE_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io/test";
+
 #[test]
 fn a_failed_destroy_keeps_the_finalizer_and_the_address_until_one_succeeds() {
     play(async |world| {
@@ -48,6 +50,34 @@ fn a_machine_without_a_vmid_goes_at_once_and_asks_proxmox_nothing() {
         world.pass(Duration::from_secs(2)).await?;
         assert!(world.home.find(Kind::Machine, "alpha-0").is_none());
         assert_eq!(about_vms(), before);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_machine_is_held_while_it_waits_and_gets_no_vm_once_its_owner_is_going() {
+    play(async |world| {
+        add_alpha(world, &json!({}), &json!({ "allowedNodes": ["pve9"] }))?;
+        let waiting = machine_says(world, "alpha-0", "HostNotFound").await?;
+        assert_eq!(waiting.finalizers().count(), 1);
+
+        let hook = |value| json!({ "metadata": { "annotations": { PRE_TERMINATE_HOOK: value } } });
+        world.home.merge(Kind::Machine, "alpha-0", &hook(json!("")));
+        world.home.delete(Kind::Machine, "alpha-0");
+        world.pass(Duration::from_secs(1)).await?;
+        edit(
+            world,
+            Kind::ProxmoxMachine,
+            "alpha-0",
+            &json!({ "allowedNodes": null }),
+        );
+        let going = machine_says(world, "alpha-0", "Deleting").await?;
+        assert_mentions(going.message(), &["the Machine is being deleted"]);
+        world
+            .home
+            .merge(Kind::Machine, "alpha-0", &hook(Value::Null));
+        world.settle().await?;
+        assert_eq!(proxmox_writes(world), [""; 0]);
         Ok(())
     });
 }

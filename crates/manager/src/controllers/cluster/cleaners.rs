@@ -8,7 +8,7 @@ use capve_api::{capi::InClusterIPPool, v1alpha2::ProxmoxMachine};
 use capve_plan::{
     Key, Reason, Why,
     annotation::{self, ADDRESS_HOLD},
-    cluster::{self, POOL_KIND},
+    cluster::{self, POOL_KIND, Search},
     list,
     machine::machine_of_claim,
     record::Record,
@@ -86,14 +86,19 @@ fn not_yet(message: String) -> Result<(), Halt> {
 
 /// A whole VM with no machine was given up or had its finalizer removed, by a person's choice. It is
 /// reported and left, with its seed.
-async fn half_made_vms_and_seeds(pass: &Pass<'_>) -> Result<(), Halt> {
+async fn half_made_vms_and_seeds(pass: &mut Pass<'_>) -> Result<(), Halt> {
     let Some(id) = cluster::id_of(&pass.infra).filter(|_| !is_given_up(pass)) else {
         return Ok(());
+    };
+    let search = if pass.is_swept {
+        Search::Quick
+    } else {
+        Search::Thorough
     };
     let removal = async {
         let mut going = Vec::new();
         for site in pass.sites().iter().filter(|site| !is_missing(site)) {
-            let found = pass.leftovers(site, id).await?;
+            let found = pass.leftovers(site, id, search).await?;
             for orphan in &found.vms {
                 let vm = format!("VM {}", orphan.vm.vmid());
                 if orphan.is_half_made && pass.destroy_if_stopped(&found, orphan).await? {
@@ -112,7 +117,10 @@ async fn half_made_vms_and_seeds(pass: &Pass<'_>) -> Result<(), Halt> {
         Ok(going)
     };
     match removal.await {
-        Ok(going) if going.is_empty() => Ok(()),
+        Ok(going) if going.is_empty() => {
+            pass.is_swept = true;
+            Ok(())
+        }
         Ok(going) => not_yet(format!("waiting for Proxmox to remove {}", list(going))),
         Err(halt) => Err(with_way_out(halt)),
     }

@@ -48,6 +48,7 @@ struct State {
     volumes: volumes::Volumes,
     images: images::Images,
     identity: scoped::Identity,
+    is_swept: bool,
 }
 
 /// One pass over a cluster.
@@ -63,6 +64,8 @@ struct Pass<'a> {
     volumes: volumes::Volumes,
     images: images::Images,
     identity: scoped::Identity,
+    /// Whether a thorough search has found nothing to remove, so that later passes need not repeat it.
+    is_swept: bool,
 }
 
 impl<'a> Controller<'a> {
@@ -98,7 +101,7 @@ impl<'a> Controller<'a> {
             && !annotation::is_held(metadata, keys::finalizer::CLUSTER);
         let is_managed_elsewhere =
             annotation::get(metadata, keys::annotation::MANAGED_BY).is_some();
-        if is_finished || is_managed_elsewhere || !context.is_ours_to_reconcile(metadata) {
+        if is_finished || is_managed_elsewhere || !context.settings.selects(metadata) {
             return None;
         }
         let uid = metadata.uid.clone();
@@ -120,9 +123,11 @@ impl<'a> Controller<'a> {
             volumes: std::mem::take(&mut state.volumes),
             images: std::mem::take(&mut state.images),
             identity: std::mem::take(&mut state.identity),
+            is_swept: state.is_swept,
         };
         let delay = Box::pin(pass.run(&mut state)).await;
         (state.volumes, state.images, state.identity) = (pass.volumes, pass.images, pass.identity);
+        state.is_swept = pass.is_swept;
         self.states.lock().insert(key, state);
         let resync = context.entropy.jitter(context.settings.sync_period);
         Some(delay.map_or(resync, |delay| delay.min(resync)))

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use capve_plan::{
     Why,
-    cluster::{self, Orphan, Residents},
+    cluster::{self, Orphan, Residents, Search},
     mark::ClusterId,
 };
 use tokio::time::Instant;
@@ -51,7 +51,7 @@ impl Patrol {
         };
         let (mut all, mut failure) = (Vec::new(), None);
         for site in pass.sites() {
-            match pass.leftovers(&site, id).await {
+            match pass.leftovers(&site, id, Search::Quick).await {
                 Ok(found) => all.push(found),
                 Err(halt) => failure = Some(halt),
             }
@@ -120,12 +120,24 @@ impl Patrol {
 }
 
 impl Pass<'_> {
-    pub(super) async fn leftovers(&self, site: &AtSite, id: ClusterId) -> Result<Leftovers, Halt> {
+    pub(super) async fn leftovers(
+        &self,
+        site: &AtSite,
+        id: ClusterId,
+        search: Search,
+    ) -> Result<Leftovers, Halt> {
         let context = self.context;
         let cached = context.caches.machines.in_namespace(&self.key.namespace);
         let known = Residents::new(id, cached.iter().map(|machine| &machine.metadata));
         let connection = site.connection.clone()?;
-        Ok(Leftovers::find(connection, &context.kubernetes, &self.cluster_key, known).await?)
+        Ok(Leftovers::find(
+            connection,
+            &context.kubernetes,
+            &self.cluster_key,
+            known,
+            search,
+        )
+        .await?)
     }
 
     /// Whether a destroy was begun.

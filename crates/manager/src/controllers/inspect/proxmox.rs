@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use capve_plan::{
-    Inventory, Key, Reason, Why, cluster::Residents, credentials::Access, machine::Outcome,
+    Inventory, Key, Reason, Why,
+    cluster::{Residents, Search},
+    credentials::Access,
+    machine::Outcome,
 };
 use capve_proxmox::{Client, Upid};
 use tokio::sync::{Mutex, mpsc};
@@ -66,7 +69,15 @@ impl Proxmox {
     /// Searches for the orphans of the Cluster with this key.
     pub async fn leftovers(&self, cluster: &Key, known: Residents) -> Result<Leftovers, Why> {
         self.inventory().await?;
-        Leftovers::find(self.connection.clone(), &self.kubernetes, cluster, known).await
+        let connection = self.connection.clone();
+        Leftovers::find(
+            connection,
+            &self.kubernetes,
+            cluster,
+            known,
+            Search::Thorough,
+        )
+        .await
     }
 
     async fn when<T>(&self, look: impl Fn() -> Option<T>) -> T {

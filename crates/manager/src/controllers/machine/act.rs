@@ -268,7 +268,9 @@ impl Pass<'_> {
         if is_our_block && !blocks_move {
             edit = edit.annotation(keys::annotation::BLOCK_MOVE, None);
         }
-        if !is_paused && (record.is_some() || spec.virtual_machine_id.is_some()) {
+        // At first sight, if the webhook has not: added along with the record, it could lose a race
+        // against the machine's deletion.
+        if !is_paused {
             edit = edit.hold(keys::finalizer::MACHINE);
         }
         if let Some(record) = record.filter(|_| !is_paused) {

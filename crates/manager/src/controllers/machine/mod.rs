@@ -90,7 +90,7 @@ impl<'a> Controller<'a> {
             let metadata = &machine.metadata;
             let is_finished = metadata.deletion_timestamp.is_some()
                 && !annotation::is_held(metadata, keys::finalizer::MACHINE);
-            context.is_ours_to_reconcile(metadata) && !is_finished
+            context.settings.selects(metadata) && !is_finished
         });
         let Some(machine) = machine else {
             context

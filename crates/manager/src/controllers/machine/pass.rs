@@ -209,7 +209,7 @@ impl<'a> Pass<'a> {
     }
 
     async fn work(&mut self) -> Result<End, Halt> {
-        if !self.context.is_ours_to_reconcile(&self.machine.metadata) {
+        if !self.context.settings.selects(&self.machine.metadata) {
             return Ok(End::Finished);
         }
         let is_paused = is_paused(&self.machine.metadata, self.cluster.as_deref());

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use capve_api::v1alpha2::ProxmoxMachine;
 use capve_plan::{
     Key, Why,
-    cluster::{self, Orphan, Residents},
+    cluster::{Orphan, Residents, Search},
     identity::Occupant,
     record::File,
 };
@@ -44,11 +44,12 @@ impl Leftovers {
         kubernetes: &Kubernetes,
         cluster: &Key,
         mut residents: Residents,
+        search: Search,
     ) -> Result<Self, Why> {
         let (namespace, inventory) = (&cluster.namespace, connection.fresh_inventory().await?);
         let mut suspects = Vec::new();
         for row in &inventory.resources.vms {
-            let is_suspect = cluster::is_suspect(row, &cluster.name)
+            let is_suspect = search.suspects(row, &cluster.name)
                 && !residents.has_vmid(&inventory.installation, row.vmid);
             if is_suspect && inventory.reachable(&row.node).is_ok() {
                 let occupant = connection.occupant(row.vmid, Some(&row.node)).await?;
