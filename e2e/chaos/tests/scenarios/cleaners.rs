@@ -52,20 +52,24 @@ fn a_half_made_vm_of_any_name_is_found_and_strangers_are_read_only_until_it_is_g
         world.pass(UNTIL_ROWS_ARE_CURRENT).await?;
         assert_eq!(reads(), 0);
 
+        // The last cleaner fails, so all of them run again and again.
+        world.home.wire.intercept(|call| {
+            (call.method == "DELETE" && call.path.contains("/inclusterippools/"))
+                .then_some(Fate::Fails)
+        });
         world.home.delete(Kind::Cluster, "alpha");
-        world
-            .until("the VM and its seed to go", || {
-                (world.home.vms().is_empty() && seeds(world).is_empty()).then_some(())
-            })
-            .await?;
+        world.pass(A_WHILE).await?;
+        assert_eq!((world.home.vms().len(), seeds(world).len()), (0, 0));
         let so_far = reads();
-        world.settle().await?;
+        world.pass(A_WHILE).await?;
+        assert!(world.home.find(Kind::ProxmoxCluster, "alpha").is_some());
         assert!(
-            so_far > 0 && reads() <= so_far + 1,
+            so_far > 0 && reads() == so_far,
             "{so_far}, then {}",
             reads()
         );
-        Ok(())
+        world.home.wire.heal();
+        world.settle().await
     });
 }
 
