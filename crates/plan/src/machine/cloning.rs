@@ -54,17 +54,7 @@ pub(super) fn latest_clone(facts: &Facts<'_>, record: &Record) -> Flow<CloneEnd>
 /// has left nothing, with whether its VMID is still free.
 pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) -> Flow<Step> {
     let secret = facts.may_create()?;
-    if facts.infra()?.metadata.deletion_timestamp.is_some() {
-        let message = "the ProxmoxCluster is being deleted";
-        return Err(Step::wait(
-            Reason::WaitingForClusterInfrastructureReady,
-            message,
-        ));
-    }
-    if (facts.owner).is_some_and(|owner| owner.metadata.deletion_timestamp.is_some()) {
-        let message = "the Machine is being deleted, so it gets no VM";
-        return Err(Step::wait(Reason::Deleting, message));
-    }
+    check_wanted(facts)?;
     let inventory = facts.inventory()?;
     let cluster = facts.cluster_id()?;
     facts.tenancy.access()?;
@@ -160,6 +150,18 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
         request,
     })
     .into())
+}
+
+fn check_wanted(facts: &Facts<'_>) -> Flow {
+    if facts.infra()?.metadata.deletion_timestamp.is_some() {
+        let reason = Reason::WaitingForClusterInfrastructureReady;
+        return Err(Step::wait(reason, "the ProxmoxCluster is being deleted"));
+    }
+    if (facts.owner).is_some_and(|owner| owner.metadata.deletion_timestamp.is_some()) {
+        let message = "the Machine is being deleted, so it gets no VM";
+        return Err(Step::wait(Reason::Deleting, message));
+    }
+    Ok(())
 }
 
 fn slot(berth: &Berth) -> CloneSlot {
