@@ -49,7 +49,9 @@ fn default_devices(network: &Value) -> Option<Vec<Value>> {
     ]
     .into_iter()
     .filter(|(_, before, after)| before != after)
-    .map(|(flag, _, value)| json!({ "op": "add", "path": format!("/spec/network/networkDevices/0/{flag}"), "value": value }))
-    ;
+    .map(|(flag, _, value)| {
+        let path = format!("/spec/network/networkDevices/0/{flag}");
+        json!({ "op": "add", "path": path, "value": value })
+    });
     Some(operations.collect())
 }

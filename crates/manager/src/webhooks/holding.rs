@@ -2,7 +2,6 @@
 //!
 //! One that is added later can come too late though its write succeeds: a deletion that is under
 //! way has decided by the finalizers that it saw, and removes the object while its VM is being made.
-//! See <https://github.com/kubernetes/kubernetes/issues/77988>.
 
 use capve_api::{Kind, keys};
 use capve_plan::annotation;

@@ -268,8 +268,8 @@ impl Pass<'_> {
         if is_our_block && !blocks_move {
             edit = edit.annotation(keys::annotation::BLOCK_MOVE, None);
         }
-        // At first sight, if the webhook has not: added along with the record, it could lose a race
-        // against the machine's deletion.
+        // A missing finalizer is added at first sight. Added only with the record, it could lose a
+        // race against the machine's deletion.
         if !is_paused {
             edit = edit.hold(keys::finalizer::MACHINE);
         }
