@@ -95,6 +95,24 @@ fn a_deleted_namespace_keeps_its_credentials_until_proxmox_is_clean() {
 }
 
 #[test]
+fn a_secret_stays_for_a_cluster_that_names_it_and_does_not_hold_it_yet() {
+    play(async |world| {
+        one_machine(world).await?;
+        let pause = |is_paused: bool| {
+            let change = json!({ "spec": { "paused": is_paused } });
+            world.home.merge(Kind::Cluster, "beta", &change);
+        };
+        world.home.add_cluster_of("beta", 1)?;
+        pause(true);
+        world.home.delete(Kind::Cluster, "alpha");
+        gone(world, Kind::Cluster, "alpha").await?;
+        assert!(world.home.find(Kind::Secret, CREDENTIALS).is_some());
+        pause(false);
+        world.settle().await
+    });
+}
+
+#[test]
 fn a_secret_that_two_clusters_share_outlives_the_first() {
     play(async |world| {
         world.home.add_cluster_of("alpha", 1)?;

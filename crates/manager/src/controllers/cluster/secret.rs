@@ -68,10 +68,18 @@ impl Pass<'_> {
         if !is_shared {
             edit = edit.release(keys::finalizer::SECRET);
         }
-        if is_shared || !is_deleting || key.namespace != self.key.namespace {
+        let goes_with_us = is_deleting && key.namespace == self.key.namespace;
+        if !goes_with_us || is_shared || self.is_named_by_a_living_cluster(key) {
             edit = edit.disown(&us);
         }
         self.apply(&secret, edit).await
+    }
+
+    /// One that is new or paused needs its Secret before it has come to hold it.
+    fn is_named_by_a_living_cluster(&self, key: &Key) -> bool {
+        self.context.caches.infras.all().iter().any(|infra| {
+            infra.metadata.deletion_timestamp.is_none() && secret_key(infra).as_ref() == Some(key)
+        })
     }
 
     fn held_secret(&self) -> Option<Key> {
