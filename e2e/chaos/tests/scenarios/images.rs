@@ -5,6 +5,7 @@ use capve_sim::config::{Config, IMAGE_SHA256, IMAGE_STORAGE, IMAGE_URL, Image};
 use crate::support::*;
 
 const DOWNLOAD: &str = "download-url";
+const IMPORT: (&str, &str) = ("POST", "/nodes/{node}/qemu");
 const CONVERT: (&str, &str) = ("POST", "/nodes/{node}/qemu/{vmid}/template");
 
 fn empty_site() -> Layout {
@@ -258,6 +259,36 @@ fn a_build_that_another_overtook_is_removed_without_waiting_for_a_resync() {
         let took = back.elapsed();
         assert!(took.as_secs() < 100, "it took {took:?}");
         world.stay_quiet(A_WHILE).await
+    });
+}
+
+#[test]
+fn a_build_that_another_overtook_still_says_what_blocks_it() {
+    let layout = Layout {
+        reach: capve_chaos::world::Reach::Pool,
+        ..equipped()
+    };
+    play_in(layout, async |world| {
+        // A killed import leaves a stub outside the pool, where the token cannot read it.
+        world.site.inject(on(IMPORT, Fault::TaskKilled).times(1));
+        let hosts = json!({ "allowedNodes": ["pve2", "pve3"] });
+        add_alpha(world, &hosts, &from_image())?;
+        machine_says(world, "alpha-0", "OwnershipUnsure").await?;
+        let Vm { vmid, node, .. } = world.home.templates().remove(0);
+        world.act(Action::HostDown { node: node.clone() })?;
+        machine_says(world, "alpha-0", "Ready").await?;
+        world.act(Action::HostUp { node })?;
+        world.pass(A_WHILE).await?;
+
+        let cluster = says(world, Kind::ProxmoxCluster, "alpha", "Ready").await?;
+        let image = &cluster["status"]["images"][0];
+        assert_eq!(image["reason"], "OwnershipUnsure");
+        assert_mentions(text(&image["message"]), &[&format!("VMID {vmid}")]);
+        world.home.add_machine("alpha-1", &from_image())?;
+        machine_says(world, "alpha-1", "Ready").await?;
+
+        world.act(Action::Delete { vmid })?;
+        world.settle().await
     });
 }
 

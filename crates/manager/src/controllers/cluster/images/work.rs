@@ -41,7 +41,8 @@ pub(super) struct Work<'a, 'p> {
 }
 
 impl Work<'_, '_> {
-    /// An image is ready if one of its builds is, and else waits for what the latest waits for.
+    /// An image is ready if one of its builds is and none fails, and else waits for what the latest
+    /// waits for.
     pub(super) async fn advance(&mut self, image: &str) -> Result<Standing, Halt> {
         let mut uuids: Vec<_> = self
             .builds
@@ -60,16 +61,19 @@ impl Work<'_, '_> {
         if !standings.iter().any(is_ready) {
             return standings.pop().unwrap_or(Ok((None, None)));
         }
-        // The others hold nothing up, but still need their next pass.
-        let mut delays = Vec::new();
+        // The others hold no machine up, but still need their next pass, and perhaps a person.
+        let (mut failure, mut delays) = (None, Vec::new());
         for standing in standings {
             match standing {
                 Ok((_, delay)) => delays.extend(delay),
-                Err(Halt::Failed(_)) => delays.push(SPARE_RETRY),
+                Err(Halt::Failed(why)) => {
+                    failure.get_or_insert(why);
+                    delays.push(SPARE_RETRY);
+                }
                 Err(Halt::Outdated) => return Err(Halt::Outdated),
             }
         }
-        Ok((None, delays.into_iter().min()))
+        Ok((failure, delays.into_iter().min()))
     }
 
     /// Takes one build as far as it goes, after beginning it if it is new. `None` once it is gone.
