@@ -98,16 +98,12 @@ fn a_deleted_namespace_keeps_its_credentials_until_proxmox_is_clean() {
 fn a_secret_stays_for_a_cluster_that_names_it_and_does_not_hold_it_yet() {
     play(async |world| {
         one_machine(world).await?;
-        let pause = |is_paused: bool| {
-            let change = json!({ "spec": { "paused": is_paused } });
-            world.home.merge(Kind::Cluster, "beta", &change);
-        };
         world.home.add_cluster_of("beta", 1)?;
-        pause(true);
+        set_paused(&world.home, "beta", true);
         world.home.delete(Kind::Cluster, "alpha");
         gone(world, Kind::Cluster, "alpha").await?;
         assert!(world.home.find(Kind::Secret, CREDENTIALS).is_some());
-        pause(false);
+        set_paused(&world.home, "beta", false);
         world.settle().await
     });
 }

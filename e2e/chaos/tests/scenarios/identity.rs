@@ -57,29 +57,17 @@ fn a_machine_whose_clone_failed_spares_the_vm_and_seed_that_took_its_vmid() {
             .inject(on(CLONE, Fault::TaskFails).by(HOME_TOKEN));
         world.home.add_cluster_of("alpha", 1)?;
         machine_says(world, "alpha-0", "CloningFailed").await?;
-        world.home.merge(
-            Kind::Cluster,
-            "alpha",
-            &json!({ "spec": { "paused": true } }),
-        );
+        set_paused(&world.home, "alpha", true);
         world.neighbour().add_cluster_of("alpha", 1)?;
         let theirs = world
             .until("their VM", || {
                 world.neighbour().vm_of("alpha-0").filter(|vm| vm.running)
             })
             .await?;
-        world.neighbour().merge(
-            Kind::Cluster,
-            "alpha",
-            &json!({ "spec": { "paused": true } }),
-        );
+        set_paused(world.neighbour(), "alpha", true);
 
         world.home.delete(Kind::Machine, "alpha-0");
-        world.home.merge(
-            Kind::Cluster,
-            "alpha",
-            &json!({ "spec": { "paused": false } }),
-        );
+        set_paused(&world.home, "alpha", false);
         gone(world, Kind::Machine, "alpha-0").await?;
         assert!(
             world

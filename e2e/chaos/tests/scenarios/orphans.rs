@@ -70,11 +70,7 @@ fn on_request_stopped_orphans_are_removed_after_the_grace_period() {
 fn the_orphans_of_a_paused_cluster_are_left_alone() {
     play_in(with_policy(OrphanPolicy::Delete), async |world| {
         let vmids = orphans(world).await?;
-        world.home.merge(
-            Kind::Cluster,
-            "alpha",
-            &json!({ "spec": { "paused": true } }),
-        );
+        set_paused(&world.home, "alpha", true);
         world.pass(AN_HOUR * 3).await?;
         assert_eq!(exist(world, vmids), [true; 2]);
         Ok(())

@@ -61,22 +61,14 @@ fn a_running_machine_without_a_record_or_addresses_gets_them_back() {
         let vm_before = one_machine(world).await?;
         let before = addresses(world);
         // Such is a machine that an older provider left behind.
-        world.home.merge(
-            Kind::Cluster,
-            "alpha",
-            &json!({ "spec": { "paused": true } }),
-        );
+        set_paused(&world.home, "alpha", true);
         world.pass(Duration::from_secs(1)).await?;
         world.home.merge(Kind::ProxmoxMachine, "alpha-0", &json!({
             "metadata": { "annotations": null },
             "status": { "addresses": null, "ipAddresses": null, "conditions": null, "initialization": null },
         }));
         world.home.wire.crash();
-        world.home.merge(
-            Kind::Cluster,
-            "alpha",
-            &json!({ "spec": { "paused": false } }),
-        );
+        set_paused(&world.home, "alpha", false);
         world.settle().await?;
         assert_eq!(addresses(world), before);
         let after = vm(world, "alpha-0")?;
@@ -90,11 +82,7 @@ fn nothing_is_done_while_a_cluster_is_paused() {
     play(async |world| {
         one_machine(world).await?;
         let writes = proxmox_writes(world);
-        world.home.merge(
-            Kind::Cluster,
-            "alpha",
-            &json!({ "spec": { "paused": true } }),
-        );
+        set_paused(&world.home, "alpha", true);
         world.pass(Duration::from_secs(1)).await?;
         world.home.delete(Kind::ProxmoxMachine, "alpha-0");
         world.home.delete(Kind::Machine, "alpha-0");
@@ -104,11 +92,7 @@ fn nothing_is_done_while_a_cluster_is_paused() {
             "True"
         );
         assert_eq!(proxmox_writes(world), writes);
-        world.home.merge(
-            Kind::Cluster,
-            "alpha",
-            &json!({ "spec": { "paused": false } }),
-        );
+        set_paused(&world.home, "alpha", false);
         world.settle().await
     });
 }
@@ -117,10 +101,6 @@ fn nothing_is_done_while_a_cluster_is_paused() {
 /// restore, resume.
 #[test]
 fn a_machine_that_is_half_made_is_finished_after_a_restore() {
-    let set_paused = |world: &World, paused: bool| {
-        let spec = json!({ "spec": { "paused": paused } });
-        world.home.merge(Kind::Cluster, "alpha", &spec);
-    };
     let stages = std::cell::RefCell::new(std::collections::BTreeSet::new());
     for (writes, owners) in (1..=5).flat_map(|n| [(n, Owners::Kept), (n, Owners::Lost)]) {
         println!("paused after {writes} calls, owners {owners:?}");
@@ -129,7 +109,7 @@ fn a_machine_that_is_half_made_is_finished_after_a_restore() {
             while proxmox_writes(world).len() < writes {
                 world.pass(Duration::from_millis(10)).await?;
             }
-            set_paused(world, true);
+            set_paused(&world.home, "alpha", true);
             let is_at_rest = |it: &Object| {
                 it.condition("Paused")["status"] == "True"
                     && it["metadata"]["annotations"]["clusterctl.cluster.x-k8s.io/block-move"]
@@ -146,7 +126,7 @@ fn a_machine_that_is_half_made_is_finished_after_a_restore() {
             world.home.restore(owners);
             let is_new = |it: &Object| it["metadata"]["uid"] != before["metadata"]["uid"];
             world.until("the restore", || find().filter(is_new)).await?;
-            set_paused(world, false);
+            set_paused(&world.home, "alpha", false);
             world.settle().await?;
             assert_eq!(machine(world, "alpha-0")?["spec"], before["spec"]);
             assert_eq!(vm(world, "alpha-0")?.starts, 1);

@@ -3,7 +3,7 @@
 pub use std::{sync::Arc, time::Duration};
 
 pub use anyhow::{Context, Result};
-use capve_chaos::world::Tracing;
+use capve_chaos::world::{Management, Tracing};
 pub use capve_chaos::{
     kubernetes::{Kind, Object, items, text},
     wire::{Fate, Peer},
@@ -54,6 +54,11 @@ pub fn patched(mut base: Value, patch: &Value) -> Value {
 /// Changes the spec of an object.
 pub fn edit(world: &World, kind: Kind, name: &str, spec: &Value) {
     world.home.merge(kind, name, &json!({ "spec": spec }));
+}
+
+pub fn set_paused(management: &Management, cluster: &str, is_paused: bool) {
+    let change = json!({ "spec": { "paused": is_paused } });
+    management.merge(Kind::Cluster, cluster, &change);
 }
 
 /// Takes a privilege from the manager's token.
