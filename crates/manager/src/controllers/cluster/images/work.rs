@@ -41,8 +41,8 @@ pub(super) struct Work<'a, 'p> {
 }
 
 impl Work<'_, '_> {
-    /// An image is ready if one of its builds is and none fails, and else waits for what the latest
-    /// waits for.
+    /// Until one of its builds is ready, an image waits for what the latest waits for. From then on
+    /// it reports only another's failure.
     pub(super) async fn advance(&mut self, image: &str) -> Result<Standing, Halt> {
         let mut uuids: Vec<_> = self
             .builds
