@@ -21,6 +21,15 @@ impl Scenario<'_> {
         self.apply_all(self.machine_objects(name, &spec)).await
     }
 
+    /// Pauses or resumes the Cluster, without waiting for a controller to notice.
+    pub async fn set_paused(&self, paused: bool) -> Result<()> {
+        let spec = json!({ "spec": { "paused": paused } });
+        self.kube
+            .patch(Kind::CLUSTER, CLUSTER, spec)
+            .await
+            .map(drop)
+    }
+
     /// Applies objects in order.
     pub async fn apply_all(&self, objects: impl IntoIterator<Item = Value>) -> Result<()> {
         for object in objects {

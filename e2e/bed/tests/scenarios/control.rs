@@ -27,13 +27,7 @@ fn nothing_is_made_while_the_cluster_is_paused() -> Result<()> {
         s.add_machine("one", json!({ "templateID": 9001 })).await?;
         s.blocked(Kind::PROXMOX_MACHINE, "one", "TemplateNotFound", &[])
             .await?;
-        s.kube
-            .patch(
-                Kind::CLUSTER,
-                CLUSTER,
-                json!({ "spec": { "paused": true } }),
-            )
-            .await?;
+        s.set_paused(true).await?;
         s.wait_for(Kind::PROXMOX_CLUSTER, CLUSTER, |it| it.require("Paused"))
             .await?;
         s.wait_for(Kind::PROXMOX_MACHINE, "one", |it| it.require("Paused"))
@@ -49,13 +43,7 @@ fn nothing_is_made_while_the_cluster_is_paused() -> Result<()> {
         proxmox_stays_as_it_is(s).await?;
         assert!(s.site.vms().is_empty());
 
-        s.kube
-            .patch(
-                Kind::CLUSTER,
-                CLUSTER,
-                json!({ "spec": { "paused": false } }),
-            )
-            .await?;
+        s.set_paused(false).await?;
         let machine = s.provisioned("one").await?;
         assert_eq!(machine.condition("Paused").unwrap()["status"], "False");
         Ok(())

@@ -23,8 +23,7 @@ const HELD: [(Kind<'_>, &str); 5] = [
 ];
 
 async fn pause(s: &Scenario<'_>, paused: bool) -> Result<()> {
-    let patch = json!({ "spec": { "paused": paused } });
-    s.kube.patch(Kind::CLUSTER, CLUSTER, patch).await?;
+    s.set_paused(paused).await?;
     let wanted = if paused { "True" } else { "False" };
     for (kind, name) in [
         (Kind::CLUSTER, CLUSTER),

@@ -34,14 +34,14 @@ fn a_cluster_is_moved_there_and_back_and_restored_with_no_vm_touched() -> Result
         let backup = tempfile::tempdir()?;
         let backup = backup.path().to_string_lossy();
         run_move(s, s.bed, ["--to-directory", &backup]).await?;
-        set_paused(s, true).await?;
+        s.set_paused(true).await?;
         run_move(s, &away, ["--from-directory", &backup]).await?;
         is_rebuilt(s, &away, &before).await?;
         drop(away);
 
         assert_eq!(s.site.sim.journal(journal), []);
         // The deletion that ends every scenario shows that the cluster is still in hand.
-        set_paused(s, false).await?;
+        s.set_paused(false).await?;
         s.delete_clusters().await?;
         s.kube.delete(Kind::PROXMOX_QUOTA, &s.namespace).await?;
         platform::remove_site(s.bed, SITE).await
@@ -71,11 +71,6 @@ async fn create(s: &Scenario<'_>) -> Result<()> {
 async fn run_move(s: &Scenario<'_>, on: &Bed, [flag, value]: [&str; 2]) -> Result<()> {
     let args = ["move", "--namespace", &s.namespace, flag, value];
     on.clusterctl(&args, &Variables::new()).await.map(drop)
-}
-
-async fn set_paused(s: &Scenario<'_>, paused: bool) -> Result<()> {
-    let spec = json!({ "spec": { "paused": paused } });
-    s.kube.patch(Kind::CLUSTER, CLUSTER, spec).await.map(drop)
 }
 
 /// Waits until the cluster is as it was, and fit to be moved again.

@@ -1,7 +1,7 @@
 //! `capve orphans`.
 
 use anyhow::{Result, ensure};
-use capve_bed::{CLUSTER, Kind, Scenario, wait::until};
+use capve_bed::{Kind, Scenario, wait::until};
 use capve_sim::faults::{Action, Fault, Rule};
 use serde_json::{Value, json};
 
@@ -72,20 +72,11 @@ fn orphans_removes_only_what_is_proven_stopped_and_agreed_to() -> Result<()> {
         capve(s, &DELETE[..2])
             .await?
             .says(2, &["no terminal", "--yes"])?;
-        let pause = async |paused| {
-            s.kube
-                .patch(
-                    Kind::CLUSTER,
-                    CLUSTER,
-                    json!({ "spec": { "paused": paused } }),
-                )
-                .await
-        };
-        pause(true).await?;
+        s.set_paused(true).await?;
         capve(s, &DELETE)
             .await?
             .says(0, &["Not searched", "paused"])?;
-        pause(false).await?;
+        s.set_paused(false).await?;
         sim.inject(
             Rule::new(Fault::Drop {
                 takes_effect: false,

@@ -142,8 +142,7 @@ fn status_needs_neither_a_record_nor_proxmox() -> Result<()> {
         s.add_machine("one", json!({})).await?;
         let machine = s.provisioned("one").await?;
         let address = machine.text("/status/addresses/1/address");
-        let pause = async |paused| s.kube.patch(Kind::CLUSTER, CLUSTER, json!({ "spec": { "paused": paused } })).await;
-        pause(true).await?;
+        s.set_paused(true).await?;
         s.wait_for(Kind::PROXMOX_MACHINE, "one", |it| it.require("Paused")).await?;
         let record = async |value: &Value| {
             let patch = json!({ "metadata": { "annotations": { "capve.cluster.x-k8s.io/record": value } } });
@@ -176,6 +175,6 @@ fn status_needs_neither_a_record_nor_proxmox() -> Result<()> {
         ensure!(placed(&report, "one").is_some_and(|(_, one)| one["vmid"] == vmid), "{report}");
 
         record(&machine["metadata"]["annotations"]["capve.cluster.x-k8s.io/record"]).await?;
-        pause(false).await.map(drop)
+        s.set_paused(false).await
     })
 }
