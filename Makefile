@@ -2,6 +2,8 @@ CARGO ?= cargo
 SEEDS ?= 100
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 BIN := $(TARGET)/debug
+# Tests of data that is not ours to ship are marked as ignored. These words in their names pick those whose data is given.
+WITH_DATA := $(strip $(if $(PVE_API_SCHEMAS),published_schema) $(if $(CAPMOX_CRDS),capmox_crds))
 
 .PHONY: help build lint deny test demo up down e2e-guest chaos bench generate release
 
@@ -25,6 +27,7 @@ deny: ## Check the dependencies' licences, and that there is one crypto stack; n
 test: build ## Install the test bed's programs and run every test
 	$(BIN)/bed tools
 	$(CARGO) test --workspace --no-fail-fast -- --test-threads=32
+	$(if $(WITH_DATA),$(CARGO) test --workspace --tests --no-fail-fast -- --ignored $(WITH_DATA))
 
 demo: build ## Create, scale and delete a cluster on the simulator
 	$(BIN)/bed demo

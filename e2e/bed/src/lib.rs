@@ -37,4 +37,4 @@ pub use rustix::process::Signal;
 pub use scenario::{CLUSTER, CREDENTIALS, Scenario, Setup, block_on};
 pub use site::{Site, TOKEN, with_privileges_for};
 pub use stall::Stall;
-pub use tools::{Cache, KUBERNETES_VERSION, PrometheusTools, Tools};
+pub use tools::{Cache, DebianProgram, KUBERNETES_VERSION, PrometheusTools, Tools};

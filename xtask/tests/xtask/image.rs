@@ -1,9 +1,4 @@
-use std::{
-    fs,
-    io::{self, Write},
-    path::Path,
-    process::Command,
-};
+use std::{fs, io, path::Path, process::Command};
 
 use flate2::read::GzDecoder;
 use serde_json::{Value, json};
@@ -85,12 +80,8 @@ fn the_manager_runs_from_the_unpacked_image() {
     let roots = fs::read_to_string(root.join("etc/ssl/certs/ca-certificates.crt")).unwrap();
     assert!(roots.matches("-----BEGIN CERTIFICATE-----\nMI").count() > 50);
 
-    let Some(mut command) = confined(&root, "/manager") else {
-        let cause = "running from the image needs unshare, with user namespaces or as root";
-        assert!(std::env::var_os("CI").is_none(), "{cause}");
-        writeln!(io::stderr(), "SKIPPED: {cause}").unwrap();
-        return;
-    };
+    let mut command = confined(&root, "/manager")
+        .expect("running from the image needs unshare, with user namespaces or as root");
     let output = command.arg("--help").output().unwrap();
     assert!(output.status.success(), "{output:?}");
     assert!(String::from_utf8_lossy(&output.stdout).contains("--leader-elect"));

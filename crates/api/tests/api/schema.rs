@@ -176,11 +176,9 @@ fn differences(theirs: &Value, ours: &Value) -> Vec<&'static str> {
 
 /// Set `CAPMOX_CRDS` to the folder `config/crd/bases` of CAPMOX's source.
 #[test]
-fn whatever_capmox_accepts_has_a_place_here() {
-    let Some(folder) = std::env::var_os("CAPMOX_CRDS") else {
-        eprintln!("skipped: CAPMOX_CRDS is not set");
-        return;
-    };
+#[ignore = "needs CAPMOX_CRDS"]
+fn whatever_the_capmox_crds_accept_has_a_place_here() {
+    let folder = std::env::var_os("CAPMOX_CRDS").expect("CAPMOX_CRDS is set");
     let mut problems = Vec::new();
     for ours in crds() {
         let plural = ours["spec"]["names"]["plural"].as_str().unwrap();

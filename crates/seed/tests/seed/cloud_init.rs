@@ -99,9 +99,7 @@ runcmd: ['{{ m.failure_domain }}|{{ m.site }}|{{ m.control_plane_host }}|{{ m.co
     let bootstrap = Bootstrap::new(Format::CloudConfig, template.to_vec()).unwrap();
     for (instance, rendered) in [(instance(), "|||"), (placed, "010|no|2001:db8::1|6443")] {
         let seed = Seed::render(&instance, &simple_network(), &bootstrap).unwrap();
-        let Some(boot) = first_boot(&seed) else {
-            return;
-        };
+        let boot = first_boot(&seed);
         assert_eq!(boot.config["runcmd"], json!([rendered]));
     }
 }
@@ -223,9 +221,7 @@ fn netplan_turns_the_network_config_into_the_intended_units() {
 
 /// Each of netplan's units must have these lines.
 pub fn assert_netplan_generates(network: &Network, units: &[(&str, &[&str])]) {
-    let Some(mut generate) = NETPLAN_GENERATE.command() else {
-        return;
-    };
+    let mut generate = NETPLAN_GENERATE.command();
     let root = tempfile::tempdir().unwrap();
     let path = root.path().join("etc/netplan/50-cloud-init.yaml");
     fs::create_dir_all(path.parent().unwrap()).unwrap();
@@ -296,9 +292,10 @@ fn cloud_init_accepts_the_cloud_configs() {
         (cloud_config(&simple_network()), "user-data"),
         (ignition, "vendor-data"),
     ] {
-        let Some(mut cloud_init) = CLOUD_INIT.command() else {
-            return;
-        };
+        // The script's first line names an interpreter that the system may lack.
+        let program = CLOUD_INIT.install();
+        let mut cloud_init = program.python();
+        cloud_init.arg(&program.path);
         let config = on_disk(file(&seed, name));
         let verdict = printed(
             cloud_init

@@ -191,9 +191,7 @@ fn network_manager_keeps_them_in_the_right_family() {
         ("eth3", ["method=disabled", ipv6]),
     ] {
         let profile = contents(&config, &format!("{PROFILES}/capve-{id}.nmconnection"));
-        let Some(understood) = read_by_network_manager(&profile) else {
-            return;
-        };
+        let understood = read_by_network_manager(&profile);
         let families = <[&str; 2]>::from(understood.split_once("[ipv6]").unwrap());
         for (family, settings) in families.into_iter().zip(expected) {
             for setting in settings.split(' ') {

@@ -14,20 +14,21 @@ pub struct FirstBoot {
     pub scripts: Vec<String>,
 }
 
-/// Fails on any warning. `None` means that the test must be skipped.
-pub fn first_boot(seed: &Seed) -> Option<FirstBoot> {
+/// Fails on any warning.
+pub fn first_boot(seed: &Seed) -> FirstBoot {
     let root = tempfile::tempdir().unwrap();
     for (name, contents) in seed.files() {
         fs::write(root.path().join(name), contents).unwrap();
     }
     let output = run(CLOUD_INIT
-        .python()?
+        .install()
+        .python()
         .args(["-c", include_str!("first_boot.py")])
         .arg(root.path()));
     assert_eq!(String::from_utf8_lossy(&output.stderr), "");
     let mut found: Value = serde_json::from_slice(&output.stdout).unwrap();
-    Some(FirstBoot {
+    FirstBoot {
         config: found["config"].take(),
         scripts: serde_json::from_value(found["scripts"].take()).unwrap(),
-    })
+    }
 }

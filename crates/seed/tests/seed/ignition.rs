@@ -64,16 +64,14 @@ pub fn contents(config: &Value, path: &str) -> String {
 }
 
 pub fn assert_valid(config: &Value) {
-    let Some(mut validate) = IGNITION_VALIDATE.command() else {
-        return;
-    };
+    let mut validate = IGNITION_VALIDATE.command();
     let file = on_disk(config.to_string().as_bytes());
     assert_eq!(printed(validate.arg(file.path())), "");
 }
 
-/// The profile as NetworkManager writes it back. `None` means that the test must be skipped.
-pub fn read_by_network_manager(profile: &str) -> Option<String> {
-    let mut nmcli = NMCLI.command()?;
+/// The profile as NetworkManager writes it back.
+pub fn read_by_network_manager(profile: &str) -> String {
+    let mut nmcli = NMCLI.command();
     let profile = on_disk(profile.as_bytes());
     nmcli.args([
         "--offline",
@@ -82,7 +80,7 @@ pub fn read_by_network_manager(profile: &str) -> Option<String> {
         "connection.autoconnect",
         "yes",
     ]);
-    Some(printed(nmcli.stdin(File::open(profile.path()).unwrap())))
+    printed(nmcli.stdin(File::open(profile.path()).unwrap()))
 }
 
 #[test]
@@ -307,9 +305,7 @@ fn network_manager_reads_each_profile_and_keeps_its_settings() {
             only(&config["storage"]["files"], "path", &path)["mode"],
             0o600
         );
-        let Some(understood) = read_by_network_manager(&contents(&config, &path)) else {
-            return;
-        };
+        let understood = read_by_network_manager(&contents(&config, &path));
         for setting in settings {
             assert!(
                 understood.contains(setting),

@@ -9,9 +9,7 @@ const SECTOR: usize = 2048;
 
 #[test]
 fn blkid_finds_the_label_that_guests_look_for() {
-    let Some(mut blkid) = BLKID.command() else {
-        return;
-    };
+    let mut blkid = BLKID.command();
     let image = on_disk(
         &seed(&simple_network(), Format::CloudConfig, CLOUD_CONFIG)
             .iso()
@@ -35,24 +33,17 @@ fn isoinfo_reads_every_file_back_by_its_rock_ridge_and_joliet_name() {
         let image = on_disk(&seed.iso().unwrap());
         for names in ["-R", "-J"] {
             let isoinfo = |arguments: &[&str]| {
-                let mut command = ISOINFO.command()?;
-                Some(
-                    run(command
-                        .args([names, "-i"])
-                        .arg(image.path())
-                        .args(arguments))
-                    .stdout,
-                )
+                let mut command = ISOINFO.command();
+                command.args([names, "-i"]).arg(image.path());
+                run(command.args(arguments)).stdout
             };
-            let Some(listing) = isoinfo(&["-f"]) else {
-                return;
-            };
+            let listing = isoinfo(&["-f"]);
             assert_eq!(
                 String::from_utf8(listing).unwrap(),
                 "/meta-data\n/network-config\n/user-data\n/vendor-data\n"
             );
             for (name, contents) in seed.files() {
-                let read = isoinfo(&["-x", &format!("/{name}")]).unwrap();
+                let read = isoinfo(&["-x", &format!("/{name}")]);
                 assert!(
                     read == contents,
                     "{name} differs with {names} and {length} bytes of data"

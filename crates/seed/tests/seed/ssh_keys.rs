@@ -38,9 +38,7 @@ fn cloud_init_keeps_the_users_of_the_bootstrap_data_or_of_the_image() {
     ] {
         let seed = render(Format::CloudConfig, data, &[KEY]).unwrap();
         assert_eq!(file(&seed, "user-data"), data);
-        let Some(boot) = first_boot(&seed) else {
-            return;
-        };
+        let boot = first_boot(&seed);
         assert_eq!(boot.config["users"], users);
         assert!(boot.scripts[0].contains("manual_cache_clean"));
     }
@@ -49,9 +47,7 @@ fn cloud_init_keeps_the_users_of_the_bootstrap_data_or_of_the_image() {
 #[test]
 fn root_gets_each_key_once_and_keeps_those_it_had() {
     let keys = [KEY, AWKWARD_KEY, &format!("{KEY}\n")];
-    let Some(boot) = first_boot(&render(Format::CloudConfig, KUBEADM, &keys).unwrap()) else {
-        return;
-    };
+    let boot = first_boot(&render(Format::CloudConfig, KUBEADM, &keys).unwrap());
     let root = tempfile::tempdir().unwrap();
     let confined = boot.scripts[1].replace(" /root/", " ./root/");
     let authorize = || {
@@ -73,9 +69,7 @@ fn root_gets_each_key_once_and_keeps_those_it_had() {
         format!("# left open\n{KEY}\n{AWKWARD_KEY}\n")
     );
 
-    let Some(mut keygen) = SSH_KEYGEN.command() else {
-        return;
-    };
+    let mut keygen = SSH_KEYGEN.command();
     let listed = printed(keygen.arg("-lf").arg(&path));
     assert_eq!(listed.matches("(ED25519)").count(), 2, "{listed}");
 }

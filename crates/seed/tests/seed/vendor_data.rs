@@ -49,9 +49,7 @@ fn lists_add_up_and_the_most_specific_value_wins() {
                    timezone: Asia/Tokyo\nusers: [{name: guest}]\n";
     let seed = with_kubeadm(&[cluster, machine]);
     assert_eq!(file(&seed, "user-data"), KUBEADM);
-    let Some(boot) = first_boot(&seed) else {
-        return;
-    };
+    let boot = first_boot(&seed);
     for (key, expected) in [
         (
             "runcmd",
@@ -79,9 +77,7 @@ fn templates_are_rendered_and_merge_like_the_rest() {
     let config = "## template: jinja\n#cloud-config\nruncmd:\n{% for n in [1, 2] %}\n\
                   - {{ ds.meta_data.local_hostname }} {{ n }}\n{% endfor %}\n";
     let script = "## template: jinja\n#!/bin/sh\necho {{ ds.meta_data.hostname }}\n";
-    let Some(boot) = first_boot(&with_kubeadm(&[config, config, script])) else {
-        return;
-    };
+    let boot = first_boot(&with_kubeadm(&[config, config, script]));
     let twice = ["worker-1 1", "worker-1 2"].repeat(2);
     assert_eq!(
         boot.config["runcmd"],
@@ -93,9 +89,7 @@ fn templates_are_rendered_and_merge_like_the_rest() {
 #[test]
 fn scripts_arrive_unchanged_and_in_order_after_our_own() {
     let second = "#!/bin/bash\nlast line left open";
-    let Some(boot) = first_boot(&with_kubeadm(&[AWKWARD_SCRIPT, second])) else {
-        return;
-    };
+    let boot = first_boot(&with_kubeadm(&[AWKWARD_SCRIPT, second]));
     assert_eq!(boot.scripts, [&own_script(), AWKWARD_SCRIPT, second]);
     assert_eq!(boot.config["runcmd"], json!(["kubeadm join worker-1"]));
 }
@@ -237,9 +231,7 @@ fn ignition_runs_each_script_once_and_in_order_before_kubeadm() {
 fn ignition_and_systemd_accept_the_units() {
     let config = with_ignition("3.3.0", &[AWKWARD_SCRIPT, "#!/bin/sh\n"]);
     assert_valid(&config);
-    let Some(mut analyze) = SYSTEMD_ANALYZE.command() else {
-        return;
-    };
+    let mut analyze = SYSTEMD_ANALYZE.command();
     analyze.arg("verify");
     let directory = tempfile::tempdir().unwrap();
     for name in ["capve-vendor-00.service", "capve-vendor-01.service"] {

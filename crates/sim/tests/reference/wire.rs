@@ -166,10 +166,9 @@ async fn requests_are_checked_against_a_schema() {
 }
 
 #[tokio::test(start_paused = true)]
+#[ignore = "needs PVE_API_SCHEMAS"]
 async fn a_machines_life_fits_the_published_schemas() {
-    let Some(folder) = std::env::var_os("PVE_API_SCHEMAS") else {
-        return eprintln!("skipped: PVE_API_SCHEMAS is not set");
-    };
+    let folder = std::env::var_os("PVE_API_SCHEMAS").expect("PVE_API_SCHEMAS is set");
     for (version, file) in [(Version::V8, "pve-8.4.json"), (Version::V9, "pve-9.1.json")] {
         let site = Site::with(Config {
             version,

@@ -145,7 +145,7 @@ impl<'a> Installer<'a> {
         ensure!(
             complete || on_path("go").is_some(),
             "the test bed builds clusterctl and Cluster API's managers with Go, which is not on \
-             PATH: install Go from https://go.dev/dl/"
+             PATH: install Go 1.26 or later"
         );
         Ok(Self { cache })
     }

@@ -1,8 +1,7 @@
 //! The real programs that the bed runs: from `PATH`, or installed once into a cache.
 
 mod cluster_api;
-mod prometheus;
-mod releases;
+mod debian;
 
 use std::{
     ffi::OsStr,
@@ -12,7 +11,7 @@ use std::{
 
 use anyhow::{Context as _, Result};
 
-pub use self::prometheus::PrometheusTools;
+pub use self::debian::DebianProgram;
 use crate::process::{Group, output};
 
 /// The version of the API servers, and the one that workload clusters ask for.
@@ -64,33 +63,45 @@ impl Tools {
     }
 }
 
+/// Prometheus and promtool, which only the tests of monitoring need.
+#[derive(Clone, Debug)]
+#[expect(missing_docs, reason = "each field is named after its program")]
+pub struct PrometheusTools {
+    pub prometheus: PathBuf,
+    pub promtool: PathBuf,
+}
+
+impl PrometheusTools {
+    /// Finds both programs, and installs those that are missing. Safe to run concurrently.
+    pub async fn install() -> Result<Self> {
+        // conda-forge's package has no promtool.
+        let find = |program| DebianProgram::install(program, "prometheus");
+        Ok(Self {
+            prometheus: find("prometheus").await?.path,
+            promtool: find("promtool").await?.path,
+        })
+    }
+}
+
 /// Installs the Kubernetes programs, and returns their directory.
 async fn kubernetes(cache: &Cache) -> Result<PathBuf> {
     let name = format!(
         "kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}-kustomize-{KUSTOMIZE_VERSION}"
     );
-    let conda = ["micromamba", "mamba", "conda"]
-        .into_iter()
-        .find_map(on_path);
-    let prefix = cache.entry(&name, async |prefix| {
-        if let Some(conda) = &conda {
-            eprintln!(
-                "Installing Kubernetes {KUBERNETES_VERSION}, etcd and kustomize from conda-forge"
-            );
-            return from_conda(conda, prefix).await;
-        }
-        eprintln!("Downloading Kubernetes {KUBERNETES_VERSION}, etcd and kustomize");
-        releases::install(&releases::Origins::makers(), &prefix.join("bin")).await.context(
-            "cannot download the Kubernetes programs: install micromamba, mamba or conda, or put \
-             etcd, kube-apiserver, kube-controller-manager, kubectl and kustomize on PATH",
-        )
-    });
+    let prefix = cache.entry(&name, async |prefix| from_conda_forge(prefix).await);
     Ok(prefix.await?.join("bin"))
 }
 
-async fn from_conda(conda: &Path, prefix: &Path) -> Result<()> {
+async fn from_conda_forge(prefix: &Path) -> Result<()> {
+    let mut clients = ["micromamba", "mamba", "conda"].into_iter();
+    let conda = clients.find_map(on_path).context(
+        "the test bed installs Kubernetes, etcd and kustomize from conda-forge, and none of its \
+         clients is on PATH: install micromamba, mamba or conda, or put etcd, kube-apiserver, \
+         kube-controller-manager, kubectl and kustomize on PATH",
+    )?;
+    eprintln!("Installing Kubernetes {KUBERNETES_VERSION}, etcd and kustomize from conda-forge");
     let group = Group::new()?;
-    let mut command = group.inheriting(conda);
+    let mut command = group.inheriting(&conda);
     command.args([
         "create",
         "--yes",
