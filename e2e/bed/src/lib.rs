@@ -38,3 +38,4 @@ pub use scenario::{CLUSTER, CREDENTIALS, Scenario, Setup, block_on};
 pub use site::{Site, TOKEN, with_privileges_for};
 pub use stall::Stall;
 pub use tools::{Cache, DebianProgram, KUBERNETES_VERSION, PrometheusTools, Tools};
+pub use workload::StandInNodes;

@@ -13,7 +13,7 @@ use std::{
 use anyhow::{Context as _, Result, bail};
 use capve_sim::{
     Simulator,
-    guests::{Guest, Status},
+    guests::{Guest, Status, System},
 };
 use tokio::sync::Mutex;
 
@@ -21,7 +21,7 @@ use self::{
     cluster::Cluster,
     kubeadm::{Command, Kubeadm},
 };
-use crate::host::Host;
+use crate::{bed::Bed, host::Host};
 
 /// The number of a site, and the serial number of a VM there.
 type Serial = (u16, u64);
@@ -29,6 +29,22 @@ type Serial = (u16, u64);
 struct Node {
     config: Kubeadm,
     up: bool,
+}
+
+/// Plays kubeadm and the kubelet for VMs that no simulator runs. Their clusters end with it.
+pub struct StandInNodes(Mutex<Guests>);
+
+impl StandInNodes {
+    /// Their clusters are stored in `bed`'s etcd.
+    pub fn new(bed: &Bed) -> Self {
+        let guests = Guests::new(bed.host.clone(), bed.etcd.url(), bed.host.log("guests"));
+        Self(Mutex::new(guests))
+    }
+
+    /// Makes a Node of `system`, unless the one with this `serial` has been made.
+    pub async fn register(&self, serial: u64, system: &System) -> Result<()> {
+        self.0.lock().await.register((0, serial), system).await
+    }
 }
 
 /// Plays kubeadm and the kubelet for the guests of the sites that share a network.
@@ -93,9 +109,13 @@ impl Guests {
         if let Status::Failed(cause) = &guest.status {
             bail!("its bootstrap failed: {cause}");
         }
-        let Some(system) = guest.ready() else {
-            return Ok(());
-        };
+        match guest.ready() {
+            Some(system) => self.register(serial, system).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn register(&mut self, serial: Serial, system: &System) -> Result<()> {
         if !self.nodes.contains_key(&serial) {
             let Some(config) = Kubeadm::read(system)? else {
                 return Ok(());
