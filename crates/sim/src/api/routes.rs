@@ -72,6 +72,7 @@ pub static ROUTES: &[Route] = routes! {
     GET "/version" Login, cluster::version, "";
     POST "/access/ticket" Nothing, access::ticket, "username! password! realm new-format:bool";
     GET "/access/permissions" Login, access::permissions, "path userid";
+    GET "/access/users" Login, users::list, "";
     GET "/access/users/{userid}" Custom(users::may_read), users::read, "";
     POST "/access/users" Custom(users::may_create), users::create, "userid!:user comment";
     DELETE "/access/users/{userid}" Custom(users::may_remove), users::remove, "";

@@ -57,6 +57,14 @@ pub fn may_manage_tokens(world: &World, params: &Params) -> Result<()> {
     allowed_if(find(world, params).is_ok() && (is_own || world.may(GROUPS, &["User.Modify"])))
 }
 
+/// Without a privilege for it, a caller sees only itself.
+pub fn list(world: &mut World, _: &mut Call) -> Result<Answer> {
+    let sees_all = world.may(GROUPS, &["User.Modify", "Sys.Audit"]);
+    let users = world.access.accounts.keys();
+    let users = users.filter(|id| !id.contains('!') && (sees_all || **id == world.cause.caller));
+    data(users.map(|id| json!({ "userid": id })).collect::<Value>())
+}
+
 fn tokens<'a>(world: &'a World, user: &'a str) -> impl Iterator<Item = (&'a str, &'a Account)> {
     let accounts = world.access.accounts.iter();
     accounts.filter_map(move |(id, token)| Some((id.strip_prefix(user)?.strip_prefix('!')?, token)))
