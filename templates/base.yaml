@@ -17,7 +17,7 @@ metadata:
 spec:
   clusterNetwork:
 <% block cluster_network %>
-    << kubeadm.pod_network() | indent(4) >>
+    << kubeadm.networks() | indent(4) >>
 <% endblock %>
   infrastructureRef:
     apiGroup: infrastructure.cluster.x-k8s.io

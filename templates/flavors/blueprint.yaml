@@ -4,7 +4,7 @@ kind: Cluster
 metadata: { name: "${CLUSTER_NAME}" }
 spec:
   clusterNetwork:
-    << kubeadm.pod_network() | indent(4) >>
+    << kubeadm.networks() | indent(4) >>
   topology:
     classRef: { name: proxmox-blueprint, namespace: "${BLUEPRINT_NAMESPACE:=platform}" }
     version: "${KUBERNETES_VERSION}"

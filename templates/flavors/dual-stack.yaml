@@ -1,10 +1,8 @@
 <% extends "templates/base.yaml" %>
+<% set guest = {"dual_stack": true} %>
 
 <% block cluster_network %>
-    pods:
-      cidrBlocks: [172.16.0.0/16, "fd00:a1f:ea75:ca75::/64"]
-    services:
-      cidrBlocks: [192.168.128.0/17, "fd00:feed:a1f:ca75::/108"]
+    << kubeadm.networks(dual_stack=true) | indent(4) >>
 <% endblock %>
 
 <% block proxmox_cluster %>

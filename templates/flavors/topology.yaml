@@ -6,7 +6,7 @@ metadata:
   name: "${CLUSTER_NAME}"
 spec:
   clusterNetwork:
-    << kubeadm.pod_network() | indent(4) >>
+    << kubeadm.networks() | indent(4) >>
   topology:
     classRef:
       name: proxmox-kubeadm

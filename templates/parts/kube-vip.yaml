@@ -1,6 +1,6 @@
 <# kube-vip, which holds the control plane's address on one of its machines at a time. #>
 
-<% set default_image = "ghcr.io/kube-vip/kube-vip:v0.7.1" %>
+<% set default_image = "ghcr.io/kube-vip/kube-vip:v1.2.3" %>
 <% set manifest = "/etc/kubernetes/manifests/kube-vip.yaml" %>
 <# The endpoint as cloud-init reads it from the seed, which also has one that capve has claimed. #>
 <% set seed_address = '"{{ ds.meta_data.control_plane_host }}"' %>

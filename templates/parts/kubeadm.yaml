@@ -9,13 +9,28 @@
   "node.kubernetes.io/proxmox-site={{ ds.meta_data.site }}",
 ] | join(",") %>
 
-<% macro pod_network() %>
+<#
+A Cluster's `clusterNetwork`. It is in no class, so applying a class never changes a network.
+Each Node takes a /24 and a /64 of the pods' ranges, so both have room for 256 Nodes.
+#>
+<% macro networks(dual_stack=false) %>
 pods:
-  cidrBlocks: [192.168.0.0/16]
+  cidrBlocks:
+    - "${POD_CIDR:=10.244.0.0/16}"
+<% if dual_stack %>
+    - "${POD_IPV6_CIDR:=fd5c:a97e:244::/56}"
+<% endif %>
+services:
+  cidrBlocks:
+    - "${SERVICE_CIDR:=10.96.0.0/16}"
+<%- if dual_stack %>
+
+    - "${SERVICE_IPV6_CIDR:=fd5c:a97e:96::/112}"
+<%- endif %>
 <%- endmacro %>
 
 <# The provider ID comes from the seed: from its meta-data, or with Ignition from /etc/proxmox-env. #>
-<% macro registration(role, ignition=false, node_labels=none) %>
+<% macro registration(role, ignition, node_labels, dual_stack) %>
 nodeRegistration:
 <% if role not in ["control-plane", "worker"] %>
   taints:
@@ -27,17 +42,22 @@ nodeRegistration:
     - name: node-labels
       value: "<< node_labels >>"
 <% endif %>
+<# Left to itself, a kubelet reports the address of one family only. #>
+<% if dual_stack %>
+    - name: node-ip
+      value: "{{ ds.meta_data.ipv4_address }},{{ ds.meta_data.ipv6_address }}"
+<% endif %>
     - name: provider-id
       value: "proxmox://<< "$${COREOS_CUSTOM_INSTANCE_ID}" if ignition else "{{ ds.meta_data.instance_id }}" >>"
 <%- endmacro %>
 
-<% macro registrations(role, ignition=false, node_labels=none) %>
+<% macro registrations(role, ignition=false, node_labels=none, dual_stack=false) %>
 <% if role == "control-plane" %>
 initConfiguration:
-  << registration(role, ignition, node_labels) | indent(2) >>
+  << registration(role, ignition, node_labels, dual_stack) | indent(2) >>
 <% endif %>
 joinConfiguration:
-  << registration(role, ignition, node_labels) | indent(2) >>
+  << registration(role, ignition, node_labels, dual_stack) | indent(2) >>
 <%- endmacro %>
 
 <% macro users(keys, ignition=false) %>
@@ -51,7 +71,7 @@ joinConfiguration:
 <%- endmacro %>
 
 <# A kubeadm config's spec. #>
-<% macro config(role, claims_endpoint=false, ignition=false, node_labels=none, ipvs=false, has_users=true) %>
+<% macro config(role, claims_endpoint=false, ignition=false, node_labels=none, ipvs=false, has_users=true, dual_stack=false) %>
 <% set control_plane = role == "control-plane" %>
 <% if has_users %>
 users:
@@ -109,5 +129,5 @@ preKubeadmCommands:
 <% endif %>
 <% endif %>
 <% endif %>
-<< registrations(role, ignition, node_labels) >>
+<< registrations(role, ignition, node_labels, dual_stack) >>
 <%- endmacro %>

@@ -1,8 +1,8 @@
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use uuid::Uuid;
 
-use crate::Error;
+use crate::{Error, Network};
 
 /// Who a guest is, which `meta-data` tells it, and who may log in.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -55,7 +55,11 @@ impl Instance {
         Ok(())
     }
 
-    pub(crate) fn meta_data(&self) -> BTreeMap<&'static str, String> {
+    pub(crate) fn meta_data(&self, network: &Network) -> BTreeMap<&'static str, String> {
+        let address = |in_family| {
+            let own = network.primary_address(in_family);
+            own.map(|own| own.addr().to_string()).unwrap_or_default()
+        };
         [
             ("instance-id", Some(self.uuid.to_string())),
             ("hostname", Some(self.hostname.clone())),
@@ -64,6 +68,8 @@ impl Instance {
             ("kubernetes-version", self.kubernetes_version.clone()),
             ("proxmox_node", self.proxmox_node.clone()),
             ("zone", self.zone.clone()),
+            ("ipv4_address", Some(address(IpAddr::is_ipv4))),
+            ("ipv6_address", Some(address(IpAddr::is_ipv6))),
         ]
         .into_iter()
         .filter_map(|(key, value)| Some((key, value?)))

@@ -39,7 +39,7 @@ impl Seed {
         let files = [
             (
                 "meta-data",
-                yaml("meta-data", &instance.meta_data())?.into_bytes(),
+                yaml("meta-data", &instance.meta_data(network))?.into_bytes(),
             ),
             ("network-config", network_config),
             ("user-data", user_data),
@@ -60,7 +60,7 @@ impl Seed {
         instance.check_hostname()?;
         let mut files = vec![(
             "meta-data".into(),
-            yaml("meta-data", &instance.meta_data())?,
+            yaml("meta-data", &instance.meta_data(network))?,
         )];
         match format {
             Format::CloudConfig => {

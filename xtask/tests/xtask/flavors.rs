@@ -1,6 +1,7 @@
 use std::{collections::BTreeSet, fs, process::Command};
 
 use capve_seed::{Address, Bootstrap, Format, Instance, Network, Nic, Seed};
+use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use crate::clusterctl::{Objects, Release, items};
@@ -179,6 +180,89 @@ fn the_default_flavor_has_the_sizes_and_names_of_capmox() {
         items(&kubeadm_config(&objects)["users"][0]["sshAuthorizedKeys"]).len(),
         2
     );
+}
+
+fn networks(objects: &Objects, purpose: &str) -> Vec<IpNet> {
+    let blocks = &objects.get("Cluster", "demo")["spec"]["clusterNetwork"][purpose]["cidrBlocks"];
+    serde_json::from_value(blocks.clone()).unwrap_or_else(|_| panic!("{purpose}: {blocks}"))
+}
+
+#[test]
+fn no_flavors_default_networks_overlap_a_common_lan() {
+    let lans = "192.168.0.0/16 172.16.0.0/12 10.0.0.0/10 10.100.0.0/14 100.64.0.0/10 \
+                192.0.2.0/24 198.51.100.0/24 203.0.113.0/24 2001:db8::/32 fd00::/16";
+    let release = Release::new();
+    for flavor in xtask::flavors().unwrap() {
+        let objects = release.cluster(&flavor, &[]);
+        let mut taken: Vec<IpNet> = lans.split(' ').map(|lan| lan.parse().unwrap()).collect();
+        for purpose in ["pods", "services"] {
+            for own in networks(&objects, purpose) {
+                let overlaps = |other: &&IpNet| other.contains(&own) || own.contains(*other);
+                assert_eq!(taken.iter().find(overlaps), None, "{flavor}: {own}");
+                taken.push(own);
+            }
+        }
+    }
+}
+
+#[test]
+fn the_network_variables_set_the_cluster_and_nothing_else_such_as_a_class() {
+    let chosen = [
+        ("POD_CIDR", "172.20.0.0/16"),
+        ("POD_IPV6_CIDR", "fd01::/56"),
+        ("SERVICE_CIDR", "172.21.0.0/16"),
+        ("SERVICE_IPV6_CIDR", "fd02::/112"),
+    ];
+    let wanted = chosen.map(|(_, network)| network.parse::<IpNet>().unwrap());
+    let release = Release::new();
+    for flavor in xtask::flavors().unwrap() {
+        let objects = release.cluster(&flavor, &chosen);
+        let families = if flavor == "dual-stack" { 2 } else { 1 };
+        assert_eq!(networks(&objects, "pods"), wanted[..families], "{flavor}");
+        assert_eq!(networks(&objects, "services"), wanted[2..][..families]);
+        for object in objects.0.iter().filter(|it| it["kind"] != "Cluster") {
+            let text = object.to_string();
+            assert!(!chosen.iter().any(|(_, network)| text.contains(network)));
+            assert!(!text.contains("cidrBlocks"), "{flavor}: {text}");
+        }
+    }
+}
+
+#[test]
+fn dual_stack_gives_every_node_a_pod_range_and_an_address_of_each_family() {
+    let objects = Release::new().cluster("dual-stack", &[]);
+    // These are the ranges that kube-controller-manager hands to a Node.
+    let room: Vec<_> = (networks(&objects, "pods").iter().zip([24, 64]))
+        .map(|(network, per_node)| network.subnets(per_node).unwrap().count())
+        .collect();
+    assert_eq!(room, [256, 256]);
+
+    let both = json!({
+        "name": "node-ip",
+        "value": "{{ ds.meta_data.ipv4_address }},{{ ds.meta_data.ipv6_address }}",
+    });
+    let registered: Vec<_> = (objects.descendants().into_iter())
+        .filter_map(|value| value.get("kubeletExtraArgs"))
+        .map(|flags| items(flags).contains(&both))
+        .collect();
+    assert_eq!(registered, [true; 3]);
+}
+
+#[test]
+fn kube_vip_is_the_release_that_reads_these_settings() {
+    // Check the names against its `pkg/kubevip/config_envvar.go` before changing the release.
+    let image = "ghcr.io/kube-vip/kube-vip:v1.2.3";
+    let settings = "address port vip_interface cp_enable vip_arp vip_leaderelection \
+                    vip_leaseduration vip_renewdeadline vip_retryperiod";
+    let objects = Release::new().cluster("default", &[]);
+    let manifest = written_file(&objects, "/etc/kubernetes/manifests/kube-vip.yaml");
+    let container = &Objects::parse(manifest).0[0]["spec"]["containers"][0];
+    assert_eq!(container["image"], image);
+    let names: Vec<_> = items(&container["env"])
+        .iter()
+        .map(|it| &it["name"])
+        .collect();
+    assert_eq!(names, settings.split(' ').collect::<Vec<_>>());
 }
 
 #[test]

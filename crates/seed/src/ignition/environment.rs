@@ -8,11 +8,7 @@ use crate::{Instance, Network};
 pub(super) const PATH: &str = "/etc/proxmox-env";
 
 pub(super) fn file(instance: &Instance, network: &Network) -> String {
-    let primary = |in_family: fn(&IpAddr) -> bool| {
-        let mut addresses = network.nics().flat_map(|(_, nic)| &nic.addresses);
-        let found = addresses.find(|own| own.primary && in_family(&own.address.addr()));
-        found.map(|own| own.address)
-    };
+    let primary = |in_family| network.primary_address(in_family);
     let host = instance.proxmox_node.as_deref();
     let mut file = Ini::default();
     file.set("COREOS_CUSTOM_HOSTNAME", &instance.hostname)

@@ -162,6 +162,13 @@ impl Network {
         FIRST_LEARNED_METRIC + earlier.count()
     }
 
+    /// The Node's address in a family, if it has a static one.
+    pub(crate) fn primary_address(&self, in_family: fn(&IpAddr) -> bool) -> Option<IpNet> {
+        let mut addresses = self.nics().flat_map(|(_, nic)| &nic.addresses);
+        let found = addresses.find(|own| own.primary && in_family(&own.address.addr()));
+        found.map(|own| own.address)
+    }
+
     pub(crate) fn vrfs(&self) -> &[Vrf] {
         &self.vrfs
     }

@@ -66,6 +66,7 @@ fn meta_data_omits_or_empties_what_is_not_set_and_keeps_text_as_text() {
     let mut expected = json!({
         "instance-id": UUID, "hostname": "worker-1", "local-hostname": "worker-1",
         "failure_domain": "", "site": "", "control_plane_host": "", "control_plane_port": "",
+        "ipv4_address": "", "ipv6_address": "",
     });
     assert_eq!(yaml(&seed_of(&instance()).unwrap(), "meta-data"), expected);
 
@@ -81,6 +82,13 @@ fn meta_data_omits_or_empties_what_is_not_set_and_keeps_text_as_text() {
     expected["proxmox_node"] = json!("no");
     expected["zone"] = json!(full.zone);
     assert_eq!(yaml(&seed_of(&full).unwrap(), "meta-data"), expected);
+}
+
+#[test]
+fn meta_data_names_the_nodes_own_address_in_each_family() {
+    let meta_data = yaml(&cloud_config(&full_network()), "meta-data");
+    assert_eq!(meta_data["ipv4_address"], "192.0.2.10");
+    assert_eq!(meta_data["ipv6_address"], "2001:db8::10");
 }
 
 #[test]
