@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    config::{Acl, Image, Network, VmSpec},
+    config::{Acl, Image, Network, TagPolicy, VmSpec},
     guests::Behaviour,
     seconds,
 };
@@ -150,7 +150,7 @@ pub enum Fault {
     },
     /// The task waits for its first lock in vain.
     LockTimeout,
-    /// A destroy task cannot free the disks: it ends in warnings, and they leak.
+    /// A destroy task cannot free the disks, which leak. It ends `OK` on 8, and in warnings on 9.
     DisksLeak,
     /// A stranger creates a VM at a clone's or create's new VMID, just before the call.
     VmidTaken,
@@ -193,7 +193,7 @@ pub enum Action {
     Stop { vmid: u32 },
     /// Pauses a running VM.
     Pause { vmid: u32 },
-    /// Reboots a guest from within.
+    /// Reboots a guest from within. With `reboot: 0` its VM stops instead.
     Reboot { vmid: u32 },
     /// Renames a VM.
     Rename { vmid: u32, name: String },
@@ -234,6 +234,8 @@ pub enum Action {
         #[serde(default)]
         image: Image,
     },
+    /// Puts a disk of 4 MiB that no config names at `volid`, such as `ceph:vm-100-cloudinit`.
+    PutDisk { node: String, volid: String },
     /// Has a URL serve an image, in place of what it served.
     ServeImage { image: Image },
     /// Has a URL serve nothing.
@@ -255,6 +257,9 @@ pub enum Action {
     HostDown { node: String },
     /// Cuts a host off: its tasks and VMs go on, out of reach.
     HostUnreachable { node: String },
+    /// Cuts a host off from the others only. It has no quorum, but answers the requests that
+    /// arrive at it, from the list of guests as it was.
+    HostIsolated { node: String },
     /// Brings a host back. After a power cut, its `onboot` and HA VMs start.
     HostUp { node: String },
     /// Cuts a host's power, and brings it back after a time.
@@ -267,6 +272,24 @@ pub enum Action {
     Quorum { on: bool },
     /// Leaves a storage no free space, or gives it back.
     FillStorage { storage: String, on: bool },
+    /// Takes a storage down on one host, or with no `node` on all; or brings it back.
+    StorageDown {
+        storage: String,
+        node: Option<String>,
+        on: bool,
+    },
+    /// Has each probe of a storage take this long.
+    SlowStorage {
+        storage: String,
+        #[serde(with = "seconds")]
+        duration: Duration,
+    },
+    /// Replaces the datacenter's rules for tags.
+    SetTagPolicy { policy: TagPolicy },
+    /// Upgrades from version 8 to 9. Each HA group in use becomes the rule `ha-group-<name>`.
+    Upgrade,
+    /// The same, but the HA groups stay in force, and rules are refused, until an `Upgrade`.
+    UpgradeKeepingHaGroups,
     /// Makes a user or token fail authentication, as if removed.
     Revoke { who: String },
     /// Makes a user or token fail authentication, as expired.
@@ -288,7 +311,7 @@ pub enum Action {
     StaleRows { on: bool },
     /// Leaves a VM out of `/cluster/resources`, or shows it again.
     HideRow { vmid: u32, on: bool },
-    /// Ends every rule and maintenance, and brings back hosts, quorum, space, credentials and rows.
+    /// Ends every rule and maintenance, and brings back hosts, quorum, storages, credentials and rows.
     /// What was done to VMs stays, locks and protection included.
     HealAll,
 }

@@ -35,6 +35,8 @@ pub struct State {
     pub ended: Vec<Vm>,
     /// The disks, ISO images and files to import.
     pub volumes: Vec<Volume>,
+    /// The files that refused uploads left on the hosts that received them. No call removes them.
+    pub refused_uploads: Vec<RefusedUpload>,
     /// The pools, each with its maker.
     pub pools: BTreeMap<String, Origin>,
     /// The users, each with its maker.
@@ -155,7 +157,7 @@ pub struct Vm {
     pub kind: Kind,
     /// Its config, without pending changes.
     pub config: BTreeMap<String, String>,
-    /// The changes that wait for its next start; `None` removes the key.
+    /// The changes that wait until it is stopped or started; `None` removes the key.
     pub pending: BTreeMap<String, Option<String>>,
     /// Whether it runs.
     pub running: bool,
@@ -199,6 +201,21 @@ impl Vm {
             .find_map(|part| part.strip_prefix("uuid="))
     }
 
+    /// The processors that its sockets can hold.
+    pub fn max_cpus(&self) -> u64 {
+        let sockets = self.number("sockets").or(self.number("smp")).unwrap_or(1);
+        self.number("cores").unwrap_or(1).saturating_mul(sockets)
+    }
+
+    /// The processors that its guest gets.
+    pub fn cpus(&self) -> u64 {
+        self.number("vcpus").unwrap_or_else(|| self.max_cpus())
+    }
+
+    fn number(&self, key: &str) -> Option<u64> {
+        self.get(key)?.parse().ok()
+    }
+
     /// Its memory.
     pub fn memory_mib(&self) -> u64 {
         let memory = self
@@ -222,6 +239,19 @@ pub struct Volume {
     /// The VMID in its name.
     pub owner: Option<u32>,
     /// Who made it.
+    pub created: Origin,
+}
+
+/// The temporary file of an upload that was refused before its task began.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RefusedUpload {
+    /// The host that received it.
+    pub node: String,
+    /// The name that it was to have.
+    pub filename: String,
+    /// Its size in bytes.
+    pub size: usize,
+    /// Who sent it.
     pub created: Origin,
 }
 

@@ -112,6 +112,15 @@ impl Access {
         Ok(access)
     }
 
+    /// The built-in roles follow the new version, and the others lose the privileges that it lacks.
+    pub fn upgrade(&mut self, version: Version) {
+        self.version = version;
+        for (role, privileges) in &mut self.roles {
+            *privileges = Privileges::built_in(version, role)
+                .unwrap_or_else(|| privileges.intersection(Privileges::all(version)));
+        }
+    }
+
     pub fn grant(&mut self, mut acl: Acl) -> Result<()> {
         self.account(&acl.who)?;
         if !self.roles.contains_key(&acl.role) {

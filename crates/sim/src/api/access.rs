@@ -29,7 +29,7 @@ pub fn change<T: Serialize>(
     what: &str,
     work: impl FnOnce(&mut World) -> Result<T>,
 ) -> Result<Answer> {
-    if !world.quorate {
+    if !world.has_quorum() {
         die!("{what} failed: cfs-lock 'file-user_cfg' error: no quorum!");
     }
     data(work(world).map_err(|mut failure| {

@@ -4,15 +4,15 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Call, rights};
+use super::{Call, cpu, rights};
 use crate::{
     config::Kind,
     faults::Fault,
     wire::{Answer, Params, Result, data, die},
     world::{
         Lock, Script, Settings, World,
-        devices::{Drive, drives, family, is_drive},
-        volumes::{Allocation, is_base, storage_of},
+        devices::{Drive, drives, is_drive},
+        volumes::{Allocation, format_of, is_base, storage_of},
     },
 };
 
@@ -112,18 +112,7 @@ fn check(world: &World, request: &Request) -> Result<Plan> {
     let disks = drives(config)
         .filter(|(key, drive)| is_drive(key) && !drive.is_cdrom() && drive.volume().is_some());
     let disks: Vec<_> = disks.map(|(key, drive)| (key.to_owned(), drive)).collect();
-    for (_, drive) in &disks {
-        rights::allocate_space(
-            world,
-            params.get("storage").unwrap_or(storage_of(&drive.file)),
-        )?;
-    }
-    for (key, value) in config
-        .iter()
-        .filter(|(key, _)| matches!(family(key), "net" | "hostpci"))
-    {
-        rights::device(world, node, key, value)?;
-    }
+    check_rights(world, request, config)?;
     if let Some(target) = target.filter(|_| !world.local_volumes(config).is_empty()) {
         die!("can't clone VM to node '{target}' (VM uses local storage)");
     }
@@ -148,6 +137,27 @@ fn check(world: &World, request: &Request) -> Result<Plan> {
         disks,
         full,
     })
+}
+
+/// The caller needs what it would need to give a VM each of the source's devices.
+fn check_rights(world: &World, request: &Request, config: &Settings) -> Result<()> {
+    for (key, value) in config {
+        let drive = Drive::parse(value);
+        if !is_drive(key) || drive.file == "cdrom" {
+            rights::device(world, &request.node, key, value)?;
+        } else if drive.file.starts_with('/') {
+            die!("unable to parse volume ID '{}'", drive.file);
+        } else if let Some((storage, _)) = drive.volume() {
+            world.storage(storage)?;
+            if !drive.is_cdrom() && !drive.is_cloud_init() {
+                rights::allocate_space(world, request.params.get("storage").unwrap_or(storage))?;
+            }
+        }
+    }
+    if let Some(storage) = config.get("vmstatestorage") {
+        rights::allocate_space(world, storage)?;
+    }
+    cpu::require_model(world, config.get("cpu").map(String::as_str), None)
 }
 
 /// The same for every clone by anyone.
@@ -235,8 +245,12 @@ fn copy(world: &mut World, request: &Request, plan: Plan, made: &Made) -> Result
                 drive.file
             ));
             let file = if is_copied {
-                let (parent, format) =
-                    ((!full).then_some(drive.file.as_str()), params.get("format"));
+                let parent = (!full).then_some(drive.file.as_str());
+                let format = params.get("format").or(Some(if full {
+                    format_of(&drive.file)
+                } else {
+                    "qcow2"
+                }));
                 world.allocate(
                     &node,
                     &Allocation {
@@ -286,7 +300,8 @@ fn finish(world: &World, request: &Request) -> Script {
 /// Looks for the config only on the source's host, so one that has moved stays, without disks.
 fn undo(world: &mut World, request: &Request, serial: u64, made: &Made) {
     for (_, drive) in made.lock().iter() {
-        world.free(&request.node, &drive.file);
+        // A disk on a storage that is down stays.
+        world.try_free(&request.node, &drive.file).ok();
     }
     if world
         .qemu(&request.node, request.vmid)

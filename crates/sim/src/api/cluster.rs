@@ -27,7 +27,7 @@ pub fn version(world: &mut World, _: &mut Call) -> Result<Answer> {
 }
 
 pub fn next_id(world: &mut World, call: &mut Call) -> Result<Answer> {
-    let is_free = |vmid: &u32| !world.vms.contains_key(vmid);
+    let is_free = |vmid: &u32| !world.knows_vmid(*vmid);
     match call
         .params
         .number("vmid")
@@ -48,7 +48,7 @@ pub fn status(world: &mut World, call: &mut Call) -> Result<Answer> {
         "type": "cluster",
         "name": world.name,
         "nodes": world.hosts.len(),
-        "quorate": u8::from(world.quorate),
+        "quorate": u8::from(world.has_quorum()),
         "version": 1,
     });
     let nodes = world.hosts.iter().zip(1_usize..).map(|(host, number)| {
@@ -57,7 +57,7 @@ pub fn status(world: &mut World, call: &mut Call) -> Result<Answer> {
             "type": "node",
             "name": host.spec.name,
             "nodeid": number,
-            "online": u8::from(host.online()),
+            "online": u8::from(world.reaches(host)),
             "local": u8::from(number == call.entry + 1),
             "level": "",
             "ip": "127.0.0.1",
@@ -73,22 +73,6 @@ pub fn nodes(world: &mut World, _: &mut Call) -> Result<Answer> {
         row["ssl_fingerprint"] = leaf.fingerprint.as_str().into();
     }
     data(rows)
-}
-
-pub fn pci_mappings(world: &mut World, _: &mut Call) -> Result<Answer> {
-    let mut maps = BTreeMap::<&str, Vec<String>>::new();
-    for host in &world.hosts {
-        for (bus, (id, count)) in (1_usize..).zip(&host.spec.pci) {
-            let name = &host.spec.name;
-            let device =
-                |slot| format!("id=1234:5678,node={name},path=0000:{bus:02x}:{slot:02x}.0");
-            maps.entry(id).or_default().extend((0..*count).map(device));
-        }
-    }
-    let privileges = ["Mapping.Modify", "Mapping.Use", "Mapping.Audit"];
-    maps.retain(|id, _| world.may(&format!("/mapping/pci/{id}"), &privileges));
-    let rows = maps.iter().map(|(id, map)| json!({ "id": id, "map": map }));
-    data(rows.collect::<Vec<_>>())
 }
 
 pub fn resources(world: &mut World, call: &mut Call) -> Result<Answer> {
@@ -194,12 +178,12 @@ fn guest_rows(world: &World) -> Vec<Row> {
 fn node_rows(world: &World) -> Vec<Value> {
     let rows = world.hosts.iter().zip(world.memory_in_use()).map(|(host, used)| {
         let name = &host.spec.name;
-        let status = if host.online() { "online" } else { "offline" };
+        let status = if world.reaches(host) { "online" } else { "offline" };
         let mut row = json!({ "id": format!("node/{name}"), "type": "node", "node": name, "status": status, "level": "" });
         if host.maintenance {
             row["hastate"] = "maintenance".into();
         }
-        if host.online() && world.may(&format!("/nodes/{name}"), &["Sys.Audit"]) {
+        if world.reaches(host) && world.may(&format!("/nodes/{name}"), &["Sys.Audit"]) {
             let total = host.spec.memory_mib.saturating_mul(1 << 20);
             row["maxcpu"] = host.spec.cores.into();
             row["cpu"] = 0.02.into();
@@ -221,7 +205,7 @@ fn storage_rows(world: &World) -> Vec<Value> {
         for host in world
             .hosts
             .iter()
-            .filter(|host| storage.is_on(&host.spec.name))
+            .filter(|host| storage.is_enabled_on(&host.spec.name))
         {
             let (total, used) = world.usage(storage, &host.spec.name);
             rows.push(json!({
@@ -232,7 +216,7 @@ fn storage_rows(world: &World) -> Vec<Value> {
                 "plugintype": storage.kind,
                 "content": storage.content.join(","),
                 "shared": u8::from(storage.shared),
-                "status": if host.online() { "available" } else { "unknown" },
+                "status": if world.reaches(host) && world.activate(&host.spec.name, &storage.name).is_ok() { "available" } else { "unknown" },
                 "disk": used,
                 "maxdisk": total,
             }));

@@ -1,10 +1,10 @@
 //! Reading and changing a VM's config, and growing its disks.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, ops::Range, time::Duration};
 
 use serde_json::{Value, json};
 
-use super::{Call, params::config_key, rights};
+use super::{Call, cpu, params::config_key, rights, tags};
 use crate::{
     config::Version,
     wire::{Answer, Failure, Params, Result, data, die, sparse},
@@ -78,6 +78,7 @@ struct Update {
 impl Update {
     fn new(world: &mut World, call: &Call) -> Result<Self> {
         let (node, vmid, params) = (call.node().to_owned(), call.vmid(), call.params.clone());
+        cpu::check_type(world, &params)?;
         rights::skip_lock(world, &params)?;
         let mut values: Vec<_> = settings(&params)
             .into_iter()
@@ -104,7 +105,7 @@ impl Update {
             die!("no options specified");
         }
         for (key, value) in &changes {
-            if !is_drive(key) {
+            if !is_drive(key) && key != "tags" {
                 rights::key(world, vmid, None, key, value.as_deref())?;
             }
             value
@@ -122,6 +123,7 @@ impl Update {
     fn check(&self, world: &World) -> Result<()> {
         let vm = world.qemu(&self.node, self.vmid)?;
         vm.check_digest(self.params.get("digest"))?;
+        cpu::require_model(world, self.params.get("cpu"), vm.record.get("cpu"))?;
         if !self.params.flag("skiplock") {
             vm.check_lock()?;
         }
@@ -131,9 +133,9 @@ impl Update {
             .or(self.params.get("balloon"))
             .is_some()
         {
-            let config = vm.effective();
             let mib = |key| {
-                let value = self.params.get(key).or(config.get(key).map(String::as_str));
+                let pending = vm.record.pending.get(key).and_then(Option::as_deref);
+                let value = self.params.get(key).or(pending).or(vm.record.get(key));
                 property(value?, "current", "current")?.parse::<u64>().ok()
             };
             if mib("balloon").unwrap_or(0) > mib("memory").unwrap_or(512) {
@@ -152,24 +154,30 @@ impl Update {
                 first.check(world)?;
                 world.require_writable(&first.node, first.vmid)?;
                 for key in list(first.params.text("revert")) {
-                    world.edit(first.vmid, key, |vm| drop(vm.pending.remove(key)))?;
+                    world.revert(first.vmid, key)?;
                 }
-                first.stage(world, &first.changes[..middle])
+                first.stage(world, 0..middle)
             })
             .work(duration)
             .run(move |world, _| {
-                self.stage(world, &self.changes[middle..])?;
-                world.apply_pending(self.vmid)?;
-                world.check_plugged(self.vmid, self.changes.iter().map(|(key, _)| key))
+                self.stage(world, middle..self.changes.len())?;
+                let sent: Vec<_> = self.changes.iter().map(|(key, _)| key.clone()).collect();
+                world.apply_pending(self.vmid, &sent)
             })
     }
 
-    fn stage(&self, world: &mut World, changes: &[(String, Option<String>)]) -> Result<()> {
-        for (key, value) in changes {
+    fn stage(&self, world: &mut World, indices: Range<usize>) -> Result<()> {
+        for index in indices {
+            let (key, value) = &self.changes[index];
             self.check_change(world, key, value.as_deref())?;
             world.stage(self.vmid, key, value.as_deref())?;
-            if self.params.get("boot").is_none() {
-                world.stage_boot_order(self.vmid, key, value.as_deref())?;
+            let current = world.vm(self.vmid)?.record.get("boot");
+            let order = |count| boot_order(current, &self.changes[..count]);
+            let (before, after) = (order(index), order(index + 1));
+            // This overwrites a `boot` that the same call set earlier.
+            if after != before {
+                let boot = (!after.is_empty()).then(|| format!("order={}", after.join(";")));
+                world.stage(self.vmid, "boot", boot.as_deref())?;
             }
         }
         Ok(())
@@ -185,22 +193,50 @@ impl Update {
                 .try_for_each(|drive| rights::key(world, self.vmid, None, key, Some(drive)))?;
         }
         match (family(key), old, value) {
-            ("net" | "hostpci", Some(old), _) => rights::device(world, &self.node, key, old),
-            ("unused", Some(_), None) => vm.check_protection(&format!("unused disk '{key}'")),
+            ("net" | "hostpci" | "usb" | "rng" | "virtiofs", Some(old), _) => {
+                rights::device(world, &self.node, key, old)
+            }
+            ("serial", Some(old), _) => rights::key(world, self.vmid, None, key, Some(old)),
+            ("tags", ..) => tags::require(world, self.vmid, old, value),
+            ("unused", Some(volid), None) => vm.check_protection(&format!("unused disk '{volid}'")),
             (_, Some(_), None) if is_drive(key) => vm.check_protection(&format!("drive '{key}'")),
             ("boot", _, Some(boot)) => {
-                let config = vm.effective();
                 let mut devices = list(property(boot, "legacy", "order").unwrap_or_default());
-                match devices.find(|device| {
-                    !config.contains_key(*device) && self.params.get(device).is_none()
-                }) {
-                    Some(device) => die!("invalid bootorder: device '{device}' does not exist"),
+                let exists = |device: &str| {
+                    let is_pending = vm.record.pending.get(device).is_some_and(Option::is_some);
+                    (is_pending || vm.record.get(device).or(self.params.get(device)).is_some())
+                        && !list(self.params.text("delete")).any(|deleted| deleted == device)
+                };
+                match devices.find(|device| !exists(device)) {
+                    Some(device) => die!("invalid bootorder: device '{device}' does not exist'"),
                     None => Ok(()),
                 }
             }
             _ => Ok(()),
         }
     }
+}
+
+/// The boot order after some changes: a removed device leaves it, and a new CD drive joins it. It
+/// starts from the current order, so a pending one can keep a device that is being removed.
+fn boot_order(boot: Option<&str>, changes: &[(String, Option<String>)]) -> Vec<String> {
+    let order = boot.and_then(|boot| property(boot, "legacy", "order"));
+    let mut order: Vec<_> = list(order.unwrap_or_default()).map(String::from).collect();
+    for (key, value) in changes {
+        match value {
+            None => order.retain(|device| device != key),
+            Some(value)
+                if is_drive(key)
+                    && Drive::parse(value).is_cdrom()
+                    && !order.is_empty()
+                    && !order.contains(key) =>
+            {
+                order.push(key.clone());
+            }
+            Some(_) => {}
+        }
+    }
+    order
 }
 
 pub fn put(world: &mut World, call: &mut Call) -> Result<Answer> {

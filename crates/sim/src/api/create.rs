@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::{Call, config, power, rights};
+use super::{Call, config, cpu, power, rights, tags};
 use crate::{
-    config::Kind,
+    config::{Kind, Version},
     wire::{Answer, Params, Result, data, die},
     world::{
         Script, Settings, World,
@@ -15,6 +15,7 @@ use crate::{
 pub fn create(world: &mut World, call: &mut Call) -> Result<Answer> {
     let (node, vmid, params) = (call.node().to_owned(), call.vmid(), call.params.clone());
     let mut settings = config::settings(&params);
+    cpu::check_type(world, &params)?;
     rights::pool_exists(world, params.get("pool"))?;
     world.require_quorum()?;
     rights::allocate(world, params.text("vmid"), params.get("pool"))?;
@@ -24,6 +25,7 @@ pub fn create(world: &mut World, call: &mut Call) -> Result<Answer> {
             rights::key(world, vmid, params.get("pool"), key, Some(value))?;
         }
     }
+    cpu::require_model(world, params.get("cpu"), None)?;
     if params.flag("ha-managed") {
         world.require("/", &["Sys.Console"])?;
     }
@@ -37,10 +39,11 @@ pub fn create(world: &mut World, call: &mut Call) -> Result<Answer> {
         Duration::ZERO
     };
     let duration = world.jittered(|timing| timing.config) + copying;
+    let leftovers = world.disks_named_for(&node, vmid);
     let script = Script::default()
         .run(move |_, worker| {
             worker.on_failure(move |world, failure| {
-                world.discard(vmid);
+                world.discard_except(vmid, &leftovers);
                 format!("unable to create VM {vmid} - {}", failure.line()).into()
             });
             Ok(())
@@ -59,8 +62,10 @@ pub fn create(world: &mut World, call: &mut Call) -> Result<Answer> {
 }
 
 fn finish(world: &mut World, vmid: u32, params: &Params, settings: Settings) -> Result<()> {
-    if let Some(tags) = params.get("tags") {
-        rights::key(world, vmid, params.get("pool"), "tags", Some(tags))?;
+    // Version 8 does not check a new VM's tags. Version 9 does so on the VM's own path, where a
+    // pool's roles do not reach yet, and takes a Perl reference for a tag that is being removed.
+    if let Some(new) = params.get("tags").filter(|_| world.version == Version::V9) {
+        tags::require(world, vmid, Some("HASH(0x5a1b2c3d4e5f)"), Some(new))?;
     }
     world.install(vmid, settings)?;
     if params.flag("template") {

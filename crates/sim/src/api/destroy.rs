@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Call, rights};
 use crate::{
-    config::Kind,
+    config::{Kind, Version},
     faults::Fault,
     wire::{Answer, Params, Result, data, die},
     world::{Script, Settings, World},
@@ -75,12 +75,19 @@ fn free_volumes(world: &World, vmid: u32, params: &Params) -> Result<Script> {
         }
         let (lock, node) = (world.storage_lock(node, &volid)?, node.to_owned());
         script = script.then(world.on_storage(lock, move |world, worker| {
-            if matches!(worker.fault, Some(Fault::DisksLeak)) {
-                worker.warn(&format!(
-                    "Could not remove disk '{volid}', check manually: Input/output error"
-                ));
-            } else {
-                world.free(&node, &volid);
+            let freed = match worker.fault {
+                Some(Fault::DisksLeak) => Err(String::from("Input/output error").into()),
+                _ => world.try_free(&node, &volid),
+            };
+            if let Err(cause) = freed {
+                let text = format!(
+                    "Could not remove disk '{volid}', check manually: {}",
+                    cause.line()
+                );
+                match world.version {
+                    Version::V8 => worker.log.push(text),
+                    Version::V9 => worker.warn(&text),
+                }
             }
             Ok(())
         }));

@@ -5,7 +5,7 @@ use super::{
     upload::{checksum, file_name, mismatch},
 };
 use crate::{
-    wire::{Answer, Params, Result, data, die},
+    wire::{Answer, Failure, Params, Result, data, die},
     world::{
         Script, World,
         volumes::{Stored, format_of},
@@ -31,18 +31,25 @@ pub fn download(world: &mut World, call: &mut Call) -> Result<Answer> {
     }
     let name = file_name(&params)?;
     let volid = format!("{}:{content}/{name}", storage.name);
+    world.activate(call.node(), &storage.name)?;
     let duration = world.jittered(|timing| timing.download);
 
     let script = Script::default().run(move |world, worker| {
         let content = params.text("content");
+        let path = format!("/mnt/pve/{}", volid.replacen(':', "/", 1));
+        worker.log.push(format!("downloading {} to {path}", params.text("url")));
         if params.get("compression").is_some() && content != "iso" {
             die!("decompression not supported for {content}");
         }
         if let Some(existing) = world.volume(params.text("node"), &volid) {
-            return check_existing(existing, &params);
+            return check_existing(existing, &path, &params);
         }
         let Some(image) = world.images.get(params.text("url")).cloned() else {
-            die!("download failed: exit code 8");
+            let log = [
+                "HTTP request sent, awaiting response... 404 Not Found",
+                "2027-01-15 08:00:00 ERROR 404: Not Found.",
+            ];
+            return Err(Failure::logged("download failed: exit code 8", log.map(String::from)));
         };
         // It has a temporary name until it is verified, so nobody sees it partial.
         worker.next(Script::default().work(duration).run(move |world, _| {
@@ -51,7 +58,9 @@ pub fn download(world: &mut World, call: &mut Call) -> Result<Answer> {
             }
             let format = format_of(&volid);
             if matches!(format, "qcow2" | "vmdk") && image.format != format {
-                die!("failed to query file information with qemu-img");
+                let cause = format!("qemu-img: Could not open '{path}.tmp_dwnl.1234': Image is not in {format} format");
+                let status = "failed to verify file: failed to query file information with qemu-img";
+                return Err(Failure::logged(status, [cause]));
             }
             world.store_image(params.text("node"), &volid, image)
         }));
@@ -60,10 +69,9 @@ pub fn download(world: &mut World, call: &mut Call) -> Result<Answer> {
     data(world.spawn(call.node(), "download", name, script)?)
 }
 
-fn check_existing(file: &Stored, params: &Params) -> Result<()> {
+fn check_existing(file: &Stored, path: &str, params: &Params) -> Result<()> {
     let Some((algorithm, expected)) = checksum(params)? else {
-        let path = file.record.volid.replacen(':', "/", 1);
-        die!("refusing to override existing file '/mnt/pve/{path}'");
+        die!("refusing to override existing file '{path}'");
     };
     match mismatch(&file.digest(algorithm)?, expected) {
         Some(problem) => die!("{problem}, aborting"),

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::Call;
 use crate::{
-    config::{Kind, Version},
+    config::Kind,
     state::Vm,
     wire::{Answer, Result, data, die, sparse},
     world::{World, devices},
@@ -38,7 +38,7 @@ fn managed<'a>(world: &'a World, call: &Call) -> Result<&'a Vm> {
 fn set_state(world: &mut World, call: &Call, vmid: u32, default: &str) -> Result<Answer> {
     world.require_quorum()?;
     let params = &call.params;
-    if params.get("group").is_some() && world.version == Version::V9 {
+    if params.get("group").is_some() && !world.has_ha_groups {
         die!("invalid parameter 'group': ha groups have been migrated to rules");
     }
     let record = &mut world.vm_mut(vmid)?.record;
@@ -88,7 +88,7 @@ pub fn add(world: &mut World, call: &mut Call) -> Result<Answer> {
 pub fn update(world: &mut World, call: &mut Call) -> Result<Answer> {
     // Only an update checks this: a new resource may name a group that does not exist.
     if let Some(group) = call.params.get("group")
-        && world.version == Version::V8
+        && world.has_ha_groups
         && !world.ha_confinements.contains_key(group)
     {
         die!("HA group '{group}' does not exist");

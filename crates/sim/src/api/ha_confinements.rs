@@ -16,14 +16,26 @@ use crate::{
 fn kind(world: &World, call: &Call, verb: &str) -> Result<&'static str> {
     let (method, route) = (&call.subject.method, call.subject.route);
     match (route.contains("/groups"), world.version) {
-        (true, Version::V8) => Ok("group"),
+        (true, _) if world.has_ha_groups => Ok("group"),
+        (true, _) => die!("cannot {verb}: ha groups have been migrated to rules"),
+        (false, Version::V9)
+            if world.has_ha_groups && matches!(method.as_str(), "POST" | "PUT") =>
+        {
+            let verb = verb.replace("group", "ha rule");
+            die!("cannot {verb}: ha groups have not been migrated yet")
+        }
         (false, Version::V9) => Ok("rule"),
-        (true, Version::V9) => die!("cannot {verb}: ha groups have been migrated to rules"),
         (false, Version::V8) => Err(Failure::new(
             501,
             format!("Method '{method} {route}' not implemented"),
         )),
     }
+}
+
+/// Until the groups are migrated, there are no rules.
+fn all<'a>(world: &'a World, kind: &str) -> impl Iterator<Item = (&'a String, &'a HaConfinement)> {
+    let is_in_force = (kind == "group") == world.has_ha_groups;
+    world.ha_confinements.iter().filter(move |_| is_in_force)
 }
 
 fn row(kind: &str, name: &str, it: &HaConfinement) -> Value {
@@ -50,18 +62,15 @@ fn sids<'a>(vmids: impl IntoIterator<Item = &'a u32>) -> Vec<String> {
 
 pub fn list(world: &mut World, call: &mut Call) -> Result<Answer> {
     let kind = kind(world, call, "index groups")?;
-    let rows = world
-        .ha_confinements
-        .iter()
-        .map(|(name, it)| row(kind, name, it));
+    let rows = all(world, kind).map(|(name, it)| row(kind, name, it));
     data(rows.collect::<Vec<_>>())
 }
 
 pub fn read(world: &mut World, call: &mut Call) -> Result<Answer> {
     let kind = kind(world, call, "read group")?;
     let name = call.params.text(kind);
-    match world.ha_confinements.get(name) {
-        Some(it) => data(row(kind, name, it)),
+    match all(world, kind).find(|(other, _)| *other == name) {
+        Some((_, it)) => data(row(kind, name, it)),
         None => die!("no such ha {kind} '{name}'"),
     }
 }
@@ -152,8 +161,12 @@ fn check_rule(world: &World, name: &str, rule: &HaConfinement) -> Result<()> {
 }
 
 pub fn remove(world: &mut World, call: &mut Call) -> Result<Answer> {
-    let name = call.params.text(kind(world, call, "delete group")?);
+    let kind = kind(world, call, "delete group")?;
+    let name = call.params.text(kind);
     world.require_quorum()?;
+    if all(world, kind).next().is_none() {
+        return data(());
+    }
     let mut vms = world.vms.values().map(|vm| &vm.record);
     if let Some(user) = vms.find(|vm| vm.ha_group.as_deref() == Some(name)) {
         die!(
@@ -162,5 +175,7 @@ pub fn remove(world: &mut World, call: &mut Call) -> Result<Answer> {
         );
     }
     world.set_confinement(name, None);
+    // Version 9 counts the groups as migrated once there are none.
+    world.has_ha_groups &= world.version == Version::V8 || !world.ha_confinements.is_empty();
     data(())
 }

@@ -6,6 +6,8 @@ mod agent;
 mod clone;
 mod cluster;
 mod config;
+mod connection;
+mod cpu;
 mod create;
 mod destroy;
 mod download;
@@ -15,6 +17,7 @@ mod ha_confinements;
 mod migrate;
 mod nodes;
 mod params;
+mod pci;
 mod pools;
 mod power;
 mod qemu;
@@ -22,6 +25,7 @@ mod rights;
 mod routes;
 mod schema;
 mod storage;
+mod tags;
 mod tasks;
 mod upload;
 mod users;
@@ -32,6 +36,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use connection::Connection;
 use http::{Request, Response, header};
 pub use routes::exists as route_exists;
 use routes::{Need, Route};
@@ -61,7 +66,7 @@ pub struct Call {
 }
 
 pub struct Responder {
-    sender: oneshot::Sender<Response<Bytes>>,
+    connection: Connection,
     fault: Option<Fault>,
     /// The host whose worker is occupied until the answer.
     host: Option<usize>,
@@ -95,7 +100,7 @@ pub fn receive(
     let (sender, receiver) = oneshot::channel();
     let fault = world.faults.for_call(&call.subject);
     let responder = Responder {
-        sender,
+        connection: Connection::new(sender),
         fault: fault.clone(),
         host: None,
         queued: world.now,
@@ -161,6 +166,9 @@ fn parse(world: &mut World, entry: usize, request: &Request<Bytes>) -> Call {
                 .violations
                 .extend(schema.check(method, route.path, &params));
         }
+        if params.get("node") == Some("localhost") {
+            params.set("node", &world.hosts[entry].spec.name);
+        }
         Ok(route)
     });
     let credentials = Credentials::of(request);
@@ -190,10 +198,16 @@ fn destination(call: &Call) -> Option<&str> {
 fn enqueue(world: &mut World, mut call: Call) {
     let named = destination(&call).and_then(|node| world.host_index(node).ok());
     let host = named
-        .filter(|&host| world.hosts[host].online())
+        .filter(|&host| world.on_host(call.entry, |world| world.reaches(&world.hosts[host])))
         .unwrap_or(call.entry);
     if let Some(responder) = &mut call.responder {
         (responder.host, responder.queued) = (Some(host), world.now);
+        // The timer for idle connections keeps running while an upload waits for its answer.
+        if call.file.is_some() {
+            responder
+                .connection
+                .expire(world, world.timing.idle, wire::dropped());
+        }
     }
     world.hosts[host].waiting_calls.push_back(call);
     dispatch(world, host);
@@ -227,13 +241,13 @@ fn serve(world: &mut World, mut call: Call) {
         }
         _ => {}
     }
-    let result = if world.hosts[call.entry].online() {
+    let result = if world.hosts[call.entry].answers() {
         world.blame(
             &call.subject.caller,
             format!("{} {}", call.subject.method, call.subject.route),
         );
         world.faults.serving = call.subject.clone();
-        execute(world, &mut call)
+        world.on_host(call.entry, |world| execute(world, &mut call))
     } else {
         responder.fault = Some(Fault::Drop {
             takes_effect: false,
@@ -257,6 +271,22 @@ fn execute(world: &mut World, call: &mut Call) -> Result<Answer> {
             .access
             .authenticate(&call.credentials, world.unix(world.now))?;
     }
+    let is_connected = call
+        .responder
+        .as_ref()
+        .is_some_and(|it| it.connection.is_open());
+    if call.file.is_some() && !is_connected {
+        die!("temporary file '/var/tmp/pveupload-0f' does not exist");
+    }
+    let result = run_handler(world, call);
+    if let (Err(_), Some(file)) = (&result, &call.file) {
+        let receiver = world.hosts[call.entry].spec.name.clone();
+        upload::keep_refused(world, receiver, &call.params, file);
+    }
+    result
+}
+
+fn run_handler(world: &mut World, call: &mut Call) -> Result<Answer> {
     let route = call.route.clone()?;
     rights::check(world, &route.need, &call.params)?;
     if let Some(node) = destination(call) {
@@ -265,12 +295,43 @@ fn execute(world: &mut World, call: &mut Call) -> Result<Answer> {
                 "hostname lookup '{node}' failed - failed to get address info for: {node}: Name or service not known"
             );
         };
-        if !host.online() {
+        if !world.reaches(host) {
             return Err(injected(595));
         }
     }
     params::validate(world.version, route, &call.params)?;
     (route.handler)(world, call)
+}
+
+/// Blocks the call's worker for `delay`, and then answers. The proxy does not wait beyond its
+/// timeout, but the worker stays blocked.
+fn answer_after(
+    world: &mut World,
+    call: &mut Call,
+    delay: Duration,
+    answer: impl FnOnce(&mut World, &Params) -> Result<Answer> + Send + 'static,
+) -> Result<Answer> {
+    let Some(responder) = call.responder.take_if(|_| !delay.is_zero()) else {
+        return answer(world, &call.params);
+    };
+    let patience = (responder.queued + PROXY_TIMEOUT).saturating_sub(world.now);
+    if delay >= patience {
+        responder
+            .connection
+            .expire(world, patience, injected(596).response());
+    }
+    let (params, subject) = (call.params.clone(), call.subject.clone());
+    let host = responder.host.unwrap_or(call.entry);
+    world.after(delay, move |world| {
+        world.faults.serving = subject;
+        let result = if world.hosts[host].answers() {
+            world.on_host(host, |world| answer(world, &params))
+        } else {
+            Err(injected(596))
+        };
+        world.respond(responder, result);
+    });
+    wire::data(())
 }
 
 fn injected(status: u16) -> Failure {
@@ -289,7 +350,7 @@ impl World {
     /// Frees the call's worker, and sends its answer, or what a fault makes of that.
     pub fn respond(&mut self, responder: Responder, result: Result<Answer>) {
         let Responder {
-            sender,
+            connection,
             fault,
             host,
             ..
@@ -298,9 +359,10 @@ impl World {
             self.hosts[host].busy_workers -= 1;
             dispatch(self, host);
         }
-        let mut delay = Duration::ZERO;
+        let (sender, mut delay) = (connection.take(), Duration::ZERO);
+        let send = move |response| drop(sender.map(|sender| sender.send(response)));
         let result = match fault {
-            Some(Fault::Drop { .. }) => return drop(sender.send(wire::dropped())),
+            Some(Fault::Drop { .. }) => return send(wire::dropped()),
             Some(Fault::FailBefore { status } | Fault::FailAfter { status }) => {
                 Err(injected(status))
             }
@@ -327,7 +389,7 @@ impl World {
             if let Ok(date) = httpdate::fmt_http_date(now).try_into() {
                 response.headers_mut().insert(header::DATE, date);
             }
-            sender.send(response).ok();
+            send(response);
         });
     }
 }

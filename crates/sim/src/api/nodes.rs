@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{Call, cluster::release};
 use crate::{
     wire::{Answer, Result, data, sparse},
-    world::World,
+    world::{PORT, World},
 };
 
 pub fn status(world: &mut World, call: &mut Call) -> Result<Answer> {
@@ -53,7 +53,8 @@ pub fn certificates(world: &mut World, call: &mut Call) -> Result<Answer> {
 }
 
 pub fn network(world: &mut World, call: &mut Call) -> Result<Answer> {
-    let spec = &world.host(call.node())?.spec;
+    let host = world.host(call.node())?;
+    let spec = &host.spec;
     let kind = call.params.get("type");
     let usable = |zone: &str, name: &str| {
         world.may(
@@ -61,10 +62,15 @@ pub fn network(world: &mut World, call: &mut Call) -> Result<Answer> {
             &["SDN.Audit", "SDN.Use"],
         )
     };
-    let row = |name: &str, kind: &str| json!({ "iface": name, "type": kind, "active": 1, "autostart": 1, "method": "manual" });
+    let row = |name: &str, kind: &str| {
+        let mtu = spec.mtu.get(name).map(u32::to_string);
+        sparse(
+            json!({ "iface": name, "type": kind, "active": 1, "autostart": 1, "method": "manual", "mtu": mtu, "bridge_ports": host.port_of(name) }),
+        )
+    };
     let mut rows = Vec::new();
     if matches!(kind, None | Some("eth")) {
-        rows.push(row("eno1", "eth"));
+        rows.push(row(PORT, "eth"));
     }
     if matches!(
         kind,

@@ -57,7 +57,7 @@ fn if_running(
 
 fn power_off_after(duration: Duration, vmid: u32) -> Script {
     Script::default().work(duration).run(move |world, _| {
-        world.power_off(vmid);
+        world.stop(vmid);
         Ok(())
     })
 }
@@ -137,7 +137,7 @@ pub fn shutdown(world: &mut World, call: &mut Call) -> Result<Answer> {
             worker
                 .log
                 .push("VM quit/powerdown failed - terminating now with SIGTERM".into());
-            world.power_off(vmid);
+            world.stop(vmid);
             Ok(())
         }))
     })?;

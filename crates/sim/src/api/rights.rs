@@ -105,19 +105,24 @@ pub fn key(
         .unwrap_or_default();
     let any_of: &[&str] = match family(key) {
         _ if is_root(world) => return Ok(()),
-        _ if drive.is_cloud_init() => &["VM.Config.Cloudinit"],
+        _ if drive.is_cloud_init() => {
+            require_on_vm(world, vmid, pool, &["VM.Config.Cloudinit"])?;
+            &["VM.Config.CDROM"]
+        }
+        "startup" => {
+            world.require("/", &["Sys.Modify"])?;
+            &["VM.Config.Options"]
+        }
+        "freeze" => &["VM.PowerMgmt"],
         _ if drive.is_cdrom() => &["VM.Config.CDROM"],
         _ if is_drive(key) && value.is_none() => return Ok(()),
         _ if is_drive(key) => &["VM.Config.Disk"],
-        "unused" | "boot" | "bootdisk" | "vmstatestorage" => &["VM.Config.Disk"],
+        "unused" | "virtiofs" | "boot" | "bootdisk" | "vmstatestorage" => &["VM.Config.Disk"],
         "cores" | "cpu" | "cpulimit" | "cpuunits" | "numa" | "smp" | "sockets" | "vcpus" => {
             &["VM.Config.CPU"]
         }
         "memory" | "balloon" | "shares" | "allow-ksm" => &["VM.Config.Memory"],
         "net" => &["VM.Config.Network"],
-        "hostpci" if value.is_some_and(|value| property(value, "host", "mapping").is_none()) => {
-            die!("only root can set '{key}' config for non-mapped devices");
-        }
         "serial" if value.is_some_and(|value| value != "socket") => {
             die!("only root can set '{key}' config for real devices");
         }
@@ -125,15 +130,15 @@ pub fn key(
         | "watchdog" | "audio" | "rng" | "serial" | "usb" | "hostpci" => &["VM.Config.HWType"],
         "agent" | "autostart" | "bios" | "description" | "keyboard" | "localtime"
         | "migrate_downtime" | "migrate_speed" | "name" | "onboot" | "ostype" | "protection"
-        | "reboot" | "startdate" | "startup" | "tdf" | "template" | "tags" => {
-            &["VM.Config.Options"]
-        }
+        | "reboot" | "startdate" | "tdf" | "template" | "tags" => &["VM.Config.Options"],
         "cicustom" | "cipassword" | "citype" | "ciuser" | "ciupgrade" | "nameserver"
         | "searchdomain" | "sshkeys" | "ipconfig" => &["VM.Config.Cloudinit", "VM.Config.Network"],
         _ => die!("only root can set '{key}' config"),
     };
-    // Version 9 checks a new VM's tags on its own path, where a pool's roles do not reach yet.
-    let pool = pool.filter(|_| key != "tags" || world.version == Version::V8);
+    require_on_vm(world, vmid, pool, any_of)
+}
+
+fn require_on_vm(world: &World, vmid: u32, pool: Option<&str>, any_of: &[&str]) -> Result<()> {
     if pool.is_some_and(|pool| world.may(&format!("/pool/{pool}"), any_of)) {
         return Ok(());
     }
@@ -142,11 +147,24 @@ pub fn key(
 
 /// The privileges on what a device uses: its bridge, storage, volume or mapping.
 pub fn device(world: &World, node: &str, key: &str, value: &str) -> Result<()> {
+    let mapping = |path: &str| world.require(&format!("/mapping/{path}"), &["Mapping.Use"]);
     match family(key) {
         "net" => bridge(world, node, &Nic::parse(value)),
-        "hostpci" => property(value, "host", "mapping").map_or(Ok(()), |id| {
-            world.require(&format!("/mapping/pci/{id}"), &["Mapping.Use"])
-        }),
+        "hostpci" | "usb" if is_root(world) => Ok(()),
+        "hostpci" => match property(value, "host", "mapping") {
+            Some(id) => mapping(&format!("pci/{id}")),
+            None => die!("only root can set '{key}' config for non-mapped devices"),
+        },
+        "usb" => match property(value, "host", "mapping") {
+            Some(id) => mapping(&format!("usb/{id}")),
+            None if property(value, "host", "host") == Some("spice") => Ok(()),
+            None => die!("only root can set '{key}' config for real devices"),
+        },
+        "rng" if property(value, "source", "source") == Some("/dev/hwrng") => mapping("hwrng"),
+        "virtiofs" => mapping(&format!(
+            "dir/{}",
+            property(value, "dirid", "dirid").unwrap_or_default()
+        )),
         _ if is_drive(key) => {
             let drive = Drive::parse(value);
             match drive.volume() {
@@ -160,6 +178,7 @@ pub fn device(world: &World, node: &str, key: &str, value: &str) -> Result<()> {
                         .map_or(Ok(()), |source| import_source(world, key, source))
                 }
                 Some(_) => volume(world, &drive.file),
+                None if drive.file == "cdrom" => world.require("/", &["Sys.Console"]),
                 None if drive.file.starts_with('/') && !is_root(world) => {
                     die!("Only root can pass arbitrary filesystem paths.")
                 }

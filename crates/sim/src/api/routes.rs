@@ -3,8 +3,9 @@
 use Need::{AnyOf, Custom, Login, Nothing};
 
 use super::{
-    Call, access, acl, agent, clone, cluster, config, create, destroy, download, ha,
-    ha_confinements, migrate, nodes, pools, power, qemu, rights, storage, tasks, upload, users,
+    Call, access, acl, agent, clone, cluster, config, cpu, create, destroy, download, ha,
+    ha_confinements, migrate, nodes, pci, pools, power, qemu, rights, storage, tags, tasks, upload,
+    users,
 };
 use crate::{
     wire::{Answer, Params, Result},
@@ -116,7 +117,9 @@ pub static ROUTES: &[Route] = routes! {
     PUT "/cluster/ha/rules/{rule}" HA_ADMIN, ha_confinements::update,
         "type!:node-affinity resources nodes:hosts strict:bool comment";
     DELETE "/cluster/ha/rules/{rule}" HA_ADMIN, ha_confinements::remove, "";
-    GET "/cluster/mapping/pci" Login, cluster::pci_mappings, "";
+    GET "/cluster/mapping/pci" Login, pci::mappings, "";
+    GET "/cluster/options" Login, tags::cluster_options, "";
+    GET "/storage" Login, storage::definitions, "type";
 
     GET "/pools" Login, pools::list, "poolid type:qemu|lxc|storage";
     POST "/pools" POOL_ADMIN, pools::create, "poolid!:pool comment";
@@ -130,6 +133,9 @@ pub static ROUTES: &[Route] = routes! {
     GET "/nodes/{node}/status" AnyOf("/nodes/{node}", &["Sys.Audit"]), nodes::status, "";
     GET "/nodes/{node}/version" Login, cluster::version, "";
     GET "/nodes/{node}/certificates/info" Login, nodes::certificates, "";
+    GET "/nodes/{node}/capabilities/qemu/cpu" Login, cpu::models, "";
+    GET "/nodes/{node}/hardware/pci/{pci-id-or-mapping}/mdev" AnyOf("/", &["Sys.Audit", "Sys.Modify"]),
+        pci::mediated_types, "";
     GET "/nodes/{node}/network" Login, nodes::network,
         "type:bridge|bond|eth|alias|vlan|OVSBridge|OVSBond|OVSPort|OVSIntPort|vnet|any_bridge|any_local_bridge";
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{Call, rights};
+use super::{Call, answer_after, rights};
 use crate::{
     config::Storage,
-    wire::{Answer, Failure, Result, data, die, sparse},
+    wire::{Answer, Failure, Params, Result, data, die, sparse},
     world::{
         Script, World,
         devices::{self, parse_size},
@@ -17,18 +17,17 @@ use crate::{
 };
 
 fn row(world: &World, storage: &Storage, node: &str) -> Value {
-    let enabled = storage.is_on(node);
-    let (total, used) = if enabled {
+    let is_active = world.activate(node, &storage.name).is_ok();
+    let (total, used) = if is_active {
         world.usage(storage, node)
     } else {
         (0, 0)
     };
     json!({
-        "storage": storage.name,
         "type": storage.kind,
         "content": storage.content.join(","),
-        "enabled": u8::from(enabled),
-        "active": u8::from(enabled),
+        "enabled": u8::from(storage.is_enabled_on(node)),
+        "active": u8::from(is_active),
         "shared": u8::from(storage.shared),
         "total": total,
         "used": used,
@@ -36,42 +35,91 @@ fn row(world: &World, storage: &Storage, node: &str) -> Value {
     })
 }
 
-pub fn list(world: &mut World, call: &mut Call) -> Result<Answer> {
-    let (node, params) = (call.node(), &call.params);
+fn is_visible(world: &World, storage: &Storage) -> bool {
+    let path = format!("/storage/{}", storage.name);
+    world.may(&path, &["Datastore.Audit", "Datastore.AllocateSpace"])
+}
+
+/// The storages' definitions, for which none is probed.
+pub fn definitions(world: &mut World, call: &mut Call) -> Result<Answer> {
     let shown = world.storages.iter().filter(|storage| {
-        params
-            .get("storage")
-            .is_none_or(|name| name == storage.name)
-            && params
-                .get("content")
-                .is_none_or(|wanted| devices::list(wanted).any(|content| storage.holds(content)))
-            && params
-                .get("target")
-                .is_none_or(|target| target == node || storage.shared && storage.is_on(target))
-            && (storage.is_on(node) || !params.flag("enabled"))
-            && world.may(
-                &format!("/storage/{}", storage.name),
-                &["Datastore.Audit", "Datastore.AllocateSpace"],
-            )
+        is_visible(world, storage)
+            && call
+                .params
+                .get("type")
+                .is_none_or(|kind| kind == storage.kind)
     });
-    data(
-        shown
-            .map(|storage| row(world, storage, node))
-            .collect::<Vec<_>>(),
-    )
+    let rows = shown.map(|storage| {
+        sparse(json!({
+            "storage": storage.name,
+            "type": storage.kind,
+            "content": storage.content.join(","),
+            "nodes": (!storage.nodes.is_empty()).then(|| storage.nodes.join(",")),
+            "shared": storage.shared.then_some(1),
+            "sparse": storage.sparse.then_some(1),
+            "disable": storage.disabled.then_some(1),
+            "path": storage.holds_files().then(|| format!("/mnt/pve/{}", storage.name)),
+        }))
+    });
+    data(rows.collect::<Vec<_>>())
+}
+
+/// The storages that a call probes. Only `content` leaves any out: asking for one by its name,
+/// or having rights on few, does not.
+fn probed<'a>(world: &'a World, params: &'a Params) -> impl Iterator<Item = &'a Storage> {
+    world.storages.iter().filter(|storage| {
+        params.get("content").is_none_or(|wanted| {
+            storage.is_enabled_on(params.text("node"))
+                && devices::list(wanted).any(|content| storage.holds(content))
+        })
+    })
+}
+
+fn named<'a>(world: &'a World, params: &'a Params) -> Result<&'a Storage> {
+    probed(world, params)
+        .find(|storage| storage.name == params.text("storage"))
+        .ok_or_else(|| Failure::parameter("storage", "No such storage."))
+}
+
+pub fn list(world: &mut World, call: &mut Call) -> Result<Answer> {
+    let delay = world.probe_time(call.node(), probed(world, &call.params));
+    answer_after(world, call, delay, |world, params| {
+        let (node, name) = (params.text("node"), params.get("storage"));
+        if name.is_some() {
+            named(world, params)?;
+        }
+        let shown = probed(world, params).filter(|storage| {
+            name.is_none_or(|name| name == storage.name)
+                && params.get("target").is_none_or(|target| {
+                    target == node || storage.shared && storage.is_on(node) && storage.is_on(target)
+                })
+                && !(storage.disabled && params.flag("enabled"))
+                && is_visible(world, storage)
+        });
+        let rows = shown.map(|storage| {
+            let mut row = row(world, storage, node);
+            row["storage"] = storage.name.as_str().into();
+            row
+        });
+        data(rows.collect::<Vec<_>>())
+    })
 }
 
 pub fn status(world: &mut World, call: &mut Call) -> Result<Answer> {
-    let storage = world.storage(call.params.text("storage"));
-    let storage = storage.map_err(|_| Failure::parameter("storage", "No such storage."))?;
-    let mut row = row(world, storage, call.node());
-    row["storage"] = Value::Null;
-    data(sparse(row))
+    let delay = world.probe_time(call.node(), &world.storages);
+    answer_after(world, call, delay, |world, params| {
+        data(row(world, named(world, params)?, params.text("node")))
+    })
 }
 
 pub fn content(world: &mut World, call: &mut Call) -> Result<Answer> {
-    let params = &call.params;
-    let place = world.place(call.node(), params.text("storage"))?;
+    let delay = world.probe_time(call.node(), world.storage(call.params.text("storage")));
+    answer_after(world, call, delay, |world, params| volumes(world, params))
+}
+
+fn volumes(world: &World, params: &Params) -> Result<Answer> {
+    let node = params.text("node");
+    let place = world.activate(node, params.text("storage"))?.place(node);
     let volumes = world
         .volumes
         .at(&place)
@@ -118,6 +166,7 @@ fn volid(call: &Call) -> Result<String> {
 pub fn volume(world: &mut World, call: &mut Call) -> Result<Answer> {
     let volid = volid(call)?;
     rights::volume(world, &volid)?;
+    world.activate(call.node(), storage_of(&volid))?;
     let Some(volume) = world.volume(call.node(), &volid) else {
         die!("volume_size_info on '{volid}' failed - no format");
     };
@@ -152,7 +201,7 @@ pub fn allocate(world: &mut World, call: &mut Call) -> Result<Answer> {
     let (here, volid) = (node.to_owned(), format!("{}:{folder}{name}", storage.name));
     let script = world.on_storage(world.storage_lock(node, &volid)?, move |world, handler| {
         if world.volume(&here, &volid).is_some() {
-            die!("disk image '{volid}' already exists");
+            return Err(world.storage(storage_of(&volid))?.name_taken(&volid).into());
         }
         world.write_volume(&here, &volid, size, Bytes::new())?;
         handler.reply = Some(volid);
@@ -169,7 +218,7 @@ pub fn remove(world: &mut World, call: &mut Call) -> Result<Answer> {
     let id =
         owner_of(&volid).map_or_else(|| storage.to_owned(), |owner| format!("{owner}@{storage}"));
     let free = world.on_storage(world.storage_lock(&node, &volid)?, move |world, worker| {
-        world.free(&node, &volid);
+        world.try_free(&node, &volid)?;
         worker.log.push(format!("Removed volume '{volid}'"));
         Ok(())
     });

@@ -1,7 +1,10 @@
 //! Uploading a file.
 
-use super::{Call, params::MISSING};
+use bytes::Bytes;
+
+use super::{Call, answer_after, params::MISSING};
 use crate::{
+    state::RefusedUpload,
     wire::{Answer, Failure, Params, Result, data, die},
     world::{Script, World, images::digest},
 };
@@ -9,34 +12,83 @@ use crate::{
 const LONGEST_NAME: usize = 255;
 
 pub fn upload(world: &mut World, call: &mut Call) -> Result<Answer> {
-    let file = call
-        .file
-        .take()
-        .ok_or_else(|| Failure::new(500, "missing temporary file name"))?;
-    let (node, params) = (call.node().to_owned(), &call.params);
-    let (content, name) = (params.text("content"), file_name(params)?);
-    let storage = world.storage_on(&node, params.text("storage"))?;
+    let (node, params) = (call.params.text("node"), &call.params);
+    let storage = world.storage_on(node, params.text("storage"))?;
     if !storage.holds_files() {
         die!("can't upload to storage type '{}'", storage.kind);
     }
+    let (content, name) = (params.text("content"), file_name(params)?);
     if !storage.holds(content) {
         die!(
             "storage '{}' does not support '{content}' content",
             storage.name
         );
     }
-    if !world.host(&node)?.online() {
-        die!("command 'ssh {node}' failed: exit code 255");
-    }
+    checksum(params)?;
+    let Some(file) = call.file.take() else {
+        die!("missing temporary file name");
+    };
     let volid = format!("{}:{content}/{name}", storage.name);
+    let receiver = world.hosts[call.entry].spec.name.clone();
+    // Another host is first asked over SSH for its storages' status, for which it probes them all.
+    let delay = if node == receiver {
+        world.probe_time(node, [storage])
+    } else {
+        let probes = world.probe_time(node, &world.storages);
+        probes + world.jittered(|timing| timing.ssh)
+    };
+    let connection = call.responder.as_ref().map(|it| it.connection.clone());
+    answer_after(world, call, delay, move |world, params| {
+        // The proxy deletes the file when it gives up on the connection.
+        let file = Some(file).filter(|_| connection.is_none_or(|it| it.is_open()));
+        if let Err(failure) = check_reachable(world, params) {
+            if let Some(file) = file {
+                keep_refused(world, receiver, params, &file);
+            }
+            return Err(failure);
+        }
+        let script = copy(world, params, volid, file)?;
+        data(world.spawn(&receiver, "imgcopy", "", script)?)
+    })
+}
+
+fn check_reachable(world: &World, params: &Params) -> Result<()> {
+    let (node, storage) = (params.text("node"), params.text("storage"));
+    if !world.reaches(world.host(node)?) {
+        die!(
+            "can't activate storage '{storage}' on node '{node}': command '/usr/bin/ssh {node} -- /usr/sbin/pvesm status --storage {storage}' failed: exit code 255"
+        );
+    }
+    world.activate(node, storage).map(drop)
+}
+
+/// Only the task removes an upload's temporary file, so one that is refused earlier stays.
+pub fn keep_refused(world: &mut World, node: String, params: &Params, file: &Bytes) {
+    let upload = RefusedUpload {
+        node,
+        filename: params.text("filename").into(),
+        size: file.len(),
+        created: world.origin(),
+    };
+    world.refused_uploads.push(upload);
+}
+
+/// The file is written in place, so it is listed while it is still partial.
+fn copy(world: &mut World, params: &Params, volid: String, file: Option<Bytes>) -> Result<Script> {
+    let Some(file) = file else {
+        return Ok(Script::default().run(|_, _| {
+            die!("unable to open '/var/tmp/pveupload-0f' - No such file or directory")
+        }));
+    };
     let mismatch = match checksum(params)? {
         Some((algorithm, expected)) => mismatch(&digest(algorithm, &file)?, expected),
         None => None,
     };
-    let duration = world.jittered(|timing| timing.upload);
-
-    // The file is written in place, so it is listed while it is still partial.
-    let script = Script::default().run(move |world, worker| {
+    let (node, duration) = (
+        params.text("node").to_owned(),
+        world.jittered(|timing| timing.upload),
+    );
+    Ok(Script::default().run(move |world, worker| {
         mismatch.map_or(Ok(()), Err)?;
         let (size, half) = (file.len() as u64, file.slice(..file.len() / 2));
         world.write_volume(&node, &volid, size / 2, half)?;
@@ -46,7 +98,7 @@ pub fn upload(world: &mut World, call: &mut Call) -> Result<Answer> {
             format!("import failed: {}", failure.line()).into()
         });
         worker.next(Script::default().work(duration).run(move |world, _| {
-            if !world.host(&node)?.online() {
+            if !world.reaches(world.host(&node)?) {
                 die!("lost connection");
             }
             // A file that was deleted meanwhile was written to the end, but has no name.
@@ -56,9 +108,7 @@ pub fn upload(world: &mut World, call: &mut Call) -> Result<Answer> {
             world.write_volume(&node, &volid, size, file)
         }));
         Ok(())
-    });
-    let receiver = world.hosts[call.entry].spec.name.clone();
-    data(world.spawn(&receiver, "imgcopy", "", script)?)
+    }))
 }
 
 pub fn file_name(params: &Params) -> Result<String> {

@@ -37,6 +37,12 @@ pub struct Config {
     pub images: Vec<Image>,
     /// The DHCP servers and routers, by bridge or vnet.
     pub networks: BTreeMap<String, Network>,
+    /// The custom CPU models, without the `custom-` that a VM's config puts before them.
+    pub cpu_models: Vec<String>,
+    /// The PCI mappings that are mediated: how many instances of each type one card gives.
+    pub mediated: BTreeMap<String, BTreeMap<String, u8>>,
+    /// Which tags a caller without `Sys.Modify` on `/` may add and remove.
+    pub tag_policy: TagPolicy,
     /// The resource pools.
     pub pools: Vec<String>,
     /// The templates, VMs and containers that exist from the start.
@@ -96,12 +102,44 @@ pub struct Node {
     pub cores: u32,
     /// Its Linux bridges.
     pub bridges: Vec<String>,
+    /// Its bridges that work but that the API does not list, as when a sourced file defines them.
+    pub unlisted_bridges: Vec<String>,
+    /// The MTU of its bridges, vnets and its port `eno1`, where that is not 1500. The first bridge
+    /// has that port, and takes its MTU unless it has its own.
+    pub mtu: BTreeMap<String, u32>,
     /// Its SDN vnets, each with its zone.
     pub vnets: BTreeMap<String, String>,
     /// Its processors' architecture, and that of its VMs unless they set `arch`.
     pub arch: Arch,
     /// How many devices it has of each PCI resource mapping.
     pub pci: BTreeMap<String, u8>,
+}
+
+/// The datacenter options `user-tag-access` and `registered-tags`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct TagPolicy {
+    /// Which tags are allowed.
+    pub user_allow: UserAllow,
+    /// The tags that are allowed unless `user_allow` is `none`.
+    pub user_allow_list: Vec<String>,
+    /// The tags that are never allowed.
+    pub registered: Vec<String>,
+}
+
+/// Which tags an ordinary caller may use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum UserAllow {
+    /// No tags.
+    None,
+    /// Those on the list.
+    List,
+    /// Those on the list, and those of the guests that the caller may audit.
+    Existing,
+    /// Any tag.
+    #[default]
+    Free,
 }
 
 /// A processor architecture.
@@ -164,6 +202,12 @@ pub struct Storage {
     /// The hosts that have it; all if empty.
     #[serde(default)]
     pub nodes: Vec<String>,
+    /// Whether a `zfspool` makes thin disks. Without it, as on `lvm`, a disk takes its whole size.
+    #[serde(default)]
+    pub sparse: bool,
+    /// Whether it is defined but switched off.
+    #[serde(default)]
+    pub disabled: bool,
 }
 
 /// A VM, template or container that is put in place without an API call.
@@ -186,7 +230,8 @@ pub struct VmSpec {
     pub tags: Vec<String>,
     /// The names of its snapshots.
     pub snapshots: Vec<String>,
-    /// Further config keys as the API takes them: `scsi0: ceph:10` makes a 10 GiB disk.
+    /// Further config keys as the API takes them: `scsi0: ceph:10` makes a 10 GiB disk. A CD
+    /// drive may name an ISO that does not exist.
     pub config: BTreeMap<String, String>,
     /// How its guest, and that of each clone, behaves.
     pub guest: Option<Behaviour>,

@@ -51,6 +51,12 @@ pub struct Timing {
     /// Copying an uploaded file into place.
     #[serde(with = "seconds")]
     pub upload: Duration,
+    /// The SSH calls that an upload for another host makes before it answers.
+    #[serde(with = "seconds")]
+    pub ssh: Duration,
+    /// How long a network storage that is down is waited for.
+    #[serde(with = "seconds")]
+    pub probe: Duration,
     /// Fetching an image from a URL.
     #[serde(with = "seconds")]
     pub download: Duration,
@@ -69,7 +75,7 @@ pub struct Timing {
     /// How long a 401 is held back, and how long a silent guest agent is waited for.
     #[serde(with = "seconds")]
     pub penalty: Duration,
-    /// How long an idle connection stays open.
+    /// How long an idle connection stays open, and how long an upload's answer is waited for.
     #[serde(with = "seconds")]
     pub idle: Duration,
 }
@@ -94,6 +100,8 @@ impl Timing {
             destroy: ms(40),
             migrate: ms(100),
             upload: ms(20),
+            ssh: ms(10),
+            probe: ms(100),
             download: ms(150),
             boot: ms(100),
             bootstrap: ms(50),
@@ -123,6 +131,8 @@ impl Timing {
             destroy: s(2),
             migrate: s(10),
             upload: ms(500),
+            ssh: ms(1300),
+            probe: s(10),
             download: s(30),
             boot: s(15),
             bootstrap: s(15),

@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
 
 use super::{
-    Acl, Arch, Config, Image, Kind, Network, Node, Storage, Timing, Token, User, Version, VmSpec,
+    Acl, Arch, Config, Image, Kind, Network, Node, Storage, TagPolicy, Timing, Token, User,
+    Version, VmSpec,
 };
 use crate::guests::Behaviour;
 
@@ -37,14 +38,6 @@ impl Config {
     /// A site of three hosts, `pve1` to `pve3`, on version 9 and the `fast` profile. The constants
     /// of this module name what it has.
     pub fn typical() -> Self {
-        let storage = |name: &str, kind: &str, content: &[&str], shared, size_gib| Storage {
-            name: name.into(),
-            kind: kind.into(),
-            content: content.iter().map(|&content| content.into()).collect(),
-            shared,
-            size_gib,
-            nodes: Vec::new(),
-        };
         Self {
             name: "sim".into(),
             version: Version::V9,
@@ -54,13 +47,16 @@ impl Config {
             schema: None,
             nodes: Vec::new(),
             storages: vec![
-                storage(IMAGE_STORAGE, "rbd", &["images", "rootdir"], true, 1 << 20),
-                storage(ISO_STORAGE, "nfs", &["iso"], true, 1024),
-                storage(LOCAL_FILES, "dir", &["iso", "vztmpl", "backup"], false, 100),
-                storage(LOCAL_DISKS, "lvmthin", &["images", "rootdir"], false, 4096),
+                Storage::new(IMAGE_STORAGE, "rbd", &["images", "rootdir"], 1 << 20).shared(),
+                Storage::new(ISO_STORAGE, "nfs", &["iso"], 1024).shared(),
+                Storage::new(LOCAL_FILES, "dir", &["iso", "vztmpl", "backup"], 100),
+                Storage::new(LOCAL_DISKS, "lvmthin", &["images", "rootdir"], 4096),
             ],
             images: vec![Image::default()],
             networks: BTreeMap::new(),
+            cpu_models: Vec::new(),
+            mediated: BTreeMap::new(),
+            tag_policy: TagPolicy::default(),
             pools: vec![TEMPLATE_POOL.into(), VM_POOL.into()],
             vms: vec![VmSpec {
                 pool: Some(TEMPLATE_POOL.into()),
@@ -118,6 +114,21 @@ impl Config {
         for host in self.nodes.iter_mut().filter(|host| host.name == node) {
             host.pci.insert(mapping.into(), devices);
         }
+        self
+    }
+
+    /// Makes a PCI mapping mediated: each of its cards gives `instances` of the type `kind`.
+    #[must_use]
+    pub fn with_mdev(mut self, mapping: &str, kind: &str, instances: u8) -> Self {
+        let kinds = self.mediated.entry(mapping.into()).or_default();
+        kinds.insert(kind.into(), instances);
+        self
+    }
+
+    /// Adds a storage.
+    #[must_use]
+    pub fn with_storage(mut self, storage: Storage) -> Self {
+        self.storages.push(storage);
         self
     }
 
@@ -198,6 +209,8 @@ impl Default for Node {
             memory_mib: 256 * 1024,
             cores: 64,
             bridges: vec!["vmbr0".into(), "vmbr1".into()],
+            unlisted_bridges: Vec::new(),
+            mtu: BTreeMap::new(),
             vnets: BTreeMap::new(),
             arch: Arch::X86_64,
             pci: BTreeMap::new(),
@@ -225,6 +238,31 @@ impl Image {
             url: url.into(),
             checksum: checksum.into(),
             ..Self::default()
+        }
+    }
+}
+
+impl Storage {
+    /// A storage that each host has for itself.
+    pub fn new(name: &str, kind: &str, content: &[&str], size_gib: u64) -> Self {
+        Self {
+            name: name.into(),
+            kind: kind.into(),
+            content: content.iter().map(|&content| content.into()).collect(),
+            shared: false,
+            size_gib,
+            nodes: Vec::new(),
+            sparse: false,
+            disabled: false,
+        }
+    }
+
+    /// Makes it one storage that all hosts see.
+    #[must_use]
+    pub fn shared(self) -> Self {
+        Self {
+            shared: true,
+            ..self
         }
     }
 }

@@ -33,6 +33,8 @@ pub enum Behaviour {
     NoExec,
     /// It ignores requests to shut down.
     IgnoresShutdown,
+    /// It does not give back memory, so a memory module cannot be unplugged.
+    KeepsMemory,
     /// Its kernel has no AHCI driver, so it sees no CD on SATA, nor on the IDE slots of q35.
     NoAhci,
     /// Another program runs it on the VM's [`Hardware`]. It is silent until that program calls

@@ -23,6 +23,8 @@ pub struct Failure {
     pub status: u16,
     pub message: String,
     errors: BTreeMap<String, String>,
+    /// What a task prints before it fails. Its exit status has none of this.
+    pub log: Vec<String>,
     /// Raised by the HTTP layer, which sends no JSON.
     bare: bool,
 }
@@ -41,6 +43,7 @@ impl Failure {
             status,
             message: message.into(),
             errors: BTreeMap::new(),
+            log: Vec::new(),
             bare: false,
         }
     }
@@ -49,6 +52,14 @@ impl Failure {
         Self {
             bare: true,
             ..Self::new(status, message)
+        }
+    }
+
+    /// A task's failure whose cause is only in its log.
+    pub fn logged(message: &str, log: impl Into<Vec<String>>) -> Self {
+        Self {
+            log: log.into(),
+            ..Self::new(500, message)
         }
     }
 
@@ -69,13 +80,15 @@ impl Failure {
 
     /// The whole error on one line, as a task's exit status has it.
     pub fn line(&self) -> String {
-        let mut parts = vec![self.message.replace('\n', " ")];
+        let code = (self.status != 500).then(|| self.status.to_string());
+        let mut parts = Vec::from_iter(code);
+        parts.push(self.message.clone());
         parts.extend(
             self.errors
                 .iter()
                 .map(|(name, problem)| format!("{name}: {problem}")),
         );
-        parts.join(" ")
+        parts.join(" ").replace('\n', " ").trim_end().into()
     }
 
     pub fn response(&self) -> Response<Bytes> {

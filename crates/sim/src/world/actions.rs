@@ -5,12 +5,13 @@ use bytes::Bytes;
 use super::{
     Power, Settings, World,
     devices::{Drive, drives, is_drive},
+    outages::Outages,
     volumes::{Allocation, storage_of},
 };
 use crate::{
     access::{Privileges, Standing},
     api::VMIDS,
-    config::VmSpec,
+    config::{Version, VmSpec},
     faults::Action,
     state::{Effect, OPERATOR, Target},
     wire::{Result, die},
@@ -70,10 +71,13 @@ impl World {
                 self.follow_in_ha(vmid)?;
             }
             Action::Stop { vmid } => {
-                self.power_off(vmid);
+                self.stop(vmid);
                 self.follow_in_ha(vmid)?;
             }
             Action::Pause { vmid } => self.set_paused(vmid, true)?,
+            Action::Reboot { vmid } if self.vm(vmid)?.record.get("reboot") == Some("0") => {
+                self.power_off(vmid)
+            }
             Action::Reboot { vmid } => self.reboot(vmid)?,
             Action::Rename { vmid, name } => self.set_key(vmid, "name", Some(name))?,
             Action::SetConfig { vmid, key, value } => self.set_key(vmid, &key, value)?,
@@ -128,6 +132,10 @@ impl World {
                 self.host(&node)?;
                 self.store_image(&node, &format!("{storage}:import/{name}"), image)?;
             }
+            Action::PutDisk { node, volid } => {
+                self.host(&node)?;
+                self.write_volume(&node, &volid, 4 << 20, Bytes::new())?;
+            }
             Action::ServeImage { image } => self.serve_image(image)?,
             Action::WithdrawImage { url } => {
                 self.images
@@ -156,6 +164,7 @@ impl World {
             } => self.vm_mut(vmid)?.behaviour = Some(behaviour),
             Action::HostDown { node } => self.set_power(&node, Power::Down)?,
             Action::HostUnreachable { node } => self.set_power(&node, Power::Unreachable)?,
+            Action::HostIsolated { node } => self.set_power(&node, Power::Isolated)?,
             Action::HostUp { node } => self.host_up(&node)?,
             Action::HostReboot { node, duration } => {
                 self.set_power(&node, Power::Down)?;
@@ -169,6 +178,23 @@ impl World {
                 self.storage(&storage)?;
                 toggle(&mut self.volumes.full, storage, on);
             }
+            Action::StorageDown { storage, node, on } => {
+                self.storage(&storage)?;
+                for node in node.map_or_else(|| self.host_names(), |node| vec![node]) {
+                    self.host(&node)?;
+                    toggle(&mut self.outages.down, (storage.clone(), node), on);
+                }
+            }
+            Action::SlowStorage { storage, duration } => {
+                self.storage(&storage)?;
+                self.outages.slow.insert(storage, duration);
+            }
+            Action::SetTagPolicy { policy } => self.tag_policy = policy,
+            Action::Upgrade => {
+                self.upgrade();
+                self.migrate_ha_groups();
+            }
+            Action::UpgradeKeepingHaGroups => self.upgrade(),
             Action::Revoke { who } => self.access.account(&who)?.standing = Standing::Revoked,
             Action::Expire { who } => self.access.account(&who)?.standing = Standing::Expired,
             Action::ExpireTickets => self.access.key.push('+'),
@@ -208,12 +234,23 @@ impl World {
             host.maintenance = false;
         }
         self.volumes.full.clear();
+        self.outages = Outages::default();
         self.access.restore_all();
         self.statistics.frozen = None;
         self.statistics.hidden.clear();
         self.host_names()
             .iter()
             .try_for_each(|node| self.host_up(node))
+    }
+
+    fn upgrade(&mut self) {
+        if self.version == Version::V8 {
+            self.version = Version::V9;
+            // The schema was that of version 8.
+            self.schema = None;
+            self.access.upgrade(self.version);
+            self.has_ha_groups = !self.ha_confinements.is_empty();
+        }
     }
 
     fn require_idle(&self, vmid: u32) -> Result<()> {

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use super::{
     Settings, World,
-    devices::{Drive, Nic, drives, family, is_drive, list, properties, property},
+    devices::{Drive, Nic, drives, family, is_drive, list, properties},
     hotplug::Plug,
-    volumes::{Allocation, format_of, owner_of},
+    volumes::{Allocation, format_of, owner_of, storage_of},
 };
 use crate::{
     config::Kind,
@@ -69,7 +69,7 @@ impl World {
     }
 
     fn volume_size(&self, node: &str, volid: &str) -> Result<u64> {
-        self.place(node, volid)?;
+        self.activate(node, storage_of(volid))?;
         match self.volume(node, volid) {
             Some(volume) => Ok(volume.record.size),
             None => die!("volume {volid} does not exist"),
@@ -112,6 +112,16 @@ impl World {
             .map(|value| self.materialise(vmid, key, value))
             .transpose()?;
         let value = value.filter(|value| !value.is_empty());
+        let record = &mut self.vm_mut(vmid)?.record;
+        let file = |drive: &str| Drive::parse(drive).file;
+        let displaced = record.pending.get(key).cloned().flatten();
+        let displaced =
+            displaced.filter(|old| is_drive(key) && value.as_deref().map(file) != Some(file(old)));
+        let (node, freed) = (
+            record.node.clone(),
+            displaced.and_then(|old| detach(&mut record.config, vmid, key, Some(&old))),
+        );
+        freed.inspect(|volid| self.free(&node, volid));
         self.edit(vmid, key, |vm| {
             if vm.config.get(key) == value.as_ref() {
                 vm.pending.remove(key);
@@ -121,37 +131,28 @@ impl World {
         })
     }
 
-    /// Adds a new CD drive to an existing boot order, and takes a removed device out of it.
-    pub fn stage_boot_order(&mut self, vmid: u32, key: &str, value: Option<&str>) -> Result<()> {
-        let config = self.vm(vmid)?.effective();
-        let Some(order) = config
-            .get("boot")
-            .and_then(|boot| property(boot, "legacy", "order"))
-        else {
-            return Ok(());
-        };
-        let mut order: Vec<_> = list(order).collect();
-        match (value, order.contains(&key)) {
-            (None, true) => order.retain(|device| *device != key),
-            (Some(value), false) if is_drive(key) && Drive::parse(value).is_cdrom() => {
-                order.push(key);
-            }
-            _ => return Ok(()),
-        }
-        let boot = (!order.is_empty()).then(|| format!("order={}", order.join(";")));
-        self.stage(vmid, "boot", boot.as_deref())
+    /// Drops a pending change. A new disk that it made becomes an unused one.
+    pub fn revert(&mut self, vmid: u32, key: &str) -> Result<()> {
+        let current = self.vm(vmid)?.record.get(key).map(String::from);
+        self.stage(vmid, key, current.as_deref())
     }
 
-    /// Applies what is pending: all of it to a stopped VM, and to a running one what it can take.
-    pub fn apply_pending(&mut self, vmid: u32) -> Result<()> {
+    /// Applies what is pending. A stopped VM takes all of it. A running one is offered only the
+    /// keys that were just `sent` and those that never reach QEMU, and it may refuse some.
+    pub fn apply_pending(&mut self, vmid: u32, sent: &[String]) -> Result<()> {
         let vm = self.vm(vmid)?;
-        let node = vm.record.node.clone();
-        let pending = vm.record.pending.iter();
-        let ready = pending.filter_map(|(key, value)| match vm.plug(key, value.as_deref()) {
-            Plug::Now(value) => Some((key.clone(), value)),
-            Plug::Later | Plug::Refused(_) => None,
-        });
-        for (key, value) in ready.collect::<Vec<_>>() {
+        let (node, behaviour) = (vm.record.node.clone(), self.behaviour(vm));
+        let (mut ready, mut problems) = (Vec::new(), Settings::new());
+        for (key, value) in &vm.record.pending {
+            match vm.plug(key, value.as_deref(), sent.contains(key), behaviour) {
+                Plug::Now(value) => ready.push((key.clone(), value)),
+                Plug::Later => {}
+                Plug::Refused(cause) => {
+                    problems.insert(key.clone(), format!("hotplug problem - {cause}"));
+                }
+            }
+        }
+        for (key, value) in ready {
             let record = &mut self.vm_mut(vmid)?.record;
             record.pending.remove(&key);
             let old = match value {
@@ -164,26 +165,6 @@ impl World {
             }
         }
         self.resample(vmid);
-        Ok(())
-    }
-
-    /// Fails if one of `keys` is pending because the running VM refused it.
-    pub fn check_plugged<'a>(
-        &self,
-        vmid: u32,
-        keys: impl Iterator<Item = &'a String>,
-    ) -> Result<()> {
-        let vm = self.vm(vmid)?;
-        let problems: Settings = keys
-            .filter_map(
-                |key| match vm.plug(key, vm.record.pending.get(key)?.as_deref()) {
-                    Plug::Refused(cause) => {
-                        Some((key.clone(), format!("hotplug problem - {cause}")))
-                    }
-                    Plug::Now(_) | Plug::Later => None,
-                },
-            )
-            .collect();
         if problems.is_empty() {
             Ok(())
         } else {

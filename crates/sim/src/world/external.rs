@@ -25,7 +25,7 @@ impl World {
         Some(Hardware {
             uuid: vm.run.as_ref()?.uuid.clone(),
             q35: vm.is_q35(),
-            cpus: vm.cpus(),
+            cpus: vm.record.cpus(),
             memory_mib: vm.record.memory_mib(),
             nics: cards.collect(),
             discs: discs.collect(),

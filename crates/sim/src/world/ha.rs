@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 
 use super::{Power, World};
 use crate::{
-    config::Version,
     state::{Effect, HaConfinement, Target},
     wire::Result,
 };
@@ -76,16 +75,33 @@ impl World {
         }
     }
 
-    pub(super) fn confinement_of(&self, vmid: u32) -> Option<&HaConfinement> {
-        match self.version {
-            Version::V8 => self
-                .ha_confinements
-                .get(self.vms.get(&vmid)?.record.ha_group.as_ref()?),
-            Version::V9 => self
-                .ha_confinements
-                .values()
-                .find(|rule| rule.resources.contains(&vmid)),
+    /// Each group that has members becomes a rule, and the other groups vanish.
+    pub(super) fn migrate_ha_groups(&mut self) {
+        if !std::mem::take(&mut self.has_ha_groups) {
+            return;
         }
+        for (name, mut rule) in self.ha_confinements.clone() {
+            for vm in self.vms.values_mut().map(|vm| &mut vm.record) {
+                if vm.ha_group.take_if(|group| *group == name).is_some() {
+                    rule.resources.insert(vm.vmid);
+                }
+            }
+            self.set_confinement(&name, None);
+            if !rule.resources.is_empty() {
+                rule.comment
+                    .get_or_insert_with(|| format!("Generated from HA group '{name}'."));
+                self.set_confinement(&format!("ha-group-{name}"), Some(rule));
+            }
+        }
+    }
+
+    pub(super) fn confinement_of(&self, vmid: u32) -> Option<&HaConfinement> {
+        if self.has_ha_groups {
+            let group = self.vms.get(&vmid)?.record.ha_group.as_ref()?;
+            return self.ha_confinements.get(group);
+        }
+        let mut rules = self.ha_confinements.values();
+        rules.find(|rule| rule.resources.contains(&vmid))
     }
 
     /// The best host that can have a VM; among equals the one that it is on, or else the first.
@@ -121,7 +137,7 @@ impl World {
                 }
                 self.power_on(vmid).ok();
             }
-            Some("stopped" | "disabled") => self.power_off(vmid),
+            Some("stopped" | "disabled") => self.stop(vmid),
             _ => {}
         }
     }

@@ -1,16 +1,16 @@
 //! Whether a host can give a VM the hardware that its config asks for.
 
-use std::collections::BTreeMap;
-
 use super::{
-    Machine, Settings, World,
-    devices::{family, is_true, nics, property},
+    Host, Machine, Settings, World,
+    devices::{Nic, family, is_true, property},
     hotplug::{STATIC_MIB, whole_dimms},
 };
 use crate::{
-    config::Arch,
-    wire::{Result, die},
+    config::{Arch, Version},
+    wire::{Failure, Result, die},
 };
+
+const LEAST_MTU: u32 = 576;
 
 /// The keys and mappings of a config's mapped PCI devices.
 pub fn mapped_devices(config: &Settings) -> impl Iterator<Item = (&str, &str)> {
@@ -24,12 +24,14 @@ impl World {
     pub(super) fn check_hardware(&self, vm: &Machine) -> Result<()> {
         let (config, host) = (&vm.record.config, self.host(&vm.record.node)?);
         self.check_pci(vm)?;
-        if vm.cpus() > u64::from(host.spec.cores) {
+        let (cpus, max_cpus) = (vm.record.cpus(), vm.record.max_cpus());
+        if max_cpus > u64::from(host.spec.cores) {
             die!("MAX {} vcpus allowed per VM on this node", host.spec.cores);
         }
         if vm.hot_plugs("memory") {
             check_pluggable_memory(vm)?;
         }
+        check_numa(vm)?;
         let is_arm = vm
             .record
             .get("arch")
@@ -37,38 +39,80 @@ impl World {
         if is_arm && config.keys().any(|key| family(key) == "ide") {
             die!("aarch64 cannot use IDE devices");
         }
-        for nic in nics(config) {
-            if let Some(bridge) = nic.bridge().filter(|bridge| host.zone_of(bridge).is_none()) {
-                die!("bridge '{bridge}' does not exist");
-            }
+        for (key, nic) in config.iter().filter(|(key, _)| family(key) == "net") {
+            self.check_nic(host, vm, key, &Nic::parse(nic))?;
         }
-        if vm.vcpus() > vm.cpus() || is_arm && vm.is_q35() {
-            die!("start failed: QEMU exited with code 1");
+        if cpus > max_cpus {
+            return Err(qemu_exits([format!(
+                "kvm: Invalid CPU topology: maxcpus must be equal to or greater than smp: maxcpus ({max_cpus}) < smp_cpus ({cpus})"
+            )]));
+        }
+        if is_arm && vm.is_q35() {
+            return Err(qemu_exits(["kvm: unsupported machine type".into()]));
         }
         Ok(())
+    }
+
+    /// Proxmox looks at the bridge itself only where it passes an MTU on. Else QEMU's script does.
+    fn check_nic(&self, host: &Host, vm: &Machine, key: &str, nic: &Nic) -> Result<()> {
+        let Some(bridge) = nic.bridge() else {
+            return Ok(());
+        };
+        let mtu = nic
+            .options
+            .get("mtu")
+            .and_then(|mtu| mtu.parse::<u32>().ok());
+        let passes_mtu = nic.model == "virtio" && (mtu.is_some() || self.version == Version::V9);
+        let Some(most) = host.mtu_of(bridge) else {
+            let missing = format!("bridge '{bridge}' does not exist");
+            let tap = format!("tap{}i{}", vm.record.vmid, key.trim_start_matches("net"));
+            let script = format!(
+                "kvm: -netdev type=tap,id={key},ifname={tap}: network script /usr/libexec/qemu-server/pve-bridge failed with status 512"
+            );
+            return Err(if passes_mtu {
+                missing.into()
+            } else {
+                qemu_exits([missing, script])
+            });
+        };
+        match mtu.filter(|mtu| passes_mtu && *mtu != 1) {
+            Some(mtu) if mtu < LEAST_MTU => {
+                die!("netdev {key}: MTU '{mtu}' is smaller than the IP minimum MTU '{LEAST_MTU}'")
+            }
+            Some(mtu) if mtu > most => die!(
+                "netdev {key}: MTU '{mtu}' is bigger than the bridge MTU '{most}' - adjust the MTU for the network device in the VM configuration, while ensuring that the bridge is configured as desired."
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    /// How many devices of a mapping, or mediated ones of a type, a host's running VMs hold.
+    pub fn devices_in_use(&self, node: &str, mapping: &str, mdev: Option<&str>) -> usize {
+        let vms = self.vms.values().map(|vm| &vm.record);
+        vms.filter(|vm| vm.running && vm.node == node)
+            .map(|vm| devices_wanted(&vm.config, mapping, mdev))
+            .sum()
     }
 
     /// A device is claimed when its VM starts, so stopped VMs hold none.
     fn check_pci(&self, vm: &Machine) -> Result<()> {
         let (config, node) = (&vm.record.config, &vm.record.node);
-        if mapped_devices(config).next().is_none() {
-            return Ok(());
-        }
-        let mut claimed = BTreeMap::<&str, usize>::new();
-        let others = self.vms.values().map(|other| &other.record);
-        for other in others.filter(|other| other.running && other.node == *node) {
-            for (_, mapping) in mapped_devices(&other.config) {
-                *claimed.entry(mapping).or_default() += 1;
-            }
-        }
         for (key, mapping) in mapped_devices(config) {
-            let present = self.host(node)?.devices(mapping);
-            if present == 0 {
+            let cards = self.host(node)?.devices(mapping);
+            if cards == 0 {
                 die!("PCI device mapping not found for '{mapping}'");
             }
-            let claimed = claimed.entry(mapping).or_default();
-            *claimed += 1;
-            if *claimed > present {
+            let mdev = mdev_of(config, key);
+            let needed =
+                self.devices_in_use(node, mapping, mdev) + devices_wanted(config, mapping, mdev);
+            if let Some(mdev) = mdev {
+                let each = self.mediated.get(mapping).and_then(|kinds| kinds.get(mdev));
+                if needed > cards * usize::from(each.copied().unwrap_or_default()) {
+                    let cause =
+                        format!("pci device '0000:01:00.0' has no available instances of '{mdev}'");
+                    return Err(Failure::logged("could not create mediated device", [cause]));
+                }
+            } else if needed > cards {
                 die!("could not find a free device for '{key}'");
             }
             let pcie = vm
@@ -81,6 +125,20 @@ impl World {
         }
         Ok(())
     }
+}
+
+fn mdev_of<'a>(config: &'a Settings, key: &str) -> Option<&'a str> {
+    property(config.get(key)?, "host", "mdev")
+}
+
+fn devices_wanted(config: &Settings, mapping: &str, mdev: Option<&str>) -> usize {
+    mapped_devices(config)
+        .filter(|(key, id)| *id == mapping && mdev_of(config, key) == mdev)
+        .count()
+}
+
+fn qemu_exits(log: impl Into<Vec<String>>) -> Failure {
+    Failure::logged("start failed: QEMU exited with code 1", log)
 }
 
 fn check_pluggable_memory(vm: &Machine) -> Result<()> {
@@ -96,4 +154,22 @@ fn check_pluggable_memory(vm: &Machine) -> Result<()> {
         Some((_, dimm)) => die!("memory size ({memory}) must be aligned to {dimm} for hotplugging"),
         None => die!("Total memory is bigger than 4194304MB"),
     }
+}
+
+/// NUMA nodes that are spelt out must add up to the memory that is not on modules.
+fn check_numa(vm: &Machine) -> Result<()> {
+    let config = vm.record.config.iter();
+    let total: u64 = config
+        .filter(|(key, _)| family(key) == "numa")
+        .filter_map(|(_, node)| property(node, "", "memory")?.parse::<u64>().ok())
+        .fold(0, u64::saturating_add);
+    let fixed = if vm.hot_plugs("memory") {
+        STATIC_MIB
+    } else {
+        vm.record.memory_mib()
+    };
+    if vm.record.get("numa") == Some("1") && total != 0 && total != fixed {
+        die!("total memory for NUMA nodes must be equal to vm static memory");
+    }
+    Ok(())
 }

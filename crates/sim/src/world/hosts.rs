@@ -7,11 +7,14 @@ use std::{
 
 use sha2::{Digest, Sha256};
 
-use super::World;
+use super::{World, statistics::Row};
 use crate::{api::Call, config::Node, wire::Result};
 
 /// How many of the HA manager's periods pass before it moves a dead host's VMs.
 const FENCING_PERIODS: u32 = 12;
+const DEFAULT_MTU: u32 = 1500;
+/// Each host's only network card.
+pub const PORT: &str = "eno1";
 
 pub struct Host {
     pub spec: Node,
@@ -19,6 +22,8 @@ pub struct Host {
     pub maintenance: bool,
     /// When it last came up, or went out of reach.
     pub since: Duration,
+    /// The guests that there were when it was isolated.
+    pub last_known_guests: Vec<Row>,
     pub busy_workers: usize,
     pub waiting_calls: VecDeque<Call>,
     /// Indices into the world's tasks.
@@ -30,6 +35,8 @@ pub struct Host {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Power {
     Up,
+    /// Clients reach it, but the other hosts do not.
+    Isolated,
     Unreachable,
     Down,
 }
@@ -41,6 +48,7 @@ impl Host {
             power: Power::Up,
             maintenance: false,
             since: Duration::ZERO,
+            last_known_guests: Vec::new(),
             busy_workers: 0,
             waiting_calls: VecDeque::new(),
             running_tasks: BTreeSet::new(),
@@ -50,6 +58,23 @@ impl Host {
 
     pub fn online(&self) -> bool {
         self.power == Power::Up
+    }
+
+    /// Whether a client that calls it directly gets an answer.
+    pub fn answers(&self) -> bool {
+        matches!(self.power, Power::Up | Power::Isolated)
+    }
+
+    /// The MTU of a bridge or vnet that it has.
+    pub fn mtu_of(&self, bridge: &str) -> Option<u32> {
+        self.zone_of(bridge)?;
+        let mtu = |name: &str| self.spec.mtu.get(name).copied();
+        let inherited = self.port_of(bridge).and_then(mtu);
+        Some(mtu(bridge).or(inherited).unwrap_or(DEFAULT_MTU))
+    }
+
+    pub fn port_of(&self, bridge: &str) -> Option<&'static str> {
+        (self.spec.bridges.first()? == bridge).then_some(PORT)
     }
 
     /// How many devices it has of a PCI mapping.
@@ -66,6 +91,7 @@ impl Host {
             .spec
             .bridges
             .iter()
+            .chain(&self.spec.unlisted_bridges)
             .any(|name| name == bridge)
             .then_some("localnetwork");
         self.spec.vnets.get(bridge).map(String::as_str).or(plain)
@@ -109,8 +135,46 @@ impl World {
         Ok(&self.hosts[self.host_index(name)?])
     }
 
+    /// Runs `work` as a host sees the cluster, which differs if the host is isolated.
+    pub fn on_host<T>(&mut self, index: usize, work: impl FnOnce(&mut Self) -> T) -> T {
+        let isolated = (self.hosts[index].power == Power::Isolated).then_some(index);
+        let outer = std::mem::replace(&mut self.isolated_host, isolated);
+        let result = work(self);
+        self.isolated_host = outer;
+        result
+    }
+
+    pub fn has_quorum(&self) -> bool {
+        self.quorate && self.isolated_host.is_none()
+    }
+
+    /// Whether the host that acts now can reach this one.
+    pub fn reaches(&self, host: &Host) -> bool {
+        match self.isolated_host {
+            Some(index) => self.hosts[index].spec.name == host.spec.name,
+            None => host.online(),
+        }
+    }
+
+    /// The guests that the host that acts now believes in, if it is isolated.
+    pub fn stale_guests(&self) -> Option<&[Row]> {
+        Some(&self.hosts[self.isolated_host?].last_known_guests)
+    }
+
+    /// Whether the host that acts now knows of a guest with this VMID.
+    pub fn knows_vmid(&self, vmid: u32) -> bool {
+        match self.stale_guests() {
+            Some(rows) => rows.iter().any(|row| row.vmid == vmid),
+            None => self.vms.contains_key(&vmid),
+        }
+    }
+
     pub(super) fn set_power(&mut self, name: &str, power: Power) -> Result<()> {
         let index = self.host_index(name)?;
+        if power == Power::Isolated && self.hosts[index].power != power {
+            self.hosts[index].last_known_guests =
+                self.vms.values().map(|vm| self.row(vm)).collect();
+        }
         let host = &mut self.hosts[index];
         let before = std::mem::replace(&mut host.power, power);
         if (before == Power::Up) != (power == Power::Up) {

@@ -84,25 +84,6 @@ impl Machine {
         Ok(())
     }
 
-    pub fn cpus(&self) -> u64 {
-        let number = |key| {
-            self.record
-                .get(key)
-                .and_then(|value| value.parse().ok())
-                .unwrap_or(1_u64)
-        };
-        number("cores").saturating_mul(number("sockets"))
-    }
-
-    /// The processors that are plugged in.
-    pub fn vcpus(&self) -> u64 {
-        let plugged = self
-            .record
-            .get("vcpus")
-            .and_then(|count| count.parse().ok());
-        plugged.unwrap_or_else(|| self.cpus())
-    }
-
     pub fn hot_plugs(&self, feature: &str) -> bool {
         let features = match self.record.get("hotplug") {
             None | Some("1") => "network,disk,usb",
@@ -175,9 +156,10 @@ impl World {
 
     /// Without quorum the cluster file system is read-only.
     pub fn require_writable(&self, node: &str, vmid: u32) -> Result<()> {
-        if !self.quorate {
+        if !self.has_quorum() {
+            let pid = self.last_id + 1000;
             die!(
-                "unable to open file '/etc/pve/nodes/{node}/qemu-server/{vmid}.conf.tmp.4242' - Permission denied"
+                "unable to open file '/etc/pve/nodes/{node}/qemu-server/{vmid}.conf.tmp.{pid}' - Permission denied"
             );
         }
         Ok(())

@@ -122,7 +122,8 @@ impl World {
             let storage = self.storage(map.target_of(volid))?;
             let (total, used) = self.usage(storage, target);
             let sum = needed.entry(&storage.name).or_default();
-            *sum = sum.saturating_add(self.volume(source, volid).map_or(0, |it| it.record.size));
+            let size = self.volume(source, volid).map_or(0, |it| it.record.size);
+            *sum = sum.saturating_add(storage.footprint(volid, size));
             if *sum > total - used {
                 die!(
                     "storage migration for '{volid}' to storage '{}' failed - No space left on device",

@@ -14,6 +14,7 @@ mod leases;
 mod locks;
 mod machines;
 mod migration;
+mod outages;
 mod power;
 mod record;
 mod rules;
@@ -30,7 +31,7 @@ use std::{
     time::Duration,
 };
 
-pub use hosts::{Certificate, Certificates, Host, Power};
+pub use hosts::{Certificate, Certificates, Host, PORT, Power};
 pub use locks::Lock;
 pub use machines::{Machine, Settings};
 pub use migration::StorageMap;
@@ -43,9 +44,9 @@ pub use workers::Worker;
 use crate::{
     access::{Access, Privileges},
     api::Schema,
-    config::{Image, Network, Storage, Timing, Version},
+    config::{Image, Network, Storage, TagPolicy, Timing, Version},
     guests::Behaviour,
-    state::{Change, Effect, HaConfinement, Origin, Target, Vm},
+    state::{Change, Effect, HaConfinement, Origin, RefusedUpload, Target, Vm},
     wire::{Failure, Result, die},
 };
 
@@ -69,10 +70,17 @@ pub struct World {
     pub cause: Arc<Origin>,
 
     pub hosts: Vec<Host>,
-    pub quorate: bool,
+    quorate: bool,
+    /// The host whose call or task runs now, if it is isolated from the others.
+    isolated_host: Option<usize>,
+    pub cpu_models: Vec<String>,
+    pub mediated: BTreeMap<String, BTreeMap<String, u8>>,
+    pub tag_policy: TagPolicy,
     pub access: Access,
     pub pools: BTreeMap<String, Pool>,
     pub ha_confinements: BTreeMap<String, HaConfinement>,
+    /// Whether those are groups, as on version 8 and on 9 until they are migrated, or rules.
+    pub has_ha_groups: bool,
     /// By URL.
     pub images: BTreeMap<String, Image>,
     networks: BTreeMap<String, Network>,
@@ -82,6 +90,8 @@ pub struct World {
     pub default_behaviour: Behaviour,
     pub storages: Vec<Storage>,
     pub volumes: volumes::Volumes,
+    outages: outages::Outages,
+    pub refused_uploads: Vec<RefusedUpload>,
     pub statistics: statistics::Statistics,
     pub tasks: Vec<TaskEntry>,
     task_by_upid: BTreeMap<String, usize>,
@@ -171,7 +181,7 @@ impl World {
     }
 
     pub fn require_quorum(&self) -> Result<()> {
-        if !self.quorate {
+        if !self.has_quorum() {
             die!("cluster not ready - no quorum?");
         }
         Ok(())

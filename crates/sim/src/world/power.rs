@@ -7,6 +7,7 @@ use bytes::Bytes;
 use super::{
     Machine, World,
     devices::{Drive, drives, family, nics},
+    volumes::storage_of,
 };
 use crate::{
     config::Kind,
@@ -75,18 +76,23 @@ impl World {
 
     pub fn power_on(&mut self, vmid: u32) -> Result<()> {
         self.check_startable(vmid)?;
-        self.apply_pending(vmid)?;
+        self.apply_pending(vmid, &[])?;
         let vm = self.vm(vmid)?;
         let mut media = BTreeMap::new();
         let attached = drives(&vm.record.config).filter(|(key, _)| !key.starts_with("unused"));
         for (_, drive) in attached.filter(|(_, drive)| drive.volume().is_some()) {
+            self.activate(&vm.record.node, storage_of(&drive.file))?;
             let Some(volume) = self.volume(&vm.record.node, &drive.file) else {
                 die!("volume '{}' does not exist", drive.file);
             };
             media.insert(drive.file, volume.bytes.clone());
         }
         self.check_hardware(vm)?;
+        let is_frozen = vm.record.get("freeze") == Some("1");
         self.begin_run(vmid, media)?;
+        if is_frozen {
+            return self.set_paused(vmid, true);
+        }
         self.reboot(vmid)
     }
 
@@ -112,6 +118,17 @@ impl World {
         Ok(())
     }
 
+    /// Stops a VM as Proxmox does, which then applies its pending changes.
+    pub fn stop(&mut self, vmid: u32) {
+        if self.vm(vmid).is_ok_and(|vm| vm.record.running) {
+            self.power_off(vmid);
+            if self.has_quorum() {
+                self.apply_pending(vmid, &[]).ok();
+            }
+        }
+    }
+
+    /// Ends a VM's process, and nothing else.
     pub fn power_off(&mut self, vmid: u32) {
         if let Some(vm) = self.vms.get_mut(&vmid).filter(|vm| vm.record.running) {
             (vm.run, vm.record.running) = (None, false);
@@ -127,7 +144,13 @@ impl World {
     }
 
     pub fn set_paused(&mut self, vmid: u32, paused: bool) -> Result<()> {
-        self.run_mut(vmid)?.paused = paused;
+        let is_frozen = self.vm(vmid)?.record.get("freeze") == Some("1");
+        let run = self.run_mut(vmid)?;
+        run.paused = paused;
+        // A VM that started frozen boots once it is resumed.
+        if is_frozen && !paused && run.boot == 0 {
+            self.reboot(vmid)?;
+        }
         self.note_vm(
             vmid,
             Effect::Changed,

@@ -24,6 +24,7 @@ impl World {
             vms: self.vm_records(),
             ended: self.ended.clone(),
             volumes: self.volume_records(),
+            refused_uploads: self.refused_uploads.clone(),
             pools: self
                 .pools
                 .iter()

@@ -7,13 +7,17 @@ use std::{
 };
 
 use super::{
-    Certificate, Certificates, Faults, Host, Pool, Settings, World, locks, statistics, volumes,
+    Certificate, Certificates, Faults, Host, Pool, Settings, World,
+    devices::{Drive, is_drive},
+    locks,
+    outages::Outages,
+    statistics, volumes,
 };
 use crate::{
     Config, Error,
     access::Access,
     api::{Schema, VMIDS},
-    config::{Kind, VmSpec},
+    config::{Kind, Version, VmSpec},
     state::{Effect, Origin, SETUP, Target},
     wire::{Failure, Result, die},
 };
@@ -60,8 +64,13 @@ impl World {
             }),
             hosts: config.nodes.into_iter().map(Host::new).collect(),
             quorate: true,
+            isolated_host: None,
+            cpu_models: config.cpu_models,
+            mediated: config.mediated,
+            tag_policy: config.tag_policy,
             pools: BTreeMap::new(),
             ha_confinements: BTreeMap::new(),
+            has_ha_groups: config.version == Version::V8,
             images: BTreeMap::new(),
             networks: BTreeMap::new(),
             next_lease: BTreeMap::new(),
@@ -69,6 +78,8 @@ impl World {
             default_behaviour: config.guest,
             storages: config.storages,
             volumes: volumes::Volumes::default(),
+            outages: Outages::default(),
+            refused_uploads: Vec::new(),
             statistics: statistics::Statistics::default(),
             tasks: Vec::new(),
             task_by_upid: BTreeMap::new(),
@@ -188,7 +199,15 @@ impl World {
         if kind == Kind::Container {
             self.vm_mut(vmid)?.record.config = config;
         } else {
+            let node = self.vm(vmid)?.record.node.clone();
+            let lost_media: Vec<_> = config
+                .extract_if(.., |key, value| {
+                    let drive = Drive::parse(value);
+                    is_drive(key) && drive.is_cdrom() && self.volume(&node, &drive.file).is_none()
+                })
+                .collect();
             self.install(vmid, config)?;
+            self.vm_mut(vmid)?.record.config.extend(lost_media);
         }
         let vm = self.vm_mut(vmid)?;
         vm.snapshots = snapshots
@@ -219,12 +238,19 @@ impl World {
 
     /// Removes a VM and every disk named for it.
     pub fn discard(&mut self, vmid: u32) {
+        self.discard_except(vmid, &[]);
+    }
+
+    /// The same, but the disks in `spared` stay.
+    pub fn discard_except(&mut self, vmid: u32, spared: &[String]) {
         let Ok(node) = self.vm(vmid).map(|vm| vm.record.node.clone()) else {
             return;
         };
         self.power_off(vmid);
         for volid in self.disks_named_for(&node, vmid) {
-            self.free(&node, &volid);
+            if !spared.contains(&volid) {
+                self.free(&node, &volid);
+            }
         }
         self.unregister(vmid);
     }

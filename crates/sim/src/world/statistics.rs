@@ -76,7 +76,7 @@ impl Machine {
                 .name()
                 .map_or_else(|| format!("VM {}", record.vmid), String::from),
             template: (record.kind == Kind::Template).into(),
-            maxcpu: self.vcpus(),
+            maxcpu: record.cpus(),
             maxmem,
             maxdisk: self.boot_disk_size(),
             mem: if record.running { maxmem / 2 } else { 0 },
@@ -193,6 +193,9 @@ impl World {
     }
 
     pub fn rows(&self) -> Vec<Row> {
+        if let Some(rows) = self.stale_guests() {
+            return rows.to_vec();
+        }
         let live = || self.vms.values().map(|vm| self.row(vm)).collect();
         let mut rows = self.statistics.frozen.clone().unwrap_or_else(live);
         rows.retain(|row| !self.statistics.hidden.contains(&row.vmid));

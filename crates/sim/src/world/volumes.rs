@@ -11,6 +11,9 @@ use crate::{
     wire::{Result, die},
 };
 
+/// What a thin disk takes of its storage, however large it is.
+const THIN_DISK_BYTES: u64 = 2 << 30;
+
 /// A storage's name, and its host unless it is shared.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Place {
@@ -98,6 +101,50 @@ impl Storage {
         self.nodes.is_empty() || self.nodes.iter().any(|name| name == node)
     }
 
+    pub(crate) fn is_enabled_on(&self, node: &str) -> bool {
+        !self.disabled && self.is_on(node)
+    }
+
+    /// The space that a volume takes. A linked clone on ZFS reserves none.
+    pub(crate) fn footprint(&self, volid: &str, size: u64) -> u64 {
+        let is_thick = match self.kind.as_str() {
+            "lvm" => true,
+            "zfspool" => !self.sparse && !volid.contains('/'),
+            _ => content_of(volid) != "images",
+        };
+        if is_thick {
+            size
+        } else {
+            size.min(THIN_DISK_BYTES)
+        }
+    }
+
+    fn out_of_space(&self, volid: &str, free: u64, size: u64) -> String {
+        match self.kind.as_str() {
+            "lvm" => format!("not enough free space ({free} < {})", size >> 10),
+            "zfspool" => format!(
+                "zfs error: cannot create '{}': out of space",
+                volid.replacen(':', "/", 1)
+            ),
+            _ => format!("unable to write '{volid}' - No space left on device"),
+        }
+    }
+
+    /// The error for a new disk whose name is taken.
+    pub(crate) fn name_taken(&self, volid: &str) -> String {
+        let (storage, name) = volid.split_once(':').unwrap_or_default();
+        match self.kind.as_str() {
+            "rbd" => format!("rbd create '{name}' error: rbd: create error: (17) File exists"),
+            "zfspool" => {
+                format!("zfs error: cannot create '{storage}/{name}': dataset already exists")
+            }
+            "lvm" | "lvmthin" => format!(
+                "lvcreate 'pve/{name}' error:   Logical Volume \"{name}\" already exists in volume group \"pve\""
+            ),
+            _ => format!("disk image '/mnt/pve/{storage}/images/{name}' already exists"),
+        }
+    }
+
     pub(crate) fn place(&self, node: &str) -> Place {
         Place {
             storage: self.name.clone(),
@@ -143,6 +190,9 @@ impl World {
 
     pub fn storage_on(&self, node: &str, name: &str) -> Result<&Storage> {
         let storage = self.storage(name)?;
+        if storage.disabled {
+            die!("storage '{name}' is disabled");
+        }
         if !storage.is_on(node) {
             die!("storage '{name}' is not available on node '{node}'");
         }
@@ -182,12 +232,15 @@ impl World {
 
     /// Makes a volume, or gives the one of that id a new size and content.
     pub fn write_volume(&mut self, node: &str, volid: &str, size: u64, bytes: Bytes) -> Result<()> {
-        let storage = self.storage_on(node, storage_of(volid))?;
+        let storage = self.activate(node, storage_of(volid))?;
         let old = self.volume(node, volid).map(|old| &old.record);
         let old_size = old.map_or(0, |old| old.size);
         let (total, used) = self.usage(storage, node);
-        if size.saturating_sub(old_size) > total - used {
-            die!("unable to write '{volid}' - No space left on device");
+        let needed = storage
+            .footprint(volid, size)
+            .saturating_sub(storage.footprint(volid, old_size));
+        if needed > total - used || size > old_size && used == total {
+            return Err(storage.out_of_space(volid, total - used, size).into());
         }
         let effect = if old.is_some() {
             Effect::Changed
@@ -251,11 +304,15 @@ impl World {
     }
 
     pub fn allocate_cloud_init(&mut self, node: &str, storage: &str, vmid: u32) -> Result<String> {
-        let volid = if self.storage_on(node, storage)?.holds_files() {
+        let target = self.activate(node, storage)?;
+        let volid = if target.holds_files() {
             format!("{storage}:{vmid}/vm-{vmid}-cloudinit.qcow2")
         } else {
             format!("{storage}:vm-{vmid}-cloudinit")
         };
+        if self.volume(node, &volid).is_some() {
+            return Err(target.name_taken(&volid).into());
+        }
         self.write_volume(node, &volid, 4 << 20, Bytes::new())?;
         Ok(volid)
     }
@@ -332,21 +389,31 @@ impl World {
             .collect()
     }
 
+    fn footprint(&self, volume: &Volume) -> u64 {
+        let storage = self.storage(storage_of(&volume.volid));
+        storage.map_or(0, |storage| storage.footprint(&volume.volid, volume.size))
+    }
+
     fn shelve(&mut self, place: Place, stored: Stored) {
-        let rack = self.volumes.racks.entry(place).or_default();
-        let size = stored.record.size;
-        let old = rack
+        let key = (stored.record.owner, stored.record.volid.clone());
+        let old = self
             .volumes
-            .insert((stored.record.owner, stored.record.volid.clone()), stored);
-        rack.used = (rack.used - old.map_or(0, |old| old.record.size)).saturating_add(size);
+            .racks
+            .get(&place)
+            .and_then(|rack| rack.volumes.get(&key));
+        let freed = old.map_or(0, |old| self.footprint(&old.record));
+        let taken = self.footprint(&stored.record);
+        let rack = self.volumes.racks.entry(place).or_default();
+        rack.volumes.insert(key, stored);
+        rack.used = rack.used.saturating_sub(freed).saturating_add(taken);
     }
 
     fn unshelve(&mut self, node: &str, volid: &str) -> Option<Stored> {
         let place = self.place(node, volid).ok()?;
+        let freed = self.footprint(&self.volume(node, volid)?.record);
         let rack = self.volumes.racks.get_mut(&place)?;
-        let stored = rack.volumes.remove(&(owner_of(volid), volid.to_owned()))?;
-        rack.used = rack.used.saturating_sub(stored.record.size);
-        Some(stored)
+        rack.used = rack.used.saturating_sub(freed);
+        rack.volumes.remove(&(owner_of(volid), volid.to_owned()))
     }
 }
 

@@ -111,7 +111,12 @@ impl World {
         });
     }
 
-    fn resume(&mut self, mut worker: Worker) {
+    fn resume(&mut self, worker: Worker) {
+        let host = self.host_index(&worker.node).unwrap_or_default();
+        self.on_host(host, |world| world.run_steps(worker));
+    }
+
+    fn run_steps(&mut self, mut worker: Worker) {
         self.cause = worker.cause.clone();
         while let Some(step) = worker.script.0.pop_front() {
             match step {
@@ -165,6 +170,9 @@ impl World {
 
     fn end(&mut self, mut worker: Worker, mut ending: Ending) {
         let outer = std::mem::replace(&mut self.cause, worker.cause.clone());
+        if let Ending::Failed(failure) = &mut ending {
+            worker.log.append(&mut failure.log);
+        }
         if let (Ending::Failed(failure), Some(undo)) = (&ending, worker.undo.take()) {
             ending = Ending::Failed(undo(self, failure.clone()));
         }

@@ -102,11 +102,22 @@ async fn a_struck_clone_leaves_what_a_real_one_would() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_disk_that_cannot_be_freed_only_warns() {
-    let site = Site::with_vm().await;
-    site.sim.inject(Rule::new(Fault::DisksLeak));
-    assert_eq!(site.task("DELETE", VM, "").await, "WARNINGS: 1");
-    assert_eq!((site.sim.vms().len(), site.volids().len()), (1, 2));
+async fn a_disk_that_cannot_be_freed_warns_on_9_and_is_only_logged_on_8() {
+    use capve_sim::{Config, config::Version};
+    for (version, end) in [(Version::V8, "TASK OK"), (Version::V9, "TASK WARNINGS: 1")] {
+        let site = Site::with_vm_in(Config {
+            version,
+            ..crate::site::config()
+        })
+        .await;
+        site.sim.inject(Rule::new(Fault::DisksLeak));
+        let log = site.log("DELETE", VM, "").await;
+        assert!(
+            log.contains("Could not remove disk") && log.contains(end),
+            "{log}"
+        );
+        assert_eq!((site.sim.vms().len(), site.volids().len()), (1, 2));
+    }
 }
 
 #[tokio::test(start_paused = true)]

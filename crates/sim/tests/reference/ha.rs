@@ -139,3 +139,20 @@ async fn an_operator_registers_a_vm_that_is_starting_as_started() {
     assert!(!site.sim.vm(100).unwrap().running);
     assert_eq!(state(), "started");
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_upgrade_turns_groups_into_rules_in_a_step_of_its_own() {
+    let site = confined(Version::V8).await;
+    site.act(Action::UpgradeKeepingHaGroups);
+    assert_eq!(site.get("/version").await.data()["release"], "9.2");
+    assert_eq!(site.get(GROUPS).await.data()[0]["group"], "zone");
+    assert!(site.get(RULES).await.data()[0].is_null());
+    site.call("POST", RULES, RULE)
+        .await
+        .fails(500, "have not been migrated yet");
+
+    site.act(Action::Upgrade);
+    site.get(GROUPS).await.fails(500, "migrated to rules");
+    let rule = site.get(&format!("{RULES}/ha-group-zone")).await.data();
+    assert!(rule["resources"] == "vm:100" && rule["strict"] == 1);
+}

@@ -1,9 +1,9 @@
 use capve_sim::{
-    config::{ADMIN_TOKEN, Arch},
+    config::{ADMIN_TOKEN, Arch, Version},
     faults::Action,
 };
 
-use crate::site::{CLONE, Site, config};
+use crate::site::{CLONE, Site, VM, config};
 
 async fn site(arch: Arch) -> Site {
     let mut config = config()
@@ -51,6 +51,11 @@ async fn a_start_is_refused_hardware_that_cannot_be_had() {
             "hotplug=memory&numa=1&memory=17920",
             "aligned to 1024",
         ),
+        (
+            Arch::X86_64,
+            "numa=1&numa0=cpus=0-1,memory=1024",
+            "total memory for NUMA nodes",
+        ),
         (Arch::Aarch64, "ide2=none,media=cdrom", "cannot use IDE"),
         (Arch::Aarch64, "scsi1=none,media=cdrom", "OK"),
     ] {
@@ -78,6 +83,12 @@ async fn wrong_settings_are_refused() {
             "unsupported format 'qcow2'",
         ),
         ("hostpci0=mapping=gpu,fast=1", 400, "fast"),
+        (
+            "cpu=skylake",
+            400,
+            "Built-in cputype 'skylake' is not defined",
+        ),
+        ("cpu=custom-x", 400, "Custom cputype 'x' not found"),
         ("machine=i440fx", 400, "regex"),
         ("hotplug=disk,gpu", 400, "invalid hotplug feature 'gpu'"),
         ("balloon=4096", 500, "balloon value too large"),
@@ -144,4 +155,86 @@ async fn a_running_vm_takes_what_it_was_started_ready_for() {
         .fails(400, "hotplug problem - you can't add more vcpus");
     site.set("scsi1=ceph:vm-100-disk-1,discard=on").await.data();
     assert_eq!(pending(), ["cores", "scsi1", "vcpus"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_nic_needs_its_bridge_and_no_more_than_its_mtu() {
+    for (version, nic, end) in [
+        (Version::V9, "bridge=vmbr0,mtu=9000", "TASK OK"),
+        (
+            Version::V9,
+            "bridge=vmbr1,mtu=9000",
+            "bigger than the bridge MTU '1400'",
+        ),
+        (Version::V9, "bridge=sourced", "TASK OK"),
+        (
+            Version::V9,
+            "bridge=gone",
+            "TASK ERROR: bridge 'gone' does not exist",
+        ),
+        (
+            Version::V8,
+            "bridge=gone",
+            "TASK ERROR: start failed: QEMU exited with code 1",
+        ),
+        (Version::V8, "bridge=gone", "bridge 'gone' does not exist"),
+    ] {
+        let mut config = config();
+        config.version = version;
+        config.nodes[0].mtu = [("eno1".into(), 9000), ("vmbr1".into(), 1400)].into();
+        config.nodes[0].unlisted_bridges.push("sourced".into());
+        let site = Site::with_vm_in(config).await;
+        let listed = site.get("/nodes/pve1/network?type=any_bridge").await.data();
+        assert!(listed[1]["mtu"] == "1400" && listed[2].is_null());
+        site.set(&format!("net0=virtio,{nic}")).await.data();
+        let log = site.log("POST", &format!("{VM}/status/start"), "").await;
+        assert!(log.contains(end), "{nic}: {log}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_custom_cpu_model_is_shown_and_given_only_with_its_mapping() {
+    let mut config = config();
+    config.cpu_models.push("x".into());
+    let site = Site::with_vm_in(config).await;
+    let models = async || {
+        site.get("/nodes/pve1/capabilities/qemu/cpu")
+            .await
+            .data()
+            .to_string()
+    };
+    assert!(models().await.contains("custom-x"));
+    site.restrict(&[
+        "Sys.Audit",
+        "Mapping.Audit",
+        "Mapping.Use",
+        "Mapping.Modify",
+    ]);
+    assert!(models().await.contains("x86-64-v3") && !models().await.contains("custom-x"));
+    site.set("cpu=custom-x")
+        .await
+        .fails(403, "(/mapping/cpu/x, Mapping.Use)");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mediated_card_serves_several_vms() {
+    let site = Site::with_vm_in(
+        config()
+            .with_pci("pve1", "gpu", 1)
+            .with_mdev("gpu", "half", 2),
+    )
+    .await;
+    assert_eq!(site.get("/cluster/mapping/pci").await.data()[0]["mdev"], 1);
+    site.set("hostpci0=mapping=gpu,mdev=half").await.data();
+    for (vmid, left) in [(101, 1), (102, 0)] {
+        site.ok("POST", &format!("{VM}/clone"), &format!("newid={vmid}"))
+            .await;
+        site.act(Action::Start { vmid });
+        let kinds = site.get("/nodes/pve1/hardware/pci/gpu/mdev").await.data();
+        assert_eq!(kinds[0]["available"], left);
+    }
+    assert_eq!(
+        site.power("start", "").await,
+        "could not create mediated device"
+    );
 }

@@ -77,7 +77,11 @@ async fn a_bad_download_leaves_nothing() {
         ("node.qcow2", "gone.qcow2", "download failed: exit code 8"),
         ("=1ace", "=2ace", "checksum mismatch: got '1ace"),
         ("sha256", "sha512", "checksum mismatch"),
-        ("a.qcow2", "a.vmdk", "failed to query file information"),
+        (
+            "a.qcow2",
+            "a.vmdk",
+            "failed to verify file: failed to query",
+        ),
         (
             "&content",
             "&compression=gz&content",
@@ -230,4 +234,16 @@ async fn images_come_from_a_file_or_the_control_api() {
         assert_eq!(reply.status(), status);
     }
     assert_eq!(site.sim.state().images.len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_log_says_why_a_download_failed() {
+    let site = Site::with(config());
+    for (from, to, cause) in [
+        ("node.qcow2", "gone.qcow2", "ERROR 404: Not Found"),
+        ("a.qcow2", "a.vmdk", "Image is not in vmdk format"),
+    ] {
+        let log = site.log("POST", DOWNLOAD, &form().replace(from, to)).await;
+        assert!(log.contains(cause), "{log}");
+    }
 }

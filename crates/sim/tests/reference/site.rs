@@ -82,7 +82,11 @@ impl Site {
 
     /// A site with the stopped linked clone 100 on `pve1`.
     pub async fn with_vm() -> Self {
-        let site = Self::new();
+        Self::with_vm_in(config()).await
+    }
+
+    pub async fn with_vm_in(config: Config) -> Self {
+        let site = Self::with(config);
         site.ok("POST", CLONE, "newid=100&name=one").await;
         site
     }
@@ -144,6 +148,24 @@ impl Site {
     /// Starts a task, and gives its exit status.
     pub async fn task(&self, method: &str, path: &str, form: &str) -> String {
         self.end(&self.call(method, path, form).await).await
+    }
+
+    /// Starts a task, and gives its whole log.
+    pub async fn log(&self, method: &str, path: &str, form: &str) -> String {
+        let started = self.call(method, path, form).await;
+        self.end(&started).await;
+        let upid = started.data().as_str().unwrap().to_owned();
+        let node = upid.split(':').nth(1).unwrap();
+        let log = self.get(&format!("/nodes/{node}/tasks/{upid}/log")).await;
+        log.data().to_string()
+    }
+
+    /// Takes privileges from the admin's token.
+    pub fn restrict(&self, privileges: &[&str]) {
+        self.act(Action::Restrict {
+            who: ADMIN_TOKEN.into(),
+            privileges: privileges.iter().map(|&name| name.into()).collect(),
+        });
     }
 
     pub async fn ok(&self, method: &str, path: &str, form: &str) {

@@ -1,6 +1,7 @@
+use capve_sim::{ConnectionDropped, config::Storage};
 use serde_json::json;
 
-use crate::site::{Reply, Site};
+use crate::site::{Reply, Site, config, pass};
 
 const FILE: &str = r#"name="filename"; filename="dir/a b.iso""#;
 const CONTENT: (&str, &str) = (r#"name="content""#, "iso");
@@ -89,4 +90,72 @@ async fn multipart_is_strict() {
     let wrong_sum = upload(&site, "isos", &[CONTENT, algorithm, checksum, file]).await;
     assert!(site.end(&wrong_sum).await.starts_with("checksum mismatch"));
     assert_eq!(site.volids().len(), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn uploads_for_another_host_are_dropped_once_the_workers_fall_behind() {
+    let site = std::sync::Arc::new(Site::new());
+    let mut uploads = tokio::task::JoinSet::new();
+    for _ in 0..18 {
+        let site = site.clone();
+        uploads.spawn(async move { upload(&site, "local", &[CONTENT, (FILE, "x")]).await });
+    }
+    let replies = uploads.join_all().await;
+    let is_dropped = |reply: &&Reply| reply.0.extensions().get::<ConnectionDropped>().is_some();
+    let dropped = replies.iter().filter(is_dropped).count();
+    assert!(
+        (6..=9).contains(&dropped) && site.sim.now().as_secs() == 5,
+        "{dropped}"
+    );
+    pass(60).await;
+    let state = site.sim.state();
+    let copied = state
+        .tasks
+        .iter()
+        .filter(|task| task.end.as_ref().unwrap().status == "OK");
+    assert_eq!(
+        (copied.count(), state.refused_uploads.len()),
+        (18 - dropped, 0)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_refused_upload_stays_on_the_host_that_received_it() {
+    let site = Site::new();
+    upload(&site, "ceph", &[CONTENT, (FILE, "secret")])
+        .await
+        .fails(500, "can't upload");
+    site.restrict(&["Datastore.AllocateTemplate"]);
+    upload(&site, "isos", &[CONTENT, (FILE, "secret")])
+        .await
+        .fails(403, "");
+    let left = site.sim.state().refused_uploads;
+    assert!(
+        left.len() == 2
+            && left
+                .iter()
+                .all(|file| file.node == "pve1" && file.size == 6)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_thick_storages_need_a_disks_whole_size() {
+    for (kind, sparse, end) in [
+        ("zfspool", false, "out of space"),
+        ("zfspool", true, "OK"),
+        ("lvm", false, "not enough free space"),
+        ("lvmthin", false, "OK"),
+    ] {
+        let storage = Storage {
+            sparse,
+            ..Storage::new("small", kind, &["images"], 10)
+        };
+        let site = Site::with(config().with_storage(storage));
+        let listed = site.get("/storage").await.data();
+        assert_eq!(listed[4]["sparse"] == 1, sparse);
+        let got = site
+            .task("POST", "/nodes/pve1/qemu", "vmid=100&scsi0=small:100")
+            .await;
+        assert!(got.contains(end), "{kind}: {got}");
+    }
 }

@@ -18,17 +18,9 @@ const GRACE: Duration = Duration::from_hours(24);
 
 fn layout() -> Layout {
     let mut layout = Layout::default().with_identities();
-    layout
-        .site
-        .storages
-        .extend(["ours", "theirs"].map(|name| Storage {
-            name: name.into(),
-            kind: "rbd".into(),
-            content: vec!["images".into()],
-            shared: true,
-            size_gib: 100,
-            nodes: Vec::new(),
-        }));
+    layout.site.storages.extend(
+        ["ours", "theirs"].map(|name| Storage::new(name, "rbd", &["images"], 100).shared()),
+    );
     // A day must pass in some of these.
     layout.settings.inventory_interval = Duration::from_mins(1);
     layout
