@@ -38,7 +38,7 @@ pub use api::{
     pools::Pool,
     qemu::{CloneRequest, Snapshot, VmStatus},
     resources::{GuestKind, NodeRow, NodeState, PowerState, Resources, StorageRow, VmRow},
-    storage::{DownloadRequest, Storage, Volume},
+    storage::{DownloadRequest, Storage, StorageSettings, Volume},
     tasks::{Task, TaskFilter, TaskSource, TaskState},
     users::{Token, User},
 };

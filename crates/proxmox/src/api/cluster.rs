@@ -84,6 +84,20 @@ impl Client {
     /// How many devices each PCI resource mapping has on each host. Lists the mappings on which
     /// the caller has a `Mapping` privilege.
     pub async fn pci_mappings(&self) -> Result<BTreeMap<String, BTreeMap<NodeName, u32>>, Error> {
+        let count = |(mapping, cards): (String, Vec<(NodeName, String)>)| {
+            let mut devices = BTreeMap::new();
+            for (host, _) in cards {
+                *devices.entry(host).or_default() += 1;
+            }
+            (mapping, devices)
+        };
+        Ok(self.mapped_cards().await?.into_iter().map(count).collect())
+    }
+
+    /// The host and the PCI address of each device, by mapping.
+    pub(super) async fn mapped_cards(
+        &self,
+    ) -> Result<BTreeMap<String, Vec<(NodeName, String)>>, Error> {
         #[derive(serde::Deserialize)]
         struct Row {
             id: String,
@@ -91,21 +105,15 @@ impl Client {
             map: Vec<String>,
         }
 
-        let host_of = |device: &String| -> Option<NodeName> {
-            let mut parts = device.split(',');
-            parts
-                .find_map(|part| part.strip_prefix("node="))?
-                .parse()
-                .ok()
+        let card = |device: &String| {
+            let field = |name| device.split(',').find_map(|part| part.strip_prefix(name));
+            Some((
+                field("node=")?.parse().ok()?,
+                field("path=").unwrap_or_default().into(),
+            ))
         };
-        let count = |row: Row| {
-            let mut devices = BTreeMap::new();
-            for host in row.map.iter().filter_map(host_of) {
-                *devices.entry(host).or_default() += 1;
-            }
-            (row.id, devices)
-        };
+        let cards = |row: Row| (row.id, row.map.iter().filter_map(card).collect());
         let reply = self.call(Call::get("/cluster/mapping/pci", &[])).await?;
-        Ok(reply.rows()?.map(count).collect())
+        Ok(reply.rows()?.map(cards).collect())
     }
 }

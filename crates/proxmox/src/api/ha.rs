@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    Client, Error, NodeName, Version, Vmid,
+    Client, Error, ErrorKind, NodeName, Version, Vmid,
     client::Call,
     wire::{Object, comma_list},
 };
@@ -42,6 +42,11 @@ impl HaStyle {
         }
     }
 
+    /// The name of the rule that an upgrade to release 9 makes of this group.
+    pub fn rule_of_group(group: &str) -> String {
+        format!("ha-group-{group}")
+    }
+
     fn route(self) -> &'static str {
         match self {
             Self::Groups => "/cluster/ha/groups/{group}",
@@ -64,6 +69,16 @@ fn resource(row: &Object) -> Option<HaResource> {
 }
 
 impl Client {
+    /// The style that the cluster uses now. After an upgrade to release 9 it keeps its groups
+    /// until every host has been upgraded.
+    pub async fn ha_style(&self) -> Result<HaStyle, Error> {
+        match self.call(Call::get("/cluster/ha/groups", &[])).await {
+            Ok(_) => Ok(HaStyle::Groups),
+            Err(error) if error.kind() == ErrorKind::HaGroupsMigrated => Ok(HaStyle::Rules),
+            Err(error) => Err(error),
+        }
+    }
+
     /// The VMs under HA, sorted by VMID.
     pub async fn ha_resources(&self) -> Result<Vec<HaResource>, Error> {
         let reply = self.call(Call::get("/cluster/ha/resources", &[])).await?;

@@ -1,4 +1,6 @@
-//! A node's architecture, networks and certificates.
+//! A node's architecture, hardware, networks and certificates.
+
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{Client, Error, Fingerprint, NodeName, client::Call, wire::Object};
 
@@ -11,6 +13,47 @@ pub struct Bridge {
     pub kind: String,
     /// Its MTU, if one is set.
     pub mtu: Option<u16>,
+}
+
+/// More than a bridge on a VLAN on a bond on a card has. It ends a circle in a faulty configuration.
+const MAX_LAYERS: u8 = 6;
+const ETHERNET_MTU: u16 = 1500;
+
+struct Interface {
+    mtu: Option<u16>,
+    ports: Vec<String>,
+}
+
+impl Interface {
+    fn of(row: &Object) -> Self {
+        let keys = [
+            "bridge_ports",
+            "slaves",
+            "ovs_ports",
+            "ovs_bonds",
+            "vlan-raw-device",
+        ];
+        let lists = keys.into_iter().filter_map(|key| row.get(key).text());
+        let ports = lists
+            .flat_map(str::split_whitespace)
+            .filter(|port| *port != "none");
+        Self {
+            mtu: row.get("mtu").number(),
+            ports: ports.map(Into::into).collect(),
+        }
+    }
+}
+
+/// The largest MTU that an interface can have. It is unknown where one below it is not listed.
+fn mtu(name: &str, all: &BTreeMap<String, Interface>, layers: u8) -> Option<u16> {
+    let below = |port: &str| mtu(port, all, layers.checked_sub(1)?);
+    match (all.get(name), name.rsplit_once('.')) {
+        (Some(Interface { mtu: Some(own), .. }), _) => Some(*own),
+        (_, Some((parent, _vlan))) => below(parent),
+        (Some(interface), None) => (interface.ports.iter())
+            .try_fold(ETHERNET_MTU, |most, port| Some(most.max(below(port)?))),
+        (None, None) => None,
+    }
 }
 
 impl Client {
@@ -27,6 +70,47 @@ impl Client {
         let mut bridges: Vec<_> = self.call(call).await?.rows()?.filter_map(bridge).collect();
         bridges.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(bridges)
+    }
+
+    /// The MTU of each of the node's interfaces. One that sets none has that of its ports.
+    pub async fn interface_mtus(&self, node: &NodeName) -> Result<BTreeMap<String, u16>, Error> {
+        let reply = self
+            .call(Call::get("/nodes/{node}/network", &[node]))
+            .await?;
+        let named = |row: Object| Some((row.get("iface").string()?, Interface::of(&row)));
+        let all: BTreeMap<_, _> = reply.rows()?.filter_map(named).collect();
+        let known = |name: &String| Some((name.clone(), mtu(name, &all, MAX_LAYERS)?));
+        Ok(all.keys().filter_map(known).collect())
+    }
+
+    /// The CPU types that the node offers. Custom ones need `Sys.Audit` on `/nodes`.
+    pub async fn cpu_types(&self, node: &NodeName) -> Result<BTreeSet<String>, Error> {
+        let call = Call::get("/nodes/{node}/capabilities/qemu/cpu", &[node]);
+        let name = |row: Object| row.get("name").string();
+        Ok(self.call(call).await?.rows()?.filter_map(name).collect())
+    }
+
+    /// How many more mediated devices of each type a PCI mapping can give on the node. Needs
+    /// `Sys.Audit` on `/`.
+    pub async fn free_mediated_devices(
+        &self,
+        node: &NodeName,
+        mapping: &str,
+    ) -> Result<BTreeMap<String, u32>, Error> {
+        let route = "/nodes/{node}/hardware/pci/{pci-id-or-mapping}/mdev";
+        let cards = self.mapped_cards().await?.remove(mapping);
+        let mut free = BTreeMap::<_, u32>::new();
+        // Asked by the mapping's name, Proxmox counts only the first card.
+        for (_, path) in cards.iter().flatten().filter(|(host, _)| host == node) {
+            let reply = self.call(Call::get(route, &[node, path])).await?;
+            for row in reply.rows::<Object>()? {
+                let sum = free
+                    .entry(row.get("type").string().unwrap_or_default())
+                    .or_default();
+                *sum = sum.saturating_add(row.get("available").number().unwrap_or(0));
+            }
+        }
+        Ok(free)
     }
 
     /// The node's architecture as its kernel names it: `x86_64` or `aarch64`. Early releases of

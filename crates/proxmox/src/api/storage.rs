@@ -10,6 +10,9 @@ use crate::{
     wire::Object,
 };
 
+/// The content types that VMs are made from.
+const CONTENT: [&str; 3] = ["images", "iso", "import"];
+
 /// A storage as its node sees it now.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Storage {
@@ -27,6 +30,23 @@ pub struct Storage {
     pub total_bytes: Option<u64>,
     /// Its free space.
     pub available_bytes: Option<u64>,
+}
+
+/// A storage as the datacenter defines it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct StorageSettings {
+    /// Its name.
+    pub id: StorageId,
+    /// Its plugin.
+    pub kind: String,
+    /// What it may hold.
+    pub content: BTreeSet<String>,
+    /// Whether every node sees the same content.
+    pub is_shared: bool,
+    /// For ZFS, whether a disk takes space only as it is written.
+    pub is_sparse: bool,
+    /// The nodes that it is limited to; none for all.
+    pub nodes: BTreeSet<String>,
 }
 
 /// A disk image or file on a storage.
@@ -66,9 +86,10 @@ impl fmt::Debug for DownloadRequest {
 }
 
 impl Client {
-    /// The node's storages that the caller may use or audit, sorted by name.
+    /// The node's storages for disks, ISO images and imports that the caller may use or audit,
+    /// sorted by name. The node probes each in turn, so it is not asked about those for backups.
     pub async fn storages(&self, node: &NodeName) -> Result<Vec<Storage>, Error> {
-        let call = Call::get("/nodes/{node}/storage", &[node]);
+        let call = Call::get("/nodes/{node}/storage", &[node]).param("content", CONTENT.join(","));
         let storage = |row: Object| {
             Some(Storage {
                 id: row.get("storage").parse()?,
@@ -81,6 +102,26 @@ impl Client {
             })
         };
         let mut storages: Vec<_> = self.call(call).await?.rows()?.filter_map(storage).collect();
+        storages.sort_by(|a, b| a.id.cmp(&b.id));
+        Ok(storages)
+    }
+
+    /// How the same storages are set up, for all nodes. No storage is probed for this.
+    pub async fn storage_settings(&self) -> Result<Vec<StorageSettings>, Error> {
+        let settings = |row: Object| {
+            let content = row.get("content").comma_list();
+            let is_wanted = CONTENT.iter().any(|kind| content.contains(*kind));
+            (is_wanted && !row.get("disable").flag()).then_some(StorageSettings {
+                id: row.get("storage").parse()?,
+                kind: row.get("type").string().unwrap_or_default(),
+                content,
+                is_shared: row.get("shared").flag(),
+                is_sparse: row.get("sparse").flag(),
+                nodes: row.get("nodes").comma_list(),
+            })
+        };
+        let reply = self.call(Call::get("/storage", &[])).await?;
+        let mut storages: Vec<_> = reply.rows()?.filter_map(settings).collect();
         storages.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(storages)
     }
@@ -119,8 +160,33 @@ impl Client {
         file_name: &str,
         image: Bytes,
     ) -> Result<Upid, Error> {
+        let checksum = Sha256::digest(&image);
+        self.upload(node, storage, file_name, (&image, &checksum))
+            .await
+    }
+
+    /// Finds out whether Proxmox would accept that upload, without handing it the image: it keeps
+    /// a refused file where every user of the host can read it. The probe has a wrong checksum, so
+    /// its task fails and stores nothing.
+    pub async fn probe_upload(
+        &self,
+        node: &NodeName,
+        storage: &StorageId,
+        file_name: &str,
+    ) -> Result<Upid, Error> {
+        self.upload(node, storage, file_name, (b"probe", &[0; 32]))
+            .await
+    }
+
+    async fn upload(
+        &self,
+        node: &NodeName,
+        storage: &StorageId,
+        file_name: &str,
+        (image, checksum): (&[u8], &[u8]),
+    ) -> Result<Upid, Error> {
         VolumeId::iso(storage, file_name)?;
-        let (content_type, body) = multipart(file_name, &image);
+        let (content_type, body) = multipart(file_name, image, &hex::encode(checksum));
         let call = Call::post("/nodes/{node}/storage/{storage}/upload", &[node, storage]);
         self.call(call.body(content_type, body)).await?.task()
     }
@@ -156,8 +222,7 @@ impl Client {
 }
 
 /// Proxmox's parser takes these fields in this order only, with `Content-Disposition` first.
-fn multipart(file_name: &str, image: &[u8]) -> (String, Bytes) {
-    let checksum = hex::encode(Sha256::digest(image));
+fn multipart(file_name: &str, image: &[u8], checksum: &str) -> (String, Bytes) {
     // An image cannot contain its own hash, which makes that a safe boundary.
     let boundary = format!("capve{}", &checksum[..48]);
     let part = format!("--{boundary}\r\nContent-Disposition: form-data; name=");

@@ -120,6 +120,17 @@ impl Client {
         }
     }
 
+    /// A failed task's error, with the cause from its log where the exit text gives none.
+    pub async fn explain_failure(&self, upid: &Upid, error: Error) -> Error {
+        // A download's log has a line for every 32 MiB.
+        const MAX_LINES: u32 = 5000;
+        if !error.hides_cause() {
+            return error;
+        }
+        let log = self.task_log(upid, MAX_LINES).await;
+        error.with_logged_cause(&log.unwrap_or_default())
+    }
+
     /// The first lines of a task's log.
     pub async fn task_log(&self, upid: &Upid, max_lines: u32) -> Result<Vec<String>, Error> {
         // To Proxmox a limit of 0 means the whole log.

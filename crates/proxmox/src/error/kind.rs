@@ -46,6 +46,12 @@ pub enum ErrorKind {
     AgentUnavailable,
     /// The storage is full.
     NoSpace,
+    /// A file has another checksum than the call says.
+    ChecksumMismatch,
+    /// A downloaded file is not a disk image of the format that its name says.
+    BadImage,
+    /// The call is for HA groups, which this cluster has replaced with rules.
+    HaGroupsMigrated,
     /// The request is wrong; see [`Error::parameter_errors`](crate::Error::parameter_errors).
     InvalidParameter,
     /// The reply is too large, or is not what Proxmox sends.
@@ -54,9 +60,13 @@ pub enum ErrorKind {
     Other,
 }
 
+/// A host without quorum makes the cluster's files read-only, and reports a write as the system does.
+pub(super) const READ_ONLY_CLUSTER_FILES: &[&str] = &["/etc/pve/", "Permission denied"];
+
 /// The first entry whose fragments all occur in the text gives its kind.
 const PATTERNS: &[(&[&str], ErrorKind)] = &[
     (&["no quorum"], ErrorKind::NoQuorum),
+    (READ_ONLY_CLUSTER_FILES, ErrorKind::NoQuorum),
     (&["Permission check failed"], ErrorKind::Forbidden),
     (&["only root can"], ErrorKind::Forbidden),
     (&["Only root may"], ErrorKind::Forbidden),
@@ -64,6 +74,15 @@ const PATTERNS: &[(&[&str], ErrorKind)] = &[
     (&["can't lock file", "got timeout"], ErrorKind::LockTimeout),
     (&["got lock request timeout"], ErrorKind::LockTimeout),
     (&["file change", "by other user"], ErrorKind::StaleDigest),
+    (&["checksum mismatch"], ErrorKind::ChecksumMismatch),
+    (&["file information with qemu-img"], ErrorKind::BadImage),
+    (&["parse qemu-img info"], ErrorKind::BadImage),
+    (&["Image is not in ", " format"], ErrorKind::BadImage),
+    (&["invalid VMDK image"], ErrorKind::BadImage),
+    (&["for untrusted image"], ErrorKind::BadImage),
+    (&["references are not allowed"], ErrorKind::BadImage),
+    (&["extents are not allowed"], ErrorKind::BadImage),
+    (&["groups have been migrated"], ErrorKind::HaGroupsMigrated),
     (&["protection mode enabled"], ErrorKind::Protected),
     (&["used in HA resources"], ErrorKind::ManagedByHa),
     (&["Not applicable for HA"], ErrorKind::ManagedByHa),
@@ -170,6 +189,9 @@ impl ErrorKind {
             Self::NotRunning => "NotRunning",
             Self::AgentUnavailable => "AgentUnavailable",
             Self::NoSpace => "NoSpace",
+            Self::ChecksumMismatch => "ChecksumMismatch",
+            Self::BadImage => "BadImage",
+            Self::HaGroupsMigrated => "HaGroupsMigrated",
             Self::InvalidParameter => "InvalidParameter",
             Self::BadReply => "BadReply",
             Self::Other => "Other",

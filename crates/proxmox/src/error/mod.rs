@@ -3,6 +3,7 @@
 mod kind;
 #[cfg(test)]
 mod tests;
+mod wording;
 
 use std::{
     collections::BTreeMap,
@@ -13,7 +14,7 @@ use std::{
 use http::StatusCode;
 
 pub use self::kind::ErrorKind;
-use crate::{Fingerprint, TransportError};
+use crate::{Fingerprint, StorageId, TransportError, VolumeId};
 
 /// Keeps a message short enough for an event or a condition, whatever the server sent.
 const MAX_MESSAGE_CHARS: usize = 700;
@@ -47,7 +48,7 @@ impl Error {
     pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
         Self(Arc::new(Details {
             kind,
-            message: one_line(message.as_ref(), MAX_MESSAGE_CHARS),
+            message: one_line(&wording::plain(message.as_ref()), MAX_MESSAGE_CHARS),
             may_have_run: false,
             status: None,
             parameters: BTreeMap::new(),
@@ -91,6 +92,48 @@ impl Error {
             path: path.to_owned(),
             privilege: privilege.to_owned(),
         })
+    }
+
+    /// The tag that the datacenter does not let the caller add or remove, if that is the cause.
+    pub fn refused_tag(&self) -> Option<&str> {
+        self.quoted_after("for modifying tag")
+    }
+
+    /// The storage that the error is about, if it names one.
+    pub fn storage(&self) -> Option<StorageId> {
+        self.quoted_after("storage")?.parse().ok()
+    }
+
+    /// The ISO image that the error is about, if it names one.
+    pub fn iso(&self) -> Option<VolumeId> {
+        let (_, rest) = self.0.message.split_once("volume ")?;
+        // A file's name may hold spaces, and Proxmox quotes it only in some messages.
+        let (id, _) = rest.split_once(" does not exist")?;
+        let volume: VolumeId = id.trim_matches('\'').parse().ok()?;
+        volume.iso_file_name().is_some().then_some(volume)
+    }
+
+    /// Whether a clone failed after it had taken its VMID, and so may have left something there.
+    pub fn is_from_begun_clone(&self) -> bool {
+        self.0.message.contains("clone failed")
+    }
+
+    fn quoted_after(&self, words: &str) -> Option<&str> {
+        let (_, rest) = self.0.message.split_once(&format!("{words} '"))?;
+        Some(rest.split_once('\'')?.0)
+    }
+
+    /// Whether a failed task's exit text leaves the cause to its log.
+    pub(crate) fn hides_cause(&self) -> bool {
+        wording::hides_cause(&self.0.message)
+    }
+
+    /// The failure of a task, with the cause that its log gives.
+    pub(crate) fn with_logged_cause(self, log: &[String]) -> Self {
+        let Some(text) = wording::with_cause(&self.0.message, log) else {
+            return self;
+        };
+        Self::new(ErrorKind::of_text(&text), text).with_may_have_run(true)
     }
 
     pub(crate) fn from_reply(

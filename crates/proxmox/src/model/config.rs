@@ -72,7 +72,31 @@ impl VmConfig {
 
     /// The number of CPU sockets.
     pub fn sockets(&self) -> u32 {
-        self.parsed("sockets").unwrap_or(1)
+        self.parsed("sockets").or(self.parsed("smp")).unwrap_or(1)
+    }
+
+    /// The number of CPUs that the guest gets, if that is set apart from the sockets and cores.
+    pub fn vcpus(&self) -> Option<u32> {
+        self.parsed("vcpus")
+    }
+
+    /// The CPU type, if one is set.
+    pub fn cpu_type(&self) -> Option<String> {
+        self.main_value("cpu", "cputype")
+    }
+
+    /// Whether a boolean key is set and on.
+    pub fn is_on(&self, key: &str) -> bool {
+        self.get(key).is_some_and(is_true)
+    }
+
+    /// The kinds of device that can change while the VM runs, such as `disk` and `memory`.
+    pub fn hotplug(&self) -> Vec<&str> {
+        match self.get("hotplug") {
+            None | Some("1") => vec!["network", "disk", "usb"],
+            Some("0") => Vec::new(),
+            Some(kinds) => kinds.split([',', ';', ' ']).collect(),
+        }
     }
 
     /// The number of cores in each socket.
@@ -88,12 +112,12 @@ impl VmConfig {
 
     /// Whether Proxmox refuses to destroy the VM.
     pub fn is_protected(&self) -> bool {
-        self.get("protection").is_some_and(is_true)
+        self.is_on("protection")
     }
 
     /// Whether the VM is a template.
     pub fn is_template(&self) -> bool {
-        self.get("template").is_some_and(is_true)
+        self.is_on("template")
     }
 
     /// Whether Proxmox may talk to a guest agent.
@@ -183,6 +207,20 @@ impl ConfigUpdate {
         self.set.remove(key);
         self.delete.insert(key.to_owned());
         self
+    }
+
+    /// Whether this update makes every change that `other` makes.
+    pub fn covers(&self, other: &Self) -> bool {
+        other.delete.is_subset(&self.delete)
+            && (other.set.iter()).all(|(key, value)| self.set.get(key) == Some(value))
+    }
+
+    /// What `config` becomes with this update.
+    pub fn applied_to(&self, config: &VmConfig) -> VmConfig {
+        let mut values = config.values.clone();
+        values.retain(|key, _| !self.delete.contains(key));
+        values.extend(self.set.clone());
+        VmConfig { values }
     }
 
     /// Whether the update changes nothing.

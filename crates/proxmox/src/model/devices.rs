@@ -80,6 +80,8 @@ pub struct Drive {
     pub size_bytes: Option<u64>,
     /// Whether it is a CD drive.
     pub is_cdrom: bool,
+    /// Whether it is the host's own CD drive.
+    pub is_host_cdrom: bool,
 }
 
 impl Drive {
@@ -116,6 +118,7 @@ impl FromStr for Drive {
             volume: file.parse().ok(),
             size_bytes: property.get("size").and_then(parse_size),
             is_cdrom: file == "cdrom" || property.get("media") == Some("cdrom"),
+            is_host_cdrom: file == "cdrom",
         })
     }
 }

@@ -157,6 +157,13 @@ fn is_storage(text: &str) -> bool {
         && text.starts_with(|c: char| c.is_ascii_alphabetic())
 }
 
+impl NodeName {
+    /// The name by which a call means the node that receives it.
+    pub fn localhost() -> Self {
+        Self("localhost".into())
+    }
+}
+
 impl VolumeId {
     /// The ISO image of this name. Names that Proxmox would change on upload are refused.
     pub fn iso(storage: &StorageId, file_name: &str) -> Result<Self, ParseError> {
