@@ -151,6 +151,25 @@ impl ProxmoxMachineSpec {
         self.full.unwrap_or(true)
     }
 
+    /// Whether the spec, and not the template, says how many CPUs the VM has.
+    pub fn has_cpu_count(&self) -> bool {
+        [self.num_sockets, self.num_cores]
+            .into_iter()
+            .flatten()
+            .any(|count| count > 0)
+    }
+
+    /// Whether the guest agent is asked for addresses that the guest gets by DHCP or SLAAC.
+    pub fn asks_agent_for_addresses(&self) -> bool {
+        let skips_agent = self
+            .checks
+            .as_ref()
+            .and_then(|checks| checks.skip_qemu_guest_agent);
+        let mut devices = self.network.network_devices.iter();
+        skips_agent != Some(true)
+            && devices.any(|device| device.is_dynamic(false) || device.is_dynamic(true))
+    }
+
     /// The boot disk's size and options, if they are given.
     pub fn boot_volume(&self) -> Option<&DiskSize> {
         self.disks.as_ref()?.boot_volume.as_ref()
@@ -195,6 +214,10 @@ pub struct PciDevice {
     /// The Proxmox resource mapping that it is taken from.
     #[schemars(length(max = 128), pattern("^[A-Za-z][A-Za-z0-9_-]+$"))]
     pub mapping: String,
+    /// The type of mediated device to take, such as nvidia-63, in place of the whole card.
+    #[schemars(length(max = 128), pattern("^[A-Za-z0-9_.-]+$"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mdev: Option<String>,
     /// Attach it as PCI Express, which needs the machine type q35.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pcie: Option<bool>,

@@ -1,6 +1,6 @@
 //! Checks of a machine's spec.
 
-use super::{FieldError, Report, disks, guest, network};
+use super::{FieldError, MemoryModules, Report, disks, guest, network};
 use crate::v1alpha2::ProxmoxMachineSpec;
 
 const VMIDS: std::ops::RangeInclusive<i64> = 100..=999_999_999;
@@ -123,10 +123,9 @@ fn check_memory(spec: &ProxmoxMachineSpec, report: &mut Report<'_>) {
             .field("numa")
             .error("must not be false with memoryHotplug");
     }
-    // Proxmox gives the VM 1 GiB, and the rest in modules of 512 MiB or more.
-    if memory.is_some_and(|mib| mib < 1024 || !mib.is_multiple_of(512)) {
+    if let Some(Err(problem)) = memory.map(|mib| MemoryModules::USUAL.check(mib.into())) {
         report
             .field("memoryMiB")
-            .error("must be a multiple of 512 and at least 1024 with memoryHotplug");
+            .error(format_args!("with memoryHotplug, {problem}"));
     }
 }

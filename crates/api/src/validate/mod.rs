@@ -7,6 +7,7 @@ mod disks;
 mod domains;
 mod guest;
 mod machine;
+mod memory;
 mod network;
 
 use std::fmt::Display;
@@ -14,6 +15,7 @@ use std::fmt::Display;
 pub use self::{
     cluster::{cluster_spec, cluster_template_spec},
     machine::{machine_spec, machine_template_spec},
+    memory::MemoryModules,
 };
 
 /// A mistake in one field.
