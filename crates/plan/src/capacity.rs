@@ -92,6 +92,7 @@ pub fn status(
 
 fn capacity(spec: &ProxmoxMachineSpec, config: &VmConfig) -> BTreeMap<String, String> {
     let sizes = Sizes::wanted(spec, config);
+    let inherited_cpus = config.vcpus().filter(|_| !spec.has_cpu_count());
     let mut devices = BTreeMap::<_, u32>::new();
     for name in spec
         .pci_devices
@@ -109,7 +110,10 @@ fn capacity(spec: &ProxmoxMachineSpec, config: &VmConfig) -> BTreeMap<String, St
         .into_iter()
         .map(|(name, count)| (name, count.to_string())))
     .chain([
-        ("cpu", sizes.cpus().to_string()),
+        (
+            "cpu",
+            inherited_cpus.map_or(sizes.cpus(), u64::from).to_string(),
+        ),
         ("memory", format!("{}Mi", sizes.memory_mib)),
     ])
     .chain(disk_gib.map(|gib| ("ephemeral-storage", format!("{gib}Gi"))))

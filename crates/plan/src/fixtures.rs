@@ -25,6 +25,7 @@ pub(crate) fn mark() -> Mark {
         vmid: vmid(500),
         machine: Key::new("team", "web-1"),
         cluster: ClusterId(0xc1),
+        is_unconfigured: false,
     }
 }
 

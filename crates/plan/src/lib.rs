@@ -33,6 +33,7 @@ pub mod record;
 pub mod scoped;
 pub mod site;
 pub mod tenancy;
+mod vm;
 mod why;
 
 pub use inventory::Inventory;

@@ -1,7 +1,7 @@
 //! The mark: one line in a VM's description that says whose the VM is.
 //!
 //! ```text
-//! capve-mark v1 uuid=<UUID> vmid=<VMID> machine=<namespace>/<name> cluster=<cluster id>
+//! capve-mark v1 uuid=<UUID> vmid=<VMID> machine=<namespace>/<name> cluster=<cluster id> [stage=cloned]
 //! ```
 //!
 //! The description is the only setting that a clone call can write besides the name, so the mark
@@ -18,7 +18,7 @@ use crate::Key;
 const PREFIX: &str = "capve-mark v";
 /// How the mark of a template that capve has built begins.
 pub(crate) const TEMPLATE_PREFIX: &str = "capve-template v1 ";
-/// The tag that every configured VM has. It helps to find VMs, and proves nothing.
+/// The tag of a configured VM, where the datacenter allows it. It is for people, and proves nothing.
 pub const TAG: &str = "capve";
 /// The most that Proxmox keeps of a description.
 const DESCRIPTION_CHARS: usize = 8192;
@@ -83,6 +83,8 @@ pub struct Mark {
     pub machine: Key,
     /// Its cluster.
     pub cluster: ClusterId,
+    /// Whether the VM is still as the clone call left it, and so has another UUID than `uuid`.
+    pub is_unconfigured: bool,
 }
 
 /// What a description says of its VM.
@@ -126,10 +128,16 @@ impl fmt::Display for Mark {
             vmid,
             machine,
             cluster,
+            is_unconfigured,
         } = self;
+        let stage = if *is_unconfigured {
+            " stage=cloned"
+        } else {
+            ""
+        };
         write!(
             f,
-            "{PREFIX}1 uuid={uuid} vmid={vmid} machine={machine} cluster={cluster}"
+            "{PREFIX}1 uuid={uuid} vmid={vmid} machine={machine} cluster={cluster}{stage}"
         )
     }
 }
@@ -155,6 +163,7 @@ fn parse(after_prefix: &str) -> Option<Mark> {
         vmid: field("vmid")?.parse().ok()?,
         machine: field("machine")?.parse().ok()?,
         cluster: field("cluster")?.parse().ok()?,
+        is_unconfigured: field("stage") == Some("cloned"),
     })
 }
 

@@ -12,6 +12,17 @@ pub const FOR_HA: &[&str] = &["Sys.Audit", "Sys.Console"];
 /// What moving a clone needs on the VM.
 pub const FOR_MOVES: &str = "VM.Migrate";
 
+/// What using a PCI mapping or a custom CPU type needs on it.
+pub const FOR_MAPPINGS: &str = "Mapping.Use";
+
+/// The path that guards a custom CPU type on release 9. A built-in type has none.
+pub fn cpu_mapping(cpu_type: &str) -> Option<String> {
+    Some(format!(
+        "/mapping/cpu/{}",
+        cpu_type.strip_prefix("custom-")?
+    ))
+}
+
 /// Where a privilege is needed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scope {
@@ -29,6 +40,8 @@ pub enum Scope {
     Imports,
     /// On `/pool`, or the pool that a site confines the namespace to.
     Pools,
+    /// On the template's CPU type, if that is a custom one.
+    CpuType,
     /// On this path and below it.
     Below(&'static str),
     /// On this path alone.
@@ -68,6 +81,9 @@ pub const ADVISED: &[Need] = &[
     (Scope::Machines, &["Pool.Audit", "VM.Config.Cloudinit"]),
     (Scope::Seeds, &["Datastore.Audit"]),
 ];
+
+/// What cloning a template with a custom CPU type needs.
+pub const FOR_CPU_TYPE: Need = (Scope::CpuType, &[FOR_MAPPINGS]);
 
 /// The names in these needs, sorted.
 pub fn names(needs: &[Need]) -> BTreeSet<&'static str> {
@@ -119,7 +135,7 @@ impl Feature {
                 (Scope::Imports, FOR_SEEDS),
             ],
             Self::Moves => &[(Scope::Machines, &[FOR_MOVES])],
-            Self::Pci => &[(Scope::Below("/mapping/pci"), &["Mapping.Use"])],
+            Self::Pci => &[(Scope::Below("/mapping/pci"), &[FOR_MAPPINGS])],
             Self::Ha => &[(Scope::At("/"), FOR_HA)],
             Self::Identity => &[
                 (Scope::Pools, &["Pool.Allocate", "Pool.Audit", "VM.Audit"]),

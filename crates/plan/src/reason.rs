@@ -168,6 +168,9 @@ reasons! {
     /// The machine's record cannot be read.
     RecordUnreadable,
 
+    /// The datacenter does not let the credentials set some tags, so the VM goes without them.
+    TagsRefused,
+
     /// Proxmox does not answer.
     ProxmoxUnreachable,
     /// A host that is needed is offline.
@@ -229,6 +232,7 @@ impl Reason {
             ErrorKind::Locked => Self::VMLocked,
             ErrorKind::Protected => Self::VMProtected,
             ErrorKind::NoSpace => Self::StorageFull,
+            ErrorKind::BadImage => Self::ImageUnsupported,
             _ => return None,
         })
     }

@@ -90,7 +90,7 @@ pub struct Record {
     pub space: BTreeMap<StorageId, u64>,
     /// What the spec said of its sizes when they were last applied. Only an edit since then is.
     pub asked: Asked,
-    /// Whether an edit of its CPUs or memory has not yet been seen to take effect.
+    /// Whether an edit of its sizes has not yet been seen to take effect.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_need_restart: bool,
     /// Its HA entries, from before the first is made until the last is removed.
@@ -263,6 +263,7 @@ impl Record {
             vmid: self.vmid,
             machine,
             cluster: self.cluster,
+            is_unconfigured: false,
         }
     }
 

@@ -104,6 +104,7 @@ impl Trial<'_> {
             group: Group::of(self.machine, id),
             site: self.site.map(Into::into),
             outgoing: BTreeSet::new(),
+            failed_hosts: BTreeSet::new(),
             hints: self.infra.spec.scheduler_hints.clone().unwrap_or_default(),
             candidates: berths.into_iter().map(Ok).collect(),
         };

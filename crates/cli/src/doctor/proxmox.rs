@@ -124,6 +124,19 @@ impl Proxmox {
                 let read = join_all(hosts.iter().map(|host| host_facts(client, host))).await;
                 answers.hosts.extend(hosts.into_iter().zip(read));
             }
+            Question::Capabilities(query, hosts) => {
+                let read = join_all(
+                    hosts
+                        .iter()
+                        .map(|host| facts::capabilities(client, host, &query)),
+                )
+                .await;
+                let known = answers.capabilities.entry(query).or_default();
+                known.extend(hosts.into_iter().zip(read));
+            }
+            Question::BridgesInUse => {
+                answers.bridges_in_use = Some(facts::bridges_in_use(client, &self.inventory).await);
+            }
             Question::Mappings => {
                 let failed = |error| Why::call_failed("list the PCI mappings", &error);
                 answers.mappings = Some(client.pci_mappings().await.map_err(failed)?);

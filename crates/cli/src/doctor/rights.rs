@@ -127,7 +127,7 @@ fn paths(
                 .collect()
         }
         Scope::Below(path) | Scope::At(path) => [one(path.into())].into(),
-        // Placement itself uses only the bridges and seed storages that are permitted.
-        Scope::Template | Scope::Bridges | Scope::Seeds => BTreeSet::new(),
+        // Placement itself uses only the bridges, seed storages and CPU types that are permitted.
+        Scope::Template | Scope::Bridges | Scope::Seeds | Scope::CpuType => BTreeSet::new(),
     }
 }

@@ -29,6 +29,7 @@ pub fn grants(
     for &(scope, names) in privileges::REQUIRED
         .iter()
         .chain(privileges::ADVISED)
+        .chain([&privileges::FOR_CPU_TYPE])
         .chain(of_features)
     {
         for path in paths(scope, choices, pool) {
@@ -75,6 +76,7 @@ fn paths(scope: Scope, choices: &Choices, pool: Option<&str>) -> Vec<String> {
         Scope::Disks => storages(&choices.disk_storages),
         Scope::Seeds => storages(&choices.seed_storages),
         Scope::Imports => storages(&choices.import_storages),
+        Scope::CpuType => choices.cpu_mapping.iter().cloned().collect(),
         Scope::Pools => vec!["/pool".into()],
         Scope::Below(path) | Scope::At(path) => vec![path.into()],
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use capve_manager::controllers::inspect::facts;
 use capve_plan::{list, privileges::Feature};
 use capve_proxmox::{
     Bridge, Client, Error, GuestKind, NodeName, NodeState, Storage, Version, VmConfig, VmRow,
@@ -35,6 +36,8 @@ pub struct Choices {
     /// The hosts that have it.
     pub hosts: Vec<String>,
     pub bridge_paths: BTreeSet<String>,
+    /// The path of the template's custom CPU type.
+    pub cpu_mapping: Option<String>,
     pub disk_storages: BTreeSet<String>,
     pub seed_storages: BTreeSet<String>,
     pub import_storages: BTreeSet<String>,
@@ -51,10 +54,13 @@ impl Survey {
             .iter()
             .filter(|it| it.state == NodeState::Online);
         let hosts = try_join_all(online.map(async |row| {
-            let has = futures::try_join!(client.bridges(&row.name), client.storages(&row.name))?;
+            let has = futures::try_join!(
+                client.bridges(&row.name),
+                facts::storages(client, &row.name)
+            )?;
             Ok::<_, Error>((row.name.clone(), has))
         }));
-        let hosts: BTreeMap<_, _> = hosts.await?.into_iter().collect();
+        let mut hosts: BTreeMap<_, _> = hosts.await?.into_iter().collect();
         let is_usable = |row: &VmRow| {
             row.is_template && row.kind == GuestKind::Vm && hosts.contains_key(&row.node)
         };
@@ -64,9 +70,25 @@ impl Survey {
                 Ok::<_, Error>((row, config))
             },
         ));
+        let templates = templates.await?;
+        // Proxmox lists no bridge that is defined in a sourced file, but a template may use one.
+        let devices = templates
+            .iter()
+            .flat_map(|(_, config)| config.nets().into_values());
+        for name in devices.filter_map(|device| device.bridge) {
+            let mut listed = hosts.values().flat_map(|(bridges, _)| bridges);
+            if listed.all(|bridge| bridge.name != name) {
+                for (bridges, _) in hosts.values_mut() {
+                    bridges.push(Bridge {
+                        name: name.clone(),
+                        ..Bridge::default()
+                    });
+                }
+            }
+        }
         Ok(Self {
             version,
-            templates: templates.await?,
+            templates,
             hosts,
             pools: pools.iter().map(ToString::to_string).collect(),
         })
@@ -123,6 +145,9 @@ impl Survey {
                 .chain(&inherited)
                 .map(|it| self.path_of(it))
                 .collect(),
+            cpu_mapping: config
+                .filter(|_| self.version.major >= 9)
+                .and_then(|config| capve_plan::privileges::cpu_mapping(&config.cpu_type()?)),
             disk_storages,
             seed_storages: self.preferred("iso", &hosts, &mut notes),
             import_storages: if has_images {

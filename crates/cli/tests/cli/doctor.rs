@@ -290,3 +290,16 @@ fn on_capmox_it_says_what_a_switch_would_change() {
     assert!(!ran.out.contains("credentialsRef wins"));
     assert_eq!(ran.each("placements", "number"), ["1", "2", "3", "2"]);
 }
+
+#[test]
+fn an_mtu_and_a_cpu_type_that_no_host_has_are_problems() {
+    let manifest = edited(
+        CLUSTER,
+        &[
+            ("bridge: vmbr0", "bridge: vmbr0\n            mtu: 9000"),
+            ("numCores: 4", "numCores: 4\n      cpuType: x86-64-v9"),
+        ],
+    );
+    let ran = Proxmox::typical().doctor(manifest);
+    ran.says(1, &["has the MTU 9000", "has no CPU type x86-64-v9"]);
+}

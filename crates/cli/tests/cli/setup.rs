@@ -168,3 +168,16 @@ fn what_it_cannot_use_is_named_with_what_there_is() {
     let untrusted = run(proxmox.capve(&["setup"]).env_remove("PROXMOX_ROOT_CA"), "");
     untrusted.says(3, &[proxmox.site.server.fingerprint()]);
 }
+
+#[test]
+fn the_templates_custom_cpu_type_and_unlisted_bridge_are_granted() {
+    let mut site = Config {
+        cpu_models: vec!["tuned".into()],
+        ..Config::typical()
+    };
+    site.vms[0] = (site.vms[0].clone())
+        .with("cpu", "custom-tuned")
+        .with("net0", "virtio,bridge=vmbr7");
+    let ran = setup(&Proxmox::new(site), &[]);
+    ran.says(0, &["acl modify /mapping/cpu/tuned", "BRIDGE=vmbr7"]);
+}

@@ -8,7 +8,7 @@ mod status;
 pub mod volumes;
 
 use capve_api::v1alpha2::ProxmoxCluster;
-pub use orphans::{Orphan, Residents, Search};
+pub use orphans::{Orphan, Residents, Search, Suspicion};
 pub use phase::is_over_quota;
 pub use pools::{GLOBAL_POOL_KIND, POOL_KIND, Pool, pools, zone_pools};
 pub use status::{Report, paused_status, proxmox_notes, status};

@@ -13,24 +13,41 @@ use crate::{
     record::Record,
 };
 
-/// Which VMs to read the description of. A clone has no tag until it is configured, and its row
-/// shows only that it is stopped and named as its machine.
+/// Which VMs to read the description of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Search {
     /// Those that have the tag or are named after the cluster, as Cluster API names most machines.
     Quick,
-    /// Also every VM that does not run, at a call each.
+    /// All of them, since a VM may lack the tag. What an unlikely one said is believed for a while.
+    Routine,
+    /// The same, but every VM that does not run is read afresh: it may be a half-made clone.
     Thorough,
+}
+
+/// How likely a VM is to be the cluster's, going by its row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Suspicion {
+    /// It is not read.
+    None,
+    /// An earlier read will do.
+    Slight,
+    /// It is read now.
+    Strong,
 }
 
 impl Search {
     /// Whether the row may be that of a VM of this cluster.
-    pub fn suspects(self, row: &VmRow, cluster_name: &str) -> bool {
+    pub fn suspicion(self, row: &VmRow, cluster_name: &str) -> Suspicion {
         let is_named_so = (row.name.as_ref()).is_none_or(|name| name.starts_with(cluster_name));
         let may_be_half_made = self == Self::Thorough && row.power != PowerState::Running;
-        row.kind == GuestKind::Vm
-            && !row.is_template
-            && (row.tags.contains(mark::TAG) || is_named_so || may_be_half_made)
+        match self {
+            _ if row.kind != GuestKind::Vm || row.is_template => Suspicion::None,
+            _ if row.tags.contains(mark::TAG) || is_named_so || may_be_half_made => {
+                Suspicion::Strong
+            }
+            Self::Quick => Suspicion::None,
+            Self::Routine | Self::Thorough => Suspicion::Slight,
+        }
     }
 }
 
@@ -100,11 +117,11 @@ impl Residents {
         let is_of_cluster = mark.cluster == self.cluster && mark.machine.namespace == namespace;
         let has_machine = self.uuids.contains(&mark.uuid) || self.unknown.contains(&mark.machine);
         let is_half_made = config.smbios_uuid() != Some(mark.uuid);
-        // Another UUID beside our tag is no fresh clone, but someone's copy or restore of a node.
-        let proof = if config.tags().contains(mark::TAG) {
-            Proof::Uuid
-        } else {
+        // Once a VM has been configured, another UUID means that someone has made it their own.
+        let proof = if mark.is_unconfigured {
             Proof::Mark
+        } else {
+            Proof::Uuid
         };
         match identity::judge(&mark, proof, occupant) {
             Verdict::Ours(vm) if is_of_cluster && !has_machine && mark.vmid == vmid => {
@@ -135,13 +152,16 @@ mod tests {
         machines: &[ObjectMeta],
         at: u32,
         uuid: Uuid,
-        tags: &str,
+        is_unconfigured: bool,
     ) -> Option<bool> {
+        let mark = mark::Mark {
+            is_unconfigured,
+            ..mark()
+        };
         let config = [
             ("name", "web-1".to_owned()),
-            ("description", mark().to_string()),
+            ("description", mark.to_string()),
             ("smbios1", format!("uuid={uuid}")),
-            ("tags", tags.into()),
         ];
         let occupant = Occupant::Vm(host("pve1"), config.into_iter().collect());
         let orphan =
@@ -152,24 +172,24 @@ mod tests {
     #[test]
     fn only_an_own_mark_at_its_own_id_with_no_machine_makes_an_orphan() {
         let (ours, other) = (mark().uuid, Uuid::from_u128(9));
-        assert_eq!(found(0xc1, &[], 500, ours, "capve"), Some(false));
-        assert_eq!(found(0xc1, &[], 500, other, ""), Some(true));
+        assert_eq!(found(0xc1, &[], 500, ours, false), Some(false));
+        assert_eq!(found(0xc1, &[], 500, other, true), Some(true));
         assert_eq!(
-            found(0xc2, &[], 500, ours, "capve"),
+            found(0xc2, &[], 500, ours, false),
             None,
             "another cluster's"
         );
-        assert_eq!(found(0xc1, &[], 501, ours, "capve"), None, "a copy");
+        assert_eq!(found(0xc1, &[], 501, ours, false), None, "a copy");
         assert_eq!(
-            found(0xc1, &[], 500, other, "capve"),
+            found(0xc1, &[], 500, other, false),
             None,
-            "a copy of a copy"
+            "a node that was given another UUID"
         );
         let without_record = ObjectMeta {
             namespace: Some("team".into()),
             name: Some("web-1".into()),
             ..ObjectMeta::default()
         };
-        assert_eq!(found(0xc1, &[without_record], 500, ours, "capve"), None);
+        assert_eq!(found(0xc1, &[without_record], 500, ours, false), None);
     }
 }

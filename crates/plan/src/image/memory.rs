@@ -100,7 +100,7 @@ impl Memory {
         };
         let reason = match job {
             _ if job.is_removal() => Reason::DeletionFailed,
-            Job::Download(_) if error.to_string().contains("checksum mismatch") => {
+            Job::Download(_) if error.kind() == ErrorKind::ChecksumMismatch => {
                 Reason::ImageChecksumMismatch
             }
             _ => Reason::ImageBuildFailed,

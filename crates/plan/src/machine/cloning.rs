@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Reason, Why, domain,
-    mark::ClusterId,
+    mark::{ClusterId, Mark},
     parsed,
     placement::{self, Berth, Candidate, Demand, Group, Role},
     record::{Asked, CloneCall, Record, Stage},
@@ -134,7 +134,11 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
         .as_deref()
         .or(inherited)
         .unwrap_or_default();
-    let description = record.mark(facts.key()).below(text);
+    let mark = Mark {
+        is_unconfigured: true,
+        ..record.mark(facts.key())
+    };
+    let description = mark.below(text);
     let too_long = || Why::invalid("spec.description", "leaves no room for the mark below it");
     let request = CloneRequest {
         new_id: seat.vmid,
@@ -142,6 +146,7 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
         description: Some(description.ok_or_else(too_long)?),
         target: (berth.host != call.host && record.transit.is_none()).then(|| berth.host.clone()),
         storage: berth.route.clone_to.clone(),
+        format: (berth.route.format.or(spec.format)).map(|format| format.as_str().into()),
         ..options
     };
     Ok(Action::Clone(CloneOrder {
@@ -193,6 +198,7 @@ fn demand(facts: &Facts<'_>, cluster: ClusterId, candidates: Vec<Candidate>) -> 
         },
         group,
         site: facts.tenancy.site_name().map(Into::into),
+        failed_hosts: facts.memory.failed_hosts.clone(),
         hints: facts.hints()?,
         candidates,
     })
@@ -200,16 +206,19 @@ fn demand(facts: &Facts<'_>, cluster: ClusterId, candidates: Vec<Candidate>) -> 
 
 fn seat<'a>(facts: &Facts<'a>, demand: Demand, keep: Option<Vmid>) -> Flow<&'a Seat> {
     let range = placement::vmid_range(facts.spec);
+    let failed_ids = facts.memory.failed_ids.clone();
     let keep = keep.filter(|vmid| {
-        range
-            .as_ref()
-            .is_none_or(|range| range.contains(&vmid.get()))
+        !failed_ids.contains(vmid)
+            && range
+                .as_ref()
+                .is_none_or(|range| range.contains(&vmid.get()))
     });
     let question = || {
         Question::Seat(SeatRequest {
             demand,
             range,
             keep,
+            failed_ids,
         })
     };
     let seat = ask(facts.answers.seat.as_ref(), question)?;
@@ -221,7 +230,6 @@ fn clone_options(spec: &ProxmoxMachineSpec) -> Result<CloneRequest, Why> {
     Ok(CloneRequest {
         // Left out, a template is linked and a plain VM, which cannot be, is copied.
         full: spec.is_full_clone().then_some(true),
-        format: spec.format.map(|format| format.as_str().into()),
         snapshot: parsed("spec.snapName", spec.snap_name.as_deref())?,
         ..CloneRequest::new(Vmid::MIN)
     })

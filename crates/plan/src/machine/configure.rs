@@ -1,17 +1,28 @@
 //! The changes that a VM's configuration needs. Settings that the spec does not name are left alone.
 
-use capve_api::v1alpha2::NetworkDevice;
-use capve_proxmox::{ConfigUpdate, Drive, NetDevice, ParseError, Smbios, Tags, VmConfig};
+use capve_proxmox::{ConfigUpdate, Drive, Tags, VmConfig};
 
-use super::{Facts, Flow, drives, hardware, network, takeover};
+use super::{Facts, Flow, drives, network, takeover};
 use crate::{
     Why,
     identity::OwnedVm,
-    mark::{self, Mark, Marking},
-    record::{Asked, Lease, Record, Sizes},
+    mark::{self, Marking},
+    record::{Asked, Lease, Record},
+    vm,
 };
 
-/// All that a new VM needs, in one call.
+/// Removes the protection that a clone has from its template, if it still has it. This needs a call
+/// of its own, since Proxmox removes no drive in the call that ends the protection.
+pub(super) fn unprotect(record: &Record, config: &VmConfig) -> Option<ConfigUpdate> {
+    let is_unconfigured = config.smbios_uuid() != Some(record.uuid) && record.clone_call.is_some();
+    (config.is_protected() && is_unconfigured).then(|| {
+        let mut update = ConfigUpdate::of(config);
+        update.delete("protection");
+        update
+    })
+}
+
+/// All else that a new VM needs, in one call.
 pub(super) fn before_start(
     facts: &Facts<'_>,
     record: &Record,
@@ -19,7 +30,8 @@ pub(super) fn before_start(
     addresses: &[Lease],
 ) -> Flow<ConfigUpdate> {
     let (spec, config) = (facts.spec, vm.config());
-    let mut update = ConfigUpdate::of(config);
+    let mut update = vm::settings(spec, config, |name| Some(network::mac(record.uuid, name)))?;
+    vm::hardware::check(&update.applied_to(config))?;
 
     let mut tags = config.tags();
     tags.remove(takeover::CAPMOX_SEED_TAG);
@@ -27,41 +39,31 @@ pub(super) fn before_start(
         .iter()
         .find(|lease| lease.primary && lease.address.is_ipv4());
     let address_tag = node_address.map(|lease| format!("ip_net0_{}", lease.address));
-    for tag in spec
-        .tags
-        .iter()
-        .chain(&address_tag)
-        .chain([&facts.tenancy.tag()])
-    {
+    let own = [facts.tenancy.tag(), mark::TAG.into()];
+    for tag in spec.tags.iter().chain(&address_tag).chain(&own) {
         tags.insert(tag)
             .map_err(|error| Why::invalid("spec.tags", error))?;
     }
-    label(&mut update, config, &record.mark(facts.key()), tags);
+    set_tags(&mut update, facts, config, tags);
+    set_mark(&mut update, facts, record, config);
 
     if config.smbios_uuid() != Some(record.uuid) {
-        let smbios = Smbios {
-            uuid: Some(record.uuid),
-            ..config.smbios()
-        };
+        let mut smbios = config.smbios();
+        smbios.uuid = Some(record.uuid);
+        if (smbios.other.get("serial")).is_some_and(vm::inheritance::names_data_source) {
+            smbios.other.remove("serial");
+        }
         let smbios = smbios
             .to_property()
             .map_err(|error| Why::invalid("the template's smbios1", error))?;
         update.set("smbios1", smbios);
-        // This protects the template; a clone inherits it, and could then never be deleted.
-        if config.is_protected() {
-            update.delete("protection");
-        }
     }
 
-    hardware::set_sizes(&mut update, config, Sizes::wanted(spec, config));
-    hardware::tune(&mut update, config, spec).map_err(|error| Why::invalid("spec", error))?;
     drives::set_controller(&mut update, config, spec)?;
     drives::set_disks(&mut update, config, spec, &Asked::default())?;
-
-    for device in &spec.network.network_devices {
-        set_net(&mut update, config, record, device)
-            .map_err(|error| Why::invalid("spec.network.networkDevices", error))?;
-    }
+    drives::eject(&mut update, config, |drive| {
+        !drives::holds_seed(drive, record) && drives::is_harmful_medium(drive, facts.memory)
+    });
     if let Some(seed) = &record.seed {
         drives::attach_seed(&mut update, config, spec, record, &seed.volume)?;
     }
@@ -78,60 +80,48 @@ pub(super) fn after_start(
     let config = vm.config();
     let mut update = ConfigUpdate::of(config);
     let mut tags = config.tags();
+    // The tag goes on with the mark. Asking for it at any other time would repeat a refusal.
+    if set_mark(&mut update, facts, record, config) {
+        tags.insert(mark::TAG).ok();
+    }
     if eject {
         tags.remove(takeover::CAPMOX_SEED_TAG);
-        for (key, drive) in config.drives() {
-            // An IDE drive cannot be unplugged from a running VM, but it can be emptied.
-            if drives::holds_seed(&drive, record) {
-                update.set(&key, Drive::EMPTY_CDROM);
-            }
-        }
+        // An IDE drive cannot be unplugged from a running VM, but it can be emptied.
+        drives::eject(&mut update, config, |drive: &Drive| {
+            drives::holds_seed(drive, record)
+        });
     }
-    label(&mut update, config, &record.mark(facts.key()), tags);
+    set_tags(&mut update, facts, config, tags);
     update
 }
 
-/// Writes the mark and `tags` with ours. A description that has no room for the mark stays as it is:
-/// the UUID is proof enough.
-fn label(update: &mut ConfigUpdate, config: &VmConfig, mark: &Mark, mut tags: Tags) {
-    if Marking::of(config.description()) != Marking::Mark(mark.clone())
-        && let Some(description) = mark.below(config.description())
-    {
-        update.set("description", description);
-    }
-    if tags.insert(mark::TAG).is_ok() && tags != config.tags() {
-        update.set("tags", tags);
-    }
+/// Writes the mark unless it is there, and says whether it does. A description that has no room
+/// for the mark stays as it is: the UUID is proof enough.
+fn set_mark(
+    update: &mut ConfigUpdate,
+    facts: &Facts<'_>,
+    record: &Record,
+    config: &VmConfig,
+) -> bool {
+    let mark = record.mark(facts.key());
+    let is_missing = Marking::of(config.description()) != Marking::Mark(mark.clone());
+    let description = mark.below(config.description()).filter(|_| is_missing);
+    description
+        .map(|text| update.set("description", text))
+        .is_some()
 }
 
-fn set_net(
-    update: &mut ConfigUpdate,
-    config: &VmConfig,
-    record: &Record,
-    device: &NetworkDevice,
-) -> Result<(), ParseError> {
-    let has = config
-        .get(&device.name)
-        .and_then(|text| text.parse::<NetDevice>().ok());
-    let mut wants = has.clone().unwrap_or_default();
-    let bridge = device.bridge.as_deref().map(str::trim);
-    if bridge.is_some() && bridge != wants.bridge.as_deref() {
-        // These were the template's settings for another network.
-        (wants.bridge, wants.vlan, wants.mtu) = (bridge.map(Into::into), None, None);
-        wants.other.remove("trunks");
+/// Writes the tags, but leaves each that Proxmox has refused to change as it is.
+fn set_tags(update: &mut ConfigUpdate, facts: &Facts<'_>, config: &VmConfig, mut tags: Tags) {
+    let has = config.tags();
+    for refused in facts.memory.refused_tags() {
+        if has.contains(refused) {
+            tags.insert(refused).ok();
+        } else {
+            tags.remove(refused);
+        }
     }
-    wants.model = device.model.as_str().into();
-    wants.mac = Some(network::mac(record.uuid, &device.name));
-    wants.vlan = device.vlan.or(wants.vlan);
-    wants.mtu = device.mtu.or(wants.mtu);
-    wants.queues = device.queues.or(wants.queues);
-    match device.firewall {
-        Some(true) => wants.other.set("firewall", 1)?,
-        Some(false) => drop(wants.other.remove("firewall")),
-        None => {}
+    if tags != has {
+        update.set("tags", tags);
     }
-    if has.as_ref() != Some(&wants) {
-        update.set(&device.name, wants.to_property()?);
-    }
-    Ok(())
 }

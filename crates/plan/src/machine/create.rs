@@ -3,7 +3,7 @@
 //! The addresses and the seed are made beside the clone. What is left in sequence is one config
 //! call, a resize if needed, and the start.
 
-use capve_proxmox::PowerState;
+use capve_proxmox::{ConfigUpdate, PowerState};
 
 use super::{
     Action, Facts, Flow, Step, VmChange, cloning, configure, delete, drives, facts::vanished,
@@ -33,8 +33,11 @@ pub(super) fn next(facts: &Facts<'_>, record: &Record) -> Flow<Step> {
     facts.tenancy.check_spec(facts.spec)?;
     facts.tenancy.check_network(facts.spec, vm.config())?;
     resize::reserve(facts, record, &vm, Sizes::wanted(facts.spec, vm.config()))?;
-    let update = configure::before_start(facts, record, &vm, &addresses)?;
-    if !update.is_empty() && facts.answers.written.is_empty() {
+    let update = match configure::unprotect(record, vm.config()) {
+        Some(update) => update,
+        None => configure::before_start(facts, record, &vm, &addresses)?,
+    };
+    if facts.answers.is_unwritten(&update) {
         return Ok(VmChange::Configure(update).of(vm));
     }
     drives::grow(facts, &vm, &Asked::default())?;
@@ -123,18 +126,21 @@ fn ready_to_start(
 
 fn move_to_host(facts: &Facts<'_>, record: &Record, transit: &Transit, vm: OwnedVm) -> Flow<Step> {
     let inventory = facts.inventory()?;
-    // The VM has never run, so it is made again for a host that is up.
-    if inventory.reachable(&record.host).is_err() {
+    // The VM has never run, so it is made again for a host that it can reach.
+    if inventory.reachable(&record.host).is_err() || facts.memory.has_given_up_moving() {
         return delete::dispose(facts, record, vm);
     }
     let storages = &inventory.resources.storages;
-    let eject = drives::eject_local_media(vm.config(), |id| {
-        storages.iter().any(|row| row.id == *id && row.is_shared)
+    let is_shared = |id| storages.iter().any(|row| row.id == id && row.is_shared);
+    // A medium on this host keeps the VM from moving.
+    let mut eject = ConfigUpdate::of(vm.config());
+    drives::eject(&mut eject, vm.config(), |drive| {
+        drive.is_host_cdrom || (drive.volume.as_ref()).is_some_and(|it| !is_shared(it.storage()))
     });
-    Ok(if eject.is_empty() || !facts.answers.written.is_empty() {
-        VmChange::Migrate(record.host.clone(), transit.storage.clone()).of(vm)
-    } else {
+    Ok(if facts.answers.is_unwritten(&eject) {
         VmChange::Configure(eject).of(vm)
+    } else {
+        VmChange::Migrate(record.host.clone(), transit.storage.clone()).of(vm)
     })
 }
 

@@ -1,10 +1,10 @@
 //! Deletion runs backwards from any step: VM, seed, address claims, finalizer.
 
 use capve_api::v1alpha2::PowerState;
-use capve_proxmox::{ConfigUpdate, GuestKind, VolumeId};
+use capve_proxmox::{GuestKind, VolumeId};
 
 use super::{
-    Action, Facts, Flow, Job, Question, Step, VmChange, cloning, drives,
+    Action, Facts, Flow, Job, Question, Step, VmChange, cloning, configure, drives,
     facts::ask,
     ha, leases, living,
     memory::CloneEnd,
@@ -163,13 +163,10 @@ fn remove_own_seeds(facts: &Facts<'_>, record: &Record) -> Flow {
 
 /// The next step towards destroying an unlocked VM.
 pub(super) fn dispose(facts: &Facts<'_>, record: &Record, vm: OwnedVm) -> Flow<Step> {
+    if let Some(update) = configure::unprotect(record, vm.config()) {
+        return Ok(VmChange::Configure(update).of(vm));
+    }
     if vm.config().is_protected() {
-        // Until it is configured, a clone has the protection of its template.
-        if vm.config().smbios_uuid() != Some(record.uuid) && record.clone_call.is_some() {
-            let mut update = ConfigUpdate::of(vm.config());
-            update.delete("protection");
-            return Ok(VmChange::Configure(update).of(vm));
-        }
         let message = format!(
             "VM {} is protected; turn its option Protection off, or {}",
             vm.vmid(),

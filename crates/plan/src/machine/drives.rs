@@ -5,13 +5,14 @@ use capve_proxmox::{
     ConfigUpdate, Drive, ParseError, PropertyString, StorageId, VmConfig, VolumeId,
 };
 
-use super::{Facts, Flow, VmChange, hardware::amend};
+use super::{Facts, Flow, Memory, VmChange};
 use crate::{
     Why,
     identity::OwnedVm,
     parsed,
     placement::{self, BootDisk, GIB},
     record::{Asked, Record},
+    vm::hardware::amend,
 };
 
 /// The only SCSI controller that gives a disk its own thread.
@@ -143,6 +144,23 @@ pub(super) fn holds_seed(drive: &Drive, record: &Record) -> bool {
         .any(|seed| Some(&seed.volume) == drive.volume.as_ref())
 }
 
+/// Whether a CD drive holds an image that the guest may need, such as the one that Talos installs
+/// itself from. One as small as a seed is left over from the template's build, and may be taken for ours.
+fn may_be_wanted(drive: &Drive) -> bool {
+    drive.volume.is_some()
+        && drive
+            .size_bytes
+            .is_none_or(|bytes| bytes > placement::SEED_BYTES)
+}
+
+/// Whether a CD drive holds something that would keep the VM from starting or from reading its seed.
+pub(super) fn is_harmful_medium(drive: &Drive, memory: &Memory) -> bool {
+    match &drive.volume {
+        Some(volume) => !may_be_wanted(drive) || memory.is_missing(volume),
+        None => drive.is_host_cdrom,
+    }
+}
+
 /// The first drive on the seed's bus that holds nothing of worth.
 fn seed_drive(
     spec: &ProxmoxMachineSpec,
@@ -169,7 +187,7 @@ fn seed_drive(
         SeedBus::Scsi => ("scsi", (0..31).rev().collect()),
     };
     let is_replaceable = |drive: Drive| {
-        drive.is_cloud_init() || is_old_seed(&drive) || (drive.is_cdrom && drive.volume.is_none())
+        drive.is_cloud_init() || is_old_seed(&drive) || (drive.is_cdrom && !may_be_wanted(&drive))
     };
     let is_free = |key: &String| {
         config.drive(key).is_none_or(is_replaceable)
@@ -214,20 +232,11 @@ pub(super) fn attach_seed(
     Ok(())
 }
 
-/// Empties the CD drives that a clone has inherited, since a local ISO keeps it from moving.
-pub(super) fn eject_local_media(
-    config: &VmConfig,
-    is_shared: impl Fn(&StorageId) -> bool,
-) -> ConfigUpdate {
-    let mut update = ConfigUpdate::of(config);
+/// Empties these CD drives.
+pub(super) fn eject(update: &mut ConfigUpdate, config: &VmConfig, which: impl Fn(&Drive) -> bool) {
     for (key, drive) in config.drives() {
-        let is_local = drive
-            .volume
-            .as_ref()
-            .is_some_and(|volume| !is_shared(&volume.storage()));
-        if drive.is_cdrom && is_local && !drive.is_cloud_init() {
+        if drive.is_cdrom && !drive.is_cloud_init() && which(&drive) {
             update.set(&key, Drive::EMPTY_CDROM);
         }
     }
-    update
 }

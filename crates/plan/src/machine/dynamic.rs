@@ -28,14 +28,6 @@ fn wanted(spec: &ProxmoxMachineSpec) -> impl Iterator<Item = (&str, bool)> {
     })
 }
 
-pub(super) fn is_followed(spec: &ProxmoxMachineSpec) -> bool {
-    let skips_agent = spec
-        .checks
-        .as_ref()
-        .and_then(|checks| checks.skip_qemu_guest_agent);
-    skips_agent != Some(true) && wanted(spec).next().is_some()
-}
-
 fn is_booting(facts: &Facts<'_>) -> bool {
     (facts.memory.guest.began).is_none_or(|began| facts.now < began + BOOT_TIME)
 }
@@ -43,7 +35,7 @@ fn is_booting(facts: &Facts<'_>) -> bool {
 /// Whether `provisioned` still waits for the Node's address. Some control planes reach a machine
 /// by no other, and look only once.
 pub(super) fn holds_up(facts: &Facts<'_>, record: &Record) -> bool {
-    is_followed(facts.spec)
+    facts.spec.asks_agent_for_addresses()
         && record.addresses.iter().all(|lease| !lease.primary)
         && !facts.machine.is_provisioned()
         && !facts.has_joined()
@@ -52,7 +44,7 @@ pub(super) fn holds_up(facts: &Facts<'_>, record: &Record) -> bool {
 
 /// Keeps the record's addresses current. Says when to ask again.
 pub(super) fn follow(facts: &Facts<'_>, record: &Record, view: &VmView) -> Flow<Option<Duration>> {
-    if !is_followed(facts.spec) {
+    if !facts.spec.asks_agent_for_addresses() {
         return Ok(None);
     }
     if let Some(interfaces) = &facts.answers.interfaces {

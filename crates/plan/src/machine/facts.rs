@@ -13,7 +13,7 @@ use capve_api::{
     validate,
 };
 use capve_proxmox::{
-    Error, GuestInterface, NodeName, Permissions, VmConfig, VmStatus, Vmid, VolumeId,
+    ConfigUpdate, Error, GuestInterface, NodeName, Permissions, VmConfig, VmStatus, Vmid, VolumeId,
 };
 use uuid::Uuid;
 
@@ -22,7 +22,7 @@ use crate::{
     Inventory, Key, Reason, Why, annotation, cluster,
     identity::{self, Occupant, OwnedVm, Proof, Verdict},
     mark::ClusterId,
-    placement::{Berth, HostFacts, Mappings, TemplateFacts},
+    placement::{Berth, Capabilities, CapabilityQuery, HostFacts, Mappings, TemplateFacts},
     record::{Record, Stage},
 };
 
@@ -83,6 +83,10 @@ pub struct Answers {
     pub ha: Option<HaFacts>,
     /// To [`Question::Hosts`].
     pub hosts: BTreeMap<NodeName, Result<HostFacts, Error>>,
+    /// To [`Question::Capabilities`].
+    pub capabilities: BTreeMap<CapabilityQuery, BTreeMap<NodeName, Capabilities>>,
+    /// To [`Question::BridgesInUse`].
+    pub bridges_in_use: Option<BTreeSet<String>>,
     /// To [`Question::Pools`].
     pub pools: Vec<(TypedRef, PoolFacts)>,
     /// To [`Question::Bootstrap`].
@@ -97,9 +101,16 @@ pub struct Answers {
     pub upload_running: Option<bool>,
     /// To [`Question::Disks`].
     pub disks: Option<Vec<VolumeId>>,
-    /// The values of each change that this pass has made to the VM's configuration. Should Proxmox
-    /// print a value otherwise than it was written, writing it again would never end.
-    pub written: Vec<BTreeMap<String, String>>,
+    /// Each change that this pass has made to the VM's configuration.
+    pub written: Vec<ConfigUpdate>,
+}
+
+impl Answers {
+    /// Whether an update changes something that this pass has not written. Should Proxmox print a
+    /// value otherwise than it was written, writing it again would never end.
+    pub(super) fn is_unwritten(&self, update: &ConfigUpdate) -> bool {
+        !update.is_empty() && !self.written.iter().any(|written| written.covers(update))
+    }
 }
 
 /// What is known of an address pool.

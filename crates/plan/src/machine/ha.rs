@@ -27,6 +27,8 @@ pub struct HaFacts {
     pub resource: Option<HaResource>,
     /// The hosts of the machine's group or rule.
     pub confinement: Option<BTreeSet<NodeName>>,
+    /// The name of that group or rule. An upgrade to release 9 gives it another than capve did.
+    pub name: String,
 }
 
 /// A change to a VM's HA entries.
@@ -117,7 +119,8 @@ pub(super) fn keep(facts: &Facts<'_>, record: &Record, view: &VmView) -> Flow {
 }
 
 fn register(facts: &Facts<'_>, record: &Record, hosts: &BTreeSet<NodeName>) -> Flow {
-    let (has, name) = (read(facts, record)?, name(record));
+    let has = read(facts, record)?;
+    let name = has.name.clone();
     let group = (has.style == HaStyle::Groups && !hosts.is_empty()).then(|| name.clone());
     let confine = match &has.confinement {
         _ if hosts.is_empty() => None,
@@ -176,7 +179,7 @@ pub(super) fn undo(facts: &Facts<'_>, record: &Record, vm: Option<&OwnedVm>) -> 
         return Err(VmChange::Ha(HaChange::Unregister).of(vm.clone()));
     }
     if has.confinement.is_some() {
-        return Err(Action::RemoveConfinement(has.style, name(record)).into());
+        return Err(Action::RemoveConfinement(has.style, has.name.clone()).into());
     }
     remember(record, None)
 }
@@ -187,7 +190,8 @@ pub(super) fn drop_unused(facts: &Facts<'_>, record: &Record) -> Flow {
         return Ok(());
     }
     settle(facts)?;
-    let (has, name) = (read(facts, record)?, name(record));
+    let has = read(facts, record)?;
+    let name = has.name.clone();
     let is_used = (has.resource.as_ref()).is_some_and(|resource| {
         has.style == HaStyle::Rules || resource.group.as_ref() == Some(&name)
     });

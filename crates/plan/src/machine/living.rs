@@ -20,13 +20,11 @@ use crate::{
     Reason,
     identity::{OwnedVm, Verdict},
     mark,
-    record::{Record, Sizes},
+    record::Record,
 };
 
 /// Seconds by which the inventory's statistics may be behind.
 const STATISTICS_LAG: i64 = 15;
-/// Seconds between looks for a pending restart, since not every one shows in the inventory.
-const RESTART_CHECK: i64 = 300;
 
 pub(super) fn next(facts: &Facts<'_>, record: &Record) -> Flow<Step> {
     if record.addresses.is_empty() {
@@ -110,7 +108,7 @@ fn sighting<'a>(
     {
         let left = record
             .may_need_restart
-            .then_some(at + RESTART_CHECK - facts.now);
+            .then_some(at + resize::RESTART_CHECK - facts.now);
         if agrees(finding, row) && left.is_none_or(|left| left > 0) {
             return Ok((finding, left.map(seconds)));
         }
@@ -135,7 +133,7 @@ fn agrees(finding: &Finding, row: Option<&VmRow>) -> bool {
             let has_known_sizes = sizes == view.shown || (sizes == view.configured && !is_pending);
             let has_no_statistics = row.power == proxmox::PowerState::Unknown;
             row.node == view.host
-                && row.tags.contains(mark::TAG) == view.is_marked
+                && row.tags.contains(mark::TAG) == view.has_tag
                 && (has_no_statistics || (row.name == view.name && has_known_sizes && (row.power == proxmox::PowerState::Stopped) == is_stopped))
                 // Only a live read shows that a paused VM has resumed.
                 && view.power != PowerState::Paused
@@ -164,13 +162,12 @@ fn note(facts: &Facts<'_>, record: &Record, verdict: Verdict) -> Flow<Step> {
             name: vm.config().name().map(Into::into),
             nets: vm.config().nets().into_iter().collect(),
             is_marked: configure::after_start(facts, record, &vm, false).is_empty(),
+            has_tag: vm.config().tags().contains(mark::TAG),
             has_agent: vm.config().agent_enabled(),
-            configured: (
-                Sizes::of(vm.config()).cpus().try_into().ok(),
-                vm.config().memory_mib().checked_mul(1 << 20),
-            ),
+            configured: resize::as_in_row(vm.config()),
+
             shown: row.map_or((None, None), |row| (row.cpus, row.memory_bytes)),
-            shortfall: resize::shortfall(facts, record, &vm)?,
+            shortfall: resize::shortfall(facts, record, &vm, row)?,
             basis: (record.asked.clone(), record.may_need_restart),
         }),
         Verdict::Free | Verdict::Foreign => Finding::Gone(row.cloned().map(Box::new)),
@@ -222,7 +219,7 @@ pub(super) fn write(facts: &Facts<'_>, vm: &OwnedVm, update: proxmox::ConfigUpda
         return Ok(());
     }
     vm.unlocked()?;
-    if facts.answers.written.contains(&update.set) {
+    if !facts.answers.is_unwritten(&update) {
         let message = "the VM's configuration changed again right after it was written";
         return Err(Step::block(Reason::ProxmoxCallFailed, message));
     }

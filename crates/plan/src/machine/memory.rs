@@ -6,7 +6,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use capve_api::v1alpha2::PowerState;
-use capve_proxmox::{Error, ErrorKind, NetDevice, NodeName, Upid, VmRow};
+use capve_proxmox::{
+    Error, ErrorKind, NetDevice, NodeName, StorageId, Upid, VmRow, Vmid, VolumeId,
+};
 
 use super::{GuestReport, Recipe, guest::GuestWatch};
 use crate::{
@@ -17,6 +19,9 @@ use crate::{
 /// Seconds after which a call whose reply was lost has taken effect or never will. It covers the
 /// record's write (20 s), the client's wait for its turn (35 s), and two hops in Proxmox (30 s each).
 pub(crate) const SETTLING_TIME: i64 = 120;
+
+/// Moves of one VM that may fail before it is made again, for another host if there is one.
+const MAX_FAILED_MOVES: u8 = 3;
 
 /// Work that was asked of Proxmox.
 #[derive(Clone, Debug, PartialEq)]
@@ -198,6 +203,7 @@ pub(super) struct VmView {
     pub(super) power: PowerState,
     pub(super) nets: Vec<(u8, NetDevice)>,
     pub(super) is_marked: bool,
+    pub(super) has_tag: bool,
     pub(super) has_agent: bool,
     /// The CPUs and the bytes of memory in its configuration, and in its row at that time.
     pub(super) configured: (Option<u32>, Option<u64>),
@@ -219,6 +225,16 @@ pub struct Memory {
     pub(super) upload_in_doubt: Option<i64>,
     pub(super) resized: BTreeMap<String, u64>,
     pub(super) has_moved: bool,
+    failed_moves: u8,
+    /// The host and the VMID that the latest clone was for.
+    target: Option<(NodeName, Vmid)>,
+    /// The choices that have failed, and that the next try avoids.
+    pub(super) failed_hosts: BTreeSet<NodeName>,
+    pub(super) failed_ids: BTreeSet<Vmid>,
+    /// The ISO images, and the storages, for want of which a start has failed.
+    missing_media: BTreeSet<VolumeId>,
+    missing_storages: BTreeSet<StorageId>,
+    refused_tags: BTreeSet<String>,
     /// The last moment at which a change to the HA entries may have been sent whose end nobody saw.
     pub(super) ha_in_doubt: Option<i64>,
     /// When the guest was last asked for its addresses, and why it did not answer.
@@ -265,9 +281,23 @@ impl Memory {
         self.destroyed.is_some()
     }
 
+    /// The tags that the datacenter has not let the credentials add or remove.
+    pub fn refused_tags(&self) -> &BTreeSet<String> {
+        &self.refused_tags
+    }
+
+    pub(super) fn is_missing(&self, medium: &VolumeId) -> bool {
+        self.missing_media.contains(medium) || self.missing_storages.contains(&medium.storage())
+    }
+
+    pub(super) fn has_given_up_moving(&self) -> bool {
+        self.failed_moves >= MAX_FAILED_MOVES
+    }
+
     /// A clone call is about to be announced in the record; whatever becomes of that write, the call
     /// has not been made.
-    pub fn announcing_clone(&mut self, at: i64, replaces: Option<&CloneCall>) {
+    pub fn announcing_clone(&mut self, at: i64, record: &Record, replaces: Option<&CloneCall>) {
+        (self.target, self.failed_moves) = (Some((record.host.clone(), record.vmid)), 0);
         self.clone_ends
             .retain(|&known, _| replaces.is_some_and(|call| call.at == known));
         self.clone_ends.insert(at, CloneEnd::Nothing);
@@ -302,9 +332,18 @@ impl Memory {
             }
             Outcome::Refused(error) | Outcome::Failed(error) | Outcome::Lost(error) => error,
         };
-        let (why, is_missing) = (job.failure(error), error.kind() == ErrorKind::NotFound);
+        let (mut why, is_missing) = (job.failure(error), error.kind() == ErrorKind::NotFound);
+        if self.can_do_without(&job, error) {
+            return None;
+        }
         match (job, outcome) {
+            (Job::Migrate, Outcome::Refused(_) | Outcome::Failed(_)) => {
+                self.failed_moves = self.failed_moves.saturating_add(1);
+                let host = self.target.iter().map(|(host, _)| host.clone());
+                self.failed_hosts.extend(host);
+            }
             (Job::Clone(at), _) => {
+                self.avoid_target(outcome, &mut why);
                 self.clone_ends.remove(&at);
                 self.clone_ends
                     .extend(clone_end(outcome).map(|end| (at, end)));
@@ -315,7 +354,9 @@ impl Memory {
                     self.upload_in_doubt = Some(now);
                 }
             }
-            (Job::Configure | Job::Start, _) if is_missing => self.upload = Upload::Spoiled,
+            (Job::Configure | Job::Start, _) if may_be_about_seed(error) => {
+                self.upload = Upload::Spoiled
+            }
             (Job::Ha, Outcome::Lost(_)) => self.ha_in_doubt = Some(now),
             (job @ Job::PowerOff, Outcome::Lost(_)) => self.asked(&job, now),
             // The storage or the host is no more, and the file with it.
@@ -330,6 +371,45 @@ impl Memory {
             _ => {}
         }
         Some(why)
+    }
+
+    /// Notes a tag or a medium that Proxmox has objected to. Says whether that is news, so that
+    /// the next try, which leaves it out, can follow at once.
+    fn can_do_without(&mut self, job: &Job, error: &Error) -> bool {
+        match (job, error.refused_tag(), error.iso()) {
+            (Job::Configure, Some(tag), _) => self.refused_tags.insert(tag.into()),
+            (Job::Start, _, Some(iso)) if !is_seed(&iso) => self.missing_media.insert(iso),
+            // The storage may be that of a disk, so this failure is still reported.
+            (Job::Start, ..) => {
+                self.missing_storages.extend(error.storage());
+                false
+            }
+            _ => false,
+        }
+    }
+
+    /// Keeps the next clone from repeating the choice that this one failed on.
+    fn avoid_target(&mut self, outcome: &Outcome, why: &mut Why) {
+        let Some((host, vmid)) = self.target.clone() else {
+            return;
+        };
+        match outcome {
+            Outcome::Refused(error) if error.kind() == ErrorKind::InvalidParameter => {
+                self.failed_hosts.insert(host);
+            }
+            Outcome::Failed(error) if error.is_from_begun_clone() => {
+                self.failed_ids.insert(vmid);
+                if error.kind() == ErrorKind::AlreadyExists {
+                    let message = format!(
+                        "{}; that volume is left over from an earlier VM {vmid}, and capve leaves \
+                         it alone and takes another VMID",
+                        why.message
+                    );
+                    *why = Why::new(why.reason, message);
+                }
+            }
+            _ => {}
+        }
     }
 
     /// These claims have just been created or released.
@@ -387,19 +467,27 @@ impl Sighting {
     pub(super) const LONG_AGO: i64 = 0;
 }
 
+fn is_seed(iso: &VolumeId) -> bool {
+    (iso.iso_file_name()).is_some_and(|name| name.starts_with("capve-"))
+}
+
+/// Whether a failure says that the seed, or a storage that it may be on, is gone.
+fn may_be_about_seed(error: &Error) -> bool {
+    let is_storage_gone = error.kind() == ErrorKind::NotFound && error.storage().is_some();
+    error.iso().map_or(is_storage_gone, |iso| is_seed(&iso))
+}
+
 /// `None` if the clone may yet land.
 fn clone_end(outcome: &Outcome) -> Option<CloneEnd> {
     match outcome {
         Outcome::Done { .. } => Some(CloneEnd::Vm),
         Outcome::Refused(_) => Some(CloneEnd::Nothing),
         Outcome::Failed(error) => {
-            // Proxmox puts these words before any failure that comes after it has taken the id.
-            let had_the_id = error.to_string().contains("clone failed");
             let lost_the_race = matches!(
                 error.kind(),
                 ErrorKind::AlreadyExists | ErrorKind::LockTimeout
             );
-            Some(if lost_the_race && !had_the_id {
+            Some(if lost_the_race && !error.is_from_begun_clone() {
                 CloneEnd::Nothing
             } else {
                 CloneEnd::Debris

@@ -5,11 +5,13 @@ use std::collections::BTreeSet;
 use capve_api::v1alpha2::ProxmoxMachineSpec;
 use capve_proxmox::{NodeName, PoolId, VmConfig, Vmid};
 
-use super::{Facts, Flow, Question, Slot, Step, drives, leases, network, survey};
+use super::{
+    Facts, Flow, Question, Slot, Step, drives, equipment::Equipment, leases, network, survey,
+};
 use crate::{
     Reason, Why, domain,
     image::Foreseen,
-    placement::{self, Berth, Mappings, Source, Survey},
+    placement::{self, Berth, Source, Survey},
     record::Sizes,
 };
 
@@ -142,32 +144,23 @@ impl Rehearsal {
         }
         self.passed_over.extend(closed);
 
-        let (blank, none) = (VmConfig::default(), Mappings::new());
+        let blank = VmConfig::default();
         let config = source.map_or(&blank, |source| source.config);
-        let survey = Survey {
-            tenancy: facts.tenancy,
-            spec: facts.spec,
-            cluster,
-            hosts: facts.hosts(&names)?,
-            mappings: match &facts.answers.mappings {
-                Some(mappings) => mappings,
-                None if facts.spec.pci_devices.is_empty() => &none,
-                None => return Err(Question::Mappings.into()),
-            },
-        };
-        let bare = Survey {
-            spec: &with_only(Sizes::wanted(facts.spec, config)),
-            ..survey
-        };
+        let bare_spec = with_only(Sizes::wanted(facts.spec, config));
         let mut lacks = Vec::new();
         for &host in &hosts {
-            let stand_in = Source {
-                host: host.clone(),
-                vmid: Vmid::MIN,
-                config: &blank,
-            };
+            let place = (host.clone(), Vmid::MIN);
+            let stand_in = Source::new(facts.spec, place.clone(), &blank)?;
+            let sources = std::slice::from_ref(source.unwrap_or(&stand_in));
+            let equipment = Equipment::read(facts, sources, &names)?;
+            let survey = equipment.survey(facts, cluster);
             lacks.push(survey.lacks(host, source, &stand_in));
-            self.stand_ins.extend(bare.judge(host, &stand_in));
+            let bare = Survey {
+                spec: &bare_spec,
+                ..survey
+            };
+            self.stand_ins
+                .extend(bare.judge(host, &Source::new(&bare_spec, place, &blank)?));
         }
         let reasons = |whys: &Vec<Why>| whys.iter().map(|why| why.reason).collect();
         let each: Vec<BTreeSet<Reason>> = lacks.iter().map(reasons).collect();
@@ -184,12 +177,8 @@ impl Rehearsal {
 
 fn of_image<'a>(facts: &Facts<'_>, built: &'a Result<Foreseen, Why>) -> Flow<Vec<Source<'a>>> {
     let built = built.as_ref().map_err(Clone::clone)?;
-    let source = Source {
-        host: built.host.clone(),
-        vmid: Vmid::MIN,
-        config: &built.config,
-    };
-    source.check_disks(facts.spec)?;
+    let source = Source::new(facts.spec, (built.host.clone(), Vmid::MIN), &built.config)?;
+    source.check_hardware(facts.spec)?;
     facts.tenancy.check_network(facts.spec, source.config)?;
     drives::check_ahead(facts.spec, source.config)?;
     Ok(vec![source])

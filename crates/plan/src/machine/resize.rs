@@ -1,15 +1,19 @@
 //! Applies edits of a started machine's sizes. What differs for any other cause is only reported.
 
-use capve_proxmox::{ConfigUpdate, VmConfig};
+use capve_proxmox::{ConfigUpdate, PowerState, VmConfig, VmRow};
 
-use super::{Action, Facts, Flow, Question, drives, facts::ask, hardware, living};
+use super::{Action, Facts, Flow, Question, Step, drives, facts::ask, living, seconds};
 use crate::{
     Reason, Why,
     identity::OwnedVm,
     list,
     placement::{self, GIB, Growth},
     record::{Asked, Record, Sizes},
+    vm::hardware,
 };
+
+/// Seconds between looks for a pending restart, since not every one shows in the inventory.
+pub(super) const RESTART_CHECK: i64 = 300;
 
 /// Succeeds once the VM's configuration has every edit since the record.
 pub(super) fn apply(facts: &Facts<'_>, record: &Record) -> Flow {
@@ -36,18 +40,100 @@ pub(super) fn apply(facts: &Facts<'_>, record: &Record) -> Flow {
     {
         facts.tenancy.check_spec(facts.spec)?;
     }
-    reserve(facts, record, &vm, wants)?;
     let mut update = ConfigUpdate::of(vm.config());
+    if sockets.or(cores).is_some() {
+        hardware::use_all_cpus(&mut update, vm.config());
+    }
     hardware::set_sizes(&mut update, vm.config(), wants);
+    if has != wants {
+        hardware::check_hotplug(&update.applied_to(vm.config()))?;
+    }
+    reserve(facts, record, &vm, wants)?;
     drives::set_disks(&mut update, vm.config(), facts.spec, &record.asked)?;
     living::write(facts, &vm, update)?;
-    drives::grow(facts, &vm, &record.asked)?;
-    Err(Action::Remember(Record {
-        may_need_restart: record.may_need_restart || sockets.or(cores).or(memory).is_some(),
-        asked,
+
+    // Proxmox cannot grow a disk that waits for the VM's next start.
+    let running = running_config(facts, &vm)?;
+    let mut applied = asked.clone();
+    let mut not_to_grow = record.asked.clone();
+    for key in pending_disks(facts, vm.config(), running) {
+        let bytes = vm.config().drive(&key).and_then(|drive| drive.size_bytes);
+        let gib = u32::try_from(bytes.unwrap_or(0) / GIB).unwrap_or(u32::MAX);
+        (not_to_grow.disks).extend(asked.disks.get(&key).map(|&wanted| (key.clone(), wanted)));
+        applied
+            .disks
+            .entry(key)
+            .and_modify(|wanted| *wanted = gib.min(*wanted));
+    }
+    drives::grow(facts, &vm, &not_to_grow)?;
+
+    // An update that failed to plug the memory has left it pending, and Proxmox does not try again.
+    if memory.is_some()
+        && hardware::has_memory_hotplug(running)
+        && running.memory_mib() != wants.memory_mib
+    {
+        let mut again = ConfigUpdate::of(vm.config());
+        again.set("memory", wants.memory_mib);
+        if facts.answers.is_unwritten(&again) {
+            living::write(facts, &vm, again)?;
+        }
+    }
+    let pending = restart_pending(facts, &vm, running);
+    let next = Record {
+        may_need_restart: record.may_need_restart
+            || pending.is_some()
+            || sockets.or(cores).or(memory).is_some(),
+        asked: applied,
         ..record.clone()
+    };
+    match pending {
+        Some(why) if next == *record => Err(Step::Wait(why, Some(seconds(RESTART_CHECK)))),
+        _ => Err(Action::Remember(next).into()),
+    }
+}
+
+fn running_config<'a>(facts: &Facts<'a>, vm: &OwnedVm) -> Flow<&'a VmConfig> {
+    ask(facts.answers.running_config.as_ref(), || {
+        Question::RunningConfig(vm.host().clone(), vm.vmid())
     })
-    .into())
+}
+
+/// The spec's disks that are configured, but that Proxmox could not plug into the running VM.
+fn pending_disks(facts: &Facts<'_>, configured: &VmConfig, running: &VmConfig) -> Vec<String> {
+    let keys = Asked::of(facts.spec).disks.into_keys();
+    keys.filter(|key| configured.get(key).is_some() && running.get(key).is_none())
+        .collect()
+}
+
+fn describe(config: &VmConfig) -> String {
+    match config.vcpus() {
+        Some(count) => format!("{} (limited to {count} CPUs by vcpus)", Sizes::of(config)),
+        None => Sizes::of(config).to_string(),
+    }
+}
+
+/// Says what the VM gets only at its next start, if there is anything.
+fn restart_pending(facts: &Facts<'_>, vm: &OwnedVm, running: &VmConfig) -> Option<Why> {
+    let (now, later) = (describe(running), describe(vm.config()));
+    let mut gains = pending_disks(facts, vm.config(), running);
+    if now != later {
+        gains.insert(0, later);
+    }
+    (!gains.is_empty()).then(|| {
+        let message = format!(
+            "VM {} runs with {now}, and gets {} at its next start; drain the Node and reboot the \
+             VM from Proxmox, which capve never does",
+            vm.vmid(),
+            list(gains)
+        );
+        Why::new(Reason::RestartPending, message)
+    })
+}
+
+/// The CPUs and the bytes of memory that the inventory shows for a VM with this configuration.
+pub(super) fn as_in_row(config: &VmConfig) -> (Option<u32>, Option<u64>) {
+    let cpus = config.vcpus().or(Sizes::of(config).cpus().try_into().ok());
+    (cpus, config.memory_mib().checked_mul(1 << 20))
 }
 
 /// Succeeds once the record covers these sizes and the spec's disks. It is written before the VM
@@ -87,33 +173,45 @@ pub(super) fn reserve(facts: &Facts<'_>, record: &Record, vm: &OwnedVm, wants: S
 }
 
 /// Why the VM does not run with the spec's sizes, if it does not.
-pub(super) fn shortfall(facts: &Facts<'_>, record: &Record, vm: &OwnedVm) -> Flow<Option<Why>> {
-    let (vmid, configured) = (vm.vmid(), Sizes::of(vm.config()));
-    if record.may_need_restart {
-        let question = || Question::RunningConfig(vm.host().clone(), vmid);
-        let running = Sizes::of(ask(facts.answers.running_config.as_ref(), question)?);
-        if running == configured {
-            return Err(Action::Remember(Record {
-                may_need_restart: false,
-                sizes: configured,
-                ..record.clone()
-            })
-            .into());
-        }
-        let message = format!(
-            "VM {vmid} runs with {running}, and gets {configured} at its next start; drain the Node \
-             and reboot the VM from Proxmox, which capve never does"
-        );
-        return Ok(Some(Why::new(Reason::RestartPending, message)));
-    }
+pub(super) fn shortfall(
+    facts: &Facts<'_>,
+    record: &Record,
+    vm: &OwnedVm,
+    row: Option<&VmRow>,
+) -> Flow<Option<Why>> {
     let differences = differences(facts, vm.config());
-    Ok((!differences.is_empty()).then(|| {
+    if !differences.is_empty() && !record.may_need_restart {
         let message = format!(
-            "VM {vmid} has {}; that was not capve's doing, and stays until the spec is edited",
+            "VM {} has {}; that was not capve's doing, and stays until the spec is edited",
+            vm.vmid(),
             list(differences)
         );
-        Why::new(Reason::SizeDiffers, message)
-    }))
+        return Ok(Some(Why::new(Reason::SizeDiffers, message)));
+    }
+    // The row vouches for the CPUs and the memory, which spares most VMs a second read.
+    let is_contradicted = |row: &VmRow| {
+        row.power == PowerState::Running && (row.cpus, row.memory_bytes) != as_in_row(vm.config())
+    };
+    let may_be_pending = record.may_need_restart
+        || !facts.spec.data_volumes().is_empty()
+        || row.is_some_and(is_contradicted);
+    if !may_be_pending {
+        return Ok(None);
+    }
+    let pending = restart_pending(facts, vm, running_config(facts, vm)?);
+    if pending.is_some() == record.may_need_restart {
+        return Ok(pending);
+    }
+    Err(Action::Remember(Record {
+        may_need_restart: pending.is_some(),
+        sizes: if pending.is_some() {
+            record.sizes
+        } else {
+            Sizes::of(vm.config())
+        },
+        ..record.clone()
+    })
+    .into())
 }
 
 fn differences(facts: &Facts<'_>, config: &VmConfig) -> Vec<String> {
@@ -127,7 +225,12 @@ fn differences(facts: &Facts<'_>, config: &VmConfig) -> Vec<String> {
         Some(_) => None,
         None => Some(format!("no {key}")),
     };
-    let of_sizes = (has != wants).then(|| format!("{has} where the spec has {wants}"));
+    let is_limited = facts.spec.has_cpu_count()
+        && config
+            .vcpus()
+            .is_some_and(|count| u64::from(count) != wants.cpus());
+    let of_sizes = (has != wants || is_limited)
+        .then(|| format!("{} where the spec has {wants}", describe(config)));
     let of_disks = Asked::of(facts.spec).disks.into_iter().filter_map(of_disk);
     of_sizes.into_iter().chain(of_disks).collect()
 }

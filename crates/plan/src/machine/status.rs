@@ -223,12 +223,12 @@ fn report_sizes(
     conditions: &mut Conditions,
 ) {
     if record.asked != Asked::of(facts.spec) {
-        let message = why.map_or("the edit has not been applied yet", |why| &why.message);
-        conditions.set(
-            SIZE_APPLIED,
-            Truth::False,
-            &Why::new(Reason::Resizing, message),
-        );
+        let why = match why {
+            Some(why) if why.reason == Reason::RestartPending => why.clone(),
+            Some(why) => Why::new(Reason::Resizing, &why.message),
+            None => Why::new(Reason::Resizing, "the edit has not been applied yet"),
+        };
+        conditions.set(SIZE_APPLIED, Truth::False, &why);
     } else if let Some(Finding::Ours(view)) =
         facts.memory.sighting.as_ref().map(|seen| &seen.finding)
     {

@@ -1,6 +1,6 @@
 //! What [`decide`](super::decide) can say.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
 
 use capve_api::capi::{IPAddress, IPAddressClaim, TypedRef};
 use capve_proxmox::{
@@ -11,7 +11,7 @@ use super::{HaChange, Payload, Recipe, Sighting, Slot};
 use crate::{
     Reason, Why,
     identity::OwnedVm,
-    placement::{Demand, Growth},
+    placement::{CapabilityQuery, Demand, Growth},
     record::{CloneCall, File, Record},
 };
 
@@ -104,6 +104,10 @@ pub enum Question {
     },
     /// What do these hosts have?
     Hosts(Vec<NodeName>),
+    /// What else can these hosts do?
+    Capabilities(CapabilityQuery, Vec<NodeName>),
+    /// Which bridges do running VMs use?
+    BridgesInUse,
     /// What is known of these address pools?
     Pools(Vec<TypedRef>),
     /// Can a guest be given all this?
@@ -154,6 +158,8 @@ pub struct SeatRequest {
     pub range: Option<RangeInclusive<u32>>,
     /// A VMID that it has already, and that has just been found free.
     pub keep: Option<Vmid>,
+    /// The VMIDs at which its clone has failed. One of them is taken only if no other is free.
+    pub failed_ids: BTreeSet<Vmid>,
 }
 
 /// Something to do.

@@ -3,12 +3,12 @@
 use capve_api::v1alpha2::{ProxmoxClusterSpec, ProxmoxMachineSpec};
 use capve_proxmox::{NodeName, Vmid};
 
-use super::{Facts, Flow, Question, Step, drives, facts::ask, network};
+use super::{Facts, Flow, Question, Step, drives, equipment::Equipment, facts::ask, network};
 use crate::{
     Reason, Why, domain,
     image::{self, Build, Builds},
     list,
-    placement::{self, Berth, Candidate, Mappings, Role, Source, Survey},
+    placement::{self, Berth, Candidate, Role, Source},
 };
 
 /// The allowed hosts, of which at least one is fit.
@@ -109,23 +109,11 @@ pub(super) fn judge_hosts(
     domain: Option<&str>,
     sources: &[Source<'_>],
 ) -> Flow<Vec<Candidate>> {
-    let (spec, inventory) = (facts.spec, facts.inventory()?);
+    let inventory = facts.inventory()?;
     let of_sources: Vec<_> = sources.iter().map(|source| source.host.as_str()).collect();
     let (field, allowed) = allowed(facts, cluster, domain, &of_sources)?;
-    let none = Mappings::new();
-    let has_devices =
-        |source: &Source<'_>| !placement::mapped_devices(spec, source.config).is_empty();
-    let survey = Survey {
-        tenancy: facts.tenancy,
-        spec,
-        cluster,
-        hosts: facts.hosts(&[&allowed[..], &of_sources].concat())?,
-        mappings: if sources.iter().any(has_devices) {
-            ask(facts.answers.mappings.as_ref(), || Question::Mappings)?
-        } else {
-            &none
-        },
-    };
+    let equipment = Equipment::read(facts, sources, &allowed)?;
+    let survey = equipment.survey(facts, cluster);
     let judge = |name: &str| {
         let host = placement::open_host(field, name, cluster, inventory)?;
         let nearest = sources.iter().min_by_key(|source| source.host != *host);

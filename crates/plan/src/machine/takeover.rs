@@ -77,6 +77,7 @@ pub(super) fn adopt(facts: &Facts<'_>) -> Flow {
         vmid,
         machine: facts.key(),
         cluster,
+        is_unconfigured: false,
     };
     let proof = if is_vouched_for {
         Proof::Either
@@ -170,7 +171,7 @@ fn record_of(facts: &Facts<'_>, inventory: &Inventory, mark: &Mark, vm: &OwnedVm
         site: facts.tenancy.site_name().map(Into::into),
         disk_gib: crate::placement::disk_gib(facts.spec, vm.config()),
         transit: None,
-        devices: crate::placement::mapped_devices(facts.spec, vm.config()),
+        devices: crate::placement::mapped_devices(vm.config()),
         space: std::collections::BTreeMap::new(),
         asked: crate::record::Asked::of(facts.spec),
         may_need_restart: false,

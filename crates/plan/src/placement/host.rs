@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use capve_api::v1alpha2::{ProxmoxClusterSpec, ProxmoxMachineSpec};
-use capve_proxmox::{Error, NodeName, NodeState, Storage, StorageId, Vmid};
+use capve_proxmox::{Error, NodeName, NodeState, Storage, StorageId, VmConfig, Vmid};
 
-use super::{Mappings, Route, Source, devices, first_disk, route, seed_storage};
+use super::{
+    Capabilities, Mappings, Route, Source, Supply, devices, first_disk, route, seed_storage,
+};
 use crate::{Inventory, Reason, Why, domain, list, record::Sizes};
 
 /// What was read of a host.
@@ -15,6 +17,8 @@ pub struct HostFacts {
     pub bridges: Vec<String>,
     /// The storages that they may see.
     pub storages: Vec<Storage>,
+    /// The ZFS storages among them that reserve a disk's whole size.
+    pub thick_zfs: BTreeSet<StorageId>,
     /// The storages to which they may upload an ISO, and from which they may delete it.
     pub seed_rights: BTreeSet<StorageId>,
 }
@@ -41,7 +45,7 @@ pub struct Berth {
     /// The mapping of each of its PCI devices.
     pub devices: Vec<String>,
     /// How many devices the host has of those mappings.
-    pub devices_on_host: BTreeMap<String, u32>,
+    pub devices_on_host: BTreeMap<String, Supply>,
     /// The bytes that its disks need free on each storage.
     pub space: Vec<(Storage, u64)>,
 }
@@ -132,6 +136,9 @@ pub(crate) struct Survey<'a> {
     pub(crate) cluster: &'a ProxmoxClusterSpec,
     pub(crate) hosts: &'a BTreeMap<NodeName, Result<HostFacts, Error>>,
     pub(crate) mappings: &'a Mappings,
+    pub(crate) capabilities: &'a BTreeMap<NodeName, Capabilities>,
+    /// The bridges that work, though no host lists them.
+    pub(crate) unlisted_bridges: &'a BTreeSet<String>,
     pub(crate) tenancy: &'a crate::tenancy::Tenancy,
 }
 
@@ -147,12 +154,12 @@ impl Survey<'_> {
             .hosts
             .get(&source.host)
             .and_then(|facts| facts.as_ref().ok());
-        let devices = devices::mapped_devices(spec, source.config);
-        let devices_on_host = devices::on_host(&devices, self.mappings, host)?;
-        if let Some(why) = missing_bridges(spec, Some(source), host, facts)
-            .into_iter()
-            .next()
-        {
+        let capabilities = self.capabilities.get(host).cloned().unwrap_or_default();
+        let devices = devices::mapped_devices(&source.desired);
+        let devices_on_host = devices::on_host(&devices, self.mappings, (host, &capabilities))?;
+        let mut lacks = self.missing_bridges(&source.desired, true, (host, facts));
+        lacks.extend(capabilities.lacks(spec, &source.desired, host));
+        if let Some(why) = lacks.into_iter().next() {
             return Err(why);
         }
         let route = route::route(spec, source, at_source, (host, facts), self.tenancy)?;
@@ -172,7 +179,7 @@ impl Survey<'_> {
             disk_gib: route::disk_gib(spec, source.config),
             devices,
             devices_on_host,
-            space: route::space(spec, source, &route, (host, facts))?,
+            space: route::space(spec, (source, at_source), &route, (host, facts))?,
             route,
         })
     }
@@ -191,49 +198,56 @@ impl Survey<'_> {
             Err(why) => return vec![why],
         };
         let (spec, here) = (self.spec, (host, facts));
-        let devices = devices::mapped_devices(spec, source.unwrap_or(stand_in).config);
+        let desired = &source.unwrap_or(stand_in).desired;
+        let capabilities = self.capabilities.get(host).cloned().unwrap_or_default();
+        let devices = devices::mapped_devices(desired);
         let others = [
             self.tenancy.check_host(host).err(),
-            devices::on_host(&devices, self.mappings, host).err(),
+            devices::on_host(&devices, self.mappings, (host, &capabilities)).err(),
             route::route(spec, stand_in, Some(facts), here, self.tenancy).err(),
-            route::space(spec, stand_in, &Route::default(), here).err(),
+            route::space(spec, (stand_in, None), &Route::default(), here).err(),
             seed_storage(spec, host, facts).err(),
         ];
-        let mut lacks = missing_bridges(spec, source, host, facts);
+        let mut lacks = self.missing_bridges(desired, source.is_some(), here);
+        lacks.extend(capabilities.lacks(spec, desired, host));
         lacks.extend(others.into_iter().flatten());
         lacks
     }
-}
 
-fn missing_bridges(
-    spec: &ProxmoxMachineSpec,
-    source: Option<&Source<'_>>,
-    host: &NodeName,
-    facts: &HostFacts,
-) -> Vec<Why> {
-    let inherited = source
-        .map(|source| source.config.nets())
-        .unwrap_or_default();
-    let mut missing = Vec::new();
-    for (index, device) in spec.network.network_devices.iter().enumerate() {
-        let field = format!("spec.network.networkDevices[{index}].bridge");
-        let of_template = || {
-            let number = device.name.strip_prefix("net")?.parse().ok()?;
-            inherited.get(&number)?.bridge.as_deref()
-        };
-        let message = match device.bridge.as_deref().map(str::trim).or_else(of_template) {
-            Some(bridge) if facts.bridges.iter().any(|known| known == bridge) => continue,
-            Some(bridge) if facts.bridges.is_empty() => {
-                format!("{field}: bridge {bridge} is not on {host}, or lacks SDN.Use")
-            }
-            Some(bridge) => {
-                let known = list(&facts.bridges);
-                format!("{field}: bridge {bridge} is not on {host}; it has {known}")
-            }
-            None if source.is_none() => continue,
-            None => format!("{field} is needed: the template has no {}", device.name),
-        };
-        missing.push(Why::new(Reason::BridgeNotFound, message));
+    /// Checks the bridge of each of the VM's devices, the template's further ones included.
+    fn missing_bridges(
+        &self,
+        desired: &VmConfig,
+        is_template_known: bool,
+        (host, facts): (&NodeName, &HostFacts),
+    ) -> Vec<Why> {
+        let named = &self.spec.network.network_devices;
+        let mut missing = Vec::new();
+        for (number, device) in desired.nets() {
+            let key = format!("net{number}");
+            let index = named.iter().position(|device| device.name == key);
+            let field = match index {
+                Some(index) => format!("spec.network.networkDevices[{index}].bridge"),
+                None => format!("the template's {key}"),
+            };
+            let message = match &device.bridge {
+                Some(bridge)
+                    if facts.bridges.contains(bridge) || self.unlisted_bridges.contains(bridge) =>
+                {
+                    continue;
+                }
+                Some(bridge) if facts.bridges.is_empty() => {
+                    format!("{field}: bridge {bridge} is not on {host}, or lacks SDN.Use")
+                }
+                Some(bridge) => {
+                    let known = list(&facts.bridges);
+                    format!("{field}: bridge {bridge} is not on {host}; it has {known}")
+                }
+                None if !is_template_known || index.is_none() => continue,
+                None => format!("{field} is needed: the template has no {key}"),
+            };
+            missing.push(Why::new(Reason::BridgeNotFound, message));
+        }
+        missing
     }
-    missing
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use capve_api::v1alpha2::SchedulerHints;
 use capve_proxmox::{NodeName, NodeRow, PowerState, StorageId};
 
-use super::{Booking, Progress};
+use super::{Booking, Progress, Supply};
 use crate::{Inventory, Reason, Why};
 
 /// What one host carries.
@@ -67,8 +67,14 @@ impl Load<'_> {
         self.cpus = self.cpus.saturating_add(cpus);
     }
 
-    pub(super) fn devices_taken(&self, mapping: &str) -> usize {
-        let devices = self.bookings.iter().flat_map(|booking| &booking.devices);
+    /// How many of this supply of devices our machines have, or are about to have.
+    pub(super) fn devices_taken(&self, mapping: &str, supply: Supply) -> usize {
+        let is_in_supply = |booking: &&&Booking| {
+            matches!(supply, Supply::Total(_))
+                || matches!(booking.progress, Progress::Tentative | Progress::Making)
+        };
+        let bookings = self.bookings.iter().filter(is_in_supply);
+        let devices = bookings.flat_map(|booking| &booking.devices);
         devices.filter(|name| *name == mapping).count()
     }
 

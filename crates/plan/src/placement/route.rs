@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use capve_api::v1alpha2::ProxmoxMachineSpec;
+use capve_api::v1alpha2::{DiskFormat, ProxmoxMachineSpec};
 use capve_proxmox::{Drive, NodeName, Storage, StorageId, VmConfig};
 
 use super::{HostFacts, Source, template::GIB};
@@ -18,6 +18,8 @@ pub struct Route {
     pub clone_to: Option<StorageId>,
     /// The move that follows, if Proxmox can clone only on the template's host.
     pub transit: Option<Transit>,
+    /// The format that the clone's disks must have for that move.
+    pub format: Option<DiskFormat>,
 }
 
 /// A VM's disks, without its CD drives.
@@ -85,7 +87,7 @@ pub(super) fn route(
     if *host == source.host || (!is_bound && target.is_none_or(|storage| storage.is_shared)) {
         return Ok(Route {
             clone_to: named,
-            transit: None,
+            ..Route::default()
         });
     }
 
@@ -103,6 +105,9 @@ pub(super) fn route(
     let has = |facts: &HostFacts, id: &StorageId| {
         facts.holding("images").any(|storage| storage.id == *id)
     };
+    let moved: Vec<_> = (in_use.iter().filter(|id| is_local(id)))
+        .filter_map(|id| at_source?.storage(id))
+        .collect();
     let (clone_to, storage) = match named {
         Some(id) if at_source.is_some_and(|facts| has(facts, &id)) => (Some(id), None),
         // A move leaves the disks on shared storage where they are.
@@ -114,27 +119,71 @@ pub(super) fn route(
         }
         Some(id) => (None, Some(id)),
         None if in_use.iter().all(|id| !is_local(id) || has(facts, id)) => (None, None),
-        None => (
-            None,
-            Some(
-                facts
-                    .permitted(tenancy)
-                    .storage_for(host, "images", "spec.storage", None)?
-                    .id
-                    .clone(),
-            ),
-        ),
+        None => {
+            let permitted = facts.permitted(tenancy);
+            let mut reachable = permitted.clone();
+            (reachable.storages).retain(|to| moved.iter().all(|from| can_move(from, to)));
+            let choose = |facts: &HostFacts| {
+                Ok::<_, Why>(
+                    facts
+                        .storage_for(host, "images", "spec.storage", None)?
+                        .id
+                        .clone(),
+                )
+            };
+            (
+                None,
+                Some(choose(&reachable).or_else(|_| choose(&permitted))?),
+            )
+        }
+    };
+    let format = match storage.as_ref().and_then(|id| facts.storage(id)) {
+        Some(to) => format_for_move(spec, source, &moved, (host, to))?,
+        None => None,
     };
     Ok(Route {
         clone_to,
         transit: Some(Transit { storage }),
+        format,
     })
 }
 
-/// The bytes that the VM needs free on each storage of its host.
-pub(super) fn space(
+/// Proxmox moves a stopped VM's disk out of ZFS, or into it, only as a ZFS stream.
+fn can_move(from: &Storage, to: &Storage) -> bool {
+    (from.kind == "zfspool") == (to.kind == "zfspool")
+}
+
+/// Fails unless Proxmox can move the clone's disks from these storages to that one. Gives the format
+/// that they must be cloned in: a move keeps it, and a block storage holds only raw disks.
+fn format_for_move(
     spec: &ProxmoxMachineSpec,
     source: &Source<'_>,
+    moved: &[&Storage],
+    (host, to): (&NodeName, &Storage),
+) -> Result<Option<DiskFormat>, Why> {
+    let (template, there) = (source.vmid, &source.host);
+    if let Some(from) = moved.iter().find(|from| !can_move(from, to)) {
+        let message = format!(
+            "Proxmox cannot move a clone of template {template} from {} ({}) on {there} to {} ({}) on \
+             {host}; put a copy of the template there, and use spec.templateSelector",
+            from.id, from.kind, to.id, to.kind
+        );
+        return Err(Why::new(Reason::StorageNotFound, message));
+    }
+    let is_block = ["lvm", "lvmthin", "rbd"].contains(&to.kind.as_str());
+    match spec.format {
+        Some(format) if is_block && format != DiskFormat::Raw => Err(Why::invalid(
+            "spec.format",
+            format_args!("{} on {host} holds only raw disks", to.id),
+        )),
+        _ => Ok(is_block.then_some(DiskFormat::Raw)),
+    }
+}
+
+/// The bytes that the VM needs free on each storage of its host. Fails if one is not active there.
+pub(super) fn space(
+    spec: &ProxmoxMachineSpec,
+    (source, at_source): (&Source<'_>, Option<&HostFacts>),
     route: &Route,
     (host, facts): (&NodeName, &HostFacts),
 ) -> Result<Vec<(Storage, u64)>, Why> {
@@ -171,10 +220,27 @@ pub(super) fn space(
         };
         add(storage, u64::from(volume.size_gb) * GIB);
     }
+    let of_template = disks(source.config).filter_map(|(_, drive)| Some(drive.volume?.storage()));
+    let needs = (of_template.map(|id| (id, &source.host, at_source))).chain(
+        sizes
+            .keys()
+            .flatten()
+            .map(|id| (id.clone(), host, Some(facts))),
+    );
+    for (id, host, facts) in needs {
+        // The credentials need not see a storage that is only copied from.
+        let is_visible = at_source.is_some_and(|facts| facts.storage(&id).is_some());
+        let storage = facts.and_then(|facts| facts.storage(&id));
+        if storage.map_or(is_visible, |storage| !storage.is_available) {
+            let message = format!("storage {id}, which the machine needs, is not active on {host}");
+            return Err(Why::new(Reason::StorageNotFound, message));
+        }
+    }
     let needed = |storage: &Storage| {
         let bytes = *sizes.get(&Some(storage.id.clone()))?;
         // The other kinds can allocate as the guest writes, and are overbooked on purpose.
-        let is_thick = ["lvm", "iscsi", "iscsidirect"].contains(&storage.kind.as_str());
+        let is_thick = ["lvm", "iscsi", "iscsidirect"].contains(&storage.kind.as_str())
+            || (facts.thick_zfs.contains(&storage.id) && spec.is_full_clone());
         Some((storage.clone(), if is_thick { bytes } else { bytes / 10 }))
     };
     Ok(facts.storages.iter().filter_map(needed).collect())

@@ -7,7 +7,7 @@ use super::HostFacts;
 use crate::{Reason, Why, list, parsed};
 
 /// Room for the largest seed.
-const SEED_BYTES: u64 = 4 << 20;
+pub(crate) const SEED_BYTES: u64 = 4 << 20;
 
 impl HostFacts {
     pub(super) fn holding(&self, content: &'static str) -> impl Iterator<Item = &Storage> {
@@ -24,10 +24,12 @@ impl HostFacts {
         facts
     }
 
+    pub(super) fn storage(&self, id: &StorageId) -> Option<&Storage> {
+        self.storages.iter().find(|storage| storage.id == *id)
+    }
+
     pub(super) fn is_local(&self, id: &StorageId) -> bool {
-        self.storages
-            .iter()
-            .any(|storage| storage.id == *id && !storage.is_shared)
+        self.storage(id).is_some_and(|storage| !storage.is_shared)
     }
 
     /// The storage that `field` has `named`, or else a shared one, and then the first by name.
@@ -43,6 +45,9 @@ impl HostFacts {
             .filter(|storage| named.is_none_or(|id| *id == storage.id));
         fitting.min_by_key(|storage| (!storage.is_shared, &storage.id)).ok_or_else(|| {
             let message = match named {
+                Some(id) if self.storage(id).is_some_and(|it| !it.is_available) => {
+                    format!("{field}: storage {id} is not active on {host}")
+                }
                 Some(id) => format!(
                     "{field}: storage {id} is not on {host} or lacks the content type {content}; it has {}",
                     list(self.holding(content).map(|storage| &storage.id))

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use capve_api::v1alpha2::{Architecture, MatchPolicy, ProxmoxMachineSpec, TemplateSelector};
 use capve_proxmox::{Error, ErrorKind, GuestKind, NodeName, VmConfig, VmRow, Vmid};
 
-use crate::{Inventory, Reason, Why, list, record::Sizes};
+use crate::{Inventory, Reason, Why, list, vm};
 
 /// What was read of a template.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -22,6 +22,8 @@ pub(crate) struct Source<'a> {
     pub(crate) host: NodeName,
     pub(crate) vmid: Vmid,
     pub(crate) config: &'a VmConfig,
+    /// What the spec makes of that, apart from the drives.
+    pub(crate) desired: VmConfig,
 }
 
 /// The host and id of the template that the spec names, or of each copy of the one that it selects.
@@ -94,6 +96,19 @@ fn describe<'a>(rows: impl Iterator<Item = &'a VmRow>) -> String {
 }
 
 impl<'a> Source<'a> {
+    pub(crate) fn new(
+        spec: &ProxmoxMachineSpec,
+        (host, vmid): (NodeName, Vmid),
+        config: &'a VmConfig,
+    ) -> Result<Self, Why> {
+        Ok(Self {
+            host,
+            vmid,
+            config,
+            desired: vm::desired(spec, config)?,
+        })
+    }
+
     /// Checks the spec against what was read at the template's place.
     pub(crate) fn check(
         spec: &ProxmoxMachineSpec,
@@ -112,11 +127,7 @@ impl<'a> Source<'a> {
             };
             Why::new(Reason::TemplateNotFound, message)
         })?;
-        let source = Self {
-            host,
-            vmid,
-            config: &facts.config,
-        };
+        let source = Self::new(spec, (host, vmid), &facts.config)?;
         match spec.snap_name.as_deref().filter(|name| !name.is_empty()) {
             // A snapshot has disks of its own, so those are checked on the clone.
             Some(name) if facts.snapshots.iter().any(|known| known == name) => {}
@@ -127,12 +138,13 @@ impl<'a> Source<'a> {
                 );
                 return Err(Why::new(Reason::TemplateNotFound, message));
             }
-            None => source.check_disks(spec)?,
+            None => source.check_hardware(spec)?,
         }
         Ok(source)
     }
 
-    pub(crate) fn check_disks(&self, spec: &ProxmoxMachineSpec) -> Result<(), Why> {
+    pub(crate) fn check_hardware(&self, spec: &ProxmoxMachineSpec) -> Result<(), Why> {
+        vm::hardware::check(&self.desired)?;
         self.check_boot_disk(spec)?;
         self.check_additions(spec)
     }
@@ -225,32 +237,6 @@ impl<'a> BootDisk<'a> {
             wants_bytes: u64::from(wanted.size_gb) * GIB,
             has_bytes: drive.size_bytes,
         }))
-    }
-}
-
-impl Sizes {
-    pub(crate) fn cpus(self) -> u64 {
-        u64::from(self.sockets) * u64::from(self.cores)
-    }
-
-    /// The sizes that a VM has.
-    pub(crate) fn of(config: &VmConfig) -> Self {
-        Self {
-            sockets: config.sockets(),
-            cores: config.cores(),
-            memory_mib: config.memory_mib(),
-        }
-    }
-
-    /// The spec's sizes, and the VM's own where the spec is silent or says 0.
-    pub(crate) fn wanted(spec: &ProxmoxMachineSpec, config: &VmConfig) -> Self {
-        let given = |value: Option<u32>| value.filter(|&value| value > 0);
-        let own = Self::of(config);
-        Self {
-            sockets: given(spec.num_sockets).unwrap_or(own.sockets),
-            cores: given(spec.num_cores).unwrap_or(own.cores),
-            memory_mib: given(spec.memory_mib).map_or(own.memory_mib, u64::from),
-        }
     }
 }
 

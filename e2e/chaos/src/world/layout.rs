@@ -24,11 +24,12 @@ pub const HOSTS: [&str; 3] = ["pve1", "pve2", "pve3"];
 pub(crate) const TIGHT_RANGE: RangeInclusive<u32> = 200..=215;
 
 /// What a manager needs on its VMs. The guest agent's privilege depends on the version.
-pub(crate) const VM_PRIVILEGES: [&str; 10] = [
+pub(crate) const VM_PRIVILEGES: [&str; 11] = [
     "VM.Allocate",
     "VM.Audit",
     "VM.Config.CDROM",
     "VM.Config.CPU",
+    "VM.Config.Cloudinit",
     "VM.Config.Disk",
     "VM.Config.HWType",
     "VM.Config.Memory",

@@ -1,7 +1,5 @@
 //! Machines as resources of Proxmox's HA manager.
 
-use capve_sim::config::Version;
-
 use crate::support::*;
 
 /// The hosts of each group or rule that holds this machine's VM.
@@ -113,5 +111,34 @@ fn the_group_of_a_vm_that_is_given_up_goes_if_nothing_is_in_it() {
         );
         world.home.delete(Kind::Machine, "alpha-0");
         world.settle().await
+    });
+}
+
+#[test]
+fn an_upgrade_that_turns_groups_into_rules_loses_none_of_them() {
+    let mut layout = equipped();
+    layout.site.version = Version::V8;
+    play_in(layout, async |world| {
+        let domain = |nodes: &[&str]| json!({ "highAvailability": true, "failureDomains": [{ "name": "a", "nodes": nodes }] });
+        add_alpha(world, &domain(&HOSTS[..1]), &json!({}))?;
+        for (upgrade, hosts) in [
+            (None, &HOSTS[..1]),
+            (Some(Action::UpgradeKeepingHaGroups), &HOSTS[..2]),
+            (Some(Action::Upgrade), &HOSTS[..]),
+        ] {
+            upgrade.map(|action| world.act(action)).transpose()?;
+            edit(world, Kind::ProxmoxCluster, "alpha", &domain(hosts));
+            let is_kept = || confined_to(world, "alpha-0").filter(|kept| kept == hosts);
+            world.until("the confinement", is_kept).await?;
+            world.pass(A_WHILE).await?;
+        }
+        edit(
+            world,
+            Kind::ProxmoxCluster,
+            "alpha",
+            &json!({ "highAvailability": false }),
+        );
+        let is_undone = || world.site.state().ha_confinements.is_empty().then_some(());
+        world.until("the rule's removal", is_undone).await
     });
 }

@@ -67,15 +67,7 @@ fn what_cannot_work_is_named_before_anything_is_made() {
         (json!({ "numCores": 65 }), "InsufficientCPU", "64 CPUs"),
     ];
     for (mistake, reason, cause) in cases {
-        play_in(equipped(), async |world| {
-            add_alpha(world, &json!({}), &mistake)?;
-            assert_mentions(
-                machine_says(world, "alpha-0", reason).await?.message(),
-                &[cause],
-            );
-            assert_eq!(proxmox_writes(world), [""; 0]);
-            Ok(())
-        });
+        is_refused(equipped(), &mistake, reason, &[cause]);
     }
 }
 

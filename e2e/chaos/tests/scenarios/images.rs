@@ -1,6 +1,6 @@
 //! Templates that are built from images.
 
-use capve_sim::config::{Config, IMAGE_SHA256, IMAGE_STORAGE, IMAGE_URL, Image};
+use capve_sim::config::{IMAGE_SHA256, IMAGE_STORAGE, IMAGE_URL, Image};
 
 use crate::support::*;
 

@@ -1,9 +1,6 @@
 //! Hosts whose disks are their own, and the seed's storage and bus.
 
-use capve_sim::{
-    config::{Arch, Config},
-    guests::Behaviour,
-};
+use capve_sim::{config::Arch, guests::Behaviour};
 
 use crate::support::*;
 
@@ -25,17 +22,11 @@ fn templates_on(hosts: &[&str]) -> Layout {
     layout.equipped()
 }
 
-async fn three_workers(world: &World, changes: &Value) -> Result<()> {
-    world.home.add_cluster("alpha", &json!({}))?;
-    (1..=3).try_for_each(|number| world.home.add_machine(&format!("alpha-{number}"), changes))?;
-    world.settle().await
-}
-
 #[test]
 fn each_machine_is_cloned_from_the_copy_on_its_own_host() {
     play_in(templates_on(&HOSTS), async |world| {
         let by_tags = json!({ "sourceNode": null, "templateID": null, "templateSelector": { "matchTags": ["k8s"] } });
-        three_workers(world, &by_tags).await?;
+        workers(world, 3, &by_tags).await?;
         assert_eq!(
             (hosts(world), count_writes(world, "migrate")),
             (HOSTS.map(String::from).into(), 0)
@@ -60,7 +51,7 @@ fn a_clone_is_moved_to_a_host_that_has_no_template_even_with_an_installer_in_its
             key: "ide3".into(),
             value,
         })?;
-        three_workers(world, &json!({})).await?;
+        workers(world, 3, &json!({})).await?;
         assert_eq!(
             (hosts(world), count_writes(world, "migrate")),
             (HOSTS.map(String::from).into(), 2)
@@ -72,7 +63,7 @@ fn a_clone_is_moved_to_a_host_that_has_no_template_even_with_an_installer_in_its
 #[test]
 fn a_shared_template_reaches_each_hosts_local_storage() {
     play_in(equipped(), async |world| {
-        three_workers(world, &json!({ "storage": LOCAL_DISKS })).await?;
+        workers(world, 3, &json!({ "storage": LOCAL_DISKS })).await?;
         assert_eq!(hosts(world), HOSTS);
         assert!(
             world
@@ -89,7 +80,7 @@ fn a_shared_template_reaches_each_hosts_local_storage() {
 fn without_the_privilege_to_move_machines_keep_to_the_templates_host() {
     play_in(templates_on(&["pve1"]), async |world| {
         world.act(lacking("VM.Migrate"))?;
-        three_workers(world, &json!({})).await?;
+        workers(world, 3, &json!({})).await?;
         assert_eq!(hosts(world), ["pve1"; 3]);
         world
             .home

@@ -1,5 +1,7 @@
 //! Edits of a started machine's sizes.
 
+use capve_sim::guests::Behaviour;
+
 use crate::support::*;
 
 const APPLIED: &str = "SizeApplied";
@@ -123,6 +125,75 @@ fn growth_never_overbooks_a_host() {
             outcomes,
             [("InsufficientMemory".into(), 0), ("Synced".into(), 1)]
         );
+        Ok(())
+    });
+}
+
+#[test]
+fn a_disk_that_cannot_be_plugged_in_waits_for_a_restart_and_then_grows() {
+    for (settings, key) in [(&[][..], "sata1"), (&[("hotplug", "0")], "scsi1")] {
+        play_in(with_template(settings), async |world| {
+            let vmid = one_machine(world).await?.vmid;
+            for gib in [4, 6] {
+                resize(
+                    world,
+                    &json!({ "disks": { "dataVolumes": [{ "disk": key, "sizeGb": gib }] } }),
+                );
+                world.pass(A_WHILE).await?;
+                let message = condition_says(world, "alpha-0", APPLIED, "RestartPending").await?;
+                assert_mentions(&message, &[&format!("gets {key} at its next start")]);
+            }
+            world.act(Action::Stop { vmid })?;
+            world.act(Action::Start { vmid })?;
+            condition_says(world, "alpha-0", APPLIED, "Synced").await?;
+            assert_mentions(&vm(world, "alpha-0")?.config[key], &["size=6G"]);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn memory_that_a_failed_update_left_pending_is_sent_again() {
+    play(async |world| {
+        add_alpha(world, &json!({}), &json!({ "memoryHotplug": true }))?;
+        world.settle().await?;
+        let vmid = vm(world, "alpha-0")?.vmid;
+        let set_guest = |behaviour| {
+            world.act(Action::SetGuest {
+                vmid: Some(vmid),
+                behaviour,
+            })
+        };
+        set_guest(Behaviour::KeepsMemory)?;
+        resize(world, &json!({ "memoryMiB": 2048 }));
+        world.pass(A_WHILE).await?;
+        assert_eq!(
+            machine(world, "alpha-0")?.condition(APPLIED)["status"],
+            "False"
+        );
+        set_guest(Behaviour::Ok)?;
+        condition_says(world, "alpha-0", APPLIED, "Synced").await?;
+        let vm = vm(world, "alpha-0")?;
+        assert_eq!((vm.memory_mib(), vm.starts), (2048, 1));
+        Ok(())
+    });
+}
+
+#[test]
+fn a_vm_that_has_fewer_vcpus_than_its_spec_says_so_until_its_cores_are_edited() {
+    play(async |world| {
+        let vmid = one_machine(world).await?.vmid;
+        world.act(Action::SetConfig {
+            vmid,
+            key: "vcpus".into(),
+            value: Some("2".into()),
+        })?;
+        let message = condition_says(world, "alpha-0", APPLIED, "SizeDiffers").await?;
+        assert_mentions(&message, &["limited to 2 CPUs"]);
+        resize(world, &json!({ "numCores": 6 }));
+        condition_says(world, "alpha-0", APPLIED, "RestartPending").await?;
+        world.act(Action::Stop { vmid })?;
+        assert_eq!(vm(world, "alpha-0")?.cpus(), 6);
         Ok(())
     });
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use capve_chaos::{wire::Call, world::Tracing};
-use capve_sim::config::{ADMIN_SECRET, ADMIN_TOKEN, Storage, VM_POOL, Version};
+use capve_sim::config::{ADMIN_SECRET, ADMIN_TOKEN, VM_POOL};
 use parking_lot::Mutex;
 
 use crate::support::*;

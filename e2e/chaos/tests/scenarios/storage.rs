@@ -1,7 +1,5 @@
 //! Templates, and the way of the seed to a VM.
 
-use capve_sim::config::Storage;
-
 use crate::support::*;
 
 #[test]

@@ -12,7 +12,7 @@ pub use capve_chaos::{
     },
 };
 pub use capve_sim::{
-    config::{LOCAL_DISKS, TEMPLATE_VMID, VmSpec},
+    config::{Config, LOCAL_DISKS, Storage, TEMPLATE_VMID, Version, VmSpec},
     faults::{Action, Fault, Rule},
     state::Vm,
 };
@@ -268,4 +268,62 @@ pub async fn in_phase(world: &World, name: &str, phase: &str) -> Result<Object> 
             .filter(|it| it["status"]["phase"] == phase)
     };
     world.until(phase, probe).await
+}
+
+/// A layout whose template has these further settings.
+pub fn with_template(settings: &[(&str, &str)]) -> Layout {
+    let mut layout = Layout::default();
+    let pairs = settings
+        .iter()
+        .map(|&(key, value)| (key.into(), value.into()));
+    layout.site.vms[0].config.extend(pairs);
+    layout
+}
+
+/// A site with only each host's own storages, and one template, on `storage` of the first host.
+pub fn with_local_template(storage: &str, further: &[Storage]) -> Layout {
+    let mut layout = Layout::default();
+    layout.site = Config {
+        timing: layout.site.timing,
+        vms: vec![VmSpec::template(TEMPLATE_VMID, HOSTS[0], storage)],
+        ..Config::local_only()
+    };
+    layout.site.storages.extend_from_slice(further);
+    layout.equipped()
+}
+
+/// Brings up the cluster `alpha` with this many workers, whose spec `changes` patches.
+pub async fn workers(world: &World, count: usize, changes: &Value) -> Result<()> {
+    world.home.add_cluster("alpha", &json!({}))?;
+    (1..=count)
+        .try_for_each(|number| world.home.add_machine(&format!("alpha-{number}"), changes))?;
+    world.settle().await
+}
+
+/// Checks that a machine with this patch says why it cannot work, and that nothing is made for it.
+pub fn is_refused(layout: Layout, changes: &Value, reason: &str, parts: &[&str]) {
+    play_in(layout, async |world| {
+        add_alpha(world, &json!({}), changes)?;
+        assert_mentions(
+            machine_says(world, "alpha-0", reason).await?.message(),
+            parts,
+        );
+        assert_eq!(proxmox_writes(world), [""; 0]);
+        Ok(())
+    });
+}
+
+/// The patch for a machine's one network device.
+pub fn with_device(fields: &Value) -> Value {
+    let device = patched(json!({ "name": "net0", "bridge": "vmbr0" }), fields);
+    json!({ "network": { "networkDevices": [device] } })
+}
+
+/// Takes a storage down on one host, or on all.
+pub fn storage_down(storage: &str, host: Option<&str>) -> Action {
+    Action::StorageDown {
+        storage: storage.into(),
+        node: host.map(Into::into),
+        on: true,
+    }
 }

@@ -49,9 +49,11 @@ impl Patrol {
         let (context, Some(id)) = (pass.context, cluster::id_of(&pass.infra)) else {
             return Ok(INTERVAL);
         };
+        // The first round comes at every start of the manager, when there is more urgent work.
+        let search = self.next.map_or(Search::Quick, |_| Search::Routine);
         let (mut all, mut failure) = (Vec::new(), None);
         for site in pass.sites() {
-            match pass.leftovers(&site, id, Search::Quick).await {
+            match pass.leftovers(&site, id, search).await {
                 Ok(found) => all.push(found),
                 Err(halt) => failure = Some(halt),
             }

@@ -1,6 +1,6 @@
 //! Carries out the plan's actions.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use capve_api::{
     keys,
@@ -11,7 +11,7 @@ use capve_plan::{
     annotation::{self, ADDRESS_HOLD},
     identity::OwnedVm,
     list,
-    machine::{Action, CloneOrder, Job, Outcome, Recipe, VmChange},
+    machine::{Action, CloneOrder, Job, Outcome, Recipe, Step, VmChange},
     record::{self, Record, Stage},
 };
 use capve_proxmox::{Error, Upid};
@@ -76,7 +76,7 @@ impl Pass<'_> {
                 return Ok(Some(End::Finished));
             }
             Action::Clone(order) => self.clone_vm(order).await?,
-            Action::UploadSeed(recipe) => self.upload(recipe).await?,
+            Action::UploadSeed(recipe) => return self.upload(recipe).await,
             Action::Change(vm, change) => self.change_vm(&vm, change).await?,
             Action::RemoveConfinement(style, name) => {
                 let reply = self
@@ -105,8 +105,8 @@ impl Pass<'_> {
         let removal = Removal::of(&change);
         let (job, reply) = match change {
             VmChange::Configure(update) => {
-                self.answers.written.push(update.set.clone());
                 let reply = client.update_vm_config(host, vmid, &update).await;
+                self.answers.written.extend(reply.is_ok().then_some(update));
                 (Job::Configure, reply.map(|()| None))
             }
             VmChange::Resize(disk, bytes) => {
@@ -190,7 +190,9 @@ impl Pass<'_> {
             .record
             .as_ref()
             .and_then(|record| record.clone_call.as_ref());
-        self.state.memory.announcing_clone(call.at, replaces);
+        self.state
+            .memory
+            .announcing_clone(call.at, &record, replaces);
         let note = format!(
             "cloning template {} to VM {} on {}",
             call.template, record.vmid, record.host
@@ -223,19 +225,19 @@ impl Pass<'_> {
         Ok(())
     }
 
-    async fn upload(&mut self, recipe: Recipe) -> Result<(), Halt> {
+    async fn upload(&mut self, recipe: Recipe) -> Result<Option<End>, Halt> {
         let bootstrap = self.bootstrap(&recipe.payload).await??;
         let image =
             Seed::render(&recipe.instance, &recipe.network, &bootstrap).and_then(|seed| seed.iso());
         let image = image.map_err(|error| invalid_bootstrap(&recipe.payload, &error))?;
-        let (host, volume) = (&recipe.file.host, &recipe.file.volume);
-        let name = volume.iso_file_name().unwrap_or_default();
-        let reply = self
-            .connection()?
-            .client
-            .upload_iso(host, &volume.storage(), name, image.into())
-            .await;
-        Ok(self.called(Job::Upload(Box::new(recipe)), reply.map(Some))?)
+        let Some(reply) = self.connection()?.upload(&recipe.file, image.into()).await else {
+            let message =
+                "waiting for its turn: seeds for local storage are uploaded one at a time";
+            let why = Why::new(Reason::UploadingSeed, message);
+            return Ok(Some(End::At(Step::Wait(why, Some(Duration::ZERO)))));
+        };
+        self.called(Job::Upload(Box::new(recipe)), reply.map(Some))?;
+        Ok(None)
     }
 
     async fn remember(&mut self, record: Record) -> Result<(), Halt> {

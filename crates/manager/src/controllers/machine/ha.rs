@@ -6,13 +6,22 @@ use capve_proxmox::{Client, Error, HaStyle, Vmid};
 const COMMENT: &str = "Managed by capve";
 
 pub(super) async fn read(client: &Client, vmid: Vmid, name: &str) -> Result<HaFacts, Error> {
-    let style = HaStyle::of(client.version().await?);
-    let (resource, confinement) =
+    let style = client.ha_style().await?;
+    let (resource, mut confinement) =
         futures::try_join!(client.ha_resource(vmid), client.ha_confinement(style, name))?;
+    let mut name = name.to_owned();
+    if style == HaStyle::Rules && confinement.is_none() {
+        let migrated = HaStyle::rule_of_group(&name);
+        confinement = client.ha_confinement(style, &migrated).await?;
+        if confinement.is_some() {
+            name = migrated;
+        }
+    }
     Ok(HaFacts {
         style,
         resource,
         confinement,
+        name,
     })
 }
 

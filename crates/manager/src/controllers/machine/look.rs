@@ -48,6 +48,20 @@ impl Pass<'_> {
                 let facts = join_all(hosts.iter().map(|host| connection.host(host))).await;
                 self.answers.hosts.extend(hosts.into_iter().zip(facts));
             }
+            Question::Capabilities(query, hosts) => {
+                let connection = self.connection()?;
+                let read = join_all(
+                    hosts
+                        .iter()
+                        .map(|host| connection.capabilities(host, &query)),
+                )
+                .await;
+                let known = self.answers.capabilities.entry(query).or_default();
+                known.extend(hosts.into_iter().zip(read));
+            }
+            Question::BridgesInUse => {
+                self.answers.bridges_in_use = Some(self.connection()?.bridges_in_use().await?);
+            }
             Question::Pools(references) => self.read_pools(references).await?,
             Question::Bootstrap(payload) => {
                 self.answers.bootstrap = Some(self.check_payload(&payload).await?);
@@ -162,10 +176,11 @@ impl Pass<'_> {
             let inventory = connection.inventory()?;
             let pick = |mut taken: BTreeSet<Vmid>| {
                 taken.extend(&hidden);
-                let any = self
-                    .context
-                    .entropy
-                    .pick(&free_ids(&space, &inventory, &taken));
+                let mut free = free_ids(&space, &inventory, &taken);
+                if free.iter().any(|vmid| !request.failed_ids.contains(vmid)) {
+                    free.retain(|vmid| !request.failed_ids.contains(vmid));
+                }
+                let any = self.context.entropy.pick(&free);
                 request.keep.or(any).ok_or_else(|| no_free_vmid(&space))
             };
             let (berth, vmid) = match self.context.ledger.book(

@@ -47,6 +47,7 @@ struct State {
     timeline: Option<Box<Timeline>>,
     /// The last milestone of its VM's removal that was told of.
     removal: Option<Removal>,
+    has_told_of_tags: bool,
 }
 
 /// What a person changes to mend a failure. A change cuts the backoff short.

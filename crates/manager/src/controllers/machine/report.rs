@@ -68,6 +68,7 @@ impl Pass<'_> {
         let retry_at = self.state.retry.as_ref().map(|retry| retry.shown);
         let status = self.with_facts(|facts| machine::status(facts, why.as_ref(), retry_at, now));
         self.warn_of_new_trouble(&status);
+        self.warn_of_refused_tags(&status);
         self.end_timing(&status, why.as_ref());
         self.write(&status).await.into_iter().chain(delay).min()
     }
@@ -110,6 +111,26 @@ impl Pass<'_> {
                     .warn(&*self.machine, &why, &mut self.state.warned);
             }
         }
+    }
+
+    /// Tags are for people, so a VM starts without those that it may not have.
+    fn warn_of_refused_tags(&mut self, status: &ProxmoxMachineStatus) {
+        let tags = self.state.memory.refused_tags();
+        let is_provisioned = status.initialization == Some(Initialization::PROVISIONED);
+        if tags.is_empty() || !is_provisioned || self.state.has_told_of_tags {
+            return;
+        }
+        let message = format!(
+            "the VM goes without the tags {}, which the datacenter's user-tag-access or \
+             registered-tags keep from these credentials",
+            capve_plan::list(tags)
+        );
+        self.state.has_told_of_tags = true;
+        self.context.warn(
+            &*self.machine,
+            &Why::new(Reason::TagsRefused, message),
+            &mut None,
+        );
     }
 
     /// A status that cannot be written holds up no step. Says when to try it again.

@@ -1,18 +1,21 @@
 //! One endpoint and credential: its client, its watchers, and the answers that machines share.
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use capve_plan::{
     Inventory, Reason, Why,
     credentials::Access,
-    placement::{HostFacts, Mappings, TemplateFacts},
+    placement::{Capabilities, CapabilityQuery, HostFacts, Mappings, TemplateFacts},
 };
 use capve_proxmox::{
     Client, Error, NodeName, Options, Permissions, TaskFilter, TaskSource, Upid, Vmid,
 };
 use tokio::{sync::Semaphore, task::JoinSet};
 
-use super::{Signals, facts, inventory::InventoryWatch, memo::Memo, tasks::TaskTracker};
+use super::{
+    Signals, facts, inventory::InventoryWatch, leftovers::Strangers, memo::Memo,
+    tasks::TaskTracker, uploads::Uploader,
+};
 use crate::controllers::{Clock, Platform, Settings};
 
 /// Long enough to serve a whole scale-up, short enough that a correction in Proxmox is soon seen.
@@ -29,8 +32,12 @@ pub(crate) struct Connection {
     pub(crate) tasks: Arc<TaskTracker>,
     /// Limits the machines that are worked on at once.
     pub(crate) passes: Semaphore,
+    pub(super) uploader: Uploader,
+    pub(super) strangers: Strangers,
     pub(super) inventory: Arc<InventoryWatch>,
     hosts: Memo<NodeName, Result<HostFacts, Error>>,
+    capabilities: Memo<(NodeName, CapabilityQuery), Capabilities>,
+    bridges_in_use: Memo<(), BTreeSet<String>>,
     privileges: Memo<String, Result<Permissions, Error>>,
     mappings: Memo<(), Result<Mappings, Error>>,
     templates: Memo<(NodeName, Vmid, bool), Result<TemplateFacts, Error>>,
@@ -93,7 +100,11 @@ impl Connection {
                     .min(Semaphore::MAX_PERMITS),
             ),
             inventory,
-            hosts: Memo::new(FACTS_LIFETIME),
+            uploader: Uploader::default(),
+            strangers: Strangers::default(),
+            hosts: Memo::new(FACTS_LIFETIME).keeping_slow(Result::is_ok),
+            capabilities: Memo::new(FACTS_LIFETIME),
+            bridges_in_use: Memo::new(FACTS_LIFETIME),
             privileges: Memo::new(FACTS_LIFETIME),
             mappings: Memo::new(FACTS_LIFETIME),
             templates: Memo::new(FACTS_LIFETIME),
@@ -117,6 +128,27 @@ impl Connection {
         let held_on = move |path: String| async move { self.privileges(&path).await };
         let read = facts::host(&self.client, host, held_on);
         self.hosts.get(host.clone(), Box::pin(read)).await
+    }
+
+    pub(crate) async fn capabilities(
+        &self,
+        host: &NodeName,
+        query: &CapabilityQuery,
+    ) -> Capabilities {
+        let read = Box::pin(facts::capabilities(&self.client, host, query));
+        // Each start takes a mediated device, so an earlier count would be too high.
+        if !query.mediated.is_empty() {
+            return read.await;
+        }
+        self.capabilities
+            .get((host.clone(), query.clone()), read)
+            .await
+    }
+
+    pub(crate) async fn bridges_in_use(&self) -> Result<BTreeSet<String>, Why> {
+        let inventory = self.inventory()?;
+        let read = facts::bridges_in_use(&self.client, &inventory);
+        Ok(self.bridges_in_use.get((), read).await)
     }
 
     pub(crate) async fn template(

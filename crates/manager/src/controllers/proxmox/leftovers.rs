@@ -1,19 +1,49 @@
 //! Finds and removes the VMs and seeds that bear a cluster's mark but have no machine.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use capve_api::v1alpha2::ProxmoxMachine;
 use capve_plan::{
     Key, Why,
-    cluster::{Orphan, Residents, Search},
+    cluster::{Orphan, Residents, Search, Suspicion},
     identity::Occupant,
+    mark::Marking,
     record::File,
 };
-use capve_proxmox::{ErrorKind, PowerState, Upid};
+use capve_proxmox::{ErrorKind, PowerState, Upid, VmRow, Vmid};
+use parking_lot::Mutex;
+use tokio::time::Instant;
 use uuid::Uuid;
 
 use super::Connection;
 use crate::controllers::runtime::Kubernetes;
+
+/// The VMs that were found to bear no mark, so that searches need not read each of them again.
+#[derive(Default)]
+pub(super) struct Strangers(Mutex<BTreeMap<Vmid, (String, Instant)>>);
+
+impl Strangers {
+    const LIFETIME: Duration = Duration::from_hours(24);
+
+    fn has(&self, row: &VmRow) -> bool {
+        (self.0.lock().get(&row.vmid)).is_some_and(|(name, read)| {
+            row.name.as_ref() == Some(name) && read.elapsed() < Self::LIFETIME
+        })
+    }
+
+    fn note(&self, vmid: Vmid, occupant: &Occupant) {
+        if let Occupant::Vm(_, config) = occupant
+            && let Some(name) = config.name()
+            && Marking::of(config.description()) == Marking::None
+        {
+            self.0.lock().insert(vmid, (name.into(), Instant::now()));
+        }
+    }
+}
 
 /// What no machine of a cluster looks after, in one Proxmox.
 pub struct Leftovers {
@@ -49,10 +79,14 @@ impl Leftovers {
         let (namespace, inventory) = (&cluster.namespace, connection.fresh_inventory().await?);
         let mut suspects = Vec::new();
         for row in &inventory.resources.vms {
-            let is_suspect = search.suspects(row, &cluster.name)
-                && !residents.has_vmid(&inventory.installation, row.vmid);
+            let is_suspect = match search.suspicion(row, &cluster.name) {
+                Suspicion::None => false,
+                Suspicion::Slight => !connection.strangers.has(row),
+                Suspicion::Strong => true,
+            } && !residents.has_vmid(&inventory.installation, row.vmid);
             if is_suspect && inventory.reachable(&row.node).is_ok() {
                 let occupant = connection.occupant(row.vmid, Some(&row.node)).await?;
+                connection.strangers.note(row.vmid, &occupant);
                 if residents.orphan(namespace, row.vmid, &occupant).is_some() {
                     suspects.push((row.vmid, occupant));
                 }

@@ -5,10 +5,15 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{sync::OnceCell, time::Instant};
 
+/// An answer, and when it expires.
 type Answer<V> = Arc<OnceCell<(V, Instant)>>;
+
+/// A slow answer is kept for this many times as long as it took.
+const SLOW_FACTOR: u32 = 5;
 
 pub(crate) struct Memo<K, V> {
     lifetime: Duration,
+    is_worth_keeping: fn(&V) -> bool,
     answers: Mutex<BTreeMap<K, Answer<V>>>,
 }
 
@@ -16,7 +21,16 @@ impl<K: Ord, V: Clone> Memo<K, V> {
     pub(crate) fn new(lifetime: Duration) -> Self {
         Self {
             lifetime,
+            is_worth_keeping: |_| false,
             answers: Mutex::default(),
+        }
+    }
+
+    /// Keeps these answers for longer if they were slow to come, so that little time goes into asking.
+    pub(crate) fn keeping_slow(self, is_worth_keeping: fn(&V) -> bool) -> Self {
+        Self {
+            is_worth_keeping,
+            ..self
         }
     }
 
@@ -27,11 +41,23 @@ impl<K: Ord, V: Clone> Memo<K, V> {
             answers.retain(|_, answer| {
                 answer
                     .get()
-                    .is_none_or(|(_, at)| at.elapsed() < self.lifetime)
+                    .is_none_or(|(_, expiry)| Instant::now() < *expiry)
             });
             answers.entry(key).or_default().clone()
         };
-        let ask = || async { (ask.await, Instant::now()) };
+        let ask = || async {
+            let began = Instant::now();
+            let value = ask.await;
+            let factor = if (self.is_worth_keeping)(&value) {
+                SLOW_FACTOR
+            } else {
+                0
+            };
+            (
+                value,
+                Instant::now() + self.lifetime.max(began.elapsed() * factor),
+            )
+        };
         answer.get_or_init(ask).await.0.clone()
     }
 }

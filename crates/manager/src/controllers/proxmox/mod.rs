@@ -15,6 +15,7 @@ mod pace;
 mod secret_watch;
 mod slots;
 mod tasks;
+mod uploads;
 
 use std::collections::BTreeSet;
 

@@ -20,8 +20,6 @@ const PATIENCE: Duration = Duration::from_secs(30);
 /// How long an end is kept for a machine that does not come for it.
 const KEEP_ENDS: Duration = Duration::from_mins(10);
 
-const MOST_LOG_LINES: u32 = 500;
-
 pub(crate) struct TaskTracker {
     client: Client,
     signals: Signals,
@@ -145,8 +143,8 @@ impl TaskTracker {
             };
             has_failed |= state.is_err();
             let state = match state {
-                Ok(TaskState::Failed(error)) if upid.kind() == "qmigrate" => Ok(TaskState::Failed(
-                    self.logged_cause(&upid).await.unwrap_or(error),
+                Ok(TaskState::Failed(error)) => Ok(TaskState::Failed(
+                    self.client.explain_failure(&upid, error).await,
                 )),
                 state => state,
             };
@@ -155,21 +153,6 @@ impl TaskTracker {
         if has_failed {
             tokio::time::sleep(PAUSE_AFTER_FAILURE).await;
         }
-    }
-
-    /// A failed migration says only that it was aborted.
-    async fn logged_cause(&self, upid: &Upid) -> Option<Error> {
-        let lines = self.client.task_log(upid, MOST_LOG_LINES).await.ok()?;
-        let causes = lines
-            .iter()
-            .filter(|line| line.contains("can't migrate") || line.contains("ERROR"));
-        // Each line begins with its time, which would make the condition differ at every try.
-        let untimed = |line: &String| {
-            line.trim_start_matches(|c: char| !c.is_alphabetic())
-                .to_owned()
-        };
-        let cause = causes.map(untimed).next()?;
-        Some(Error::new(ErrorKind::of_text(&cause), cause))
     }
 
     fn update(&self, upid: Upid, seen: Result<TaskState, Error>) {

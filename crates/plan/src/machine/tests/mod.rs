@@ -79,6 +79,7 @@ impl Case {
                 storage("lvm", "images", false),
             ],
             seed_rights: ["local".parse().unwrap()].into(),
+            ..HostFacts::default()
         };
         let template = config(&[
             ("template", "1"),

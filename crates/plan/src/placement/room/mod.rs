@@ -6,7 +6,7 @@ use capve_api::v1alpha2::{AntiAffinity, Balance, SchedulerHints};
 use capve_proxmox::{NodeName, NodeRow, Vmid};
 
 use super::{
-    Berth, Booking, Candidate, Group, Role,
+    Berth, Booking, Candidate, Group, Role, Supply,
     load::{Load, loads},
 };
 use crate::{Inventory, Reason, Why, record::Sizes};
@@ -20,6 +20,8 @@ pub struct Demand {
     pub site: Option<String>,
     /// Those of them that a rollout is replacing, and that it therefore need not avoid.
     pub outgoing: BTreeSet<Vmid>,
+    /// The hosts for which making its VM has failed. They are tried only if no other has room.
+    pub failed_hosts: BTreeSet<NodeName>,
     /// Its cluster's wishes.
     pub hints: SchedulerHints,
     /// The allowed hosts.
@@ -73,8 +75,10 @@ pub fn place<'a, 'b>(
             berth,
         ))
     }));
-    let best = (fit.into_iter())
-        .min_by_key(|(rank, berth)| (holds != Some(&berth.host), *rank, &berth.host));
+    let best = fit.into_iter().min_by_key(|(rank, berth)| {
+        let has_failed = demand.failed_hosts.contains(&berth.host);
+        (holds != Some(&berth.host), has_failed, *rank, &berth.host)
+    });
     best.map(|(_, berth)| berth).ok_or_else(|| no_host(&unfit))
 }
 
@@ -190,14 +194,18 @@ fn free_bytes(berth: &Berth, loads: &Loads<'_>) -> Result<u64, Why> {
 }
 
 fn check_devices(berth: &Berth, load: &Load<'_>) -> Result<(), Why> {
-    for (mapping, &total) in &berth.devices_on_host {
+    for (mapping, &supply) in &berth.devices_on_host {
+        let (total, devices) = match supply {
+            Supply::Total(count) => (count, "devices of the mapping"),
+            Supply::Free(count) => (count, "free mediated devices"),
+        };
         let needed = berth.devices.iter().filter(|name| *name == mapping).count();
-        let taken = load.devices_taken(mapping);
+        let taken = load.devices_taken(mapping, supply);
         if u32::try_from(taken + needed).is_ok_and(|wanted| wanted <= total) {
             continue;
         }
         let message = format!(
-            "{} has {total} devices of the mapping {mapping}; other machines have {taken}, and this \
+            "{} has {total} {devices} {mapping}; other machines have {taken}, and this \
              one needs {needed}",
             berth.host
         );

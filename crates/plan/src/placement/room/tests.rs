@@ -12,6 +12,7 @@ fn demand(memory_mib: u64, hosts: &[&str]) -> Demand {
         },
         site: None,
         outgoing: BTreeSet::new(),
+        failed_hosts: BTreeSet::new(),
         hints: SchedulerHints::default(),
         candidates: hosts
             .iter()
@@ -178,7 +179,7 @@ fn shared_space_is_counted_over_all_hosts_and_local_space_on_each() {
 fn with_no_device_left_each_host_has_a_line() {
     let demand = each_berth(demand(256, &["pve1", "pve2"]), |berth| {
         berth.devices = vec!["gpu".into(); 2];
-        berth.devices_on_host = [("gpu".into(), 3)].into();
+        berth.devices_on_host = [("gpu".into(), Supply::Total(3))].into();
     });
     let (hosts, refusal) = fill(&demand, &inventory([]), 3);
     let refusal = refusal.unwrap();

@@ -19,8 +19,8 @@ use super::Pass;
 use crate::controllers::{context::Halt, runtime::Backoff, standing::AtSite};
 
 const FIRST_RETRY: Duration = Duration::from_secs(5);
-/// Each try downloads the whole image, and the same file will have the same checksum.
-const AFTER_MISMATCH: Duration = Duration::from_hours(1);
+/// Each try downloads the whole image, and the same file will have the same checksum and format.
+const AFTER_BAD_FILE: Duration = Duration::from_hours(1);
 /// While a machine may need a template, this is how soon it is missed if someone removes it.
 const WHILE_ASKED: Duration = Duration::from_secs(30);
 
@@ -190,7 +190,7 @@ impl Work<'_, '_> {
                 Err(Halt::Failed(why)) => {
                     context.warn(&*self.pass.infra, &why, &mut trouble.warned);
                     let delay = match why.reason {
-                        Reason::ImageChecksumMismatch => AFTER_MISMATCH,
+                        Reason::ImageChecksumMismatch | Reason::ImageUnsupported => AFTER_BAD_FILE,
                         _ => trouble.backoff.next(FIRST_RETRY, &context.entropy),
                     };
                     (why, Instant::now() + delay)

@@ -1,0 +1,55 @@
+//! Uploads seeds by the shortest way, and never twice into a refusal.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use bytes::Bytes;
+use capve_plan::record::File;
+use capve_proxmox::{Error, NodeName, StorageId, Upid};
+use parking_lot::Mutex;
+use tokio::time::timeout;
+
+use super::Connection;
+
+/// How long an upload waits for its turn before its machine says so.
+const MAX_WAIT: Duration = Duration::from_secs(20);
+
+#[derive(Default)]
+pub(super) struct Uploader {
+    /// Held during an upload for another host. That blocks a worker while it runs SSH, and Proxmox
+    /// drops an upload that has waited five seconds behind others.
+    relay: tokio::sync::Mutex<()>,
+    /// Where the last upload was refused.
+    refusing: Mutex<BTreeSet<(NodeName, StorageId)>>,
+}
+
+impl Connection {
+    /// Uploads a seed, or gives `None` if its turn has not come.
+    pub(crate) async fn upload(&self, file: &File, image: Bytes) -> Option<Result<Upid, Error>> {
+        let (storage, here) = (file.volume.storage(), NodeName::localhost());
+        let is_direct = file.shared && self.has_storage(&here, &storage).await;
+        let (host, _turn) = if is_direct {
+            (here, None)
+        } else {
+            let turn = timeout(MAX_WAIT, self.uploader.relay.lock()).await.ok()?;
+            (file.host.clone(), Some(turn))
+        };
+        let name = file.volume.iso_file_name().unwrap_or_default();
+        let place = (host.clone(), storage.clone());
+        if self.uploader.refusing.lock().contains(&place) {
+            if let Err(error) = self.client.probe_upload(&host, &storage, name).await {
+                return Some(Err(error));
+            }
+            self.uploader.refusing.lock().remove(&place);
+        }
+        let reply = self.client.upload_iso(&host, &storage, name, image).await;
+        if reply.as_ref().is_err_and(|error| error.status().is_some()) {
+            self.uploader.refusing.lock().insert(place);
+        }
+        Some(reply)
+    }
+
+    async fn has_storage(&self, host: &NodeName, id: &StorageId) -> bool {
+        let facts = self.host(host).await;
+        facts.is_ok_and(|facts| (facts.storages.iter()).any(|it| it.id == *id && it.is_available))
+    }
+}

@@ -1,0 +1,209 @@
+//! A VM's CPUs, memory and PCI devices.
+
+use capve_api::{v1alpha2::ProxmoxMachineSpec, validate::MemoryModules};
+use capve_proxmox::{ConfigUpdate, ParseError, PropertyString, VmConfig};
+
+use super::inheritance::family;
+use crate::{Why, record::Sizes};
+
+/// Removes `vcpus`, which would give the guest another number of CPUs than its sockets and cores.
+pub(crate) fn use_all_cpus(update: &mut ConfigUpdate, config: &VmConfig) {
+    if config.vcpus().is_some() {
+        update.delete("vcpus");
+    }
+}
+
+/// Removes the NUMA nodes that were laid out by hand, so that Proxmox lays them out by itself.
+fn remove_numa_nodes(update: &mut ConfigUpdate, config: &VmConfig) {
+    for key in config.values.keys() {
+        if family(key) == "numa" && key != "numa" {
+            update.delete(key);
+        }
+    }
+}
+
+pub(crate) fn set_sizes(update: &mut ConfigUpdate, config: &VmConfig, wants: Sizes) {
+    let has = Sizes::of(config);
+    // Their memory and CPUs must add up to the VM's, or it does not start.
+    if has != wants {
+        remove_numa_nodes(update, config);
+    }
+    for (key, has, wants) in [
+        ("sockets", has.sockets.into(), wants.sockets.into()),
+        ("cores", has.cores.into(), wants.cores.into()),
+        ("memory", has.memory_mib, wants.memory_mib),
+    ] {
+        if has != wants {
+            update.set(key, wants);
+        }
+    }
+    // Proxmox refuses a VM whose balloon target exceeds its memory.
+    let balloon = config
+        .get("balloon")
+        .and_then(|mib| mib.parse::<u64>().ok());
+    if balloon.is_some_and(|mib| mib > wants.memory_mib) {
+        update.set("balloon", wants.memory_mib);
+    }
+}
+
+/// The settings that are made once, before the first start.
+pub(super) fn tune(
+    update: &mut ConfigUpdate,
+    config: &VmConfig,
+    spec: &ProxmoxMachineSpec,
+) -> Result<(), ParseError> {
+    let numa = spec.memory_hotplug.filter(|&is_on| is_on).or(spec.numa);
+    for (key, wants) in [("numa", numa), ("onboot", spec.start_on_boot)] {
+        if let Some(wants) = wants.filter(|&wants| wants != config.is_on(key)) {
+            update.set(key, u8::from(wants));
+        }
+    }
+    if let Some(mib) = spec.balloon_mib.map(u64::from) {
+        let mib = mib.min(Sizes::wanted(spec, config).memory_mib).to_string();
+        if config.get("balloon") != Some(&mib) {
+            update.set("balloon", mib);
+        }
+    }
+    match spec.memory_hotplug {
+        Some(is_on) => set_memory_hotplug(update, config, is_on),
+        // The spec's size and NUMA matter more than a feature that only the template asks for.
+        None if has_memory_hotplug(config)
+            && check_hotplug(&update.applied_to(config)).is_err() =>
+        {
+            set_memory_hotplug(update, config, false);
+        }
+        None => {}
+    }
+    if let Some(kind) = &spec.cpu_type {
+        amend(update, config, "cpu", |cpu| {
+            cpu.remove("cputype");
+            cpu.set_default_value(kind)
+        })?;
+    }
+    for (number, device) in spec.pci_devices.iter().enumerate() {
+        amend(update, config, &format!("hostpci{number}"), |pci| {
+            *pci = PropertyString::default();
+            pci.set("mapping", &device.mapping)?;
+            if let Some(kind) = &device.mdev {
+                pci.set("mdev", kind)?;
+            }
+            device
+                .pcie
+                .filter(|&is_on| is_on)
+                .map_or(Ok(()), |_| pci.set("pcie", 1))
+        })?;
+    }
+    if spec.asks_agent_for_addresses() && !config.agent_enabled() {
+        amend(update, config, "agent", |agent| {
+            agent.remove("enabled");
+            agent.set_default_value(1)
+        })?;
+    }
+    Ok(())
+}
+
+pub(crate) fn has_memory_hotplug(config: &VmConfig) -> bool {
+    config.hotplug().contains(&"memory")
+}
+
+/// Fails for a configuration that Proxmox takes, and then does not start.
+pub(crate) fn check(config: &VmConfig) -> Result<(), Why> {
+    if config.get("hugepages").is_some() && !config.is_on("numa") {
+        return Err(Why::invalid(
+            "spec.numa",
+            "must be true, since the template has hugepages",
+        ));
+    }
+    check_hotplug(config)
+}
+
+pub(crate) fn check_hotplug(config: &VmConfig) -> Result<(), Why> {
+    if !has_memory_hotplug(config) {
+        return Ok(());
+    }
+    if !config.is_on("numa") || config.values.keys().any(|key| family(key) == "virtiofs") {
+        let needs = "needs NUMA, and a template without virtiofs";
+        return Err(Why::invalid("spec.memoryHotplug", needs));
+    }
+    let modules = match config.get("hugepages") {
+        Some("1024") => MemoryModules {
+            fixed_mib: 1024 * u64::from(config.sockets()),
+            first_mib: 1024,
+        },
+        _ => MemoryModules::USUAL,
+    };
+    modules.check(config.memory_mib()).map_err(|problem| {
+        Why::invalid(
+            "spec.memoryMiB",
+            format_args!("with memory hot-plug, {problem}"),
+        )
+    })
+}
+
+fn set_memory_hotplug(update: &mut ConfigUpdate, config: &VmConfig, is_on: bool) {
+    if is_on {
+        remove_numa_nodes(update, config);
+    }
+    if has_memory_hotplug(config) == is_on {
+        return;
+    }
+    let others = config
+        .hotplug()
+        .into_iter()
+        .filter(|kind| *kind != "memory");
+    let kinds: Vec<_> = others.chain(is_on.then_some("memory")).collect();
+    update.set(
+        "hotplug",
+        if kinds.is_empty() {
+            "0".into()
+        } else {
+            kinds.join(",")
+        },
+    );
+}
+
+/// Changes parts of a property string and keeps the rest.
+pub(crate) fn amend(
+    update: &mut ConfigUpdate,
+    config: &VmConfig,
+    key: &str,
+    change: impl FnOnce(&mut PropertyString) -> Result<(), ParseError>,
+) -> Result<(), ParseError> {
+    let has: PropertyString = config
+        .get(key)
+        .map(str::parse)
+        .transpose()?
+        .unwrap_or_default();
+    let mut wants = has.clone();
+    change(&mut wants)?;
+    if wants != has {
+        update.set(key, wants);
+    }
+    Ok(())
+}
+
+impl Sizes {
+    pub(crate) fn cpus(self) -> u64 {
+        u64::from(self.sockets) * u64::from(self.cores)
+    }
+
+    /// The sizes that a VM has.
+    pub(crate) fn of(config: &VmConfig) -> Self {
+        Self {
+            sockets: config.sockets(),
+            cores: config.cores(),
+            memory_mib: config.memory_mib(),
+        }
+    }
+
+    /// The spec's sizes, and the VM's own where the spec is silent or says 0.
+    pub(crate) fn wanted(spec: &ProxmoxMachineSpec, config: &VmConfig) -> Self {
+        let given = |value: Option<u32>| value.filter(|&value| value > 0);
+        let own = Self::of(config);
+        Self {
+            sockets: given(spec.num_sockets).unwrap_or(own.sockets),
+            cores: given(spec.num_cores).unwrap_or(own.cores),
+            memory_mib: given(spec.memory_mib).map_or(own.memory_mib, u64::from),
+        }
+    }
+}
