@@ -1204,6 +1204,13 @@ spec:
                               maxLength: 128
                               pattern: ^[A-Za-z][A-Za-z0-9_-]+$
                               type: string
+                            mdev:
+                              description: >-
+                                The type of mediated device to take, such as nvidia-63, in place of the whole
+                                card.
+                              maxLength: 128
+                              pattern: ^[A-Za-z0-9_.-]+$
+                              type: string
                             pcie:
                               description: Attach it as PCI Express, which needs the machine type q35.
                               type: boolean
