@@ -8,7 +8,7 @@ WITH_DATA := $(strip $(if $(PVE_API_SCHEMAS),published_schema) $(if $(CAPMOX_CRD
 .PHONY: help build lint deny test demo up down e2e-guest chaos bench generate release
 
 help: ## List these commands
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-9s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-17s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 # Cargo picks features by what is built. Building it all gives the features that `cargo test` uses,
 # so dependencies compile once for every command below.
@@ -39,6 +39,13 @@ up: build ## Start a test bed that stays up; then source .testbed/env
 down: ## Stop that test bed
 	@test -x $(BIN)/bed || $(MAKE) build
 	$(BIN)/bed down
+
+.PHONY: e2e-proxmox e2e-proxmox-clean
+e2e-proxmox: build ## Make, change and delete a cluster on the Proxmox at CAPVE_E2E_URL
+	$(BIN)/e2e-proxmox run
+
+e2e-proxmox-clean: build ## Remove what such a run has left, if it was killed
+	$(BIN)/e2e-proxmox clean
 
 e2e-guest: build ## Boot a real Debian guest in QEMU on the manager's seed, and check it
 	$(BIN)/guest run

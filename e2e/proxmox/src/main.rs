@@ -1,0 +1,137 @@
+//! `make e2e-proxmox`: the main job, on a Proxmox that the user names.
+
+mod admin;
+mod cluster;
+mod inventory;
+mod job;
+mod report;
+mod reservation;
+mod settings;
+mod setup;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow};
+use capve_bed::Tools;
+use clap::Parser;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+
+use crate::{
+    admin::Admin,
+    inventory::Inventory,
+    report::Report,
+    reservation::Reservation,
+    settings::{Settings, Target},
+};
+
+/// The exit code when nothing has been changed. It is also that of a mistake in the arguments.
+const REFUSED: u8 = 2;
+
+/// Tests capve on a Proxmox, in a pool and a range of VMIDs of its own. See docs/proxmox-test.md.
+#[derive(Parser)]
+enum Command {
+    /// Makes, changes and deletes a cluster, and prints a report.
+    Run(Box<Settings>),
+    /// Removes what a run that was killed has left.
+    Clean(Box<Target>),
+}
+
+#[tokio::main]
+async fn main() -> ExitCode {
+    #[expect(
+        deprecated,
+        reason = "ring has no post-quantum key exchange, but it is kube's provider too"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let report = Report::default();
+    let outcome = match Command::parse() {
+        Command::Run(settings) => Box::pin(run(&settings, &report)).await,
+        Command::Clean(target) => clean(&target, &report).await,
+    };
+    match outcome {
+        Ok(()) => report.close(),
+        Err(error) => {
+            report.say(&format!("Not started: {error:#}"));
+            REFUSED.into()
+        }
+    }
+}
+
+/// Fails only before anything is made. After that, a failure is a line of the report.
+async fn run(settings: &Settings, report: &Report) -> Result<()> {
+    report.hide(settings.image_url.as_deref().unwrap_or(""), "<image URL>");
+    let admin = connect(&settings.target, report).await?;
+    Tools::install().await?;
+    let before = Inventory::read(&admin).await?;
+    let run = Reservation::plan(&admin, &before, &settings.target.pool, settings.vmids).await?;
+    let mut interruptions = Interruptions::listen()?;
+    run.make(&admin).await?;
+
+    tokio::select! {
+        () = Box::pin(job::run(&admin, settings, &run, report)) => {}
+        () = interruptions.next() => {
+            let note = anyhow!("cleaning up; a second interruption stops that too");
+            report.step("interrupted", async { Err(note) }).await;
+        }
+    }
+    let release = async {
+        tokio::select! {
+            outcome = run.release(&admin) => outcome,
+            () = interruptions.next() => Err(anyhow!("interrupted")),
+        }
+    };
+    if report.step("clean up", release).await {
+        report.step("as before", before.compare(&admin)).await;
+    } else {
+        report.say("`make e2e-proxmox-clean` tries the clean-up again.");
+    }
+    Ok(())
+}
+
+async fn clean(target: &Target, report: &Report) -> Result<()> {
+    let admin = connect(target, report).await?;
+    match Reservation::find(&admin, &target.pool).await? {
+        Some(run) => drop(report.step("clean up", run.release(&admin)).await),
+        None => report.skip("clean up", "no run has left anything"),
+    }
+    Ok(())
+}
+
+async fn connect(target: &Target, report: &Report) -> Result<Admin> {
+    let admin = Admin::connect(target).await?;
+    report.hide(&admin.secret, "<secret>");
+    report.hide(&admin.endpoint.to_string(), "<URL>");
+    report.hide(
+        &format!("{}:{}", admin.endpoint.host(), admin.endpoint.port()),
+        "<host>",
+    );
+    report.say(&format!(
+        "capve {} on Proxmox VE {}; hosts: {}",
+        env!("CARGO_PKG_VERSION"),
+        admin.client.version().await?,
+        admin.client.cluster_resources().await?.nodes.len()
+    ));
+    Ok(admin)
+}
+
+/// Ctrl-C, `kill` and a closed terminal.
+struct Interruptions([Signal; 3]);
+
+impl Interruptions {
+    fn listen() -> Result<Self> {
+        Ok(Self([
+            signal(SignalKind::interrupt())?,
+            signal(SignalKind::terminate())?,
+            signal(SignalKind::hangup())?,
+        ]))
+    }
+
+    async fn next(&mut self) {
+        let [interrupt, terminate, hangup] = &mut self.0;
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+            _ = hangup.recv() => {}
+        }
+    }
+}
