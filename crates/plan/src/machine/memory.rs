@@ -355,7 +355,7 @@ impl Memory {
                 }
             }
             (Job::Configure | Job::Start, _) if may_be_about_seed(error) => {
-                self.upload = Upload::Spoiled
+                self.upload = Upload::Spoiled;
             }
             (Job::Ha, Outcome::Lost(_)) => self.ha_in_doubt = Some(now),
             (job @ Job::PowerOff, Outcome::Lost(_)) => self.asked(&job, now),

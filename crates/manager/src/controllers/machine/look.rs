@@ -7,7 +7,7 @@ use capve_plan::{
     Key, Why,
     identity::OwnedVm,
     machine::{GuestReport, Question, Seat, SeatRequest},
-    placement::{free_ids, no_free_vmid},
+    placement::{CapabilityQuery, free_ids, no_free_vmid},
     record::{CloneCall, Record},
 };
 use capve_proxmox::{Error, ErrorKind, NodeName, Vmid, VolumeId};
@@ -43,22 +43,8 @@ impl Pass<'_> {
                 let read = self.connection()?.template(&host, vmid, snapshots).await;
                 self.answers.templates.insert((host, vmid), read);
             }
-            Question::Hosts(hosts) => {
-                let connection = self.connection()?;
-                let facts = join_all(hosts.iter().map(|host| connection.host(host))).await;
-                self.answers.hosts.extend(hosts.into_iter().zip(facts));
-            }
-            Question::Capabilities(query, hosts) => {
-                let connection = self.connection()?;
-                let read = join_all(
-                    hosts
-                        .iter()
-                        .map(|host| connection.capabilities(host, &query)),
-                )
-                .await;
-                let known = self.answers.capabilities.entry(query).or_default();
-                known.extend(hosts.into_iter().zip(read));
-            }
+            Question::Hosts(hosts) => self.read_hosts(hosts).await?,
+            Question::Capabilities(query, hosts) => self.read_capabilities(query, hosts).await?,
             Question::BridgesInUse => {
                 self.answers.bridges_in_use = Some(self.connection()?.bridges_in_use().await?);
             }
@@ -89,16 +75,7 @@ impl Pass<'_> {
                     &self.tenant(),
                 ));
             }
-            Question::RunningConfig(host, vmid) => {
-                let config = self
-                    .connection()?
-                    .client
-                    .current_vm_config(&host, vmid)
-                    .await;
-                let failed =
-                    |error| Why::call_failed(format_args!("read VM {vmid} on {host}"), &error);
-                self.answers.running_config = Some(config.map_err(failed)?);
-            }
+            Question::RunningConfig(host, vmid) => self.read_running_config(&host, vmid).await?,
             Question::Interfaces(vm) => self.ask_for_addresses(&vm).await?,
             Question::Ha(vmid, name) => {
                 let read = ha::read(&self.connection()?.client, vmid, &name).await;
@@ -127,6 +104,41 @@ impl Pass<'_> {
             }
             Question::Guest(vm) => self.hear_from_guest(&vm).await?,
         }
+        Ok(())
+    }
+
+    async fn read_hosts(&mut self, hosts: Vec<NodeName>) -> Result<(), Why> {
+        let connection = self.connection()?;
+        let facts = join_all(hosts.iter().map(|host| connection.host(host))).await;
+        self.answers.hosts.extend(hosts.into_iter().zip(facts));
+        Ok(())
+    }
+
+    async fn read_capabilities(
+        &mut self,
+        query: CapabilityQuery,
+        hosts: Vec<NodeName>,
+    ) -> Result<(), Why> {
+        let connection = self.connection()?;
+        let read = join_all(
+            hosts
+                .iter()
+                .map(|host| connection.capabilities(host, &query)),
+        )
+        .await;
+        let known = self.answers.capabilities.entry(query).or_default();
+        known.extend(hosts.into_iter().zip(read));
+        Ok(())
+    }
+
+    async fn read_running_config(&mut self, host: &NodeName, vmid: Vmid) -> Result<(), Why> {
+        let config = self
+            .connection()?
+            .client
+            .current_vm_config(host, vmid)
+            .await;
+        let failed = |error| Why::call_failed(format_args!("read VM {vmid} on {host}"), &error);
+        self.answers.running_config = Some(config.map_err(failed)?);
         Ok(())
     }
 

@@ -190,7 +190,8 @@ fn the_start_is_recorded_before_it_is_asked_for() {
     let mut case = Case::at(Stage::Creating)
         .after_clone(&DONE)
         .with_our_vm(&[]);
-    case.answers.written.push(std::collections::BTreeMap::new());
+    let update = case.update();
+    case.answers.written.push(update);
     assert!(matches!(case.action(), Action::Change(_, VmChange::Start)));
     let record = case.record.unwrap();
     assert_eq!((record.stage, record.addresses.len()), (Stage::Starting, 1));
