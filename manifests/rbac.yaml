@@ -70,7 +70,7 @@ rules:
     verbs: [list, watch, create, patch, delete]
   - apiGroups: [ipam.cluster.x-k8s.io]
     resources: [ipaddresses]
-    verbs: [list, watch, patch]
+    verbs: [list, watch, patch, delete]
   # A machine may name a pool of any IPAM provider's kind.
   - apiGroups: [ipam.cluster.x-k8s.io]
     resources: ["*"]

@@ -25,6 +25,8 @@ pub const IDENTITY: &str = "capve.cluster.x-k8s.io/identity";
 pub const CLEANED: &str = "capve.cluster.x-k8s.io/cleaned";
 /// On an IPAddressClaim that is being deleted: its pool no longer holds addresses back for reuse.
 pub const GRACE_LIFTED: &str = "capve.cluster.x-k8s.io/grace-lifted";
+/// On an IPAddress: capve has given it back, so [`ADDRESS_HOLD`] on it protects nothing.
+pub const RELEASED: &str = "capve.cluster.x-k8s.io/released";
 
 /// Set by a person on a ProxmoxMachine, to the VMID: the VM there is this machine's, though its
 /// UUID and its mark do not both say so.

@@ -38,6 +38,7 @@ pub(super) struct Context {
     pub(super) template_queue: Queue,
     pub(super) site_queue: Queue,
     pub(super) quota_queue: Queue,
+    pub(super) address_queue: Queue,
 }
 
 #[derive(Default)]
@@ -107,6 +108,7 @@ impl Context {
             template_queue: Queue::default(),
             site_queue: Queue::default(),
             quota_queue: Queue::default(),
+            address_queue: Queue::default(),
             settings,
             kubernetes,
             events,

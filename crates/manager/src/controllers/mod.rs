@@ -3,6 +3,7 @@
 //! A pass never sleeps and never polls. It ends when its object waits for something, and the
 //! [`routing`] of watch events and of Proxmox's signals wakes the object again.
 
+mod addresses;
 mod clock;
 mod cluster;
 mod context;
@@ -59,6 +60,9 @@ pub async fn run(settings: Settings, platform: Platform) {
             context
                 .quota_queue
                 .work(|_| passes.quota.time(quotas::reconcile(&context))),
+            context
+                .address_queue
+                .work(|key| addresses::reconcile(&context, key)),
             context.machine_queue.work(|key| machines.reconcile(key)),
             context
                 .template_queue

@@ -332,6 +332,8 @@ impl Watched for IPAddressClaim {
 
     fn changed_by_another(context: &Context, change: &Change<Self>) {
         wake_claimant(context, &change.key, &change.key.name);
+        // The in-cluster IPAM provider names an address after its claim.
+        context.address_queue.wake(change.key.clone());
     }
 }
 
@@ -344,6 +346,7 @@ impl Watched for IPAddress {
         if let Some(address) = change.versions().last() {
             wake_claimant(context, &change.key, &address.spec.claim_ref.name);
             wake_infra_of(context, &address.metadata, None);
+            context.address_queue.wake(change.key.clone());
         }
     }
 }

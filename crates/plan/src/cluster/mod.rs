@@ -1,5 +1,6 @@
 //! Decisions about a ProxmoxCluster: its address pools, its status, and what is left over of it.
 
+pub mod addresses;
 pub mod endpoint;
 mod orphans;
 mod phase;

@@ -14,6 +14,7 @@ use super::{
 use crate::{
     Reason, Why,
     annotation::{ADDRESS_HOLD, is_held},
+    cluster::addresses::is_given_back,
     conditions,
     record::{Lease, Record, Stage},
 };
@@ -163,6 +164,7 @@ fn served(facts: &Facts<'_>, slot: &Slot, pool: &PoolFacts) -> Flow<(Lease, Addr
                 && claim.address_name() == address.metadata.name.as_deref())
     };
     let address = leases::address(facts, name).filter(is_current);
+    let address = address.filter(|address| !is_given_back(address));
     let address = address.ok_or_else(|| unserved(slot, pool, Some(claim)))?;
     hold_address(address)?;
     lease(slot, pool, address)

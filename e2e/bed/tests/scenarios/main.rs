@@ -4,6 +4,7 @@
 
 #![cfg(test)]
 
+mod addresses;
 mod admission;
 mod bed;
 mod capmox;

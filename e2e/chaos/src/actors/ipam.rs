@@ -1,8 +1,12 @@
 //! The in-cluster IPAM provider: it hands out the lowest free address, and reuses one at once.
+//!
+//! The real one reads from a cache and writes without a resource version. This one loses the two
+//! races that follow from that: see [`Ipam::reconcile`].
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use ipnet::{IpAddrRange, IpNet, Ipv4AddrRange, Ipv6AddrRange};
+use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use crate::kubernetes::{Key, Kind, Object, Store, items, text};
@@ -11,10 +15,64 @@ const RELEASE_ADDRESS: &str = "ipam.cluster.x-k8s.io/ReleaseAddress";
 const PROTECT_ADDRESS: &str = "ipam.cluster.x-k8s.io/ProtectAddress";
 const PROTECT_POOL: &str = "ipam.cluster.x-k8s.io/ProtectPool";
 
-pub(super) fn reconcile(store: &mut Store) {
-    for claim in store.list(Kind::IpAddressClaim) {
-        reconcile_claim(store, &claim);
+/// The provider of one management cluster.
+#[derive(Clone, Default)]
+pub struct Ipam(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    is_behind: bool,
+    /// How many of the API server's changes it has seen.
+    seen: usize,
+}
+
+impl Ipam {
+    /// While it is behind, the provider does nothing. It then goes on from what it saw last.
+    pub fn set_behind(&self, is_behind: bool) {
+        self.0.lock().is_behind = is_behind;
     }
+
+    pub(super) fn is_behind(&self) -> bool {
+        self.0.lock().is_behind
+    }
+
+    pub(super) fn reconcile(&self, store: &mut Store) {
+        let mut state = self.0.lock();
+        if state.is_behind {
+            return;
+        }
+        let (mut lost, mut cached) = (Vec::new(), BTreeMap::new());
+        for change in &store.history()[state.seen..] {
+            let Some(before) = change.before.clone() else {
+                continue;
+            };
+            let key = before.key().clone();
+            match key.kind {
+                Kind::IpAddressClaim if !change.remains && is_unseen(&before) => lost.push(before),
+                Kind::IpAddress => drop(cached.entry(key).or_insert(before)),
+                _ => {}
+            }
+        }
+        // The API server removes a claim without finalizers even if the provider's own arrives
+        // during the deletion. The provider takes its write for a success, and serves the claim.
+        for claim in lost {
+            if let Some(pool) = pool_of(&claim).and_then(|pool| store.get(&pool)) {
+                allocate(store, &claim, &pool);
+            }
+        }
+        for claim in store.list(Kind::IpAddressClaim) {
+            reconcile_claim(store, &claim, &cached);
+        }
+        reconcile_pools(store);
+        state.seen = store.history().len();
+    }
+}
+
+fn is_unseen(claim: &Object) -> bool {
+    !claim.is_deleting() && claim["status"]["addressRef"].is_null()
+}
+
+fn reconcile_pools(store: &mut Store) {
     for kind in [Kind::InClusterIpPool, Kind::GlobalInClusterIpPool] {
         for pool in store.list(kind) {
             store.hold(&pool, PROTECT_POOL);
@@ -39,7 +97,8 @@ fn addresses_of(store: &Store, pool: &Object) -> Vec<Object> {
     addresses
 }
 
-fn reconcile_claim(store: &mut Store, claim: &Object) {
+/// `cached` has the addresses that changed since the last pass, as they were before.
+fn reconcile_claim(store: &mut Store, claim: &Object, cached: &BTreeMap<Key, Object>) {
     let labelled = &claim["metadata"]["labels"][super::CLUSTER_NAME];
     let cluster = claim["spec"].get("clusterName").unwrap_or(labelled);
     let cluster = store.get(&claim.sibling(Kind::Cluster, text(cluster)));
@@ -51,6 +110,16 @@ fn reconcile_claim(store: &mut Store, claim: &Object) {
     let address = claim.sibling(Kind::IpAddress, claim.name());
     // The provider frees the address as soon as the claim is marked, whoever else holds the claim.
     if claim.is_deleting() {
+        // It writes the whole list of finalizers from its cache, and so puts back any that just went.
+        for finalizer in cached
+            .get(&address)
+            .into_iter()
+            .flat_map(Object::finalizers)
+        {
+            if let Some(current) = store.get(&address) {
+                store.hold(&current, finalizer);
+            }
+        }
         store.release(&address, PROTECT_ADDRESS);
         store.discard(&address);
         store.release(claim.key(), RELEASE_ADDRESS);

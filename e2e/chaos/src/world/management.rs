@@ -30,6 +30,8 @@ pub struct Management {
     pub server: ApiServer,
     /// Its manager's calls.
     pub wire: Wire,
+    /// Its IPAM provider.
+    pub ipam: actors::Ipam,
     pub(crate) label: &'static str,
     pub(crate) token: &'static str,
     pub(crate) site: Simulator,
@@ -59,6 +61,7 @@ impl Management {
         let this = Arc::new(Self {
             server: ApiServer::new(ground.clock),
             wire: Wire::new(label, rng.fork()),
+            ipam: actors::Ipam::default(),
             label,
             token,
             site: ground.site.clone(),
@@ -71,6 +74,7 @@ impl Management {
         tokio::spawn(actors::run_controllers(
             this.server.clone(),
             this.site.clone(),
+            this.ipam.clone(),
             rng.fork(),
         ));
         tokio::spawn(this.clone().supervise(settings, ground.clock, rng));

@@ -1,6 +1,7 @@
 //! The real controllers in scripted situations. The checker watches over each of them.
 #![cfg(test)]
 
+mod addresses;
 mod checker;
 mod cleaners;
 mod credentials;

@@ -8,13 +8,14 @@ use capve_api::{
 use capve_plan::{
     Reason, Why,
     annotation::{self, ADDRESS_HOLD},
-    cluster::endpoint,
+    cluster::{addresses::is_given_back, endpoint},
 };
 use kube::api::ObjectMeta;
 
 use super::Pass;
 use crate::controllers::{
     context::Halt,
+    machine::{hold_address, release_claim},
     runtime::{Edit, controller_reference},
 };
 
@@ -30,7 +31,7 @@ impl Pass<'_> {
             .addresses
             .in_namespace(&self.key.namespace)
             .into_iter();
-        let address = addresses.find(|address| address.spec.claim_ref.name == name);
+        let address = addresses.find(|it| it.spec.claim_ref.name == name && !is_given_back(it));
         match context.caches.claims.get(&self.key.sibling(&name)) {
             Some(claim) => self.hold_claim(&claim, &pool).await?,
             // Another claim would get another address, unless its IPAddress has outlived the first.
@@ -41,9 +42,7 @@ impl Pass<'_> {
             .as_ref()
             .filter(|address| address.metadata.deletion_timestamp.is_none())
         {
-            context
-                .edit(address, Edit::of(&address.metadata).hold(ADDRESS_HOLD))
-                .await?;
+            hold_address(context, address).await?;
         }
         let (old, new) = (
             self.infra.spec.clone(),
@@ -76,8 +75,7 @@ impl Pass<'_> {
         let has_endpoint = endpoint::given(&self.infra, self.cluster.as_deref()).is_some();
         let is_deleting = claim.metadata.deletion_timestamp.is_some();
         if !has_endpoint && (is_deleting || claim.spec.pool_ref != pool.typed()) {
-            crate::controllers::machine::release_claim(self.context, &self.key.sibling(&name))
-                .await?;
+            release_claim(self.context, &self.key.sibling(&name)).await?;
             let message = format!("waiting for the earlier IPAddressClaim {name} to go");
             return Err(Why::new(Reason::WaitingForStaticIPAllocation, message).into());
         }

@@ -59,10 +59,7 @@ impl Pass<'_> {
                 context.edit(&claim, edit).await?;
             }
             Action::HoldAddress(address) => {
-                let address = Arc::new(address);
-                context
-                    .edit(&address, Edit::of(&address.metadata).hold(ADDRESS_HOLD))
-                    .await?;
+                claims::hold_address(context, &Arc::new(address)).await?;
             }
             Action::ReleaseClaims(names) => {
                 self.confirm_current().await?;

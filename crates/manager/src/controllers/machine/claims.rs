@@ -9,7 +9,7 @@ use capve_api::{
 };
 use capve_plan::{
     Key,
-    annotation::{self, ADDRESS_HOLD},
+    annotation::{self, ADDRESS_HOLD, RELEASED},
     machine::Slot,
 };
 use kube::api::ObjectMeta;
@@ -72,6 +72,17 @@ pub(super) async fn create(
     }
 }
 
+/// Keeps an address reserved, whatever becomes of its claim.
+pub(crate) async fn hold_address(
+    context: &Context,
+    address: &Arc<IPAddress>,
+) -> Result<(), KubernetesError> {
+    let edit = Edit::of(&address.metadata)
+        .hold(ADDRESS_HOLD)
+        .annotation(RELEASED, None);
+    context.edit(address, edit).await.map(drop)
+}
+
 /// Lets go of a claim and its address, and deletes the claim.
 pub(crate) async fn release(context: &Context, key: &Key) -> Result<(), KubernetesError> {
     let claim = latest::<IPAddressClaim>(context, key).await?;
@@ -79,18 +90,28 @@ pub(crate) async fn release(context: &Context, key: &Key) -> Result<(), Kubernet
         .as_ref()
         .and_then(|claim| claim.address_name())
         .unwrap_or(&key.name);
-    if let Some(address) = latest::<IPAddress>(context, &key.sibling(name)).await? {
-        context
-            .edit(&address, Edit::of(&address.metadata).release(ADDRESS_HOLD))
-            .await?;
+    let address = latest::<IPAddress>(context, &key.sibling(name)).await?;
+    if let Some(address) = address.filter(|it| annotation::is_held(&it.metadata, ADDRESS_HOLD)) {
+        let edit = Edit::of(&address.metadata)
+            .release(ADDRESS_HOLD)
+            .annotation(RELEASED, Some("true"));
+        context.edit(&address, edit).await?;
     }
-    if let Some(claim) = claim {
-        context
-            .edit(&claim, Edit::of(&claim.metadata).release(ADDRESS_HOLD))
-            .await?;
-        if claim.metadata.deletion_timestamp.is_none() {
-            context.kubernetes.delete(&*claim).await?;
+    let claim = match claim {
+        Some(claim) if claim.metadata.deletion_timestamp.is_none() => {
+            // The API server removes a claim without finalizers even if the IPAM provider adds its
+            // own meanwhile, and the provider then makes an address that nothing releases. So the
+            // claim is deleted while we hold it.
+            let edit = Edit::of(&claim.metadata).hold(ADDRESS_HOLD);
+            let held = context.edit(&claim, edit).await?;
+            context.kubernetes.delete(&*held).await?;
+            context.kubernetes.get(key).await?.map(Arc::new)
         }
+        claim => claim,
+    };
+    if let Some(claim) = claim {
+        let edit = Edit::of(&claim.metadata).release(ADDRESS_HOLD);
+        context.edit(&claim, edit).await?;
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use capve_api::keys;
 use capve_plan::{Key, Why, annotation, machine::Memory};
-pub(super) use claims::release as release_claim;
+pub(super) use claims::{hold_address, release as release_claim};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use pass::Pass;

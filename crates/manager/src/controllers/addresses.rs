@@ -1,0 +1,86 @@
+//! Removes IPAddresses that have outlived their claims, which their IPAM provider never does.
+
+use std::{sync::Arc, time::Duration};
+
+use capve_api::{
+    capi::{IPAddress, IPAddressClaim},
+    v1alpha2::ProxmoxMachine,
+};
+use capve_plan::{
+    Key,
+    annotation::ADDRESS_HOLD,
+    cluster::addresses::{self, Claimant, PROTECT_ADDRESS},
+};
+
+use super::{
+    context::{Context, is_paused, labelled_cluster},
+    routing::Watched,
+    runtime::{Edit, KubernetesError},
+};
+
+/// Nothing wakes an address when its machine goes, or its cluster resumes.
+const RECHECK: Duration = Duration::from_secs(20);
+
+pub(super) async fn reconcile(context: &Context, key: Key) -> Option<Duration> {
+    let address = context.caches.addresses.get(&key)?;
+    let claim = key.sibling(&address.spec.claim_ref.name);
+    let is_unclaimed = context.caches.claims.get(&claim).is_none();
+    let is_suspect =
+        addresses::is_held_again(&address) || (is_unclaimed && addresses::may_be_orphan(&address));
+    if !is_suspect {
+        return None;
+    }
+    if let Err(error @ KubernetesError::Failed { .. }) = remove(context, &address, &claim).await {
+        tracing::warn!(%error, "cannot remove an address whose claim is gone");
+    }
+    Some(RECHECK)
+}
+
+async fn remove(
+    context: &Context,
+    address: &Arc<IPAddress>,
+    claim: &Key,
+) -> Result<(), KubernetesError> {
+    let caches = &context.caches;
+    let cluster_key = labelled_cluster(&address.metadata);
+    let cluster = cluster_key
+        .as_ref()
+        .and_then(|key| caches.clusters.get(key));
+    if is_paused(&address.metadata, cluster.as_deref()) {
+        return Ok(());
+    }
+    if addresses::is_held_again(address) {
+        let edit = Edit::of(&address.metadata).release(ADDRESS_HOLD);
+        return context.edit(address, edit).await.map(drop);
+    }
+    let infra = cluster_key.and_then(|key| caches.infra_of(&key));
+    let Some(infra) = infra.filter(|infra| {
+        context.settings.selects(&infra.metadata) && !is_paused(&infra.metadata, None)
+    }) else {
+        return Ok(());
+    };
+    let is_unused = match addresses::claimant(address, &infra, context.clock.now()) {
+        Some(Claimant::Machine(machine)) => {
+            is_gone::<ProxmoxMachine>(context, &claim.sibling(machine)).await?
+        }
+        Some(Claimant::Deleted) => true,
+        None => false,
+    };
+    if is_unused && is_gone::<IPAddressClaim>(context, claim).await? {
+        let edit = Edit::of(&address.metadata).release(PROTECT_ADDRESS);
+        context.edit(address, edit).await?;
+        context.kubernetes.delete(&**address).await?;
+        let note = format!(
+            "removed IPAddress {} ({}), whose claim was gone",
+            claim.name, address.spec.address
+        );
+        context.tell(&*infra, "AddressRemoved", &note);
+    }
+    Ok(())
+}
+
+/// The cache may be behind, so only the API server's word counts for an absence.
+async fn is_gone<K: Watched>(context: &Context, key: &Key) -> Result<bool, KubernetesError> {
+    let is_cached = K::cache(&context.caches).get(key).is_some();
+    Ok(!is_cached && context.kubernetes.get::<K>(key).await?.is_none())
+}
