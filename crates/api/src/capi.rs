@@ -345,6 +345,12 @@ pub struct InClusterIPPoolSpec {
     /// The subnet's gateway.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gateway: Option<String>,
+    /// Whether the subnet's first and last addresses are handed out too.
+    #[serde(
+        rename = "allocateReservedIPAddresses",
+        skip_serializing_if = "std::ops::Not::not"
+    )]
+    pub allocate_reserved_ip_addresses: bool,
     /// How long a released address rests. Not every version of the provider knows this field.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address_reuse_grace_period_seconds: Option<u32>,

@@ -36,6 +36,9 @@ pub const VM_IS_OURS: &str = "capve.cluster.x-k8s.io/vm-is-ours";
 /// and a VMID leaves alone what is at the id of an image's template.
 pub const GIVE_UP_VM: &str = "capve.cluster.x-k8s.io/give-up-vm";
 
+/// On an in-cluster pool, `true`: a guest gets each address alone, as a /32 or a /128.
+pub const ROUTED: &str = "capve.cluster.x-k8s.io/routed";
+
 /// Set by a person on a Namespace, as a label or an annotation: its tenant.
 pub const TENANT: &str = "capve.cluster.x-k8s.io/tenant";
 

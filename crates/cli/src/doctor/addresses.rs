@@ -4,14 +4,14 @@ use std::{collections::BTreeMap, net::IpAddr};
 
 use capve_api::{
     capi::{IPAM_GROUP, InClusterIPPool, TypedRef},
-    keys,
     net::parse_address,
 };
 use capve_plan::{
-    Reason,
+    Reason, annotation,
     cluster::{self, GLOBAL_POOL_KIND, POOL_KIND, endpoint},
     machine::{self, Answers, Facts, PoolFacts, Question},
 };
+use ipnet::IpNet;
 
 use super::{
     findings::{Cause, Finding, Findings, Severity},
@@ -80,19 +80,13 @@ impl<'a> Addresses<'a> {
         }
         for workload in workloads {
             for own in cluster::pools(&workload.infra) {
-                let mut pool = InClusterIPPool::new(&own.name, own.spec(false));
-                let metric = own
-                    .config
-                    .metric
-                    .map(|it| (keys::annotation::GATEWAY_METRIC.into(), it.to_string()));
-                pool.metadata.annotations = Some(metric.into_iter().collect());
                 let zones = &workload.infra.spec.zone_config;
                 let zone = zones.iter().position(|zone| zone.zone == own.zone);
                 let zone = zone
                     .map(|index| format!(".zoneConfig[{index}]"))
                     .unwrap_or_default();
                 let field = format!("spec{zone}.ipv{}Config", if own.is_ipv6 { 6 } else { 4 });
-                add(POOL_KIND, (&workload.object, field), pool);
+                add(POOL_KIND, (&workload.object, field), own.object());
             }
         }
         Self { objects, pools }
@@ -198,7 +192,7 @@ impl<'a> Addresses<'a> {
         {
             let is_validated = std::ptr::eq(pool.source.0, object)
                 && infra.spec.control_plane_endpoint.as_ref() == given;
-            let finding = match pool.ranges.subnet() {
+            let finding = match pool.link() {
                 _ if pool.gateway() == Some(address) => Finding::problem(
                     Cause::AddressConflict,
                     format!("{FIELD}: {address} is the gateway"),
@@ -262,25 +256,45 @@ impl Pool<'_> {
         parse_address(self.given.spec.gateway.as_deref()?).ok()
     }
 
+    /// The subnet that guests take to be on their link. A routed pool has none.
+    fn link(&self) -> Option<IpNet> {
+        let is_routed = annotation::get(&self.given.metadata, annotation::ROUTED) == Some("true");
+        let subnet = self.ranges.subnet().filter(|_| !is_routed)?;
+        (1..subnet.max_prefix_len())
+            .contains(&subnet.prefix_len())
+            .then_some(subnet)
+    }
+
     fn check_subnet(&self) -> Option<(&'static str, Finding)> {
         let subnet = self.ranges.subnet()?;
-        if let Some(stray) = self.ranges.last().filter(|last| !subnet.contains(last)) {
-            let message = format!("{stray} is not in {subnet}, as the first address is");
+        if let Some(stray) = self.ranges.highest().filter(|it| !subnet.contains(it)) {
+            let message = format!(
+                "{stray} is not in {subnet}, as the first address is, so the IPAM provider refuses \
+                 the pool"
+            );
+            let routed = if self.source.0.kind() == "ProxmoxCluster" {
+                "use the prefix 32 or 128".to_owned()
+            } else {
+                let key = annotation::ROUTED;
+                format!("use a prefix that holds them all, and annotate the pool with {key}=true")
+            };
+            let fix = format!("correct the range or the prefix; for routed addresses, {routed}");
             let finding = Finding::problem(Cause::OutsideSubnet, message);
-            return Some((
-                "addresses",
-                finding.fixed_by("correct the range, or the prefix"),
-            ));
+            return Some(("addresses", finding.fixed_by(fix)));
         }
+        let subnet = self.link()?;
         let gateway = self
             .gateway()
             .filter(|it| it.is_ipv6() == subnet.addr().is_ipv6())?;
         let is_link_local = matches!(gateway, IpAddr::V6(it) if it.is_unicast_link_local());
         (!subnet.contains(&gateway) && !is_link_local).then(|| {
             let message = format!("{gateway} is outside the addresses' subnet {subnet}");
-            let fix = "correct the gateway, the range or the prefix; for a gateway that is on the link \
-                       but in no subnet, use the prefix 32 or 128";
-            ("gateway", Finding::problem(Cause::OutsideSubnet, message).fixed_by(fix))
+            let fix = "correct the gateway, the range or the prefix, unless the gateway is on the \
+                       machines' link, as in a routed set-up";
+            (
+                "gateway",
+                Finding::warning(Cause::OutsideSubnet, message).fixed_by(fix),
+            )
         })
     }
 
@@ -305,9 +319,13 @@ impl Pool<'_> {
         } else {
             return None;
         };
-        Some((
-            "addresses",
-            finding.fixed_by("widen the range, or ask for fewer machines"),
-        ))
+        let is_all_reserved =
+            self.link().is_none() && !self.given.spec.allocate_reserved_ip_addresses;
+        let fix = if is_all_reserved && self.ranges.count() == Some(0) {
+            "set allocateReservedIPAddresses, without which a lone address counts as its subnet's own"
+        } else {
+            "widen the range, or ask for fewer machines"
+        };
+        Some(("addresses", finding.fixed_by(fix)))
     }
 }

@@ -12,6 +12,7 @@ pub struct Ranges {
     spans: Vec<(u128, u128)>,
     is_known: bool,
     subnet: Option<IpNet>,
+    highest: Option<IpAddr>,
 }
 
 /// IPv4 addresses are numbered as IPv6 maps them.
@@ -42,8 +43,8 @@ impl Ranges {
         let mut ranges = Self {
             spans: Vec::new(),
             is_known: true,
-            // With a full prefix, each address is its own subnet.
-            subnet: subnet.filter(|it| (1..it.max_prefix_len()).contains(&it.prefix_len())),
+            subnet,
+            highest: given.iter().map(AddressRange::last).max(),
         };
         for range in given {
             ranges.remove(range.first(), range.last());
@@ -55,7 +56,7 @@ impl Ranges {
         for range in unusable.filter_map(|it| it.parse::<AddressRange>().ok()) {
             ranges.remove(range.first(), range.last());
         }
-        if let Some(subnet) = ranges.subnet {
+        if let Some(subnet) = subnet.filter(|_| !spec.allocate_reserved_ip_addresses) {
             ranges.remove(subnet.network(), subnet.network());
             if first.is_ipv4() {
                 ranges.remove(subnet.broadcast(), subnet.broadcast());
@@ -88,8 +89,9 @@ impl Ranges {
         self.is_known.then(|| sizes.fold(0, u128::saturating_add))
     }
 
-    pub fn last(&self) -> Option<IpAddr> {
-        self.spans.last().map(|&(_, end)| address(end))
+    /// The highest address that the pool lists, whether or not it can be given out.
+    pub fn highest(&self) -> Option<IpAddr> {
+        self.highest
     }
 
     pub fn contains(&self, address: IpAddr) -> bool {
@@ -130,7 +132,7 @@ mod tests {
             count(&overlapping, 24, "192.0.2.1", &["192.0.2.12/31"]),
             Some(18)
         );
-        assert_eq!(count(&["192.0.2.7"], 32, "198.51.100.1", &[]), Some(1));
+        assert_eq!(count(&["192.0.2.7"], 32, "198.51.100.1", &[]), Some(0));
         assert_eq!(
             count(&["2001:db8::/64"], 64, "fe80::1", &[]),
             Some(u64::MAX.into())

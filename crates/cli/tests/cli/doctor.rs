@@ -12,7 +12,7 @@ fn five_different_mistakes_are_named_in_one_run_and_nothing_is_changed() {
     let manifest = edited(
         CLUSTER,
         &[
-            ("gateway: 192.0.2.1", "gateway: 192.0.3.1"),
+            ("192.0.2.10-192.0.2.50", "192.0.2.10-192.0.3.50"),
             ("templateID: 9000", "templateID: 9001"),
             ("storage: ceph", "storage: cehp"),
             ("numCores", "numCroes"),
@@ -21,7 +21,7 @@ fn five_different_mistakes_are_named_in_one_run_and_nothing_is_changed() {
     );
     let ran = proxmox.doctor(&manifest);
     let expected = [
-        ("OutsideSubnet", "gateway"),
+        ("OutsideSubnet", "addresses"),
         ("TemplateNotFound", "templateID"),
         ("StorageNotFound", "cehp"),
         ("UnknownField", "numCroes"),

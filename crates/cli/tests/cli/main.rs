@@ -1,6 +1,7 @@
 //! The `capve` binary, run as a person would run it against a simulated Proxmox on loopback.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests")]
 
+mod addresses;
 mod doctor;
 mod flavors;
 mod frame;

@@ -1,12 +1,16 @@
 //! The in-cluster address pools that a ProxmoxCluster's spec describes, under CAPMOX's names.
 
+use std::collections::BTreeMap;
+
 use capve_api::{
-    capi::{IPAM_GROUP, InClusterIPPoolSpec},
+    capi::{IPAM_GROUP, InClusterIPPool, InClusterIPPoolSpec},
+    keys,
     net::{AddressRange, parse_address},
     v1alpha2::{DEFAULT_ZONE, IpConfig, PoolRef, ProxmoxCluster},
 };
+use ipnet::IpNet;
 
-use crate::Key;
+use crate::{Key, annotation};
 
 /// The kind of a cluster's own pools.
 pub const POOL_KIND: &str = "InClusterIPPool";
@@ -105,6 +109,51 @@ pub fn zone_pools(cluster: &ProxmoxCluster, zone: &str) -> Vec<(bool, PoolRef)> 
 }
 
 impl Pool<'_> {
+    /// Whether each address stands alone, and reaches all others through the gateway.
+    pub fn is_routed(&self) -> bool {
+        self.config.prefix == self.max_prefix()
+    }
+
+    fn max_prefix(&self) -> u8 {
+        if self.is_ipv6 { 128 } else { 32 }
+    }
+
+    /// The IPAM provider wants all of a pool in one subnet, so a routed pool gets the smallest that
+    /// holds it.
+    fn prefix(&self) -> u8 {
+        let ranges = self.config.addresses.iter();
+        let ranges = ranges.filter_map(|text| text.parse::<AddressRange>().ok());
+        let ends: Vec<_> = ranges.flat_map(|it| [it.first(), it.last()]).collect();
+        let holds_all = |&prefix: &u8| {
+            let subnet = ends.first().and_then(|&it| IpNet::new(it, prefix).ok());
+            subnet.is_some_and(|subnet| ends.iter().all(|end| subnet.contains(end)))
+        };
+        let smallest = (0..=self.config.prefix).rev().find(holds_all);
+        (smallest.filter(|_| self.is_routed())).unwrap_or(self.config.prefix)
+    }
+
+    /// What the pool's object says beyond its spec. `None` is for an annotation that it must not have.
+    pub fn annotations(&self) -> BTreeMap<&'static str, Option<String>> {
+        let metric = self.config.metric.map(|metric| metric.to_string());
+        let metric = Some(metric.unwrap_or_default());
+        let family = if self.is_ipv6 { "ipv6" } else { "ipv4" };
+        BTreeMap::from([
+            (keys::annotation::IP_FAMILY, Some(family.into())),
+            (keys::annotation::GATEWAY_METRIC, metric.clone()),
+            (keys::annotation::LEGACY_METRIC, metric),
+            (annotation::ROUTED, self.is_routed().then(|| "true".into())),
+        ])
+    }
+
+    /// The pool's object, without its namespace, labels and owner.
+    pub fn object(&self) -> InClusterIPPool {
+        let mut object = InClusterIPPool::new(&self.name, self.spec(false));
+        let annotations = self.annotations().into_iter();
+        let given = annotations.filter_map(|(key, value)| Some((key.into(), value?)));
+        object.metadata.annotations = Some(given.collect());
+        object
+    }
+
     /// The pool's spec, in the forms that the IPAM provider reads. Once the cluster is being deleted,
     /// no address is wanted again, and none needs to rest.
     pub fn spec(&self, is_ending: bool) -> InClusterIPPoolSpec {
@@ -119,7 +168,9 @@ impl Pool<'_> {
             .and_then(|text| parse_address(text).ok());
         InClusterIPPoolSpec {
             addresses: self.config.addresses.iter().map(range).collect(),
-            prefix: self.config.prefix,
+            prefix: self.prefix(),
+            // Neither a lone address nor a point-to-point link has a network or broadcast address.
+            allocate_reserved_ip_addresses: self.config.prefix >= self.max_prefix() - 1,
             gateway: gateway.map(|gateway| gateway.to_string()),
             address_reuse_grace_period_seconds: (!is_ending).then_some(REUSE_GRACE_SECONDS),
         }

@@ -185,8 +185,9 @@ fn lease(slot: &Slot, pool: &PoolFacts, address: &IPAddress) -> Flow<(Lease, Add
         .as_deref()
         .filter(|text| !text.is_empty());
     let primary = slot.zone.is_some();
+    let subnet = IpNet::new(ip, address.spec.prefix).map_err(|error| unusable(&error))?;
     let address = Address {
-        address: IpNet::new(ip, address.spec.prefix).map_err(|error| unusable(&error))?,
+        address: if pool.is_routed { ip.into() } else { subnet },
         gateway: gateway
             .map(parse_address)
             .transpose()

@@ -124,6 +124,8 @@ pub struct PoolFacts {
     pub metric: Option<u32>,
     /// The gateway that its addresses come with.
     pub gateway: Gateway,
+    /// Whether a guest gets each of its addresses alone, whatever the pool's prefix.
+    pub is_routed: bool,
 }
 
 /// What is known of a pool's gateway before the pool has served a claim.

@@ -17,6 +17,7 @@ impl PoolFacts {
         Ok(Self {
             is_missing: false,
             is_full: usage.is_some_and(|usage| usage.free == 0),
+            is_routed: annotation::get(&pool.metadata, annotation::ROUTED) == Some("true"),
             metric: Self::metric_of(reference, &pool.metadata)?,
             gateway: match pool.spec.gateway.as_deref() {
                 None | Some("") => Gateway::None,

@@ -1,7 +1,7 @@
 //! Pools and addresses, with the real IPAM provider.
 
-use anyhow::Result;
-use capve_bed::{CLUSTER, Kind, Scenario};
+use anyhow::{Context as _, Result};
+use capve_bed::{CLUSTER, Kind, Scenario, wait::until};
 use serde_json::json;
 
 #[test]
@@ -25,5 +25,50 @@ fn an_address_whose_claim_is_gone_holds_up_no_deletion() -> Result<()> {
         .await?;
         s.delete_clusters().await?;
         s.gone(Kind::ADDRESS, name).await
+    })
+}
+
+#[test]
+fn routed_machines_get_every_address_of_the_range_alone() -> Result<()> {
+    Scenario::light().run(async |s| {
+        // They are the first and the last address of the smallest subnet that holds them.
+        let addresses = [16, 31].map(|last| s.subnet.address(last));
+        let ipv6 = json!({ "addresses": ["2001:db8::8-2001:db8::9"], "prefix": 128, "gateway": "fe80::1" });
+        let spec = json!({ "ipv4Config": { "addresses": addresses, "prefix": 32 }, "ipv6Config": ipv6 });
+        s.add_cluster(spec).await?;
+        for (name, ipv4, ipv6) in [("one", addresses[0], 8), ("two", addresses[1], 9)] {
+            s.add_machine(name, json!({})).await?;
+            s.provisioned(name).await?;
+            let system = until("the guest's boot", || async {
+                let guest = s.site.sim.guest(s.site.vm(name)?.vmid);
+                guest.and_then(|it| it.system).context("it has not booted")
+            });
+            let has: Vec<_> = (system.await?.addresses.iter().map(ToString::to_string)).collect();
+            assert_eq!(has, [format!("{ipv4}/32"), format!("2001:db8::{ipv6}/128")]);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_refusal_by_the_ipam_provider_is_reported_as_a_mistake_in_the_spec() -> Result<()> {
+    Scenario::light().run(async |s| {
+        let refused = async |words: &str| {
+            let words = ["the IPAM provider refuses ipv4Config", words];
+            s.blocked(Kind::PROXMOX_CLUSTER, CLUSTER, "InvalidSpec", &words)
+                .await
+        };
+        let apart = [10, 200].map(|last| s.subnet.address(last));
+        let spec = json!({ "ipv4Config": { "addresses": apart, "prefix": 25 } });
+        s.add_cluster(spec).await?;
+        refused("different subnet").await?;
+
+        s.add_cluster(json!({})).await?;
+        s.add_machine("one", json!({})).await?;
+        s.provisioned("one").await?;
+        let spec = json!({ "ipv4Config": { "addresses": [apart[1]] } });
+        s.add_cluster(spec).await?;
+        refused("do not contain allocated addresses").await?;
+        Ok(())
     })
 }

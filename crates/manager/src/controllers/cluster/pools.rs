@@ -1,13 +1,10 @@
 //! Keeps the cluster's address pools as its spec describes them.
 
-use std::collections::BTreeMap;
-
-use capve_api::{capi::InClusterIPPool, keys};
+use capve_api::keys;
 use capve_plan::{
     Reason, Why,
     cluster::{self, Pool},
 };
-use kube::api::ObjectMeta;
 
 use super::Pass;
 use crate::controllers::{
@@ -39,10 +36,11 @@ impl Pass<'_> {
             let mut edit = Edit::of(&stored.metadata)
                 .owner(us)
                 .spec(&stored.spec, &pool.spec(is_ending));
-            for (key, value) in annotations(&pool) {
-                edit = edit.annotation(&key, Some(&value));
+            for (key, value) in pool.annotations() {
+                edit = edit.annotation(key, value.as_deref());
             }
-            self.context.edit(&stored, edit).await?;
+            let written = self.context.edit(&stored, edit).await;
+            written.map_err(|error| explain(&pool, error))?;
         }
         Ok(())
     }
@@ -57,46 +55,35 @@ impl Pass<'_> {
             ),
             (keys::label::WATCH_FILTER, filter),
         ];
-        let object = InClusterIPPool {
-            metadata: ObjectMeta {
-                namespace: Some(self.key.namespace.clone()),
-                name: Some(pool.name.clone()),
-                labels: Some(
-                    labels
-                        .into_iter()
-                        .filter_map(|(key, value)| Some((key.into(), value?)))
-                        .collect(),
-                ),
-                annotations: Some(annotations(pool)),
-                owner_references: Some(vec![controller_reference(&*self.infra)]),
-                ..ObjectMeta::default()
-            },
-            spec: pool.spec(false),
-            status: None,
-        };
-        match self.context.kubernetes.create(&object).await {
-            Ok(_) => Ok(()),
-            Err(KubernetesError::Outdated(_)) => Err(Halt::Outdated),
-            Err(error) => {
-                let message = format!(
-                    "{error}; this needs the in-cluster IPAM provider (clusterctl init --ipam in-cluster)"
-                );
-                Err(Why::new(Reason::KubernetesCallFailed, message).into())
-            }
-        }
+        let labels = labels.into_iter();
+        let labels = labels.filter_map(|(key, value)| Some((key.into(), value?)));
+        let mut object = pool.object();
+        object.metadata.namespace = Some(self.key.namespace.clone());
+        object.metadata.labels = Some(labels.collect());
+        object.metadata.owner_references = Some(vec![controller_reference(&*self.infra)]);
+        let written = self.context.kubernetes.create(&object).await;
+        written.map(drop).map_err(|error| explain(pool, error))
     }
 }
 
-fn annotations(pool: &Pool<'_>) -> BTreeMap<String, String> {
-    let metric = pool
-        .config
-        .metric
-        .map(|metric| metric.to_string())
-        .unwrap_or_default();
-    let family = if pool.is_ipv6 { "ipv6" } else { "ipv4" };
-    BTreeMap::from([
-        (keys::annotation::IP_FAMILY.into(), family.into()),
-        (keys::annotation::GATEWAY_METRIC.into(), metric.clone()),
-        (keys::annotation::LEGACY_METRIC.into(), metric),
-    ])
+/// Tells a missing IPAM provider and its refusal of the spec from any other failure.
+fn explain(pool: &Pool<'_>, error: KubernetesError) -> Halt {
+    let KubernetesError::Failed { code, cause, .. } = &error else {
+        return error.into();
+    };
+    match code {
+        Some(404) => {
+            let message = format!(
+                "{error}; this needs the in-cluster IPAM provider (clusterctl init --ipam in-cluster)"
+            );
+            Why::new(Reason::KubernetesCallFailed, message).into()
+        }
+        Some(400 | 422) => {
+            let (family, zone) = (if pool.is_ipv6 { 6 } else { 4 }, pool.zone);
+            let message =
+                format!("the IPAM provider refuses ipv{family}Config of the zone {zone}: {cause}");
+            Why::new(Reason::InvalidSpec, message).into()
+        }
+        _ => error.into(),
+    }
 }

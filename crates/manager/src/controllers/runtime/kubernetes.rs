@@ -29,6 +29,8 @@ pub(crate) enum KubernetesError {
         verb: &'static str,
         object: String,
         cause: String,
+        /// The HTTP status, if the API server answered with one.
+        code: Option<u16>,
     },
 }
 
@@ -179,23 +181,24 @@ pub(crate) async fn call<T>(
     object: &str,
     request: impl Future<Output = kube::Result<T>>,
 ) -> Result<T, KubernetesError> {
-    let cause = match tokio::time::timeout(DEADLINE, Box::pin(request)).await {
+    let (cause, code) = match tokio::time::timeout(DEADLINE, Box::pin(request)).await {
         Ok(Ok(reply)) => return Ok(reply),
         Ok(Err(kube::Error::Api(status)))
             if status.code == 409 || (status.code == 404 && verb != "create") =>
         {
             return Err(KubernetesError::Outdated(object.into()));
         }
-        Ok(Err(kube::Error::Api(status))) => status.message,
+        Ok(Err(kube::Error::Api(status))) => (status.message, Some(status.code)),
         // The parser's own message may quote a Secret.
-        Ok(Err(kube::Error::SerdeError(_))) => "the reply cannot be read".into(),
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => format!("no answer within {} s", DEADLINE.as_secs()),
+        Ok(Err(kube::Error::SerdeError(_))) => ("the reply cannot be read".into(), None),
+        Ok(Err(error)) => (error.to_string(), None),
+        Err(_) => (format!("no answer within {} s", DEADLINE.as_secs()), None),
     };
     Err(KubernetesError::Failed {
         verb,
         object: object.into(),
         cause,
+        code,
     })
 }
 
