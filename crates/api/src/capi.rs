@@ -50,6 +50,9 @@ pub struct ClusterSpec {
     /// No controller may act on the cluster's objects.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paused: Option<bool>,
+    /// The networks of its pods and services.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cluster_network: Option<ClusterNetwork>,
     /// Where its API server is reached.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_endpoint: Option<ApiEndpoint>,
@@ -62,6 +65,24 @@ pub struct ClusterSpec {
     /// What it orders of a ClusterClass.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topology: Option<Topology>,
+}
+
+/// The networks inside a Cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ClusterNetwork {
+    /// Where pods get their addresses.
+    pub pods: NetworkRanges,
+    /// Where Services get theirs.
+    pub services: NetworkRanges,
+}
+
+/// The blocks of one network inside a Cluster.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct NetworkRanges {
+    /// A CIDR block for each family.
+    pub cidr_blocks: Vec<String>,
 }
 
 /// The status of a Cluster.

@@ -90,6 +90,8 @@ reasons! {
     InvalidBootstrapData,
     /// The addresses and routes do not make a working network.
     InvalidNetwork,
+    /// The pod or service network overlaps what the nodes have or must reach.
+    NetworksOverlap,
     /// There are no credentials.
     CredentialsNotFound,
     /// The spec names a ProxmoxSite that does not exist, or that is being deleted.

@@ -8,7 +8,7 @@ use capve_api::{
 };
 use capve_plan::{
     Reason, annotation,
-    cluster::{self, GLOBAL_POOL_KIND, POOL_KIND, endpoint},
+    cluster::{self, GLOBAL_POOL_KIND, NodeNetworks, POOL_KIND, endpoint},
     machine::{self, Answers, Facts, PoolFacts, Question},
 };
 use ipnet::IpNet;
@@ -217,6 +217,43 @@ impl<'a> Addresses<'a> {
             };
             findings.add(finding.about(object, FIELD));
         }
+    }
+
+    /// Holds the Cluster's pod and service networks against its nodes'.
+    pub fn check_networks(&self, workload: &Workload, findings: &mut Findings) {
+        let namespace = workload.object.namespace();
+        let machines = workload.fleets.iter().map(|(_, machine)| machine);
+        let machines = machines.chain(&workload.running);
+        let nodes = NodeNetworks {
+            infra: &workload.infra,
+            owner: &workload.owner,
+            specs: machines.map(|machine| &machine.spec.network).collect(),
+            machines: workload.running.iter().collect(),
+        };
+        let facts_of = |pool: TypedRef| {
+            let facts = PoolFacts::of(&pool, &self.pools.get(&key(&pool, namespace))?.given);
+            Some((pool, facts.ok()?))
+        };
+        let pools: Vec<_> = nodes
+            .other_pools()
+            .into_iter()
+            .filter_map(facts_of)
+            .collect();
+        let Err(why) = nodes.check(&pools) else {
+            return;
+        };
+        let finding = if nodes.is_new() {
+            Finding::of(Severity::Problem, &why)
+                .fixed_by("choose a network that the nodes neither have nor must reach")
+        } else {
+            Finding::of(Severity::Warning, &why).fixed_by(
+                "nothing, if the CNI takes its addresses elsewhere; otherwise make a new cluster, \
+                 since an edit does not move a running cluster's networks",
+            )
+        };
+        let mut clusters = self.objects.of_kind("Cluster");
+        let cluster = clusters.find(|it| it.namespace() == namespace && it.name() == workload.name);
+        findings.add(finding.about(cluster.unwrap_or(&workload.object), "spec.clusterNetwork"));
     }
 
     /// Checks each pool that is used.

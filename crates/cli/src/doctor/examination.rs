@@ -68,6 +68,7 @@ impl<'a> Examination<'a> {
             let sites = this.sites(workload, ways, progress).await;
             this.check_hosts(workload, &sites);
             this.addresses.add_endpoint(workload, &mut this.findings);
+            this.addresses.check_networks(workload, &mut this.findings);
             for (fleet, machine) in &workload.fleets {
                 progress.set(format_args!("Checking {}", fleet.name));
                 this.fleet(workload, (fleet, machine), &sites).await;

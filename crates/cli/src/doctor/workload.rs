@@ -81,7 +81,7 @@ pub struct Workload {
     pub object: Object,
     /// It has an id, if only a made-up one.
     pub infra: Arc<ProxmoxCluster>,
-    /// The Cluster's own endpoint, which wins over the ProxmoxCluster's.
+    /// The Cluster's networks, and its own endpoint, which wins over the ProxmoxCluster's.
     pub owner: capve_api::capi::Cluster,
     pub fleets: Vec<(Fleet, ProxmoxMachine)>,
     /// Its ProxmoxMachines that have a VM.
@@ -328,6 +328,8 @@ impl<'a> Resolver<'a> {
         let mut owner = capve_api::capi::Cluster::default();
         let endpoint = cluster.map(|it| it.value["spec"]["controlPlaneEndpoint"].clone());
         owner.spec.control_plane_endpoint = endpoint.and_then(|it| serde_json::from_value(it).ok());
+        let networks = cluster.map(|it| it.value["spec"]["clusterNetwork"].clone());
+        owner.spec.cluster_network = networks.and_then(|it| serde_json::from_value(it).ok());
         Some(Workload {
             name,
             object: parts.infra,

@@ -2,6 +2,7 @@
 
 pub mod addresses;
 pub mod endpoint;
+mod networks;
 mod orphans;
 mod phase;
 mod pools;
@@ -9,6 +10,7 @@ mod status;
 pub mod volumes;
 
 use capve_api::v1alpha2::ProxmoxCluster;
+pub use networks::NodeNetworks;
 pub use orphans::{Orphan, Residents, Search, Suspicion};
 pub use phase::is_over_quota;
 pub use pools::{GLOBAL_POOL_KIND, POOL_KIND, Pool, pools, zone_pools};

@@ -12,7 +12,8 @@ use super::pools;
 use crate::{
     Inventory, Key, Reason, Why,
     conditions::{
-        Conditions, OLD_CLUSTER_READY, PROXMOX_AVAILABLE, READY, Truth, VOLUMES_RECORDED,
+        Conditions, NETWORKS_SEPARATE, OLD_CLUSTER_READY, PROXMOX_AVAILABLE, READY, Truth,
+        VOLUMES_RECORDED,
     },
     list,
     placement::Role,
@@ -28,6 +29,8 @@ pub struct Report<'a> {
     /// How many CSI volumes are proven to be its own, or why that may be out of date; `None` if it
     /// is too early to say.
     pub volumes: Option<Result<usize, Why>>,
+    /// Whether its pod and service networks are apart from its nodes'; `None` if that was not checked.
+    pub networks: Option<Result<(), Why>>,
     /// Whether Cluster API has taken it for provisioned before.
     pub was_provisioned: bool,
     /// Whether its Cluster is being deleted.
@@ -107,6 +110,11 @@ pub fn status(
             conditions.set(VOLUMES_RECORDED, Truth::True, &why);
         }
         Some(Err(why)) => conditions.set(VOLUMES_RECORDED, Truth::False, why),
+        None => {}
+    }
+    match &report.networks {
+        Some(Ok(())) => conditions.remove(NETWORKS_SEPARATE),
+        Some(Err(why)) => conditions.set(NETWORKS_SEPARATE, Truth::False, why),
         None => {}
     }
     match report.waiting {

@@ -126,6 +126,8 @@ pub struct PoolFacts {
     pub gateway: Gateway,
     /// Whether a guest gets each of its addresses alone, whatever the pool's prefix.
     pub is_routed: bool,
+    /// The subnet of its addresses, if that is known and they share one.
+    pub subnet: Option<ipnet::IpNet>,
 }
 
 /// What is known of a pool's gateway before the pool has served a claim.

@@ -3,8 +3,9 @@
 use capve_api::{
     capi::{InClusterIPPool, TypedRef},
     keys,
-    net::parse_address,
+    net::{AddressRange, parse_address},
 };
+use ipnet::IpNet;
 use kube::core::ObjectMeta;
 
 use super::{Gateway, PoolFacts};
@@ -14,10 +15,16 @@ impl PoolFacts {
     /// Reads a pool of the in-cluster IPAM provider.
     pub fn of(reference: &TypedRef, pool: &InClusterIPPool) -> Result<Self, Why> {
         let usage = (pool.status.as_ref()).and_then(|status| status.ip_addresses.as_ref());
+        let is_routed = annotation::get(&pool.metadata, annotation::ROUTED) == Some("true");
+        let first = pool.spec.addresses.first();
+        let first = first.and_then(|text| text.parse::<AddressRange>().ok());
         Ok(Self {
             is_missing: false,
             is_full: usage.is_some_and(|usage| usage.free == 0),
-            is_routed: annotation::get(&pool.metadata, annotation::ROUTED) == Some("true"),
+            is_routed,
+            subnet: first
+                .and_then(|range| IpNet::new(range.first(), pool.spec.prefix).ok())
+                .filter(|subnet| !is_routed && subnet.prefix_len() > 0),
             metric: Self::metric_of(reference, &pool.metadata)?,
             gateway: match pool.spec.gateway.as_deref() {
                 None | Some("") => Gateway::None,

@@ -134,3 +134,52 @@ fn a_hosted_control_plane_may_supply_the_endpoint_later() {
         world.settle().await
     });
 }
+
+fn set_pod_network(world: &World, block: &str) {
+    let spec = json!({ "clusterNetwork": { "pods": { "cidrBlocks": [block] } } });
+    edit(world, Kind::Cluster, "alpha", &spec);
+}
+
+/// The message of the cluster's `NetworksSeparate` condition, if it has that.
+fn overlap(world: &World) -> Option<String> {
+    let cluster = world.home.find(Kind::ProxmoxCluster, "alpha")?;
+    let mut conditions = cluster["status"]["conditions"].as_array()?.iter();
+    let found = conditions.find(|it| it["type"] == "NetworksSeparate")?;
+    Some(text(&found["message"]).into())
+}
+
+#[test]
+fn a_new_cluster_waits_until_its_pod_network_is_apart_from_its_nodes() {
+    play(async |world| {
+        add_alpha(world, &json!({}), &json!({}))?;
+        set_pod_network(world, "10.0.0.0/16");
+        let waiting = says(world, Kind::ProxmoxCluster, "alpha", "NetworksOverlap").await?;
+        assert_mentions(waiting.message(), &["10.0.0.0/16", "10.0.0.0/24"]);
+        world.pass(A_WHILE).await?;
+        assert!(world.home.vms().is_empty());
+        set_pod_network(world, "10.244.0.0/16");
+        world.settle().await?;
+        assert_eq!(overlap(world), None);
+        Ok(())
+    });
+}
+
+#[test]
+fn a_cluster_that_exists_is_told_of_an_overlap_and_goes_on_even_after_a_restore() {
+    play(async |world| {
+        one_machine(world).await?;
+        set_pod_network(world, "10.0.0.0/16");
+        world.pass(A_WHILE).await?;
+        world.home.restore(capve_chaos::kubernetes::Owners::Lost);
+        world.pass(A_WHILE).await?;
+        world.home.add_machine("alpha-1", &json!({}))?;
+        world.settle().await?;
+        assert_mentions(&overlap(world).unwrap_or_default(), &["10.0.0.0/24"]);
+        assert!(
+            events(world)
+                .iter()
+                .all(|it| !it.contains("NetworksOverlap"))
+        );
+        Ok(())
+    });
+}

@@ -6,6 +6,7 @@ mod cleaners;
 mod endpoint;
 mod identity;
 mod images;
+mod networks;
 mod orphans;
 mod pools;
 mod scoped;
@@ -64,6 +65,8 @@ struct Pass<'a> {
     volumes: volumes::Volumes,
     images: images::Images,
     identity: scoped::Identity,
+    /// The outcome of the check of its networks, once this pass has made it.
+    networks: Option<Result<(), Why>>,
     /// Whether a thorough search has found nothing to remove, so that later passes need not repeat it.
     is_swept: bool,
 }
@@ -123,6 +126,7 @@ impl<'a> Controller<'a> {
             volumes: std::mem::take(&mut state.volumes),
             images: std::mem::take(&mut state.images),
             identity: std::mem::take(&mut state.identity),
+            networks: None,
             is_swept: state.is_swept,
         };
         let delay = Box::pin(pass.run(&mut state)).await;
@@ -212,6 +216,7 @@ impl Pass<'_> {
         if !self.infra.is_provisioned() && !cluster.is_infrastructure_provisioned() {
             welcomed.clone()?;
         }
+        Box::pin(self.check_networks(&cluster)).await?;
         let admitted = Box::pin(self.admit(&cluster, id)).await?;
         self.keep_pools(cluster.metadata.deletion_timestamp.is_some())
             .await?;
@@ -293,6 +298,7 @@ impl Pass<'_> {
                 |proxmox| !matches!(proxmox, Err(why) if why.reason == Reason::WaitingForProxmox),
             ),
             volumes: self.volumes.standing.clone(),
+            networks: self.networks.clone(),
             was_provisioned: self
                 .cluster
                 .as_ref()
