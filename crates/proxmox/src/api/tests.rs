@@ -154,10 +154,22 @@ async fn values_cannot_break_out_of_a_form_or_a_path() {
     let form = "delete=ide2%2Cnet1&description=x%3D1%26y%20%2B%C3%A9%0A&tags=a%3Bb";
     assert_eq!(script.request(0).body(), form);
 
-    let volume = "local:iso/../a?b#c".parse().unwrap();
+    let volume = "local:iso/a+b%2F?c#d".parse().unwrap();
     client.delete_volume(&node(), &volume).await.unwrap();
-    let uri = "/api2/json/nodes/pve1/storage/local/content/local%3Aiso%2F..%2Fa%3Fb%23c";
+    let uri = "/api2/json/nodes/pve1/storage/local/content/local:iso/a+b%252F%3Fc%23d";
     assert_eq!(script.request(1).uri(), uri);
+
+    for volume in [
+        "local:iso/../../../../qemu/100",
+        "local:iso/./a",
+        "local:iso//a",
+    ] {
+        let refused = client
+            .delete_volume(&node(), &volume.parse().unwrap())
+            .await;
+        assert_eq!(refused.unwrap_err().kind(), ErrorKind::InvalidParameter);
+    }
+    assert_eq!(script.count(), 2);
 }
 
 #[tokio::test]

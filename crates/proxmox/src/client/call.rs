@@ -18,6 +18,18 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'.')
     .remove(b'~');
 
+/// Reverse proxies refuse or rewrite escapes in a path, so the signs that ids are made of stay plain.
+const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED
+    .remove(b':')
+    .remove(b'@')
+    .remove(b'!')
+    .remove(b'+')
+    .remove(b'=')
+    .remove(b',');
+
+/// Proxmox takes the rest of the path for a volume id, which has slashes of its own.
+const ESCAPED_IN_VOLUME: &AsciiSet = &ESCAPED_IN_PATH.remove(b'/');
+
 /// Has no `Debug`, because parameters and body may be secret.
 pub(crate) struct Call {
     pub(super) method: Method,
@@ -52,7 +64,8 @@ impl Call {
         debug_assert_eq!(route.matches('{').count(), segments.len(), "{route}");
         let mut values = segments.iter();
         let fill = |part: &str| match part.starts_with('{').then(|| values.next()) {
-            Some(Some(value)) => escape(value),
+            Some(Some(value)) if part == "{volume}" => escape(value, ESCAPED_IN_VOLUME),
+            Some(Some(value)) => escape(value, ESCAPED_IN_PATH),
             _ => part.to_owned(),
         };
         Self {
@@ -68,8 +81,8 @@ impl Call {
     /// Adds a parameter. Repeating a name makes an array.
     pub fn param(mut self, name: &str, value: impl Display) -> Self {
         let separator = if self.form.is_empty() { "" } else { "&" };
-        self.form
-            .extend([separator, &escape(name), "=", &escape(value)]);
+        let (name, value) = (escape(name, ESCAPED), escape(value, ESCAPED));
+        self.form.extend([separator, &name, "=", &value]);
         self
     }
 
@@ -100,6 +113,12 @@ impl Call {
     }
 
     pub(super) fn to_request(&self, auth: HeaderMap) -> Result<Request<Bytes>, Error> {
+        // A URL parser or a proxy resolves such parts, and the call would then reach something else.
+        let mut parts = self.path.split('/').skip(1);
+        if parts.any(|part| matches!(part, "" | "." | "..")) {
+            let message = format!("the path {} has a part that is empty, . or ..", self.path);
+            return Err(Error::new(ErrorKind::InvalidParameter, message));
+        }
         // Proxmox refuses a body on GET and DELETE, and a chunked one anywhere.
         let takes_body = matches!(self.method, Method::POST | Method::PUT);
         let (query, body) = match &self.body {
@@ -129,6 +148,6 @@ impl Call {
     }
 }
 
-fn escape(value: impl Display) -> String {
-    utf8_percent_encode(&value.to_string(), ESCAPED).to_string()
+fn escape(value: impl Display, set: &'static AsciiSet) -> String {
+    utf8_percent_encode(&value.to_string(), set).to_string()
 }

@@ -288,3 +288,24 @@ fn a_claims_deletion_that_is_seen_before_its_machines_frees_no_address() {
         world.settle().await
     });
 }
+
+#[test]
+fn no_path_has_an_escape_for_a_reverse_proxy_to_refuse() {
+    play_in(equipped(), async |world| {
+        let escaped = Arc::new(std::sync::Mutex::new(Vec::new()));
+        let seen = escaped.clone();
+        world.home.wire.intercept(move |call| {
+            let path = call.path.split('?').next().unwrap_or_default();
+            seen.lock()
+                .ok()?
+                .extend(path.contains('%').then(|| path.to_owned()));
+            None
+        });
+        add_alpha(world, &json!({}), &json!({ "highAvailability": true }))?;
+        world.settle().await?;
+        world.home.delete(Kind::Cluster, "alpha");
+        world.settle().await?;
+        assert_eq!(*escaped.lock().unwrap(), [""; 0]);
+        Ok(())
+    });
+}
