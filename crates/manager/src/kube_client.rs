@@ -3,6 +3,7 @@
 use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use capve_proxmox::Proxy;
 use kube::{
     Client, Config,
     config::{KubeConfigOptions, Kubeconfig},
@@ -25,7 +26,32 @@ pub async fn connect(kubeconfig: Option<&Path>) -> anyhow::Result<Client> {
     };
     // Every caller has its own deadline and backoff.
     config.default_retry = false;
+    choose_proxy(&mut config)?;
     Client::try_from(config).context("cannot set up the Kubernetes client")
+}
+
+/// Corrects the proxy that kube took for a kubeconfig. It would proxy loopback too, and would quote a
+/// URL that it cannot use with its password.
+pub fn choose_proxy(config: &mut Config) -> anyhow::Result<()> {
+    let Some(taken) = &config.proxy_url else {
+        return Ok(());
+    };
+    let names_it =
+        |name| std::env::var(name).is_ok_and(|text| text.parse().ok().as_ref() == Some(taken));
+    let server = &config.cluster_url;
+    let proxy: Option<Proxy> = if names_it("HTTPS_PROXY") || names_it("https_proxy") {
+        let (host, port) = (server.host().unwrap_or_default(), server.port_u16());
+        Proxy::from_environment(host, port.unwrap_or(443)).context("HTTPS_PROXY")?
+    } else {
+        Some(
+            taken
+                .to_string()
+                .parse()
+                .context("the kubeconfig's proxy-url")?,
+        )
+    };
+    config.proxy_url = proxy.map(|proxy| proxy.expose_url().parse()).transpose()?;
+    Ok(())
 }
 
 /// A token bucket for requests.

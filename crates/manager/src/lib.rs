@@ -13,3 +13,5 @@ mod mock_api;
 mod otlp;
 mod serve;
 mod webhooks;
+
+pub use kube_client::choose_proxy;

@@ -56,6 +56,7 @@ pub use net::{
     endpoint::Endpoint,
     failover::Failover,
     https::{HttpsTransport, MAX_REPLY_BYTES},
+    proxy::Proxy,
     transport::{Transport, TransportError},
     trust::{CaBundle, Fingerprint, Trust},
 };

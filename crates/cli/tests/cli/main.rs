@@ -6,5 +6,6 @@ mod doctor;
 mod flavors;
 mod frame;
 mod manifests;
+mod proxy;
 mod setup;
 mod support;

@@ -104,7 +104,10 @@ impl NodeNetworks<'_> {
                     },
                 });
             }
-            let gateway = config.gateway.iter().filter_map(|it| parse_address(it).ok());
+            let gateway = config
+                .gateway
+                .iter()
+                .filter_map(|it| parse_address(it).ok());
             all.extend(gateway.map(|it| Needed::address("the gateway", it)));
         }
         for (_, pool) in other_pools {

@@ -10,7 +10,7 @@ use super::{
     endpoint::PROXMOX_PORT,
     verifier::{self, Verifier},
 };
-use crate::{Endpoint, Transport, TransportError, Trust};
+use crate::{Endpoint, Proxy, Transport, TransportError, Trust};
 
 /// The longest reply that is read: 32 MiB.
 pub const MAX_REPLY_BYTES: usize = 32 << 20;
@@ -20,33 +20,40 @@ pub const MAX_REPLY_BYTES: usize = 32 << 20;
 const IDLE_TIMEOUT: Duration = Duration::from_secs(3);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// HTTP/1.1 over TLS, with connections kept for reuse. It follows no redirect and uses no proxy, so
-/// credentials go to the endpoint and nowhere else.
-#[derive(Clone, Debug)]
+/// HTTP/1.1 over TLS, with connections kept for reuse. It follows no redirect, and a proxy only
+/// tunnels it, so credentials go to the endpoint and nowhere else.
+#[derive(Clone)]
 pub struct HttpsTransport {
     endpoint: Endpoint,
+    proxy: Option<Proxy>,
     http: reqwest::Client,
 }
 
 impl HttpsTransport {
-    /// Prepares the transport. Nothing is dialled until the first request.
+    /// Prepares the transport, with the environment's [`Proxy`]. Nothing is dialled until the first request.
     pub fn new(endpoint: &Endpoint, trust: &Trust) -> Result<Self, TransportError> {
         let failed = |error: &(dyn StdError + 'static)| {
             TransportError::NotSent(format!("cannot set up TLS: {}", root_cause(error)))
         };
+        let proxy = Proxy::from_environment(endpoint.host(), endpoint.port())
+            .map_err(|error| TransportError::NotSent(format!("HTTPS_PROXY: {error}")))?;
         let provider = crypto_provider();
-        let verifier = Verifier::new(trust, provider.signature_verification_algorithms);
+        let verifier = Verifier::new(endpoint, trust, provider.signature_verification_algorithms);
         let tls = rustls::ClientConfig::builder_with_provider(provider)
             .with_safe_default_protocol_versions()
             .map_err(|error| failed(&error))?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier))
             .with_no_client_auth();
-        let http = reqwest::Client::builder()
+        let mut builder = reqwest::Client::builder().no_proxy();
+        if let Some(proxy) = &proxy {
+            let unusable = |_| TransportError::NotSent(format!("cannot use the proxy {proxy}"));
+            builder = builder.proxy(reqwest::Proxy::https(proxy.expose_url()).map_err(unusable)?);
+        }
+        let http = builder
             .tls_backend_preconfigured(tls)
             .http1_only()
             .http1_title_case_headers()
-            .no_proxy()
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
             .connect_timeout(CONNECT_TIMEOUT)
@@ -56,6 +63,7 @@ impl HttpsTransport {
             .map_err(|error| failed(&error))?;
         Ok(Self {
             endpoint: endpoint.clone(),
+            proxy,
             http,
         })
     }
@@ -97,7 +105,14 @@ impl HttpsTransport {
             let message = format!("the connection to {endpoint} broke: {cause}");
             return TransportError::MaybeSent(message);
         }
-        TransportError::NotSent(cannot_connect(endpoint, &cause))
+        TransportError::NotSent(match &self.proxy {
+            Some(proxy) => format!(
+                "cannot connect to {endpoint} through the proxy {proxy}: {cause}; to connect \
+                 directly, add {} to NO_PROXY",
+                endpoint.host().trim_matches(['[', ']'])
+            ),
+            None => cannot_connect(endpoint, &cause),
+        })
     }
 }
 

@@ -6,7 +6,8 @@ use parking_lot::Mutex;
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use rustls::{
     SupportedProtocolVersion,
-    pki_types::PrivatePkcs8KeyDer,
+    client::danger::ServerCertVerifier,
+    pki_types::{PrivatePkcs8KeyDer, UnixTime},
     sign::{CertifiedKey, SingleCertAndKey},
     version::{TLS12, TLS13},
 };
@@ -16,7 +17,10 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use super::https::crypto_provider;
+use super::{
+    https::crypto_provider,
+    verifier::{Verifier, refusal},
+};
 use crate::{
     Client, Error, ErrorKind, Fingerprint, HttpsTransport, MAX_REPLY_BYTES, Options, Trust,
     testing::{VM, node, token},
@@ -270,4 +274,23 @@ async fn requests_keep_the_urls_prefix_and_are_never_chunked() {
     assert!(heads[0].starts_with("POST /pve/api2/json/nodes/pve1/qemu/100/status/start HTTP/1.1"));
     assert!(heads[0].contains("Content-Length: 0\r\n"), "{}", heads[0]);
     assert!(heads.iter().all(|head| !head.contains("chunked")));
+}
+
+#[test]
+fn a_proxys_certificate_is_not_taken_for_the_endpoints() {
+    let (endpoint, proxy) = (Identity::valid(), Identity::new("proxy.invalid", 4000));
+    let verify = |trust: &Trust, host: &'static str| {
+        let algorithms = crypto_provider().signature_verification_algorithms;
+        let verifier = Verifier::new(&"pve.invalid".parse().unwrap(), trust, algorithms);
+        let (certificate, host) = (proxy.certificate.der(), host.try_into().unwrap());
+        let verdict = verifier.verify_server_cert(certificate, &[], &host, &[], UnixTime::now());
+        verdict
+            .err()
+            .map(|error| refusal(&error).unwrap().to_string())
+    };
+    assert_eq!(verify(&proxy.ca(), "proxy.invalid"), None);
+    let of_proxy = verify(&endpoint.pin(), "proxy.invalid").unwrap();
+    assert!(of_proxy.ends_with("HTTPS_PROXY is not trusted: no known CA has signed it"));
+    let of_endpoint = verify(&endpoint.pin(), "pve.invalid").unwrap();
+    assert!(of_endpoint.contains("does not have the pinned fingerprint"));
 }

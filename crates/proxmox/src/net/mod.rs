@@ -5,6 +5,7 @@ pub mod failover;
 pub mod https;
 #[cfg(test)]
 mod loopback_tests;
+pub mod proxy;
 #[cfg(test)]
 mod tests;
 pub mod transport;

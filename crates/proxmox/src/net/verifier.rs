@@ -16,7 +16,7 @@ use rustls::{
     server::ParsedCertificate,
 };
 
-use crate::{Fingerprint, TransportError, Trust};
+use crate::{Endpoint, Fingerprint, TransportError, Trust};
 
 /// Read once, when first needed. An image without a CA bundle simply has none.
 static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
@@ -27,6 +27,8 @@ static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
 
 #[derive(Debug)]
 pub(super) struct Verifier {
+    /// The endpoint's host. A handshake with any other is with an `https://` proxy.
+    host: Option<ServerName<'static>>,
     /// Certificates that pass as they are.
     pins: BTreeSet<Fingerprint>,
     unpinned: Unpinned,
@@ -42,7 +44,7 @@ enum Unpinned {
 }
 
 impl Verifier {
-    pub fn new(trust: &Trust, algorithms: WebPkiSupportedAlgorithms) -> Self {
+    pub fn new(endpoint: &Endpoint, trust: &Trust, algorithms: WebPkiSupportedAlgorithms) -> Self {
         let (pins, unpinned) = match trust {
             Trust::SystemRoots => (BTreeSet::new(), Unpinned::Verify(SYSTEM_ROOTS.clone())),
             Trust::Ca(bundle) => {
@@ -56,7 +58,9 @@ impl Verifier {
             Trust::Pinned(pins) => (pins.clone(), Unpinned::Refuse),
             Trust::Insecure => (BTreeSet::new(), Unpinned::Accept),
         };
+        let host = endpoint.host().trim_matches(['[', ']']).to_owned();
         Self {
+            host: host.try_into().ok(),
             pins,
             unpinned,
             algorithms,
@@ -86,16 +90,24 @@ impl ServerCertVerifier for Verifier {
             )?;
             verify_server_name(&parsed, host)
         };
+        let is_proxy = self.host.as_ref().is_some_and(|own| own != host);
         let verdict = match &self.unpinned {
             _ if self.pins.contains(&fingerprint) => Ok(()),
             Unpinned::Accept => Ok(()),
+            Unpinned::Refuse if is_proxy => verify(&SYSTEM_ROOTS).map_err(explain),
             Unpinned::Refuse => Err("it does not have the pinned fingerprint".to_owned()),
             Unpinned::Verify(roots) => verify(roots).map_err(explain),
         };
         match verdict {
             Ok(()) => Ok(ServerCertVerified::assertion()),
             Err(cause) => {
-                let refusal = Arc::new(TransportError::Certificate { fingerprint, cause });
+                let refusal = Arc::new(if is_proxy {
+                    TransportError::NotSent(format!(
+                        "the certificate of the proxy in HTTPS_PROXY is not trusted: {cause}"
+                    ))
+                } else {
+                    TransportError::Certificate { fingerprint, cause }
+                });
                 Err(CertificateError::Other(OtherError(refusal)).into())
             }
         }
