@@ -8,6 +8,7 @@ use rustls::crypto::CryptoProvider;
 
 use super::{
     endpoint::PROXMOX_PORT,
+    p521_exchange::P521,
     verifier::{self, Verifier},
 };
 use crate::{Endpoint, Proxy, Transport, TransportError, Trust};
@@ -130,7 +131,9 @@ impl Transport for HttpsTransport {
     reason = "ring has no post-quantum key exchange, but it is kube's provider too"
 )]
 pub(super) fn crypto_provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups.push(&P521);
+    Arc::new(provider)
 }
 
 fn cannot_connect(endpoint: &Endpoint, cause: &str) -> String {

@@ -5,7 +5,9 @@ pub mod failover;
 pub mod https;
 #[cfg(test)]
 mod loopback_tests;
+mod p521_exchange;
 pub mod proxy;
+mod signature;
 #[cfg(test)]
 mod tests;
 pub mod transport;
