@@ -152,6 +152,11 @@ pub enum Fault {
     LockTimeout,
     /// A destroy task cannot free the disks, which leak. It ends `OK` on 8, and in warnings on 9.
     DisksLeak,
+    /// QEMU cannot get a starting VM's memory, which only the task's log says.
+    QemuExits,
+    /// The clean-up of an earlier stop finds the VM started, and holds its file lock for three
+    /// times as long as others wait for it.
+    LateCleanup,
     /// A stranger creates a VM at a clone's or create's new VMID, just before the call.
     VmidTaken,
     /// The same, but between a clone's reply and its first step.

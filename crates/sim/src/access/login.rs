@@ -5,11 +5,8 @@ use bytes::Bytes;
 use http::{Method, Request};
 use sha2::{Digest, Sha256};
 
-use super::{Access, Standing, user_of};
-use crate::{
-    config::Version,
-    wire::{Failure, Result, header, unescape},
-};
+use super::{Access, user_of};
+use crate::wire::{Failure, Result, header, unescape};
 
 const TICKET_LIFETIME_SECONDS: u64 = 2 * 3600;
 
@@ -66,15 +63,14 @@ impl Credentials {
 impl Access {
     pub fn authenticate(&self, credentials: &Credentials, now: u64) -> Result<()> {
         let who = credentials.claimed();
-        let verdict = match credentials {
+        let is_valid = match credentials {
             Credentials::None => return Err(Failure::bare(401, "No ticket")),
-            Credentials::Token { id, secret } => self.check_token(id, secret, now),
-            Credentials::Ticket { ticket, .. } => self.check_ticket(who, ticket, now),
+            Credentials::Token { id, secret } => self.is_valid_token(id, secret, now),
+            Credentials::Ticket { ticket, .. } => self.is_valid_ticket(who, ticket, now),
         };
-        verdict.map_err(|cause| match self.version {
-            Version::V8 => Failure::bare(401, cause),
-            Version::V9 => Failure::bare(401, "Authentication failed!"),
-        })?;
+        if !is_valid {
+            return Err(Failure::bare(401, "Authentication failed!"));
+        }
         if let Credentials::Ticket {
             csrf,
             needs_csrf: true,
@@ -91,10 +87,8 @@ impl Access {
 
     /// Gives a ticket and its CSRF token for a password, or for a ticket that is still valid.
     pub fn log_in(&self, user: &str, password: &str, now: u64) -> Result<(String, String)> {
-        let known = user == user_of(user) && self.check_standing(user).is_ok();
-        if known
-            && (self.has_secret(user, password) || self.check_ticket(user, password, now).is_ok())
-        {
+        let known = user == user_of(user) && self.is_in_good_standing(user);
+        if known && (self.has_secret(user, password) || self.is_valid_ticket(user, password, now)) {
             Ok((self.ticket(user, now), self.csrf(user, now)))
         } else {
             Err(Failure::new(401, "authentication failure"))
@@ -108,44 +102,23 @@ impl Access {
             == Some(secret)
     }
 
-    fn check_token(&self, id: &str, secret: &str, now: u64) -> Result<(), String> {
-        if id == user_of(id) {
-            return Err("no tokenid specified".into());
-        }
-        self.check_standing(user_of(id))?;
-        self.check_standing(id)?;
+    fn is_valid_token(&self, id: &str, secret: &str, now: u64) -> bool {
         let expire = self.accounts.get(id).map_or(0, |token| token.expire);
-        if (1..now).contains(&expire) {
-            return Err(format!("token '{id}' access expired"));
-        }
-        if self.has_secret(id, secret) {
-            Ok(())
-        } else {
-            Err("invalid token value!".into())
-        }
+        id != user_of(id)
+            && self.is_in_good_standing(user_of(id))
+            && self.is_in_good_standing(id)
+            && !(1..now).contains(&expire)
+            && self.has_secret(id, secret)
     }
 
-    fn check_ticket(&self, user: &str, ticket: &str, now: u64) -> Result<(), String> {
-        if !is_signed(ticket, 2, now, |at| self.ticket(user, at)) {
-            return Err("permission denied - invalid PVE ticket".into());
-        }
-        self.check_standing(user)
+    fn is_valid_ticket(&self, user: &str, ticket: &str, now: u64) -> bool {
+        is_signed(ticket, 2, now, |at| self.ticket(user, at)) && self.is_in_good_standing(user)
     }
 
-    fn check_standing(&self, who: &str) -> Result<(), String> {
-        let standing = self
-            .accounts
+    fn is_in_good_standing(&self, who: &str) -> bool {
+        self.accounts
             .get(who)
-            .map_or(Standing::Revoked, |account| account.standing);
-        match (standing, who.split_once('!')) {
-            (Standing::Good, _) => Ok(()),
-            (Standing::Expired, Some(_)) => Err(format!("token '{who}' access expired")),
-            (Standing::Expired, None) => Err(format!("user '{who}' access expired")),
-            (Standing::Revoked, Some((user, name))) => {
-                Err(format!("no such token '{name}' for user '{user}'"))
-            }
-            (Standing::Revoked, None) => Err(format!("no such user ('{who}')")),
-        }
+            .is_some_and(|account| !account.is_refused)
     }
 
     fn ticket(&self, user: &str, at: u64) -> String {

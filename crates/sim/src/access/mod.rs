@@ -41,16 +41,9 @@ pub struct Account {
     pub comment: Option<String>,
     /// The Unix time after which it is refused; 0 for never.
     pub expire: u64,
-    pub standing: Standing,
+    /// Whether an operator has revoked it or let it expire, which Proxmox does not tell apart.
+    pub is_refused: bool,
     pub withheld: Privileges,
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Standing {
-    #[default]
-    Good,
-    Revoked,
-    Expired,
 }
 
 pub fn user_of(who: &str) -> &str {
@@ -195,7 +188,7 @@ impl Access {
 
 impl Account {
     pub fn restore(&mut self) {
-        self.standing = Standing::Good;
+        self.is_refused = false;
         self.withheld = Privileges::default();
     }
 }

@@ -7,8 +7,8 @@ use serde_json::json;
 
 use super::Call;
 use crate::{
-    access::user_of,
-    wire::{Answer, Result, data, die},
+    access::{Credentials, user_of},
+    wire::{Answer, Failure, Result, data, die},
     world::World,
 };
 
@@ -23,7 +23,7 @@ const TOP_PATHS: [&str; 8] = [
     "/vms",
 ];
 
-/// Runs a change under the lock of `user.cfg`, which prefixes its errors with what was tried.
+/// Runs a change under the lock of `user.cfg`, which turns any error into a 500 that quotes it.
 pub fn change<T: Serialize>(
     world: &mut World,
     what: &str,
@@ -32,15 +32,17 @@ pub fn change<T: Serialize>(
     if !world.has_quorum() {
         die!("{what} failed: cfs-lock 'file-user_cfg' error: no quorum!");
     }
-    data(work(world).map_err(|mut failure| {
-        if failure.status == 500 {
-            failure.message = format!("{what} failed: {}", failure.message);
-        }
-        failure
-    })?)
+    let result = work(world).map_err(|failure| format!("{what} failed: {}", failure.text()));
+    data(result?)
 }
 
 pub fn ticket(world: &mut World, call: &mut Call) -> Result<Answer> {
+    if matches!(call.credentials, Credentials::Token { .. }) {
+        return Err(Failure::new(
+            403,
+            "Permission check failed (URI '/access/ticket' not available with API token, need proper ticket.\n)",
+        ));
+    }
     let mut user = call.params.text("username").to_owned();
     if let Some(realm) = call.params.get("realm").filter(|_| !user.contains('@')) {
         user = format!("{user}@{realm}");

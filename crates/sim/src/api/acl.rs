@@ -25,17 +25,17 @@ pub fn roles(world: &mut World, _: &mut Call) -> Result<Answer> {
     data(rows.collect::<Vec<_>>())
 }
 
-fn put_role(world: &mut World, params: &Params, effect: Effect) -> Result<()> {
+fn privileges_in(world: &World, params: &Params) -> Result<Privileges> {
     let names: Vec<_> = devices::list(params.text("privs"))
         .map(String::from)
         .collect();
-    let (role, privileges) = (
-        params.text("roleid"),
-        Privileges::parse(world.version, &names)?,
-    );
+    Privileges::parse(world.version, &names)
+        .map_err(|problem| Failure::parameter("privs", format!("invalid format - {problem}\n")))
+}
+
+fn put_role(world: &mut World, role: &str, privileges: Privileges, effect: Effect) {
     world.access.roles.insert(role.into(), privileges);
     world.note_access(&Entry::Role(role.into()), effect);
-    Ok(())
 }
 
 fn find_role(world: &World, role: &str) -> Result<Privileges> {
@@ -52,7 +52,10 @@ fn custom_role<'a>(params: &'a Params, verb: &str) -> Result<&'a str> {
 }
 
 pub fn create_role(world: &mut World, call: &mut Call) -> Result<Answer> {
-    let role = call.params.text("roleid");
+    let (role, privileges) = (
+        call.params.text("roleid"),
+        privileges_in(world, &call.params)?,
+    );
     if role.to_ascii_uppercase().starts_with("PVE") {
         let problem = "cannot use role ID starting with the (case-insensitive) 'PVE' namespace";
         return Err(Failure::parameter("roleid", problem));
@@ -61,15 +64,18 @@ pub fn create_role(world: &mut World, call: &mut Call) -> Result<Answer> {
         if world.access.roles.contains_key(role) {
             die!("role '{role}' already exists");
         }
-        put_role(world, &call.params, Effect::Created)
+        put_role(world, role, privileges, Effect::Created);
+        Ok(())
     })
 }
 
 pub fn update_role(world: &mut World, call: &mut Call) -> Result<Answer> {
+    let privileges = privileges_in(world, &call.params)?;
     let role = custom_role(&call.params, "modified")?;
     change(world, "update role", |world| {
         find_role(world, role)?;
-        put_role(world, &call.params, Effect::Changed)
+        put_role(world, role, privileges, Effect::Changed);
+        Ok(())
     })
 }
 
@@ -152,10 +158,9 @@ pub fn update(world: &mut World, call: &mut Call) -> Result<Answer> {
         .chain(devices::list(params.text("tokens")))
         .collect();
     if grantees.is_empty() {
-        return Err(Failure::parameter(
-            "users",
-            "either 'users', 'groups' or 'tokens' is required.",
-        ));
+        let problem = "either 'users', 'groups' or 'tokens' is required.";
+        let errors = ["groups", "tokens", "users"].map(|name| (name.into(), problem.into()));
+        return Err(Failure::parameters(errors.into()));
     }
     if !is_removal && !TOP_LEVELS.contains(&path.split('/').nth(1).unwrap_or_default()) {
         return Err(Failure::parameter(
@@ -174,7 +179,10 @@ pub fn update(world: &mut World, call: &mut Call) -> Result<Answer> {
                 };
                 may_pass_on(world, &acl, is_removal)?;
                 if !world.access.accounts.contains_key(*who) {
-                    die!("{} '{who}' does not exist", Entry::account(who).kind());
+                    match who.split_once('!') {
+                        Some((user, token)) => die!("no such token '{token}' for user '{user}'"),
+                        None => die!("user '{who}' does not exist"),
+                    }
                 }
                 entries.push(acl);
             }

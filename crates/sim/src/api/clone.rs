@@ -40,6 +40,7 @@ pub fn clone(world: &mut World, call: &mut Call) -> Result<Answer> {
         vmid,
         params: call.params.clone(),
     };
+    world.qemu_to_run(&request.node, request.source)?;
     check(world, &request)?;
 
     let Request { node, source, .. } = request.clone();
@@ -141,7 +142,9 @@ fn check(world: &World, request: &Request) -> Result<Plan> {
 
 /// The caller needs what it would need to give a VM each of the source's devices.
 fn check_rights(world: &World, request: &Request, config: &Settings) -> Result<()> {
-    for (key, value) in config {
+    // Storages are checked before bridges and mappings.
+    let (disks, others): (Vec<_>, Vec<_>) = config.iter().partition(|(key, _)| is_drive(key));
+    for (key, value) in disks.into_iter().chain(others) {
         let drive = Drive::parse(value);
         if !is_drive(key) || drive.file == "cdrom" {
             rights::device(world, &request.node, key, value)?;

@@ -49,7 +49,8 @@ pub fn read(world: &mut World, call: &mut Call) -> Result<Answer> {
 }
 
 pub fn pending(world: &mut World, call: &mut Call) -> Result<Answer> {
-    let record = &world.qemu(call.node(), call.vmid())?.record;
+    let vm = world.qemu(call.node(), call.vmid())?;
+    let (record, digest) = (&vm.record, json!({ "key": "digest", "value": vm.digest() }));
     let added = record
         .pending
         .keys()
@@ -63,7 +64,7 @@ pub fn pending(world: &mut World, call: &mut Call) -> Result<Answer> {
             "delete": (change == Some(&None)).then_some(1),
         }))
     });
-    data(rows.collect::<Vec<_>>())
+    data(rows.chain([digest]).collect::<Vec<_>>())
 }
 
 #[derive(Clone)]
@@ -92,7 +93,7 @@ impl Update {
                 }
                 if params.get(key).is_some() {
                     let problem =
-                        format!("you can't use '-{key}' and '-{verb} {key}' at the same time");
+                        format!("you can't use '-{key}' and -{verb} {key}' at the same time");
                     return Err(Failure::parameter(verb, problem));
                 }
             }
@@ -266,7 +267,12 @@ pub fn post(world: &mut World, call: &mut Call) -> Result<Answer> {
         let upid = world.spawn(&node, "qmconfig", vmid, update.script(world, duration))?;
         match patience {
             Some(seconds) => {
-                world.answer_within(upid, Duration::from_secs(seconds), handler.responder.take());
+                world.answer_within(
+                    upid,
+                    Duration::from_secs(seconds),
+                    handler.responder.take(),
+                    format!("failed to update VM {vmid}: "),
+                );
             }
             None => handler.reply = Some(upid),
         }

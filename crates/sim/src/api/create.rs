@@ -8,7 +8,7 @@ use crate::{
     wire::{Answer, Params, Result, data, die},
     world::{
         Script, Settings, World,
-        devices::{drives, is_drive},
+        devices::{drives, family, is_drive},
     },
 };
 
@@ -61,13 +61,22 @@ pub fn create(world: &mut World, call: &mut Call) -> Result<Answer> {
     data(world.spawn(&node, "qmcreate", vmid, script)?)
 }
 
-fn finish(world: &mut World, vmid: u32, params: &Params, settings: Settings) -> Result<()> {
+fn finish(world: &mut World, vmid: u32, params: &Params, mut settings: Settings) -> Result<()> {
     // Version 8 does not check a new VM's tags. Version 9 does so on the VM's own path, where a
     // pool's roles do not reach yet, and takes a Perl reference for a tag that is being removed.
     if let Some(new) = params.get("tags").filter(|_| world.version == Version::V9) {
         tags::require(world, vmid, Some("HASH(0x5a1b2c3d4e5f)"), Some(new))?;
     }
+    if let Some(boot) = default_boot(&settings) {
+        settings.entry("boot".into()).or_insert(boot);
+    }
+    let meta = format!("creation-qemu=10.0.2,ctime={}", world.unix(world.now));
+    settings.insert("meta".into(), meta);
     world.install(vmid, settings)?;
+    if let Some(tags) = params.get("tags").filter(|_| world.version == Version::V8) {
+        // Only an update sorts them there.
+        world.set_key(vmid, "tags", Some(tags.into()))?;
+    }
     if params.flag("template") {
         world.mark_template(vmid)?;
         world.make_base_volumes(vmid)?;
@@ -81,6 +90,28 @@ fn finish(world: &mut World, vmid: u32, params: &Params, settings: Settings) -> 
         (false, true) => power::spawn_start(world, params.text("node"), vmid).map(drop),
         (false, false) => Ok(()),
     }
+}
+
+/// The first disk, the first CD drive and the first NIC.
+fn default_boot(settings: &Settings) -> Option<String> {
+    let first = |wants_cd: bool| {
+        let on_bus =
+            |bus: &'static str| drives(settings).filter(move |(key, _)| family(key) == bus);
+        let mut all = ["ide", "scsi", "virtio", "sata"]
+            .into_iter()
+            .flat_map(on_bus);
+        all.find(|(_, drive)| (drive.is_cdrom() || drive.is_cloud_init()) == wants_cd)
+            .map(|(key, _)| key)
+    };
+    let nic = settings
+        .keys()
+        .map(String::as_str)
+        .find(|key| family(key) == "net");
+    let order: Vec<_> = [first(false), first(true), nic]
+        .into_iter()
+        .flatten()
+        .collect();
+    (!order.is_empty()).then(|| format!("order={}", order.join(";")))
 }
 
 /// The config says `template` before the disks are converted, and a failure does not undo that.

@@ -2,7 +2,7 @@
 
 use super::{
     Call,
-    upload::{checksum, file_name, mismatch},
+    upload::{checksum, file_name, mismatch, require_both},
 };
 use crate::{
     wire::{Answer, Failure, Params, Result, data, die},
@@ -16,7 +16,7 @@ pub fn download(world: &mut World, call: &mut Call) -> Result<Answer> {
     let params = call.params.clone();
     let storage = world.storage_on(call.node(), params.text("storage"))?;
     let content = params.text("content");
-    checksum(&params)?;
+    require_both(world, &params)?;
     if !storage.holds_files() {
         die!(
             "can't upload to storage type '{}', not a file based storage!",
@@ -37,7 +37,9 @@ pub fn download(world: &mut World, call: &mut Call) -> Result<Answer> {
     let script = Script::default().run(move |world, worker| {
         let content = params.text("content");
         let path = format!("/mnt/pve/{}", volid.replacen(':', "/", 1));
-        worker.log.push(format!("downloading {} to {path}", params.text("url")));
+        worker
+            .log
+            .push(format!("downloading {} to {path}", params.text("url")));
         if params.get("compression").is_some() && content != "iso" {
             die!("decompression not supported for {content}");
         }
@@ -49,18 +51,27 @@ pub fn download(world: &mut World, call: &mut Call) -> Result<Answer> {
                 "HTTP request sent, awaiting response... 404 Not Found",
                 "2027-01-15 08:00:00 ERROR 404: Not Found.",
             ];
-            return Err(Failure::logged("download failed: exit code 8", log.map(String::from)));
+            return Err(Failure::logged(
+                "download failed: exit code 8",
+                log.map(String::from),
+            ));
         };
         // It has a temporary name until it is verified, so nobody sees it partial.
         worker.next(Script::default().work(duration).run(move |world, _| {
-            if let Some((algorithm, expected)) = checksum(&params)? {
+            if let Some((algorithm, expected)) = checksum(&params) {
                 mismatch(&image.digest(algorithm)?, expected).map_or(Ok(()), Err)?;
             }
             let format = format_of(&volid);
             if matches!(format, "qcow2" | "vmdk") && image.format != format {
-                let cause = format!("qemu-img: Could not open '{path}.tmp_dwnl.1234': Image is not in {format} format");
-                let status = "failed to verify file: failed to query file information with qemu-img";
-                return Err(Failure::logged(status, [cause]));
+                let cause = if format == "vmdk" {
+                    "invalid VMDK image descriptor"
+                } else {
+                    "Image is not in qcow2 format"
+                };
+                die!(
+                    "failed to verify file: qemu-img: Could not open '{path}.tmp_dwnl.{}': {cause}",
+                    world.next_id()
+                );
             }
             world.store_image(params.text("node"), &volid, image)
         }));
@@ -70,7 +81,7 @@ pub fn download(world: &mut World, call: &mut Call) -> Result<Answer> {
 }
 
 fn check_existing(file: &Stored, path: &str, params: &Params) -> Result<()> {
-    let Some((algorithm, expected)) = checksum(params)? else {
+    let Some((algorithm, expected)) = checksum(params) else {
         die!("refusing to override existing file '{path}'");
     };
     match mismatch(&file.digest(algorithm)?, expected) {

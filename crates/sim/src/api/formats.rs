@@ -10,6 +10,7 @@ use crate::world::{
 
 type Verdict = Result<(), String>;
 
+const FORMAT_ERROR: &str = "invalid format - format error\n";
 const LONGEST_DESCRIPTION: usize = 8192;
 const LONGEST_SMBIOS: usize = 512;
 const NIC: &str = "model macaddr:mac bridge firewall:switch link_down:switch mtu:1..65520 queues:0..64 \
@@ -55,7 +56,10 @@ pub fn check(kind: &str, value: &str) -> Verdict {
         "bool" if matches!(value, "0" | "1") => Ok(()),
         "switch" if list("0 1 on off yes no true false").any(|word| word == value) => Ok(()),
         "bool" | "switch" => Err(format!("type check ('boolean') failed - got '{value}'")),
-        "vmid" => integer(value, "100", "999999999"),
+        "vmid" => integer(value, "", "").and_then(|()| {
+            let is_valid = value.parse().is_ok_and(|vmid| super::VMIDS.contains(&vmid));
+            format(is_valid, "value does not look like a valid VM ID")
+        }),
         "note" => at_most(LONGEST_DESCRIPTION, value),
         "dns" => {
             let label = |label: &str| {
@@ -188,8 +192,13 @@ fn is_unicast_mac(value: &str) -> bool {
     octets.is_some_and(|octets| octets.len() == 6 && octets[0] & 1 == 0)
 }
 
+/// Names the parameter before the key of a property string that is at fault, as in `net0.tag`.
+pub fn qualify(parameter: &str, problem: &str) -> String {
+    problem.replacen(FORMAT_ERROR, &format!("{FORMAT_ERROR}{parameter}."), 1)
+}
+
 fn inside(key: &str, problem: &str) -> String {
-    format!("invalid format - format error\n{key}: {problem}\n")
+    format!("{FORMAT_ERROR}{key}: {problem}\n")
 }
 
 fn property_string(keys: &'static str, default_key: &str, value: &str) -> Verdict {

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Call;
+use super::{Call, DIGEST};
 use crate::{
     config::Kind,
     state::Vm,
@@ -19,6 +19,7 @@ fn row(vm: &Vm) -> Option<Value> {
     Some(sparse(json!({
         "sid": format!("{kind}:{}", vm.vmid),
         "type": kind,
+        "digest": DIGEST,
         "state": vm.ha.as_ref()?,
         "group": vm.ha_group,
         "comment": vm.ha_comment,
@@ -75,7 +76,7 @@ pub fn read(world: &mut World, call: &mut Call) -> Result<Answer> {
 pub fn add(world: &mut World, call: &mut Call) -> Result<Answer> {
     match named(world, call) {
         None => die!(
-            "unable to add resource '{}' - no such guest",
+            "resource '{}' does not exist in cluster",
             call.params.text("sid")
         ),
         Some(Vm {
@@ -93,7 +94,8 @@ pub fn update(world: &mut World, call: &mut Call) -> Result<Answer> {
     {
         die!("HA group '{group}' does not exist");
     }
-    let vm = managed(world, call)?;
+    let vm = managed(world, call)
+        .map_err(|failure| format!("update resources config failed: {}", failure.message))?;
     let (vmid, state) = (vm.vmid, vm.ha.clone().unwrap_or_default());
     set_state(world, call, vmid, &state)
 }

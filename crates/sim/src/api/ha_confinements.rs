@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use super::Call;
+use super::{Call, DIGEST};
 use crate::{
     config::Version,
     state::HaConfinement,
@@ -14,21 +14,15 @@ use crate::{
 
 /// `group` or `rule`, if this version has what the call is about.
 fn kind(world: &World, call: &Call, verb: &str) -> Result<&'static str> {
-    let (method, route) = (&call.subject.method, call.subject.route);
-    match (route.contains("/groups"), world.version) {
-        (true, _) if world.has_ha_groups => Ok("group"),
-        (true, _) => die!("cannot {verb}: ha groups have been migrated to rules"),
-        (false, Version::V9)
-            if world.has_ha_groups && matches!(method.as_str(), "POST" | "PUT") =>
-        {
+    let is_write = matches!(call.subject.method.as_str(), "POST" | "PUT");
+    match (call.subject.route.contains("/groups"), world.has_ha_groups) {
+        (true, true) => Ok("group"),
+        (true, false) => die!("cannot {verb}: ha groups have been migrated to rules"),
+        (false, true) if is_write => {
             let verb = verb.replace("group", "ha rule");
             die!("cannot {verb}: ha groups have not been migrated yet")
         }
-        (false, Version::V9) => Ok("rule"),
-        (false, Version::V8) => Err(Failure::new(
-            501,
-            format!("Method '{method} {route}' not implemented"),
-        )),
+        (false, _) => Ok("rule"),
     }
 }
 
@@ -43,13 +37,13 @@ fn row(kind: &str, name: &str, it: &HaConfinement) -> Value {
         0 => node.clone(),
         _ => format!("{node}:{priority}"),
     });
-    let mut row =
-        json!({ kind: name, "nodes": nodes.collect::<Vec<_>>().join(","), "comment": it.comment });
+    let mut row = json!({ kind: name, "nodes": nodes.collect::<Vec<_>>().join(","), "comment": it.comment, "digest": DIGEST });
     if kind == "group" {
         row["type"] = "group".into();
         row["restricted"] = u8::from(it.strict).into();
     } else {
         row["type"] = "node-affinity".into();
+        row["order"] = 1.into();
         row["strict"] = u8::from(it.strict).into();
         row["resources"] = sids(&it.resources).join(",").into();
     }
@@ -92,6 +86,7 @@ pub fn add(world: &mut World, call: &mut Call) -> Result<Answer> {
         created: world.origin(),
     };
     write(world, kind, &call.params, blank)
+        .map_err(|failure| format!("create ha {kind} failed: {}", failure.text()).into())
 }
 
 pub fn update(world: &mut World, call: &mut Call) -> Result<Answer> {
@@ -99,7 +94,8 @@ pub fn update(world: &mut World, call: &mut Call) -> Result<Answer> {
     let name = call.params.text(kind);
     world.require_quorum()?;
     match (world.ha_confinements.get(name).cloned(), kind) {
-        (Some(old), _) => write(world, kind, &call.params, old),
+        (Some(old), _) => write(world, kind, &call.params, old)
+            .map_err(|failure| format!("update HA rules failed: {}", failure.text()).into()),
         (None, "group") => die!("update ha group failed: no such ha group '{name}'"),
         (None, _) => die!("update HA rules failed: HA rule '{name}' does not exist"),
     }

@@ -29,7 +29,7 @@ pub fn migrate(world: &mut World, call: &mut Call) -> Result<Answer> {
     let source = node.to_owned();
     let script = world.locking(node, vmid).run(move |world, worker| {
         if let Err(cause) = check_migration(world, &source, vmid, &target, &map, may_copy) {
-            worker.log.push(format!("ERROR: {}", cause.line()));
+            worker.log.extend(abort_log(&cause.line()));
             die!("migration aborted");
         }
         world.set_key(vmid, "lock", Some("migrate".into()))?;
@@ -52,6 +52,25 @@ pub fn migrate(world: &mut World, call: &mut Call) -> Result<Answer> {
         return data(world.spawn(node, "hamigrate", vmid, request)?);
     }
     data(world.spawn(node, "qmigrate", vmid, script)?)
+}
+
+/// A disk that cannot move is named on a line of its own, which does not say `ERROR`.
+fn abort_log(cause: &str) -> Vec<String> {
+    let mut lines = Vec::new();
+    let mut error = cause;
+    if cause.starts_with("can't migrate local disk") {
+        lines.push(cause.to_owned());
+        error = "Problem found while scanning volumes - can't migrate VM - check log";
+    }
+    lines.extend([
+        format!("ERROR: {error}"),
+        "aborting phase 1 - cleanup resources".into(),
+        format!("ERROR: migration aborted (duration 00:00:00): {error}"),
+    ]);
+    lines
+        .iter()
+        .map(|line| format!("2027-01-15 08:00:00 {line}"))
+        .collect()
 }
 
 fn check_migration(

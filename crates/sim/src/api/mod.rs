@@ -45,12 +45,15 @@ use tokio::sync::oneshot;
 
 use crate::{
     access::Credentials,
+    config::Version,
     faults::Fault,
     wire::{self, Answer, Failure, Params, Result, die},
-    world::{Subject, World},
+    world::{Power, Subject, World},
 };
 
 pub const VMIDS: RangeInclusive<u32> = 100..=999_999_999;
+/// Stands in for the digest of a file that no call here compares.
+const DIGEST: &str = "0000000000000000000000000000000000000000";
 const PROXY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Call {
@@ -71,6 +74,8 @@ pub struct Responder {
     /// The host whose worker is occupied until the answer.
     host: Option<usize>,
     queued: Duration,
+    /// How long the answer takes after the worker is free.
+    delay: Duration,
 }
 
 impl Call {
@@ -104,6 +109,7 @@ pub fn receive(
         fault: fault.clone(),
         host: None,
         queued: world.now,
+        delay: Duration::ZERO,
     };
     match fault {
         Some(
@@ -137,6 +143,9 @@ fn parse(world: &mut World, entry: usize, request: &Request<Bytes>) -> Call {
     let path = request.uri().path();
     let path = path.strip_prefix("/api2/json").map(wire::unescape);
     let found = path.as_deref().and_then(|path| routes::find(method, path));
+    let found = found.filter(|(route, _)| {
+        world.version == Version::V9 || !route.path.starts_with("/cluster/ha/rules")
+    });
     let name = found.as_ref().map_or("unknown", |(route, _)| route.path);
     let (mut params, mut file) = (Params::default(), None);
     let route = wire::decode(request).and_then(|decoded| {
@@ -271,6 +280,11 @@ fn execute(world: &mut World, call: &mut Call) -> Result<Answer> {
             .access
             .authenticate(&call.credentials, world.unix(world.now))?;
     }
+    if call.file.is_some() {
+        // This is checked before the file is read, so its refusal leaves nothing.
+        rights::check(world, &call.route.clone()?.need, &call.params)
+            .map_err(Failure::without_body)?;
+    }
     let is_connected = call
         .responder
         .as_ref()
@@ -296,7 +310,13 @@ fn run_handler(world: &mut World, call: &mut Call) -> Result<Answer> {
             );
         };
         if !world.reaches(host) {
-            return Err(injected(595));
+            if let Some(responder) = &mut call.responder {
+                responder.delay = world.timing.connect;
+            }
+            return Err(match host.power {
+                Power::Down => injected(595),
+                _ => Failure::bare(595, "Connection timed out"),
+            });
         }
     }
     params::validate(world.version, route, &call.params)?;
@@ -353,13 +373,14 @@ impl World {
             connection,
             fault,
             host,
+            mut delay,
             ..
         } = responder;
         if let Some(host) = host {
             self.hosts[host].busy_workers -= 1;
             dispatch(self, host);
         }
-        let (sender, mut delay) = (connection.take(), Duration::ZERO);
+        let sender = connection.take();
         let send = move |response| drop(sender.map(|sender| sender.send(response)));
         let result = match fault {
             Some(Fault::Drop { .. }) => return send(wire::dropped()),

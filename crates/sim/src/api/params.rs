@@ -108,7 +108,11 @@ pub fn validate(version: Version, route: &Route, params: &Params) -> Result<()> 
             (Some(kind), [value]) => formats::check(kind, value),
             (Some(_), _) => Err("type check ('string') failed - got ARRAY".into()),
         };
-        errors.extend(verdict.err().map(|problem| (key.clone(), problem)));
+        errors.extend(
+            verdict
+                .err()
+                .map(|problem| (key.clone(), formats::qualify(key, &problem))),
+        );
     }
     let missing =
         specs(route.params).filter(|spec| spec.required && !params.0.contains_key(spec.name));

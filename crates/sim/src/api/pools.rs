@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Call, access};
 use crate::{
+    config::Version,
     state::Effect,
     wire::{Answer, Params, Result, data, die, sparse},
     world::{Pool, World, devices},
@@ -16,9 +17,9 @@ fn find<'a>(world: &'a World, id: &str) -> Result<&'a Pool> {
         .ok_or_else(|| format!("pool '{id}' does not exist").into())
 }
 
+/// Asked for by name in the query, a pool and its members are shown without any privilege.
 fn describe(world: &World, params: &Params) -> Result<Value> {
     let id = params.text("poolid");
-    world.require(&format!("/pool/{id}"), &["Pool.Audit"])?;
     let pool = find(world, id)?;
     let guests = world
         .vms
@@ -28,7 +29,14 @@ fn describe(world: &World, params: &Params) -> Result<Value> {
         .storages
         .iter()
         .map(|name| json!({ "id": format!("storage/{name}"), "type": "storage", "storage": name }));
-    let members = guests.map(|vm| json!(world.row(vm))).chain(storages);
+    let guests = guests.map(|vm| {
+        let mut row = json!(world.row(vm));
+        for name in ["pool", "tags", "lock", "hastate"] {
+            row[name] = Value::Null;
+        }
+        sparse(row)
+    });
+    let members = guests.chain(storages);
     let members: Vec<_> = members
         .filter(|row| params.get("type").is_none_or(|kind| row["type"] == kind))
         .collect();
@@ -59,7 +67,12 @@ pub fn read(world: &mut World, call: &mut Call) -> Result<Answer> {
 pub fn create(world: &mut World, call: &mut Call) -> Result<Answer> {
     let comment = call.params.get("comment").map(String::from);
     access::change(world, "create pool", |world| {
-        world.add_pool(call.params.text("poolid"), comment)
+        let id = call.params.text("poolid");
+        let name = id.rsplit('/').next().unwrap_or_default();
+        if world.version == Version::V9 && !name.starts_with(|c: char| c.is_ascii_alphabetic()) {
+            die!("pool name must start with a letter");
+        }
+        world.add_pool(id, comment)
     })
 }
 
@@ -141,7 +154,10 @@ pub fn remove(world: &mut World, call: &mut Call) -> Result<Answer> {
         world.note_pool(id, Effect::Removed);
         world.pools.remove(id);
         let path = format!("/pool/{id}");
-        world.access.acls.retain(|acl| acl.path != path);
+        // Proxmox does not find the entries of a nested pool, and so leaves them.
+        if !id.contains('/') {
+            world.access.acls.retain(|acl| acl.path != path);
+        }
         Ok(())
     })
 }

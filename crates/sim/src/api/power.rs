@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::{Call, rights};
 use crate::{
+    faults::Fault,
     guests::Behaviour,
     wire::{Answer, Failure, Result, data, die},
-    world::{Script, World},
+    world::{Script, World, qemu_exits},
 };
 
 const SHUTDOWN_SECONDS: u32 = 60;
@@ -44,7 +45,7 @@ fn if_running(
         rights::skip_lock(world, &call.params)?,
     );
     Ok(world.locking(&node, vmid).run(move |world, worker| {
-        let vm = world.qemu(&node, vmid)?;
+        let vm = world.qemu_to_run(&node, vmid)?;
         if vm.record.running {
             if !skip_lock {
                 vm.check_lock()?;
@@ -81,7 +82,19 @@ pub fn spawn_start(world: &mut World, node: &str, vmid: u32) -> Result<String> {
                 .and_then(|_| world.check_startable(vmid))
         })
         .work(duration)
-        .run(move |world, _| world.power_on(vmid));
+        .run(move |world, worker| {
+            if matches!(worker.fault, Some(Fault::QemuExits)) {
+                let cause = "kvm: cannot set up guest memory 'pc.ram': Cannot allocate memory";
+                return Err(qemu_exits([cause.into()]));
+            }
+            world.power_on(vmid)?;
+            if matches!(worker.fault, Some(Fault::LateCleanup)) {
+                let node = world.vm(vmid)?.record.node.clone();
+                let cleanup = world.locking(&node, vmid).sleep(world.timing.lock_wait * 3);
+                world.run_blocking(&node, cleanup, None);
+            }
+            Ok(())
+        });
     world.spawn(node, "qmstart", vmid, script)
 }
 

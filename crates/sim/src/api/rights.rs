@@ -172,6 +172,7 @@ pub fn device(world: &World, node: &str, key: &str, value: &str) -> Result<()> {
                     if name == "cloudinit" || drive.requested_size().is_some() =>
                 {
                     allocate_space(world, storage)?;
+                    world.storage(storage)?;
                     drive
                         .options
                         .get("import-from")

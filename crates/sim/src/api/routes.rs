@@ -162,7 +162,7 @@ pub static ROUTES: &[Route] = routes! {
         "disk!:disk size!:size digest skiplock:bool";
     GET "/nodes/{node}/qemu/{vmid}/snapshot" AUDIT, qemu::snapshots, "";
     POST "/nodes/{node}/qemu/{vmid}/clone" Custom(rights::clone), clone::clone,
-        "newid!:vmid name:dns description:note pool full:bool storage format:raw|qcow2|vmdk target \
+        "newid!:vmid name:dns description pool full:bool storage format:raw|qcow2|vmdk target \
          snapname bwlimit:0..";
     POST "/nodes/{node}/qemu/{vmid}/migrate" vm(&["VM.Migrate"]), migrate::migrate,
         "target! targetstorage online:bool with-local-disks:bool bwlimit:0..";

@@ -5,7 +5,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{Call, answer_after, rights};
+use super::{Call, DIGEST, answer_after, rights};
 use crate::{
     config::Storage,
     wire::{Answer, Failure, Params, Result, data, die, sparse},
@@ -55,6 +55,7 @@ pub fn definitions(world: &mut World, call: &mut Call) -> Result<Answer> {
             "type": storage.kind,
             "content": storage.content.join(","),
             "nodes": (!storage.nodes.is_empty()).then(|| storage.nodes.join(",")),
+            "digest": DIGEST,
             "shared": storage.shared.then_some(1),
             "sparse": storage.sparse.then_some(1),
             "disable": storage.disabled.then_some(1),
@@ -99,7 +100,9 @@ pub fn list(world: &mut World, call: &mut Call) -> Result<Answer> {
         let rows = shown.map(|storage| {
             let mut row = row(world, storage, node);
             row["storage"] = storage.name.as_str().into();
-            row
+            let fraction = row["used"].as_f64().zip(row["total"].as_f64());
+            row["used_fraction"] = json!(fraction.map(|(used, total)| used / total));
+            sparse(row)
         });
         data(rows.collect::<Vec<_>>())
     })
@@ -119,7 +122,8 @@ pub fn content(world: &mut World, call: &mut Call) -> Result<Answer> {
 
 fn volumes(world: &World, params: &Params) -> Result<Answer> {
     let node = params.text("node");
-    let place = world.activate(node, params.text("storage"))?.place(node);
+    let storage = world.activate(node, params.text("storage"))?;
+    let place = storage.place(node);
     let volumes = world
         .volumes
         .at(&place)
@@ -134,14 +138,20 @@ fn volumes(world: &World, params: &Params) -> Result<Answer> {
                 && rights::volume(world, &volume.volid).is_ok()
         });
     let rows = volumes.map(|volume| {
-        sparse(json!({
+        let mut row = sparse(json!({
             "volid": volume.volid,
             "content": volume.content,
             "format": format_of(&volume.volid),
             "size": volume.size,
             "ctime": world.unix(volume.created.at),
             "vmid": volume.owner,
-        }))
+        }));
+        if volume.owner.is_some() {
+            row["used"] = storage.footprint(&volume.volid, volume.size).into();
+            let mut parents = volume.volid.split([':', '/']).rev().skip(1);
+            row["parent"] = json!(parents.find(|part| part.starts_with("base-")));
+        }
+        row
     });
     data(rows.collect::<Vec<_>>())
 }
@@ -154,11 +164,15 @@ fn volid(call: &Call) -> Result<String> {
         format!("{storage}:{volume}")
     };
     if storage_of(&volid) != storage {
-        let problem = format!("storage ID mismatch ({} != {storage})", storage_of(&volid));
+        let problem = format!(
+            "storage ID mismatch ({} != {storage})\n",
+            storage_of(&volid)
+        );
         return Err(Failure::parameter("volume", problem));
     }
     if content_of(&volid) == "images" && owner_of(&volid).is_none() {
-        die!("unable to parse volume name '{volume}'");
+        let (_, name) = volid.split_once(':').unwrap_or_default();
+        die!("unable to parse directory volume name '{name}'");
     }
     Ok(volid)
 }
@@ -233,6 +247,7 @@ pub fn remove(world: &mut World, call: &mut Call) -> Result<Answer> {
             upid.clone(),
             Duration::from_secs(seconds),
             call.responder.take(),
+            String::new(),
         );
     }
     data(upid)

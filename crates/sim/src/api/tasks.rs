@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::Call;
 use crate::{
     access::user_of,
+    config::Version,
     wire::{Answer, Failure, Params, Result, data, page, sparse},
     world::{Host, TaskEntry, World, devices},
 };
@@ -145,6 +146,17 @@ pub fn status(world: &mut World, call: &mut Call) -> Result<Answer> {
 }
 
 pub fn log(world: &mut World, call: &mut Call) -> Result<Answer> {
+    let upid = call.params.text("upid");
+    if world
+        .task(upid)
+        .is_some_and(|task| task.record.node != call.node())
+    {
+        let line = json!({ "n": 1, "t": "unable to open file - No such file or directory" });
+        return match world.version {
+            Version::V8 => page(line, 1),
+            Version::V9 => page([line], 1),
+        };
+    }
     let log = &find(world, call, "Sys.Audit")?.log;
     let lines = log
         .iter()

@@ -2,8 +2,9 @@
 
 use bytes::Bytes;
 
-use super::{Call, answer_after, params::MISSING};
+use super::{Call, answer_after};
 use crate::{
+    config::Version,
     state::RefusedUpload,
     wire::{Answer, Failure, Params, Result, data, die},
     world::{Script, World, images::digest},
@@ -24,7 +25,7 @@ pub fn upload(world: &mut World, call: &mut Call) -> Result<Answer> {
             storage.name
         );
     }
-    checksum(params)?;
+    require_both(world, params)?;
     let Some(file) = call.file.take() else {
         die!("missing temporary file name");
     };
@@ -80,7 +81,7 @@ fn copy(world: &mut World, params: &Params, volid: String, file: Option<Bytes>) 
             die!("unable to open '/var/tmp/pveupload-0f' - No such file or directory")
         }));
     };
-    let mismatch = match checksum(params)? {
+    let mismatch = match checksum(params) {
         Some((algorithm, expected)) => mismatch(&digest(algorithm, &file)?, expected),
         None => None,
     };
@@ -143,12 +144,22 @@ pub fn file_name(params: &Params) -> Result<String> {
 }
 
 /// The algorithm and the expected sum, if the caller gave them.
-pub fn checksum(params: &Params) -> Result<Option<(&str, &str)>> {
-    match (params.get("checksum-algorithm"), params.get("checksum")) {
-        (None, Some(_)) => Err(Failure::parameter("checksum-algorithm", MISSING)),
-        (Some(_), None) => Err(Failure::parameter("checksum", MISSING)),
-        (algorithm, expected) => Ok(algorithm.zip(expected)),
-    }
+pub fn checksum(params: &Params) -> Option<(&str, &str)> {
+    params.get("checksum-algorithm").zip(params.get("checksum"))
+}
+
+/// A checksum and its algorithm go together.
+pub fn require_both(world: &World, params: &Params) -> Result<()> {
+    let (given, missing) = match (params.get("checksum-algorithm"), params.get("checksum")) {
+        (None, Some(_)) => ("checksum", "checksum-algorithm"),
+        (Some(_), None) => ("checksum-algorithm", "checksum"),
+        _ => return Ok(()),
+    };
+    let problem = match world.version {
+        Version::V8 => format!("missing property - '{given}' requires this property"),
+        Version::V9 => format!("missing property required by '{given}'"),
+    };
+    Err(Failure::parameter(missing, problem))
 }
 
 /// The error that a task ends with if the sums differ.

@@ -30,7 +30,10 @@ fn allowed_if(is_allowed: bool) -> Result<()> {
 }
 
 fn may_allocate(world: &World, params: &Params) -> Result<()> {
-    let realm = params.text("userid").rsplit('@').next().unwrap_or_default();
+    let id = params.text("userid");
+    let Some((_, realm)) = id.rsplit_once('@') else {
+        die!("value '{id}' does not look like a valid user name");
+    };
     world.require(&format!("/access/realm/{realm}"), &["Realm.AllocateUser"])
 }
 
@@ -82,7 +85,8 @@ pub fn read(world: &mut World, call: &mut Call) -> Result<Answer> {
     let tokens: BTreeMap<_, _> = tokens
         .map(|(name, token)| (name, describe(token)))
         .collect();
-    let mut user = sparse(json!({ "enable": 1, "expire": 0, "comment": comment, "groups": [] }));
+    let mut user =
+        sparse(json!({ "enable": 1, "expire": 0, "comment": comment, "email": "", "groups": [] }));
     user["tokens"] = json!((!tokens.is_empty()).then_some(tokens));
     data(user)
 }
@@ -157,7 +161,15 @@ fn set(token: &mut Account, params: &Params) -> Value {
         .get("comment")
         .map(String::from)
         .or(token.comment.take());
-    describe(token)
+    let mut info = describe(token);
+    info["expire"] = json!((token.expire > 0).then_some(token.expire));
+    // What was just sent comes back as it was sent, as a string.
+    for name in ["expire", "privsep"] {
+        if let Some(sent) = params.get(name) {
+            info[name] = sent.into();
+        }
+    }
+    sparse(info)
 }
 
 pub fn create_token(world: &mut World, call: &mut Call) -> Result<Answer> {

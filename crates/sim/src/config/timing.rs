@@ -57,6 +57,9 @@ pub struct Timing {
     /// How long a network storage that is down is waited for.
     #[serde(with = "seconds")]
     pub probe: Duration,
+    /// How long the proxy tries to reach a host that is away.
+    #[serde(with = "seconds")]
+    pub connect: Duration,
     /// Fetching an image from a URL.
     #[serde(with = "seconds")]
     pub download: Duration,
@@ -102,6 +105,7 @@ impl Timing {
             upload: ms(20),
             ssh: ms(10),
             probe: ms(100),
+            connect: ms(10),
             download: ms(150),
             boot: ms(100),
             bootstrap: ms(50),
@@ -133,6 +137,7 @@ impl Timing {
             upload: ms(500),
             ssh: ms(1300),
             probe: s(10),
+            connect: s(23),
             download: s(30),
             boot: s(15),
             bootstrap: s(15),

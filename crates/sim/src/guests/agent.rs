@@ -95,6 +95,10 @@ pub fn read(guest: &Guest, path: &str) -> Option<String> {
             .ready()
             .filter(|system| system.format != Format::Talos)
             .map(|_| "success\n".into()),
+        "/etc/hostname" if own.is_none() => {
+            let name = guest.system.as_ref().map_or("localhost", |it| &it.hostname);
+            Some(format!("{name}\n"))
+        }
         _ => own.cloned(),
     }
 }

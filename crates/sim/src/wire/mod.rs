@@ -55,6 +55,10 @@ impl Failure {
         }
     }
 
+    pub fn without_body(self) -> Self {
+        Self { bare: true, ..self }
+    }
+
     /// A task's failure whose cause is only in its log.
     pub fn logged(message: &str, log: impl Into<Vec<String>>) -> Self {
         Self {
@@ -80,26 +84,33 @@ impl Failure {
 
     /// The whole error on one line, as a task's exit status has it.
     pub fn line(&self) -> String {
-        let code = (self.status != 500).then(|| self.status.to_string());
-        let mut parts = Vec::from_iter(code);
-        parts.push(self.message.clone());
+        self.text().replace('\n', " ").trim_end().into()
+    }
+
+    /// The whole error as Perl prints it, for one that quotes it.
+    pub fn text(&self) -> String {
+        let mut parts = vec![match self.status {
+            500 => self.message.clone(),
+            status => format!("{status} {}", self.message),
+        }];
         parts.extend(
             self.errors
                 .iter()
                 .map(|(name, problem)| format!("{name}: {problem}")),
         );
-        parts.join(" ").replace('\n', " ").trim_end().into()
+        parts.join("\n")
     }
 
     pub fn response(&self) -> Response<Bytes> {
         let mut response = if self.bare {
-            Response::new(if self.status == 401 {
+            Response::new(if matches!(self.status, 401 | 403) {
                 Bytes::new()
             } else {
                 self.message.clone().into()
             })
         } else {
-            let mut body = json!({ "data": null, "message": format!("{}\n", self.message) });
+            let end = if self.status == 501 { "" } else { "\n" };
+            let mut body = json!({ "data": null, "message": format!("{}{end}", self.message) });
             if !self.errors.is_empty() {
                 body["errors"] = json!(self.errors);
             }

@@ -9,7 +9,7 @@ use super::{
     volumes::{Allocation, storage_of},
 };
 use crate::{
-    access::{Privileges, Standing},
+    access::Privileges,
     api::VMIDS,
     config::{Version, VmSpec},
     faults::Action,
@@ -195,8 +195,9 @@ impl World {
                 self.migrate_ha_groups();
             }
             Action::UpgradeKeepingHaGroups => self.upgrade(),
-            Action::Revoke { who } => self.access.account(&who)?.standing = Standing::Revoked,
-            Action::Expire { who } => self.access.account(&who)?.standing = Standing::Expired,
+            Action::Revoke { who } | Action::Expire { who } => {
+                self.access.account(&who)?.is_refused = true;
+            }
             Action::ExpireTickets => self.access.key.push('+'),
             Action::Restrict { who, privileges } => {
                 let privileges = Privileges::parse(self.version, &privileges)?;

@@ -55,7 +55,8 @@ impl World {
                 die!("unsupported format '{format}'");
             } else if matches!(family(key), "efidisk" | "tpmstate") {
                 // The number only asks for a new volume, whose size the firmware sets.
-                size = 4 << 20;
+                let is_small = family(key) == "efidisk" && target.holds_files();
+                size = if is_small { 528 << 10 } else { 4 << 20 };
             }
             let request = Allocation {
                 prefix: if kind == Kind::Template { "base" } else { "vm" },
@@ -64,7 +65,10 @@ impl World {
             };
             drive.file = self.allocate(&node, &request)?;
         }
-        drive.set_size(self.volume_size(&node, &drive.file)?);
+        let size = self.volume_size(&node, &drive.file)?;
+        if !drive.is_cloud_init() {
+            drive.set_size(size);
+        }
         Ok(drive)
     }
 
@@ -72,7 +76,7 @@ impl World {
         self.activate(node, storage_of(volid))?;
         match self.volume(node, volid) {
             Some(volume) => Ok(volume.record.size),
-            None => die!("volume {volid} does not exist"),
+            None => die!("volume '{volid}' does not exist"),
         }
     }
 

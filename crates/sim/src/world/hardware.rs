@@ -2,7 +2,7 @@
 
 use super::{
     Host, Machine, Settings, World,
-    devices::{Nic, family, is_true, property},
+    devices::{Nic, family, is_true, nics, property},
     hotplug::{STATIC_MIB, whole_dimms},
 };
 use crate::{
@@ -21,61 +21,63 @@ pub fn mapped_devices(config: &Settings) -> impl Iterator<Item = (&str, &str)> {
 }
 
 impl World {
-    pub(super) fn check_hardware(&self, vm: &Machine) -> Result<()> {
+    /// What Proxmox itself refuses, with the cause in the task's exit status.
+    pub(super) fn check_command_line(&self, vm: &Machine) -> Result<()> {
         let (config, host) = (&vm.record.config, self.host(&vm.record.node)?);
         self.check_pci(vm)?;
-        let (cpus, max_cpus) = (vm.record.cpus(), vm.record.max_cpus());
-        if max_cpus > u64::from(host.spec.cores) {
+        if vm.record.max_cpus() > u64::from(host.spec.cores) {
             die!("MAX {} vcpus allowed per VM on this node", host.spec.cores);
         }
         if vm.hot_plugs("memory") {
             check_pluggable_memory(vm)?;
         }
         check_numa(vm)?;
-        let is_arm = vm
-            .record
-            .get("arch")
-            .map_or(host.spec.arch == Arch::Aarch64, |arch| arch == "aarch64");
-        if is_arm && config.keys().any(|key| family(key) == "ide") {
+        if is_arm(host, vm) && config.keys().any(|key| family(key) == "ide") {
             die!("aarch64 cannot use IDE devices");
         }
         for (key, nic) in config.iter().filter(|(key, _)| family(key) == "net") {
-            self.check_nic(host, vm, key, &Nic::parse(nic))?;
+            self.check_mtu(host, key, &Nic::parse(nic))?;
         }
+        Ok(())
+    }
+
+    /// What QEMU refuses, with the cause only in the task's log.
+    pub(super) fn check_qemu_starts(&self, vm: &Machine) -> Result<()> {
+        let host = self.host(&vm.record.node)?;
+        for nic in nics(&vm.record.config) {
+            if let Some(bridge) = nic.bridge().filter(|bridge| host.zone_of(bridge).is_none()) {
+                return Err(qemu_exits([
+                    format!("bridge '{bridge}' does not exist"),
+                    "kvm: -netdev type=tap: network script /usr/libexec/qemu-server/pve-bridge failed with status 512".into(),
+                ]));
+            }
+        }
+        let (cpus, max_cpus) = (vm.record.cpus(), vm.record.max_cpus());
         if cpus > max_cpus {
             return Err(qemu_exits([format!(
                 "kvm: Invalid CPU topology: maxcpus must be equal to or greater than smp: maxcpus ({max_cpus}) < smp_cpus ({cpus})"
             )]));
         }
-        if is_arm && vm.is_q35() {
+        if is_arm(host, vm) && vm.is_q35() {
             return Err(qemu_exits(["kvm: unsupported machine type".into()]));
         }
         Ok(())
     }
 
-    /// Proxmox looks at the bridge itself only where it passes an MTU on. Else QEMU's script does.
-    fn check_nic(&self, host: &Host, vm: &Machine, key: &str, nic: &Nic) -> Result<()> {
-        let Some(bridge) = nic.bridge() else {
-            return Ok(());
-        };
+    /// Proxmox looks at the bridge only where it passes an MTU on, which version 9 always does.
+    fn check_mtu(&self, host: &Host, key: &str, nic: &Nic) -> Result<()> {
         let mtu = nic
             .options
             .get("mtu")
             .and_then(|mtu| mtu.parse::<u32>().ok());
         let passes_mtu = nic.model == "virtio" && (mtu.is_some() || self.version == Version::V9);
-        let Some(most) = host.mtu_of(bridge) else {
-            let missing = format!("bridge '{bridge}' does not exist");
-            let tap = format!("tap{}i{}", vm.record.vmid, key.trim_start_matches("net"));
-            let script = format!(
-                "kvm: -netdev type=tap,id={key},ifname={tap}: network script /usr/libexec/qemu-server/pve-bridge failed with status 512"
-            );
-            return Err(if passes_mtu {
-                missing.into()
-            } else {
-                qemu_exits([missing, script])
-            });
+        let Some(bridge) = nic.bridge().filter(|_| passes_mtu) else {
+            return Ok(());
         };
-        match mtu.filter(|mtu| passes_mtu && *mtu != 1) {
+        let Some(most) = host.mtu_of(bridge) else {
+            die!("bridge '{bridge}' does not exist");
+        };
+        match mtu.filter(|mtu| *mtu != 1) {
             Some(mtu) if mtu < LEAST_MTU => {
                 die!("netdev {key}: MTU '{mtu}' is smaller than the IP minimum MTU '{LEAST_MTU}'")
             }
@@ -127,6 +129,11 @@ impl World {
     }
 }
 
+fn is_arm(host: &Host, vm: &Machine) -> bool {
+    let arch = vm.record.get("arch");
+    arch.map_or(host.spec.arch == Arch::Aarch64, |arch| arch == "aarch64")
+}
+
 fn mdev_of<'a>(config: &'a Settings, key: &str) -> Option<&'a str> {
     property(config.get(key)?, "host", "mdev")
 }
@@ -137,7 +144,7 @@ fn devices_wanted(config: &Settings, mapping: &str, mdev: Option<&str>) -> usize
         .count()
 }
 
-fn qemu_exits(log: impl Into<Vec<String>>) -> Failure {
+pub fn qemu_exits(log: impl Into<Vec<String>>) -> Failure {
     Failure::logged("start failed: QEMU exited with code 1", log)
 }
 

@@ -75,7 +75,7 @@ impl World {
     pub(super) fn size_to_import(&self, node: &str, volid: &str) -> Result<u64> {
         self.place(node, volid)?;
         let Some(source) = self.volume(node, volid) else {
-            die!("could not get size of {volid}");
+            die!("failed to stat '/mnt/pve/{}'", volid.replacen(':', "/", 1));
         };
         let owner = owner_of(volid).and_then(|owner| self.vms.get(&owner));
         if let Some(owner) = owner.filter(|owner| owner.record.node != node) {

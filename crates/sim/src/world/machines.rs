@@ -154,6 +154,13 @@ impl World {
         })
     }
 
+    /// The same, for the calls that first ask whether it runs, and so word its absence otherwise.
+    pub fn qemu_to_run(&self, node: &str, vmid: u32) -> Result<&Machine> {
+        self.qemu(node, vmid).map_err(|_| {
+            format!("unable to find configuration file for VM {vmid} on node '{node}'").into()
+        })
+    }
+
     /// Without quorum the cluster file system is read-only.
     pub fn require_writable(&self, node: &str, vmid: u32) -> Result<()> {
         if !self.has_quorum() {

@@ -31,6 +31,7 @@ use std::{
     time::Duration,
 };
 
+pub use hardware::qemu_exits;
 pub use hosts::{Certificate, Certificates, Host, PORT, Power};
 pub use locks::Lock;
 pub use machines::{Machine, Settings};

@@ -10,7 +10,7 @@ use super::{
     volumes::storage_of,
 };
 use crate::{
-    config::Kind,
+    config::{Kind, Version},
     guests::{
         Behaviour, Guest, Status,
         boot::{self, Installed},
@@ -78,6 +78,10 @@ impl World {
         self.check_startable(vmid)?;
         self.apply_pending(vmid, &[])?;
         let vm = self.vm(vmid)?;
+        // Version 8 builds QEMU's command line before it looks at the volumes.
+        if self.version == Version::V8 {
+            self.check_command_line(vm)?;
+        }
         let mut media = BTreeMap::new();
         let attached = drives(&vm.record.config).filter(|(key, _)| !key.starts_with("unused"));
         for (_, drive) in attached.filter(|(_, drive)| drive.volume().is_some()) {
@@ -87,7 +91,8 @@ impl World {
             };
             media.insert(drive.file, volume.bytes.clone());
         }
-        self.check_hardware(vm)?;
+        self.check_command_line(vm)?;
+        self.check_qemu_starts(vm)?;
         let is_frozen = vm.record.get("freeze") == Some("1");
         self.begin_run(vmid, media)?;
         if is_frozen {

@@ -63,6 +63,7 @@ impl Faults {
         self.pick(&self.serving.clone(), |fault| match fault {
             Fault::VmidTakenInTask => kind == "qmclone",
             Fault::DisksLeak => kind == "qmdestroy",
+            Fault::LateCleanup | Fault::QemuExits => kind == "qmstart",
             Fault::LockTimeout => {
                 !matches!(kind, "imgcopy" | "download") && !kind.starts_with("ha")
             }
@@ -116,6 +117,8 @@ fn strikes_tasks(fault: &Fault) -> bool {
             | Fault::TaskSlow { .. }
             | Fault::LockTimeout
             | Fault::DisksLeak
+            | Fault::LateCleanup
+            | Fault::QemuExits
             | Fault::VmidTakenInTask
     )
 }

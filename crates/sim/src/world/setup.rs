@@ -120,7 +120,7 @@ impl World {
             .rsplit_once('/')
             .filter(|(parent, _)| !self.pools.contains_key(*parent))
         {
-            die!("parent '{parent}' does not exist");
+            die!("parent '{parent}' of pool '{name}' does not exist");
         }
         self.pools.insert(
             name.into(),

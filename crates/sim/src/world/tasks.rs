@@ -88,12 +88,13 @@ impl World {
         upid: String,
         patience: Duration,
         responder: Option<Responder>,
+        error_prefix: String,
     ) {
         let Some(id) = self.task(&upid).map(|task| task.worker) else {
             return;
         };
         if let Some(worker) = self.workers.get_mut(&id) {
-            worker.responder = responder;
+            (worker.responder, worker.error_prefix) = (responder, error_prefix);
         }
         self.after(patience, move |world| {
             if let Some(responder) = world

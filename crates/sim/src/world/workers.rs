@@ -28,6 +28,7 @@ pub struct Worker {
     /// A caller who waits for its end, and the data to give them.
     pub responder: Option<Responder>,
     pub reply: Option<String>,
+    pub(super) error_prefix: String,
 }
 
 pub enum Ending {
@@ -80,6 +81,7 @@ impl World {
             warnings: 0,
             responder: None,
             reply: None,
+            error_prefix: String::new(),
         }
     }
 
@@ -183,6 +185,10 @@ impl World {
         if let Some(responder) = worker.responder {
             let result = match ending {
                 Ending::Done => data(worker.reply),
+                // A call that waited for its task has only the exit status to go by.
+                Ending::Failed(failure) if worker.task.is_some() => {
+                    Err(format!("{}{}", worker.error_prefix, failure.line()).into())
+                }
                 Ending::Failed(failure) => Err(failure),
                 Ending::Killed => Err(Failure::bare(596, "Broken pipe")),
             };

@@ -21,10 +21,7 @@ fn limited(config: Config, grants: &[(&str, &str)]) -> Site {
 
 #[tokio::test(start_paused = true)]
 async fn a_bad_credential_gets_a_late_empty_401() {
-    for (version, reason) in [
-        (Version::V8, "invalid token value!"),
-        (Version::V9, "Authentication failed!"),
-    ] {
+    for version in [Version::V8, Version::V9] {
         let site = Site::with(Config {
             version,
             ..config()
@@ -33,7 +30,7 @@ async fn a_bad_credential_gets_a_late_empty_401() {
         let reply = site.get("/version").await;
         assert_eq!(
             (reply.status(), reply.reason(), reply.0.body().len()),
-            (401, reason, 0)
+            (401, "Authentication failed!", 0)
         );
         assert_eq!(site.sim.now().as_secs(), 3);
     }
@@ -43,12 +40,12 @@ async fn a_bad_credential_gets_a_late_empty_401() {
 async fn a_ticket_needs_its_csrf_token_and_lasts_two_hours() {
     let site = Site::new();
     let log_in = async |password: &str| {
-        site.call(
-            "POST",
-            "/access/ticket",
-            &format!("username={ADMIN_USER}&password={password}"),
-        )
-        .await
+        let form = format!(
+            "username={ADMIN_USER}&password={}",
+            password.replace('+', "%2B").replace('=', "%3D")
+        );
+        site.send(Request::post("/api2/json/access/ticket"), form)
+            .await
     };
     log_in("wrong").await.fails(401, "authentication failure");
     let session = log_in(ADMIN_PASSWORD).await.data();

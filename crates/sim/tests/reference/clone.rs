@@ -201,3 +201,18 @@ async fn create_reserves_its_id_before_it_answers() {
         .await
         .fails(500, "pool 'capi' is not empty (contains VM 100)");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_new_vm_gets_a_boot_order_and_its_full_clone_keeps_qcow2() {
+    let files = capve_sim::config::Storage::new("files", "dir", &["images"], 100);
+    let site = Site::with(crate::site::config().with_storage(files));
+    let form = "vmid=100&scsi0=files:1,format=qcow2&net0=virtio";
+    site.ok("POST", "/nodes/pve1/qemu", form).await;
+    let form = format!("newid=101&description={}", "x".repeat(9000));
+    site.ok("POST", "/nodes/pve1/qemu/100/clone", &form).await;
+    let copy = site.sim.vm(101).unwrap().config;
+    assert_eq!(
+        [&copy["boot"], &copy["scsi0"]],
+        ["order=scsi0;net0", "files:101/vm-101-disk-0.qcow2,size=1G"]
+    );
+}

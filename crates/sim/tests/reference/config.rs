@@ -35,7 +35,11 @@ async fn bad_values_are_refused() {
         ("tags=a=b", 400, "invalid characters in tag"),
         ("net32=virtio", 400, "not defined in schema"),
         ("net0=bridge=vmbr0", 400, "model"),
-        ("net0=virtio,tag=4095", 400, "maximum value of 4094"),
+        (
+            "net0=virtio,tag=4095",
+            400,
+            "net0.tag: value must have a maximum",
+        ),
         ("net0=virtio,mtu=1,mtu=2", 400, "duplicate key"),
         ("net0=virtio=01:00:00:00:00:00", 400, "unicast"),
         ("memory=8", 400, "minimum value of 16"),
@@ -48,7 +52,7 @@ async fn bad_values_are_refused() {
         (
             "ide2=isos:iso/x.iso,media=cdrom",
             500,
-            "volume isos:iso/x.iso does not exist",
+            "volume 'isos:iso/x.iso' does not exist",
         ),
         (
             "name=x&digest=00",

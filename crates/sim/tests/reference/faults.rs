@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use capve_sim::{
     Config, ConnectionDropped,
-    config::ADMIN_TOKEN,
+    config::{ADMIN_TOKEN, Version},
     faults::{Action, Fault, Rule},
     state::OPERATOR,
 };
@@ -103,7 +103,6 @@ async fn a_struck_clone_leaves_what_a_real_one_would() {
 
 #[tokio::test(start_paused = true)]
 async fn a_disk_that_cannot_be_freed_warns_on_9_and_is_only_logged_on_8() {
-    use capve_sim::{Config, config::Version};
     for (version, end) in [(Version::V8, "TASK OK"), (Version::V9, "TASK WARNINGS: 1")] {
         let site = Site::with_vm_in(Config {
             version,

@@ -106,7 +106,7 @@ async fn each_version_has_its_own_kind_and_checks() {
     let second = RULE.replace("zone", "other");
     nine.call("POST", RULES, &second)
         .await
-        .fails(400, "already used in another");
+        .fails(500, "already used in another");
     nine.call("POST", RULES, &second.replace("pve2", "pve9"))
         .await
         .fails(500, "non-existent node(s) pve9");

@@ -233,6 +233,8 @@ async fn a_mediated_card_serves_several_vms() {
         let kinds = site.get("/nodes/pve1/hardware/pci/gpu/mdev").await.data();
         assert_eq!(kinds[0]["available"], left);
     }
+    let card = site.get("/nodes/pve1/hardware/pci/0000:01:00.0/mdev").await;
+    assert_eq!(card.data()[0]["available"], 0);
     assert_eq!(
         site.power("start", "").await,
         "could not create mediated device"

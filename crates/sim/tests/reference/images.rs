@@ -80,7 +80,7 @@ async fn a_bad_download_leaves_nothing() {
         (
             "a.qcow2",
             "a.vmdk",
-            "failed to verify file: failed to query",
+            "failed to verify file: qemu-img: Could not open",
         ),
         (
             "&content",
@@ -182,7 +182,7 @@ async fn broken_imports_and_conversions_leave_what_proxmox_leaves() {
     let elsewhere = site
         .task("POST", "/nodes/pve1/qemu", &import("local-lvm"))
         .await;
-    assert!(elsewhere.contains("could not get size of"), "{elsewhere}");
+    assert!(elsewhere.contains("failed to stat"), "{elsewhere}");
     site.call(
         "POST",
         CREATE,
@@ -239,11 +239,7 @@ async fn images_come_from_a_file_or_the_control_api() {
 #[tokio::test(start_paused = true)]
 async fn only_the_log_says_why_a_download_failed() {
     let site = Site::with(config());
-    for (from, to, cause) in [
-        ("node.qcow2", "gone.qcow2", "ERROR 404: Not Found"),
-        ("a.qcow2", "a.vmdk", "Image is not in vmdk format"),
-    ] {
-        let log = site.log("POST", DOWNLOAD, &form().replace(from, to)).await;
-        assert!(log.contains(cause), "{log}");
-    }
+    let form = form().replace("node.qcow2", "gone.qcow2");
+    let log = site.log("POST", DOWNLOAD, &form).await;
+    assert!(log.contains("ERROR 404: Not Found"), "{log}");
 }

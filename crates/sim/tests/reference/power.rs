@@ -1,4 +1,7 @@
-use capve_sim::{faults::Action, guests::Behaviour};
+use capve_sim::{
+    faults::{Action, Fault, Rule},
+    guests::Behaviour,
+};
 
 use crate::site::{CLONE, Site, VM, pass};
 
@@ -154,4 +157,24 @@ async fn a_local_iso_blocks_migration_and_only_the_log_says_so() {
         .await;
     site.ok("POST", "/nodes/pve2/qemu/100/status/start", "")
         .await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_late_cleanup_keeps_a_started_vm_locked() {
+    let site = Site::with_vm().await;
+    site.sim.inject(Rule::new(Fault::LateCleanup));
+    assert_eq!(site.power("start", "").await, "OK");
+    assert!(site.power("stop", "").await.ends_with("got timeout"));
+    pass(20).await;
+    assert_eq!(site.power("stop", "").await, "OK");
+}
+
+#[tokio::test(start_paused = true)]
+async fn only_the_log_says_why_qemu_exited() {
+    let site = Site::with_vm().await;
+    site.sim.inject(Rule::new(Fault::QemuExits));
+    let status = site.power("start", "").await;
+    assert_eq!(status, "start failed: QEMU exited with code 1");
+    let log = site.log("POST", &format!("{VM}/status/start"), "").await;
+    assert!(log.contains("Cannot allocate memory"), "{log}");
 }

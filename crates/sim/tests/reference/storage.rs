@@ -120,7 +120,7 @@ async fn uploads_for_another_host_are_dropped_once_the_workers_fall_behind() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_refused_upload_stays_on_the_host_that_received_it() {
+async fn a_refused_upload_stays_on_its_host_unless_a_privilege_was_missing() {
     let site = Site::new();
     upload(&site, "ceph", &[CONTENT, (FILE, "secret")])
         .await
@@ -131,7 +131,7 @@ async fn a_refused_upload_stays_on_the_host_that_received_it() {
         .fails(403, "");
     let left = site.sim.state().refused_uploads;
     assert!(
-        left.len() == 2
+        left.len() == 1
             && left
                 .iter()
                 .all(|file| file.node == "pve1" && file.size == 6)

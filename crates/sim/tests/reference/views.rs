@@ -43,7 +43,7 @@ async fn a_dead_hosts_vms_look_alive_for_five_minutes() {
         duration: std::time::Duration::from_secs(400),
     });
     site.get("/nodes/pve2/lxc").await.fails(595, "");
-    for (wait, status) in [(290, "running"), (20, "unknown"), (110, "stopped")] {
+    for (wait, status) in [(267, "running"), (20, "unknown"), (110, "stopped")] {
         pass(wait).await;
         assert_eq!(site.row(100).await["status"], status);
     }
@@ -122,4 +122,16 @@ async fn thousands_of_vms_are_listed_unpaged() {
             .len(),
         350
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_call_for_a_host_that_is_away_fails_late() {
+    let site = Site::new();
+    site.act(Action::HostUnreachable {
+        node: "pve2".into(),
+    });
+    site.get("/nodes/pve2/qemu")
+        .await
+        .fails(595, "Connection timed out");
+    assert_eq!(site.sim.now().as_secs(), 23);
 }

@@ -193,3 +193,56 @@ async fn a_machines_life_fits_the_published_schemas() {
         assert_eq!(site.sim.state().violations.len(), 2);
     }
 }
+
+/// Each of these answers was recorded from Proxmox VE 9.2.
+#[tokio::test(start_paused = true)]
+async fn refusals_have_proxmoxs_status_and_words() {
+    let site = Site::with_vm().await;
+    for (call, status, text) in [
+        (
+            "POST /access/roles roleid=r&privs=VM.Nope",
+            400,
+            "invalid privilege 'VM.Nope'",
+        ),
+        (
+            "POST /access/ticket username=a@pve&password=x",
+            403,
+            "not available with API token",
+        ),
+        (
+            "POST /pools poolid=1st",
+            500,
+            "pool name must start with a letter",
+        ),
+        (
+            "GET /cluster/nextid?vmid=5 ",
+            400,
+            "does not look like a valid VM ID",
+        ),
+        (
+            "POST /nodes/pve1/qemu/7099/clone newid=101",
+            500,
+            "unable to find configuration file for VM 7099",
+        ),
+        (
+            "POST /nodes/pve1/qemu vmid=101&scsi0=none:1",
+            500,
+            "storage 'none' does not exist",
+        ),
+        (
+            "POST /nodes/pve1/qemu/100/config boot=order=scsi9&background_delay=5",
+            500,
+            "failed to update VM 100: invalid bootorder",
+        ),
+        (
+            "POST /cluster/ha/resources sid=vm:7099",
+            500,
+            "'vm:7099' does not exist in cluster",
+        ),
+    ] {
+        let words: Vec<_> = call.split(' ').collect();
+        site.call(words[0], words[1], words[2])
+            .await
+            .fails(status, text);
+    }
+}
