@@ -105,7 +105,9 @@ const PATTERNS: &[(&[&str], ErrorKind)] = &[
     (&["nsufficient free space"], ErrorKind::NoSpace),
     // A storage that is down uses the words for something missing, and proves no absence.
     (&["unable to activate storage"], ErrorKind::Other),
+    (&["could not activate storage"], ErrorKind::Other),
     (&["no such logical volume"], ErrorKind::Other),
+    (&["no such volume group"], ErrorKind::Other),
     (&["does not exist"], ErrorKind::NotFound),
     (&["no such "], ErrorKind::NotFound),
     (&["No such storage"], ErrorKind::NotFound),

@@ -104,3 +104,19 @@ fn a_message_is_one_bounded_line() {
     let long = Error::new(Other, "é".repeat(100_000)).to_string();
     assert_eq!(long.chars().count(), MAX_MESSAGE_CHARS + "...".len());
 }
+
+#[test]
+fn a_zfs_pool_or_a_volume_group_that_is_away_proves_no_absence() {
+    for text in [
+        "could not activate storage 'tank', zfs error: cannot import 'tank': no such pool available",
+        "no such volume group 'pve'",
+    ] {
+        assert_eq!(ErrorKind::of_text(text), ErrorKind::Other, "{text}");
+    }
+}
+
+#[test]
+fn a_bad_image_is_named_without_the_process_that_downloaded_it() {
+    let error = Error::new(ErrorKind::BadImage, "Could not open 'a.qcow2.tmp_dwnl.823'");
+    assert!(error.to_string().ends_with("'a.qcow2'"), "{error}");
+}

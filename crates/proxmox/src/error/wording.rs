@@ -28,7 +28,8 @@ const COMPLAINTS: [&str; 12] = [
     "kvm:",
 ];
 
-/// The text, with the system's words for a host without quorum replaced by what they mean.
+/// The text without process ids, and with the system's words for a host without quorum replaced by
+/// what they mean.
 pub(super) fn plain(text: &str) -> String {
     let is_read_only = (READ_ONLY_CLUSTER_FILES.iter()).all(|part| text.contains(part));
     match text.find("unable to ").filter(|_| is_read_only) {
@@ -36,7 +37,7 @@ pub(super) fn plain(text: &str) -> String {
             "{}the host has no quorum, so it cannot write to /etc/pve",
             &text[..start]
         ),
-        None => text.into(),
+        None => without_process_ids(text),
     }
 }
 
@@ -53,7 +54,7 @@ pub(super) fn with_cause(exit_text: &str, log: &[String]) -> Option<String> {
         .collect();
     // A failed command is quoted whole, with the name of a temporary file.
     let outcome = exit_text.split(": command '").next().unwrap_or_default();
-    (!causes.is_empty()).then(|| without_process_ids(&format!("{outcome}: {}", causes.join("; "))))
+    (!causes.is_empty()).then(|| format!("{outcome}: {}", causes.join("; ")))
 }
 
 /// Proxmox ends the name of a temporary file with the id of the process that writes it.
