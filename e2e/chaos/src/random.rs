@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use capve_manager::controllers::OrphanPolicy;
-use capve_sim::config::Version;
+use capve_sim::config::{Storage, Version};
 
 use crate::{
     actors::person,
@@ -15,6 +15,13 @@ use crate::{
 const SYNC_PERIOD: Duration = Duration::from_mins(2);
 /// Long enough for a manager to start and look at everything, and for any late call to arrive.
 pub(crate) const A_RESTART: Duration = Duration::from_mins(2);
+
+/// What people leave in a template, and a machine must not inherit.
+const LIVED_IN_TEMPLATE: [(&str, &str); 3] = [
+    ("protection", "1"),
+    ("ide2", "ceph:cloudinit"),
+    ("vcpus", "1"),
+];
 
 /// Plays the run of one seed.
 pub fn run(seed: u64, tracing: Tracing) -> Outcome {
@@ -58,6 +65,17 @@ fn layout(seed: u64, rng: &mut fastrand::Rng) -> Layout {
     if rng.u8(..3) == 0 {
         layout.settings.orphan_policy = OrphanPolicy::Delete;
         layout.settings.orphan_grace_period = Duration::ZERO;
+    }
+    if rng.bool() {
+        let share = |name| Storage::new(name, "nfs", &["backup"], 1024).shared();
+        layout
+            .site
+            .storages
+            .extend(["nas-1", "nas-2", "nas-3"].map(share));
+    }
+    if rng.bool() {
+        let keys = LIVED_IN_TEMPLATE.map(|(key, value)| (key.to_owned(), value.to_owned()));
+        layout.site.vms[0].config.extend(keys);
     }
     if seed.is_multiple_of(2) {
         return layout;

@@ -122,13 +122,14 @@ fn check_site(management: &Management, objects: &[Object]) -> Result<(), Violati
                     == format!("proxmox://{}", vm.uuid().unwrap_or_default())
                 && machine["status"]["proxmoxNode"] == vm.node
         };
-        if !vms.iter().any(is_as_reported) {
+        let Some(vm) = vms.iter().find(|vm| is_as_reported(vm)) else {
             let detail = format!(
                 "{} is ready, but no such VM runs where it says",
                 machine.key()
             );
             return Err(Invariant::Progress.broken(detail));
-        }
+        };
+        check_size(machine, vm)?;
     }
     let is_written_off = |vm: &Vm| management.checker.lock().is_written_off(machine_name(vm));
     if let Some(vm) = vms
@@ -176,6 +177,7 @@ fn check_site(management: &Management, objects: &[Object]) -> Result<(), Violati
                 && vm
                     .config
                     .values()
+                    .chain(vm.pending.values().flatten())
                     .any(|drive| drive.split(',').next() == Some(&volume.volid))
         };
         let is_source = |vm: &Vm| {
@@ -186,6 +188,28 @@ fn check_site(management: &Management, objects: &[Object]) -> Result<(), Violati
         if !vms.iter().chain(&templates).any(needs_it) && !templates.iter().any(is_source) {
             return Err(Invariant::NoLeak.broken(format!("{} is left over", volume.volid)));
         }
+    }
+    Ok(())
+}
+
+/// Checks that a size which is said to be applied is what the VM has now, and not merely pending.
+fn check_size(machine: &Object, vm: &Vm) -> Result<(), Violation> {
+    let spec = &machine["spec"];
+    let cpus = spec["numSockets"].as_u64().zip(spec["numCores"].as_u64());
+    let has_it = cpus.is_none_or(|(sockets, cores)| sockets * cores == vm.cpus())
+        && spec["memoryMiB"]
+            .as_u64()
+            .is_none_or(|mib| mib == vm.memory_mib())
+        && items(&spec["disks"]["dataVolumes"])
+            .iter()
+            .all(|volume| vm.get(text(&volume["disk"])).is_some());
+    if machine.condition("SizeApplied")["status"] == "True" && !has_it {
+        let detail = format!(
+            "{} says that its size is applied, but its VM has {:?}",
+            machine.key(),
+            vm.config
+        );
+        return Err(Invariant::Progress.broken(detail));
     }
     Ok(())
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use capve_sim::{
     config::{IMAGE_STORAGE, VM_POOL, VmSpec},
     faults::Action,
+    guests::Behaviour,
     state::Vm,
 };
 
@@ -51,6 +52,8 @@ pub(super) const FAULTS: &[Happening] = &[
             .ok()?;
         impersonate(storm, &template)
     },
+    keep_memory,
+    leave_a_disk,
     back_up,
     replace,
     reuse_vmid,
@@ -87,6 +90,35 @@ fn unlocked_vm(storm: &mut Storm) -> Option<Vm> {
 fn on_a_vm(storm: &mut Storm, action: impl FnOnce(u32) -> Action) -> Option<()> {
     let vmid = unlocked_vm(storm)?.vmid;
     storm.world.act(action(vmid)).ok()
+}
+
+/// A guest gives back no memory for a while, so a smaller size stays pending.
+fn keep_memory(storm: &mut Storm) -> Option<()> {
+    let vmid = Some(unlocked_vm(storm)?.vmid);
+    let set = |behaviour| Action::SetGuest { vmid, behaviour };
+    storm.for_a_while(set(Behaviour::KeepsMemory), set(Behaviour::Ok))
+}
+
+/// Leaves a cloud-init disk that is named for the VMID which the next machine would take.
+fn leave_a_disk(storm: &mut Storm) -> Option<()> {
+    let site = storm.world.site.state();
+    let is_free = |vmid: &u32| {
+        site.vms.iter().all(|vm| vm.vmid != *vmid)
+            && site.volumes.iter().all(|disk| disk.owner != Some(*vmid))
+    };
+    let vmid = storm
+        .world
+        .layout()
+        .vmids
+        .clone()
+        .unwrap_or(100..=COPIES)
+        .find(is_free)?;
+    storm.take_spare_vmid()?;
+    let (node, volid) = (
+        HOSTS[0].to_owned(),
+        format!("{IMAGE_STORAGE}:vm-{vmid}-cloudinit"),
+    );
+    storm.world.act(Action::PutDisk { node, volid }).ok()
 }
 
 fn back_up(storm: &mut Storm) -> Option<()> {

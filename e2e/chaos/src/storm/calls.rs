@@ -25,6 +25,7 @@ const SILENT_WATCH: Duration = Duration::from_mins(5);
 type Route = (&'static str, &'static str);
 
 const CLONE: Route = ("POST", "/nodes/{node}/qemu/{vmid}/clone");
+const START: Route = ("POST", "/nodes/{node}/qemu/{vmid}/status/start");
 const DESTROY: Route = ("DELETE", "/nodes/{node}/qemu/{vmid}");
 /// The calls that start tasks. The clone, where most can go wrong, counts twice.
 const TASKS: [Route; 8] = [
@@ -32,7 +33,7 @@ const TASKS: [Route; 8] = [
     CLONE,
     DESTROY,
     ("PUT", "/nodes/{node}/qemu/{vmid}/resize"),
-    ("POST", "/nodes/{node}/qemu/{vmid}/status/start"),
+    START,
     ("POST", "/nodes/{node}/qemu/{vmid}/status/shutdown"),
     ("POST", "/nodes/{node}/storage/{storage}/upload"),
     ("DELETE", "/nodes/{node}/storage/{storage}/content/{volume}"),
@@ -78,6 +79,8 @@ pub(super) const FAULTS: &[Happening] = &[
     |storm| task(storm, &TASKS, Fault::TaskKilled),
     |storm| task(storm, &TASKS, Fault::TaskWarns),
     |storm| task(storm, &TASKS, Fault::LockTimeout),
+    |storm| task(storm, &[START], Fault::QemuExits),
+    |storm| task(storm, &[START], Fault::LateCleanup),
     leak_disks,
     strand_a_clone,
     |storm| {

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use capve_sim::{config::IMAGE_STORAGE, faults::Action};
+use capve_sim::{
+    config::{IMAGE_STORAGE, TagPolicy, UserAllow},
+    faults::Action,
+};
 
 use super::{Happening, Storm};
 use crate::world::{HOME_TOKEN, HOSTS, SITE_PRIVILEGES, VM_PRIVILEGES};
@@ -10,6 +13,7 @@ use crate::world::{HOME_TOKEN, HOSTS, SITE_PRIVILEGES, VM_PRIVILEGES};
 pub(super) const FAULTS: &[Happening] = &[
     |storm| host(storm, |node| Action::HostDown { node }),
     |storm| host(storm, |node| Action::HostUnreachable { node }),
+    |storm| host(storm, |node| Action::HostIsolated { node }),
     |storm| {
         let (node, duration) = (
             storm.pick(&HOSTS)?.to_owned(),
@@ -40,6 +44,9 @@ pub(super) const FAULTS: &[Happening] = &[
         };
         storm.for_a_while(mark(true), mark(false))
     },
+    take_storages_down,
+    slow_a_storage,
+    restrict_tags,
     |storm| token(storm, |who| Action::Revoke { who }),
     |storm| token(storm, |who| Action::Expire { who }),
     |storm| {
@@ -55,6 +62,51 @@ pub(super) const FAULTS: &[Happening] = &[
 fn host(storm: &mut Storm, fault: fn(String) -> Action) -> Option<()> {
     let node = storm.pick(&HOSTS)?.to_owned();
     storm.for_a_while(fault(node.clone()), Action::HostUp { node })
+}
+
+/// Takes down all storages for backups, or all for ISO images, on one host or everywhere.
+fn take_storages_down(storm: &mut Storm) -> Option<()> {
+    let content = storm.pick(&["backup", "iso"])?;
+    let node = storm.pick(&HOSTS).filter(|_| storm.rng.bool());
+    let mut storages = storm.world.layout().site.storages.clone();
+    storages.retain(|storage| storage.content.iter().any(|held| held == content));
+    storages.iter().try_for_each(|storage| {
+        let down = |on| Action::StorageDown {
+            storage: storage.name.clone(),
+            node: node.map(String::from),
+            on,
+        };
+        storm.for_a_while(down(true), down(false))
+    })
+}
+
+/// Beyond five seconds, this also has Proxmox drop each upload that waits for the storage.
+fn slow_a_storage(storm: &mut Storm) -> Option<()> {
+    let storages = storm.world.layout().site.storages.clone();
+    let (storage, duration) = (
+        storm.pick(&storages)?.name,
+        storm.up_to(Duration::from_secs(20)),
+    );
+    let slow = |duration| Action::SlowStorage {
+        storage: storage.clone(),
+        duration,
+    };
+    storm.for_a_while(slow(duration), slow(Duration::ZERO))
+}
+
+/// The rules may outlast the storm, since no machine needs a tag.
+fn restrict_tags(storm: &mut Storm) -> Option<()> {
+    let policy = TagPolicy {
+        user_allow: storm.pick(&[
+            UserAllow::None,
+            UserAllow::List,
+            UserAllow::Existing,
+            UserAllow::Free,
+        ])?,
+        user_allow_list: vec!["worker".to_owned()],
+        registered: Vec::from_iter(storm.rng.bool().then(|| "capve".to_owned())),
+    };
+    storm.world.act(Action::SetTagPolicy { policy }).ok()
 }
 
 fn token(storm: &mut Storm, fault: impl FnOnce(String) -> Action) -> Option<()> {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{Happening, Storm, by_hand, fired};
 use crate::{
-    kubernetes::{Kind, Object, Owners},
+    kubernetes::{Kind, Object, Owners, items},
     world::{CREDENTIALS, NAMESPACE, PLATFORM, from_image, self_contained, with_extras},
 };
 
@@ -29,6 +29,7 @@ pub(super) const STEPS: &[Happening] = &[
         delete_one(storm, kind)
     },
     resize,
+    add_cold_disk,
     rotate,
     pause,
     wipe_status,
@@ -118,6 +119,7 @@ fn machine_changes(storm: &mut Storm) -> Value {
     let mut choices = vec![
         json!({}),
         json!({ "full": false }),
+        json!({ "memoryHotplug": true }),
         json!({ "disks": null, "description": "Mine.\nReally.", "tags": ["worker"] }),
     ];
     if storm.world.layout().is_equipped {
@@ -173,6 +175,21 @@ fn resize(storm: &mut Storm) -> Option<()> {
         .world
         .home
         .merge(Kind::ProxmoxMachine, machine.name(), &sizes);
+    Some(())
+}
+
+/// A running VM cannot take a disk on SATA, so the change stays pending.
+fn add_cold_disk(storm: &mut Storm) -> Option<()> {
+    let machine = living(storm, Kind::ProxmoxMachine)?;
+    fired("User: adds or grows a disk on SATA");
+    let mut volumes = items(&machine["spec"]["disks"]["dataVolumes"]).to_vec();
+    volumes.retain(|volume| volume["disk"] != "sata3");
+    volumes.push(json!({ "disk": "sata3", "sizeGb": storm.next_serial() }));
+    let disks = json!({ "spec": { "disks": { "dataVolumes": volumes } } });
+    storm
+        .world
+        .home
+        .merge(Kind::ProxmoxMachine, machine.name(), &disks);
     Some(())
 }
 
