@@ -45,7 +45,7 @@ impl Inventory {
                 .map(|(host, it)| format!("{} on {host}", it.id))
                 .collect(),
         );
-        let confinements = match HaStyle::of(client.version().await?) {
+        let confinements = match client.ha_style().await? {
             HaStyle::Groups => ("HA group", "/cluster/ha/groups", "group"),
             HaStyle::Rules => ("HA rule", "/cluster/ha/rules", "rule"),
         };

@@ -2,7 +2,7 @@
 
 use anyhow::{Context as _, Result, ensure};
 use capve_bed::{Bed, Kind, Options, Variables, checks::CLUSTER_KINDS, wait::until};
-use capve_proxmox::{Client, Drive, HaStyle, NodeName, Storage};
+use capve_proxmox::{Client, Drive, NodeName, Storage};
 use serde_json::json;
 
 use crate::{
@@ -21,8 +21,21 @@ const MIN_DISK_GIB: u64 = 5;
 /// The kinds of storage on which Proxmox cannot link a clone to its template.
 const WITHOUT_LINKS: [&str; 3] = ["lvm", "iscsi", "iscsidirect"];
 
-/// Ends at the first failure that later steps depend on. Dropping it ends the manager.
-pub async fn run(admin: &Admin, settings: &Settings, run: &Reservation, report: &Report) {
+/// A Proxmox on which the commands of `capve setup` have run.
+pub struct Prepared {
+    advice: Advice,
+    /// The manager's credentials.
+    login: Variables,
+    template: Template,
+    before: Inventory,
+}
+
+pub async fn prepare(
+    admin: &Admin,
+    settings: &Settings,
+    run: &Reservation,
+    report: &Report,
+) -> Option<Prepared> {
     let mut prepared = None;
     let prepare = async {
         let advice = Advice::ask(admin, settings, run).await?;
@@ -33,15 +46,32 @@ pub async fn run(admin: &Admin, settings: &Settings, run: &Reservation, report: 
         report.hide(&secret, "<secret>");
         let login = admin.variables_for(advice.variable("PROXMOX_TOKEN")?, &secret);
         let found = format!("{} pveum commands, {way}", advice.commands.len());
-        let template = Template::read(&admin.client, settings, &advice).await?;
-        prepared = Some((advice, login, template, Inventory::read(admin).await?));
+        prepared = Some(Prepared {
+            template: Template::read(&admin.client, settings, &advice).await?,
+            before: Inventory::read(admin).await?,
+            advice,
+            login,
+        });
         Ok(found)
     };
     report.step("capve setup", prepare).await;
-    let Some((advice, login, template, before)) = prepared else {
-        return;
-    };
+    prepared
+}
 
+/// Ends at the first failure that later steps depend on. Dropping it ends the manager.
+pub async fn run(
+    admin: &Admin,
+    settings: &Settings,
+    run: &Reservation,
+    prepared: Prepared,
+    report: &Report,
+) {
+    let Prepared {
+        advice,
+        login,
+        template,
+        before,
+    } = prepared;
     let mut installed = None;
     let install = async {
         let bed = Bed::start("e2e-proxmox", Options::default()).await?;
@@ -274,7 +304,7 @@ impl Job<'_> {
         let spec = json!({ "highAvailability": true });
         let vm = cluster.add_worker("e2e-ha", spec, json!({ "failureDomain": "ha" }));
         let vm = vm.await?;
-        let style = HaStyle::of(self.proxmox.version().await?);
+        let style = self.proxmox.ha_style().await?;
         let uuid = vm.config.smbios_uuid().context("the VM has no UUID")?;
         until("the HA entries", || async {
             let machine = cluster.kube.get(Kind::PROXMOX_MACHINE, &vm.machine);

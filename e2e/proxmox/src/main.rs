@@ -14,7 +14,10 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 use capve_bed::Tools;
 use clap::Parser;
-use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::signal::{
+    ctrl_c,
+    unix::{Signal, SignalKind, signal},
+};
 
 use crate::{
     admin::Admin,
@@ -67,17 +70,34 @@ async fn run(settings: &Settings, report: &Report) -> Result<()> {
     let mut interruptions = Interruptions::listen()?;
     run.make(&admin).await?;
 
+    // Commands on a host would go on behind the clean-up, so one interruption lets them finish.
+    let insisting = async {
+        let _ = ctrl_c().await;
+        eprintln!("Waiting for pveum. Ctrl-C again stops that");
+        let _ = ctrl_c().await;
+    };
+    let prepared = tokio::select! {
+        prepared = Box::pin(job::prepare(&admin, settings, &run, report)) => prepared,
+        () = insisting => None,
+    };
+    let work = async {
+        if let Some(prepared) = prepared {
+            job::run(&admin, settings, &run, prepared, report).await;
+        }
+    };
     tokio::select! {
-        () = Box::pin(job::run(&admin, settings, &run, report)) => {}
+        biased;
         () = interruptions.next() => {
-            let note = anyhow!("cleaning up; a second interruption stops that too");
+            let note = anyhow!("cleaning up, which another Ctrl-C stops");
             report.step("interrupted", async { Err(note) }).await;
         }
+        () = Box::pin(work) => {}
     }
+    // The other signals often come twice, so they do not stop the clean-up.
     let release = async {
         tokio::select! {
             outcome = run.release(&admin) => outcome,
-            () = interruptions.next() => Err(anyhow!("interrupted")),
+            _ = ctrl_c() => Err(anyhow!("interrupted")),
         }
     };
     if report.step("clean up", release).await {

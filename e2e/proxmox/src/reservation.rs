@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use anyhow::{Context as _, Result, bail, ensure};
 use capve_bed::wait::until;
 use capve_proxmox::{
-    GuestKind, HaStyle, NodeState, PoolId, PowerState, TaskFilter, VmConfig, VmRow, Vmid,
+    ConfigUpdate, GuestKind, NodeState, PoolId, PowerState, TaskFilter, VmConfig, VmRow, Vmid,
 };
 
 use crate::{admin::Admin, inventory::Inventory, settings::Range};
@@ -169,7 +169,7 @@ async fn remove_vm(admin: &Admin, vm: &VmRow, config: &VmConfig) -> Result<()> {
         client.delete_ha_resource(vmid).await?;
     }
     if let Some(uuid) = config.smbios_uuid() {
-        let style = HaStyle::of(client.version().await?);
+        let style = client.ha_style().await?;
         let name = format!("capve-{uuid}");
         if client.ha_confinement(style, &name).await?.is_some() {
             client.delete_ha_confinement(style, &name).await?;
@@ -177,7 +177,7 @@ async fn remove_vm(admin: &Admin, vm: &VmRow, config: &VmConfig) -> Result<()> {
     }
     // A clone has its template's protection until the manager configures it.
     if config.is_protected() {
-        let mut update = capve_proxmox::ConfigUpdate::of(config);
+        let mut update = ConfigUpdate::of(config);
         update.delete("protection");
         client.update_vm_config(host, vmid, &update).await?;
     }

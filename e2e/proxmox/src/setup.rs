@@ -48,7 +48,9 @@ impl Advice {
     /// Gives the commands to `shell` as they are, and returns the token's secret.
     pub async fn run_in(&self, shell: &str) -> Result<String> {
         let script = format!("set -e\n{}\n", self.commands.join("\n"));
-        let (is_ok, out, err) = run(Command::new("sh").args(["-c", shell]), &script).await?;
+        // The shell shares the terminal, for ssh's prompts, and must outlive a Ctrl-C there.
+        let shell = format!("trap '' INT HUP; {shell}");
+        let (is_ok, out, err) = run(Command::new("sh").args(["-c", &shell]), &script).await?;
         // What it printed may hold the secret, so an error quotes only its error output.
         ensure!(is_ok, "CAPVE_E2E_SHELL failed: {err}");
         let secret = out

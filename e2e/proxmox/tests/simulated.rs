@@ -196,14 +196,14 @@ async fn after_a_kill_the_clean_up_removes_only_what_the_run_made() -> Result<()
 }
 
 #[tokio::test]
-async fn the_shell_gets_the_commands_of_setup_and_its_output_is_never_shown() -> Result<()> {
+async fn the_shell_gets_setups_commands_outlives_ctrl_c_and_shows_no_output() -> Result<()> {
     let proxmox = Proxmox::start(Config::typical(), 5).await?;
     let script = tempfile::NamedTempFile::new()?;
     let mut command = proxmox.command("run");
-    let shell = r#"cat > "$SCRIPT"; echo hush; echo no route >&2; exit 1"#;
+    let shell = r#"kill -INT $$ $PPID; cat > "$SCRIPT"; echo hush; echo no route >&2; exit 1"#;
     command.env("CAPVE_E2E_SHELL", shell);
     let child = command.env("SCRIPT", script.path()).spawn()?;
-    let report = ends(child, 1, &["failed: no route", "ok as before"]).await?;
+    let report = ends(child, 1, &["no route FAILED interrupted", "ok as before"]).await?;
     assert!(!report.contains("hush"));
     let script = std::fs::read_to_string(script.path())?;
     assert!(script.starts_with("set -e\npveum user add capve-e2e-"));
