@@ -323,7 +323,7 @@ impl Bed {
 
 /// The bed issues webhook certificates itself. These empty CRDs make clusterctl take cert-manager
 /// for installed.
-fn cert_manager_crd(kind: &str) -> Value {
+pub fn cert_manager_crd(kind: &str) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
     let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });
     json!({

@@ -125,8 +125,9 @@ pub fn binaries() -> Result<PathBuf> {
     Ok(dir.context("this program has no directory")?.to_owned())
 }
 
-/// Logs outlive their bed, so that a failure can be studied, until a later bed finds them old.
-fn log_dir(name: &str) -> Result<PathBuf> {
+/// A new folder for logs. They outlive their bed, so that a failure can be studied, until a later
+/// bed finds them old.
+pub fn log_dir(name: &str) -> Result<PathBuf> {
     let all = repository().join("target/bed-logs");
     fs::create_dir_all(&all)?;
     for entry in fs::read_dir(&all)?.flatten() {

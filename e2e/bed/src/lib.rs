@@ -25,17 +25,20 @@ mod tools;
 mod tunnel;
 mod workload;
 
-pub use bed::{Bed, Options, Variables, feature_gates, variables};
-pub use host::{binaries, repository};
+pub use bed::{Bed, Options, Variables, cert_manager_crd, feature_gates, variables};
+pub use host::{binaries, log_dir, repository};
 pub use net::Subnet;
 pub use objects::{Kind, Kube, Object, parse_yaml};
-pub use process::signal;
+pub use pki::Authority;
+pub use process::{last_lines, output, signal};
 pub use prometheus::{Monitoring, Prometheus};
 pub use providers::{Program, Provider, Replica};
-pub use report::report;
+pub use report::{cluster_state, report};
 pub use rustix::process::Signal;
 pub use scenario::{CLUSTER, CREDENTIALS, Scenario, Setup, block_on};
 pub use site::{Site, TOKEN, with_privileges_for};
 pub use stall::Stall;
-pub use tools::{Cache, DebianProgram, KUBERNETES_VERSION, PrometheusTools, Tools};
+pub use tools::{
+    Cache, DebianProgram, KUBERNETES_VERSION, PrometheusTools, Tools, conda_forge, debootstrap,
+};
 pub use workload::StandInNodes;

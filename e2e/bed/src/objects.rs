@@ -126,7 +126,8 @@ pub struct Kube {
 }
 
 impl Kube {
-    pub(crate) async fn connect(kubeconfig: &str) -> Result<Self> {
+    /// A client, from the text of a kubeconfig.
+    pub async fn connect(kubeconfig: &str) -> Result<Self> {
         let kubeconfig = Kubeconfig::from_yaml(kubeconfig)?;
         let mut config =
             kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default()).await?;

@@ -6,19 +6,24 @@ use anyhow::{Result, bail};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, Issuer, KeyPair};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject as _};
 
-pub(crate) struct Authority {
+/// A certificate authority.
+pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
-    pub(crate) pem: String,
+    /// Its certificate.
+    pub pem: String,
 }
 
 /// A certificate and its key, as PEM.
-pub(crate) struct Identity {
-    certificate: String,
-    key: String,
+pub struct Identity {
+    /// The certificate.
+    pub certificate: String,
+    /// Its private key.
+    pub key: String,
 }
 
 impl Authority {
-    pub(crate) fn generate(name: &str) -> Result<Self> {
+    /// A new authority with this common name.
+    pub fn generate(name: &str) -> Result<Self> {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, name);
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -43,7 +48,7 @@ impl Authority {
     }
 
     /// A certificate for the given host names and addresses.
-    pub(crate) fn issue(&self, common_name: &str, hosts: &[&str]) -> Result<Identity> {
+    pub fn issue(&self, common_name: &str, hosts: &[&str]) -> Result<Identity> {
         let hosts: Vec<_> = hosts.iter().map(ToString::to_string).collect();
         let mut params = CertificateParams::new(hosts)?;
         params

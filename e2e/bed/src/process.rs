@@ -136,7 +136,7 @@ pub fn signal(pid: u32, signal: Signal) -> Result<()> {
 }
 
 /// Runs a command to its end and returns its output. A failure carries its error output.
-pub(crate) async fn output(command: &mut Command, input: Option<&str>) -> Result<String> {
+pub async fn output(command: &mut Command, input: Option<&str>) -> Result<String> {
     let name = name_of(command);
     command
         .stdin(Stdio::piped())
@@ -181,7 +181,8 @@ fn tail(log: &Path, count: usize) -> String {
     last_lines(read_log(log).lines(), count)
 }
 
-pub(crate) fn last_lines<'a>(lines: impl Iterator<Item = &'a str>, count: usize) -> String {
+/// Joins the last `count` lines.
+pub fn last_lines<'a>(lines: impl Iterator<Item = &'a str>, count: usize) -> String {
     let lines: Vec<_> = lines.collect();
     lines[lines.len().saturating_sub(count)..].join("\n")
 }

@@ -3,7 +3,7 @@
 use crate::{
     bed::Bed,
     checks::CLUSTER_KINDS,
-    objects::{Kind, Object},
+    objects::{Kind, Kube, Object},
     process::{last_lines, read_log},
     site::Site,
 };
@@ -22,8 +22,24 @@ const NEGATIVE: [&str; 7] = [
 /// A namespace's objects with their unmet conditions, the site's VMs and volumes, and the end of
 /// what the manager logged about the namespace.
 pub async fn report(bed: &Bed, namespace: &str, site: &Site) -> String {
+    let mut lines = cluster_state(&bed.kube().namespace(namespace), site).await;
+    lines.extend(
+        read_log(&site.guest_log)
+            .lines()
+            .map(|line| format!("guest of {line}")),
+    );
+    let log = bed.manager().log();
+    lines.push(format!(
+        "manager:\n{}",
+        last_lines(log.lines().filter(|line| line.contains(namespace)), 25)
+    ));
+    lines.push(format!("all logs: {}", bed.logs().display()));
+    lines.join("\n")
+}
+
+/// The clusters' objects with their unmet conditions, and the site's VMs and volumes.
+pub async fn cluster_state(kube: &Kube, site: &Site) -> Vec<String> {
     let mut lines = Vec::new();
-    let kube = bed.kube().namespace(namespace);
     for kind in CLUSTER_KINDS
         .into_iter()
         .chain([Kind::CONTROL_PLANE, Kind::MACHINE_DEPLOYMENT])
@@ -50,18 +66,7 @@ pub async fn report(bed: &Bed, namespace: &str, site: &Site) -> String {
             .iter()
             .map(|volume| format!("volume {}", volume.volid)),
     );
-    lines.extend(
-        read_log(&site.guest_log)
-            .lines()
-            .map(|line| format!("guest of {line}")),
-    );
-    let log = bed.manager().log();
-    lines.push(format!(
-        "manager:\n{}",
-        last_lines(log.lines().filter(|line| line.contains(namespace)), 25)
-    ));
-    lines.push(format!("all logs: {}", bed.logs().display()));
-    lines.join("\n")
+    lines
 }
 
 fn describe(kind: Kind<'_>, object: &Object) -> Vec<String> {

@@ -30,15 +30,17 @@ const IPAM: Module = Module {
     pinned_in: "ipam",
 };
 
+/// What a provider is called, and where it is built from.
 #[derive(Debug)]
-pub(crate) struct Source {
-    /// The provider's name and type in clusterctl's configuration.
-    pub(crate) name: &'static str,
-    pub(crate) kind: &'static str,
+pub struct Source {
+    /// Its name in clusterctl's configuration.
+    pub name: &'static str,
+    /// Its type there.
+    pub kind: &'static str,
     /// Its `cluster.x-k8s.io/provider` label.
-    pub(crate) label: &'static str,
+    pub label: &'static str,
     /// The name of its image, and of its program on `PATH`.
-    pub(crate) image: &'static str,
+    pub image: &'static str,
     module: Module,
     folder: &'static str,
 }
@@ -80,10 +82,13 @@ static SOURCES: [Source; 4] = [
 
 /// An installed provider.
 #[derive(Clone, Debug)]
-pub(crate) struct Provider {
-    pub(crate) source: &'static Source,
-    pub(crate) program: PathBuf,
-    pub(crate) components: PathBuf,
+pub struct Provider {
+    /// Which provider it is.
+    pub source: &'static Source,
+    /// Its manager.
+    pub program: PathBuf,
+    /// Its components, in a local clusterctl repository.
+    pub components: PathBuf,
 }
 
 impl Module {

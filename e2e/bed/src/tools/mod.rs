@@ -2,6 +2,7 @@
 
 mod cluster_api;
 mod debian;
+mod debootstrap;
 
 use std::{
     ffi::OsStr,
@@ -11,7 +12,7 @@ use std::{
 
 use anyhow::{Context as _, Result};
 
-pub use self::debian::DebianProgram;
+pub use self::{debian::DebianProgram, debootstrap::debootstrap};
 use crate::process::{Group, output};
 
 /// The version of the API servers, and the one that workload clusters ask for.
@@ -29,7 +30,7 @@ pub struct Tools {
     pub kubectl: PathBuf,
     pub kustomize: PathBuf,
     pub clusterctl: PathBuf,
-    pub(crate) providers: Vec<cluster_api::Provider>,
+    pub providers: Vec<cluster_api::Provider>,
 }
 
 impl Tools {
@@ -88,18 +89,27 @@ async fn kubernetes(cache: &Cache) -> Result<PathBuf> {
     let name = format!(
         "kubernetes-{KUBERNETES_VERSION}-etcd-{ETCD_VERSION}-kustomize-{KUSTOMIZE_VERSION}"
     );
-    let prefix = cache.entry(&name, async |prefix| from_conda_forge(prefix).await);
-    Ok(prefix.await?.join("bin"))
+    let packages = [
+        format!("kubernetes-server={KUBERNETES_VERSION}"),
+        format!("kubernetes-client={KUBERNETES_VERSION}"),
+        format!("etcd={ETCD_VERSION}"),
+        format!("kustomize={KUSTOMIZE_VERSION}"),
+    ];
+    let prefix = cache.entry(&name, async |prefix| conda_forge(prefix, &packages).await);
+    let prefix = prefix.await.context(
+        "cannot install etcd, kube-apiserver, kube-controller-manager, kubectl and kustomize, \
+         which are not all on PATH",
+    )?;
+    Ok(prefix.join("bin"))
 }
 
-async fn from_conda_forge(prefix: &Path) -> Result<()> {
+/// Installs conda-forge's packages, each as `name=version`, in the new folder `prefix`.
+pub async fn conda_forge(prefix: &Path, packages: &[String]) -> Result<()> {
     let mut clients = ["micromamba", "mamba", "conda"].into_iter();
-    let conda = clients.find_map(on_path).context(
-        "the test bed installs Kubernetes, etcd and kustomize from conda-forge, and none of its \
-         clients is on PATH: install micromamba, mamba or conda, or put etcd, kube-apiserver, \
-         kube-controller-manager, kubectl and kustomize on PATH",
-    )?;
-    eprintln!("Installing Kubernetes {KUBERNETES_VERSION}, etcd and kustomize from conda-forge");
+    let conda = clients
+        .find_map(on_path)
+        .context("no client of conda-forge is on PATH: install micromamba, mamba or conda")?;
+    eprintln!("Installing {} from conda-forge", packages.join(", "));
     let group = Group::new()?;
     let mut command = group.inheriting(&conda);
     command.args([
@@ -110,12 +120,7 @@ async fn from_conda_forge(prefix: &Path) -> Result<()> {
         "--channel",
         "conda-forge",
     ]);
-    command.arg("--prefix").arg(prefix).args([
-        format!("kubernetes-server={KUBERNETES_VERSION}"),
-        format!("kubernetes-client={KUBERNETES_VERSION}"),
-        format!("etcd={ETCD_VERSION}"),
-        format!("kustomize={KUSTOMIZE_VERSION}"),
-    ]);
+    command.arg("--prefix").arg(prefix).args(packages);
     output(&mut command, None).await.map(drop)
 }
 
