@@ -37,6 +37,9 @@ struct Release {
     /// Leave out the image and the archive, as when the image is built from the Dockerfile.
     #[arg(long)]
     no_image: bool,
+    /// Put this program in the image instead of building one, and leave out the archive.
+    #[arg(long, conflicts_with = "no_image")]
+    manager: Option<PathBuf>,
 }
 
 fn main() -> Result<()> {
@@ -60,14 +63,20 @@ fn release(options: Release) -> Result<()> {
     };
     let components = xtask::write_release(&output, &image.to_string())?;
     println!("components: {}", components.display());
-    if !options.no_image {
+    if options.no_image {
+        return Ok(());
+    }
+    let manager = if let Some(manager) = options.manager {
+        manager
+    } else {
         let [capve, manager] = build_programs()?;
-        let archive = output.join(format!("capve-{VERSION}.oci.tar"));
-        let digest = xtask::write_image(&archive, &image, &manager)?;
-        println!("image:      {} ({image}@{digest})", archive.display());
         let archive = xtask::write_archive(&output, &capve, &manager)?;
         println!("programs:   {}", archive.display());
-    }
+        manager
+    };
+    let archive = output.join(format!("capve-{VERSION}.oci.tar"));
+    let digest = xtask::write_image(&archive, &image, &manager)?;
+    println!("image:      {} ({image}@{digest})", archive.display());
     Ok(())
 }
 
