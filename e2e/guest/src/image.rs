@@ -3,12 +3,12 @@
 use std::{
     fs::{self, Permissions},
     os::unix::fs::PermissionsExt as _,
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::Instant,
 };
 
 use anyhow::{Context as _, Result, ensure};
-use capve_bed::Cache;
+use capve_bed::{Cache, debootstrap};
 use sha2::{Digest as _, Sha256};
 use tokio::process::Command;
 
@@ -82,10 +82,7 @@ impl Image {
         eprintln!("Building a Debian {SUITE} image, which takes a few minutes");
         let (started, root) = (Instant::now(), self.0.join("root"));
         fs::create_dir_all(&root)?;
-        debootstrap(&root).await.context(
-            "cannot install Debian: that needs the packages debootstrap and \
-             debian-archive-keyring, and a mirror, which CAPVE_DEBIAN_MIRROR can name",
-        )?;
+        debootstrap(&root, PACKAGES).await?;
         for (path, mode, content) in overlay() {
             let path = root.join(path);
             fs::write(&path, content)
@@ -106,26 +103,4 @@ impl Image {
         eprintln!("Built the image in {} s", started.elapsed().as_secs());
         Ok(())
     }
-}
-
-async fn debootstrap(root: &Path) -> Result<()> {
-    // In a namespace of their own, its mounts cannot outlive an interrupted build.
-    let mut command = Command::new("unshare");
-    command.args(["--mount", "debootstrap", "--force-check-gpg"]);
-    command.args(["--arch=amd64", "--variant=minbase"]);
-    command.arg(format!("--include={PACKAGES}")).arg(SUITE);
-    run(command.arg(root).args(mirror().await)).await.map(drop)
-}
-
-/// `CAPVE_DEBIAN_MIRROR`, or else the host's own. With neither, debootstrap has a default.
-async fn mirror() -> Option<String> {
-    let named = std::env::var("CAPVE_DEBIAN_MIRROR").ok();
-    if let Some(mirror) = named.filter(|it| !it.is_empty()) {
-        return Some(mirror);
-    }
-    let mut apt = Command::new("apt-get");
-    apt.args(["indextargets", "--format", "$(REPO_URI)", "Label: Debian"]);
-    let sources = run(&mut apt).await.ok()?;
-    let mirror = sources.lines().find(|uri| uri.starts_with("http"));
-    mirror.map(|uri| uri.trim_end_matches('/').into())
 }
