@@ -5,7 +5,7 @@ BIN := $(TARGET)/debug
 # Tests of data that is not ours to ship are marked as ignored. These words in their names pick those whose data is given.
 WITH_DATA := $(strip $(if $(PVE_API_SCHEMAS),published_schema) $(if $(CAPMOX_CRDS),capmox_crds))
 
-.PHONY: help build lint deny test demo up down e2e-guest chaos bench generate release
+.PHONY: help build lint deny test demo up down e2e-guest e2e-nodes chaos bench generate release
 
 help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-17s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -49,6 +49,10 @@ e2e-proxmox-clean: build ## Remove what such a run has left, if it was killed
 
 e2e-guest: build ## Boot a real Debian guest in QEMU on the manager's seed, and check it
 	$(BIN)/guest run
+
+e2e-nodes: build ## Turn the manager's seeds into real Kubernetes nodes; needs root, takes FLAVORS
+	$(BIN)/xtask release --output $(TARGET)/e2e-nodes $(if $(CAPVE_MANAGER),--manager "$(CAPVE_MANAGER)")
+	$(BIN)/nodes run --release $(TARGET)/e2e-nodes
 
 chaos: ## Run SEEDS seeded fault runs
 	$(CARGO) run --release --package capve-chaos -- --seeds $(SEEDS)
