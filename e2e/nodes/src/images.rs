@@ -95,11 +95,13 @@ impl Images {
         }
         let digest = pack(root.path(), &work.join("programs.tar")).await?;
         let entrypoint = programs.first().map(|it| Path::new("/").join(&it.path));
+        // Go's collector would otherwise take much of a small host.
+        let environment = ["PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin", "GOGC=200"];
         let config = json!({
             "os": "linux",
             "architecture": "amd64",
             "rootfs": { "type": "layers", "diff_ids": [self.base_digest, digest] },
-            "config": { "Entrypoint": [entrypoint], "Env": ["PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin"] },
+            "config": { "Entrypoint": [entrypoint], "Env": environment },
         });
         let manifest = json!([
             { "Config": "config.json", "RepoTags": [name], "Layers": ["base.tar", "programs.tar"] },

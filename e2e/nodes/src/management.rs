@@ -55,6 +55,8 @@ impl Management {
         let layers = format!("{}:{}", layer.display(), host.layers);
         let config = json!({
             "write_files": [{ "path": "/etc/ssl/certs/webhooks.pem", "content": ca.pem }],
+            // On a small host, the other nodes would starve the managers until their probes fail.
+            "bootcmd": ["echo 8192 > /sys/fs/cgroup/cpu/cpu.shares || true"],
             "runcmd": [format!(
                 "kubeadm init --kubernetes-version {KUBERNETES_VERSION} --skip-phases addon/coredns \
                  --pod-network-cidr 10.245.0.0/16 && kubectl --kubeconfig /etc/kubernetes/admin.conf \
