@@ -55,7 +55,8 @@ impl Client {
         self.call(call.param("comment", comment)).await?.done()
     }
 
-    /// Removes an empty pool and the ACL entries at its path. Needs `Pool.Allocate` on it.
+    /// Removes an empty pool. The ACL entries at its path go with it, unless it is nested in another.
+    /// Needs `Pool.Allocate` on it.
     pub async fn delete_pool(&self, id: &PoolId) -> Result<(), Error> {
         let call = Call::delete("/pools", &[]).param("poolid", id);
         self.call(call).await?.done()

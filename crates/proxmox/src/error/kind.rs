@@ -67,6 +67,7 @@ pub(super) const READ_ONLY_CLUSTER_FILES: &[&str] = &["/etc/pve/", "Permission d
 const PATTERNS: &[(&[&str], ErrorKind)] = &[
     (&["no quorum"], ErrorKind::NoQuorum),
     (READ_ONLY_CLUSTER_FILES, ErrorKind::NoQuorum),
+    (&["failed (pool '", "does not exist"], ErrorKind::NotFound),
     (&["Permission check failed"], ErrorKind::Forbidden),
     (&["only root can"], ErrorKind::Forbidden),
     (&["Only root may"], ErrorKind::Forbidden),

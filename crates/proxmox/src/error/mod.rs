@@ -139,14 +139,22 @@ impl Error {
     pub(crate) fn from_reply(
         status: StatusCode,
         text: &str,
-        parameters: BTreeMap<String, String>,
+        mut parameters: BTreeMap<String, String>,
     ) -> Self {
         let mut message = text.trim().to_owned();
         for (index, (name, problem)) in parameters.iter().enumerate() {
             let separator = if index == 0 { "" } else { ";" };
             let _ = write!(message, "{separator} {name}: {}", problem.trim());
         }
-        let kind = ErrorKind::of_reply(status, &message);
+        // A handler that refuses a parameter while it holds a lock answers 500 and quotes the 400.
+        let kind = match text.split_once(" failed: 400 ") {
+            Some((_, quoted)) if status == StatusCode::INTERNAL_SERVER_ERROR => {
+                let problems = quoted.lines().filter_map(|line| line.split_once(": "));
+                parameters.extend(problems.map(|(name, problem)| (name.into(), problem.into())));
+                ErrorKind::of_reply(StatusCode::BAD_REQUEST, &message)
+            }
+            _ => ErrorKind::of_reply(status, &message),
+        };
         let may_have_run = match kind {
             ErrorKind::Interrupted => true,
             ErrorKind::BadReply => status.is_success(),
