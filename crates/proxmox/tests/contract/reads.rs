@@ -1,10 +1,10 @@
 //! Cases that change nothing.
 
 use capve_proxmox::{
-    Client, Credentials, ErrorKind, GuestKind, NodeState, Options, PowerState, Upid,
+    Credentials, ErrorKind, GuestKind, NodeName, NodeState, PowerState, StorageId, Trust, Upid,
 };
 
-use crate::site::{Site, eventually};
+use crate::site::{Site, connect, eventually, refused};
 
 pub async fn the_server_tells_its_version_time_and_identity(site: &Site) {
     let client = &site.client;
@@ -91,38 +91,99 @@ pub async fn ids_are_free_or_taken(site: &Site) {
     assert_eq!(client.is_id_free(next).await, Ok(true));
 }
 
+pub async fn storages_are_listed_as_they_are_set_up(site: &Site) {
+    let client = &site.client;
+    let settings = client.storage_settings().await.unwrap();
+    for node in [&site.node, &NodeName::localhost()] {
+        let live = client.storages(node).await.unwrap();
+        assert!(!live.is_empty());
+        for storage in live {
+            let set_up = settings.iter().find(|it| it.id == storage.id).unwrap();
+            assert_eq!(
+                (&set_up.kind, &set_up.content, set_up.is_shared),
+                (&storage.kind, &storage.content, storage.is_shared)
+            );
+        }
+    }
+}
+
+pub async fn a_host_tells_its_hardware(site: &Site) {
+    let (client, node) = (&site.client, &site.node);
+    assert!(client.cpu_types(node).await.unwrap().contains("host"));
+    let template = client.vm_config(node, site.template).await.unwrap();
+    let bridge = template.nets()[&0].bridge.clone().unwrap();
+    let bridges = client.bridges(node).await.unwrap();
+    let bridge = bridges.iter().find(|it| it.name == bridge).unwrap();
+    let mtus = client.interface_mtus(node).await.unwrap();
+    assert_eq!(mtus.contains_key(&bridge.name), bridge.kind != "vnet");
+    assert!(
+        !client
+            .pci_mappings()
+            .await
+            .unwrap()
+            .contains_key(&site.name)
+    );
+
+    let architecture = client.architecture(node).await;
+    if site.holds(&format!("/nodes/{node}"), "Sys.Audit").await {
+        let name = architecture.unwrap().unwrap();
+        assert!(["x86_64", "aarch64"].contains(&&*name), "{name}");
+    } else {
+        refused(ErrorKind::Forbidden, architecture);
+    }
+    let mediated = client.free_mediated_devices(node, &site.name).await;
+    assert!(mediated.unwrap().is_empty());
+}
+
 pub async fn missing_things_have_their_kinds(site: &Site) {
     let (client, node) = (&site.client, &site.node);
-    let path = format!("/vms/{}", site.vmid);
-    let held = client.permissions(Some(&path)).await.unwrap();
-    let expected = if held.allows(&path, "VM.Audit") {
-        ErrorKind::NotFound
-    } else {
-        ErrorKind::Forbidden
+    // Privileges are checked first, and a caller with rights on a pool has none on what is missing.
+    let kind = async |path: String, privilege| {
+        if site.holds(&path, privilege).await {
+            ErrorKind::NotFound
+        } else {
+            ErrorKind::Forbidden
+        }
     };
-    let no_vm = client.vm_config(node, site.vmid).await.unwrap_err();
-    assert_eq!(
-        (no_vm.kind(), no_vm.may_have_run()),
-        (expected, false),
-        "{no_vm}"
-    );
+    let for_vm = kind(format!("/vms/{}", site.vmid), "VM.Audit").await;
+    refused(for_vm, client.vm_config(node, site.vmid).await);
+    refused(for_vm, client.snapshots(node, site.vmid).await);
+    let storage: StorageId = site.name.parse().unwrap();
+    let for_storage = kind(format!("/storage/{storage}"), "Datastore.Audit").await;
+    let content = client.storage_content(node, &storage, "iso", None).await;
+    refused(for_storage, content);
+    let no_node = client.storages(&site.name.parse().unwrap()).await;
+    refused(ErrorKind::NotFound, no_node);
 
     let user = client.user();
     let upid = format!("UPID:{node}:00000001:00000001:00000001:qmstart:100:{user}:");
-    let no_task = client
-        .task_status(&upid.parse::<Upid>().unwrap())
-        .await
-        .unwrap_err();
-    assert_eq!(no_task.kind(), ErrorKind::NotFound, "{no_task}");
+    let no_task = client.task_status(&upid.parse::<Upid>().unwrap()).await;
+    let no_task = refused(ErrorKind::NotFound, no_task);
     assert!(no_task.parameter_errors().contains_key("upid"));
 }
 
-pub async fn a_wrong_token_is_unauthorized(site: &Site) {
-    let credentials = Credentials::token("capve-contract@pve!none", &site.name).unwrap();
-    let stranger = Client::new(site.transport.clone(), credentials, Options::default());
-    let error = stranger.version().await.unwrap_err();
-    assert_eq!(
-        (error.kind(), error.may_have_run()),
-        (ErrorKind::Unauthorized, false)
-    );
+pub async fn wrong_credentials_are_unauthorized(site: &Site) {
+    for credentials in [
+        Credentials::token("capve-contract@pve!none", &site.name),
+        Credentials::password("capve-contract@pve", &site.name),
+    ] {
+        let stranger = site.settings.client_as(credentials.unwrap());
+        refused(ErrorKind::Unauthorized, stranger.version().await);
+    }
+}
+
+pub async fn a_wrong_pin_is_refused_with_the_right_one(site: &Site) {
+    let url: String = site.settings.required("URL");
+    let with_pin = async |pin: &str| {
+        let trust = Trust::pinned(pin).unwrap();
+        let client = connect(
+            &url,
+            &trust,
+            Credentials::token("capve-contract@pve!none", &site.name).unwrap(),
+        );
+        client.version().await
+    };
+    let error = refused(ErrorKind::Certificate, with_pin(&"0".repeat(64)).await);
+    let shown = error.fingerprint().unwrap().to_string();
+    refused(ErrorKind::Unauthorized, with_pin(&shown).await);
 }

@@ -1,13 +1,11 @@
-//! Cases about a VM's life.
-
-use std::time::Duration;
+//! Cases about making and configuring a VM.
 
 use capve_proxmox::{
-    CloneRequest, ConfigUpdate, ErrorKind, MacAddr, PowerState, Tags, TaskFilter, TaskSource,
+    CloneRequest, ConfigUpdate, ErrorKind, MacAddr, Tags, TaskFilter, TaskSource, Vmid,
 };
 use uuid::Uuid;
 
-use crate::site::{Site, end_of, eventually};
+use crate::site::{Site, end_of, eventually, fails, refused, skip};
 
 const NOTES: &str = "a=b; c&d + 100% \"é\" ☃\n\n# second: line";
 
@@ -63,11 +61,7 @@ pub async fn a_clone_is_a_task_that_takes_its_id(site: &Site) {
     let row = rows.iter().find(|row| row.vmid == site.vmid).unwrap();
     assert_eq!((&row.node, row.pool.as_ref()), (node, Some(&site.pool)));
 
-    let again = site.start_clone(&request).await.unwrap_err();
-    assert_eq!(
-        (again.kind(), again.may_have_run()),
-        (ErrorKind::AlreadyExists, false)
-    );
+    refused(ErrorKind::AlreadyExists, site.start_clone(&request).await);
 }
 
 pub async fn settings_read_back_as_written(site: &Site) {
@@ -102,104 +96,105 @@ pub async fn settings_read_back_as_written(site: &Site) {
 }
 
 pub async fn a_stale_or_wrong_update_is_refused(site: &Site) {
-    site.make_vm().await;
+    site.create(&[]).await;
     let mut update = ConfigUpdate::of(&site.config().await);
     site.update(update.set("description", "first"))
         .await
         .unwrap();
-    let stale = site
-        .update(update.set("description", "second"))
-        .await
-        .unwrap_err();
-    assert_eq!(
-        (stale.kind(), stale.may_have_run()),
-        (ErrorKind::StaleDigest, false)
-    );
+    let before = site.config().await;
+    let stale = site.update(update.set("description", "second")).await;
+    refused(ErrorKind::StaleDigest, stale);
 
-    let wrong = site
-        .update(ConfigUpdate::default().set("tags", "a=b"))
-        .await
-        .unwrap_err();
-    assert_eq!(wrong.kind(), ErrorKind::InvalidParameter);
-    assert_eq!(
-        wrong.parameter_errors().keys().collect::<Vec<_>>(),
-        ["tags"]
+    for (key, value) in [
+        ("tags", "a=b"),
+        ("name", "a_b"),
+        ("cpu", "no-such-type"),
+        ("net0", "virtio,tag=5000"),
+    ] {
+        let wrong = refused(ErrorKind::InvalidParameter, site.set(key, value).await);
+        let keys: Vec<_> = wrong.parameter_errors().keys().collect();
+        assert_eq!(keys, [key], "{wrong}");
+    }
+    refused(
+        ErrorKind::InvalidParameter,
+        site.set("balloon", "4096").await,
     );
-    assert_eq!(site.config().await.description(), "first");
+    if site.client.user() != "root@pam" {
+        refused(ErrorKind::Forbidden, site.set("args", "-S").await);
+    }
+    assert_eq!(site.config().await, before);
 }
 
-pub async fn a_vm_is_started_stopped_and_destroyed(site: &Site) {
-    let (client, node, vmid) = (&site.client, &site.node, site.vmid);
-    let power = async || client.vm_status(node, vmid).await.unwrap().power;
-    let start = async || site.finish(client.start_vm(node, vmid).await).await;
-    let destroy = async || site.finish(client.destroy_vm(node, vmid, true).await).await;
-    site.make_vm().await;
-
-    assert_eq!(
-        (start().await, power().await),
-        (Ok(()), PowerState::Running)
-    );
-    assert_eq!(start().await.unwrap_err().kind(), ErrorKind::Running);
-    assert_eq!(destroy().await.unwrap_err().kind(), ErrorKind::Running);
-    let shutdown = client.shutdown_vm(node, vmid, Duration::from_secs(1), true);
-    site.succeed(shutdown.await).await;
-    assert_eq!(power().await, PowerState::Stopped);
-
-    start().await.unwrap();
-    for _once_more_when_it_is_stopped in 0..2 {
-        site.succeed(client.stop_vm(node, vmid, false).await).await;
-        assert_eq!(power().await, PowerState::Stopped);
-    }
-
-    site.update(ConfigUpdate::default().set("protection", 1))
-        .await
-        .unwrap();
-    assert!(site.config().await.is_protected());
-    assert_eq!(destroy().await.unwrap_err().kind(), ErrorKind::Protected);
-    site.update(ConfigUpdate::default().delete("protection"))
-        .await
-        .unwrap();
-    assert_eq!(destroy().await, Ok(()));
-    assert_eq!(client.is_id_free(vmid).await, Ok(true));
+pub async fn a_snapshot_is_cloned(site: &Site) {
+    let (client, node) = (&site.client, &site.node);
+    let source: Vmid = site.settings.or_skip("SNAPSHOT_VM");
+    let snapshot = client.snapshots(node, source).await.unwrap().remove(0);
+    assert!(snapshot.time > Some(0));
+    let clone = async |name: &str| {
+        let request = CloneRequest {
+            snapshot: Some(name.to_owned()),
+            format: Some("raw".to_owned()),
+            ..site.clone_request()
+        };
+        site.finish(client.clone_vm(node, source, &request).await)
+            .await
+    };
+    refused(ErrorKind::NotFound, clone("none").await);
+    assert_eq!(clone(&snapshot.name).await, Ok(()));
+    assert_eq!(client.snapshots(node, site.vmid).await, Ok(vec![]));
 }
 
 pub async fn a_new_vm_becomes_a_template(site: &Site) {
     let (client, node, vmid) = (&site.client, &site.node, site.vmid);
-    let settings = [
-        ("name", site.name.clone()),
-        ("scsi0", format!("{}:1", site.disk_storage)),
-    ];
-    let settings = settings.map(|(key, value)| (key.to_owned(), value)).into();
-    let create = async || {
-        client
-            .create_vm(node, vmid, Some(&site.pool), &settings)
+    site.create(&[("scsi0", &format!("{}:1", site.disk_storage))])
+        .await;
+    refused(
+        ErrorKind::AlreadyExists,
+        site.create_on(node, vmid, &[]).await,
+    );
+    let config = site.config().await;
+    assert!(!config.is_template() && config.smbios_uuid().is_some());
+    assert_eq!(config.boot_order(), ["scsi0"]);
+
+    let convert = async || {
+        site.finish_any(client.make_template(node, vmid).await)
             .await
     };
-    site.succeed(create().await).await;
-    assert_eq!(create().await.unwrap_err().kind(), ErrorKind::AlreadyExists);
-    assert!(!site.config().await.is_template());
-
-    if let Some(upid) = client.make_template(node, vmid).await.unwrap() {
-        site.succeed(Ok(upid)).await;
-    }
+    assert_eq!(convert().await, Ok(()));
     assert!(site.config().await.is_template());
-    let again = client.make_template(node, vmid).await.unwrap_err();
-    assert_eq!(again.kind(), ErrorKind::InvalidParameter, "{again}");
+    refused(ErrorKind::InvalidParameter, convert().await);
+    fails(ErrorKind::InvalidParameter, site.start().await);
 }
 
-pub async fn a_running_vm_keeps_a_cold_change_pending(site: &Site) {
-    let (client, node, vmid) = (&site.client, &site.node, site.vmid);
-    site.make_vm().await;
-    site.succeed(client.start_vm(node, vmid).await).await;
-    let cores = site.config().await.cores();
-    site.update(ConfigUpdate::default().set("cores", cores + 1))
-        .await
-        .unwrap();
-    let current = client.current_vm_config(node, vmid).await.unwrap();
-    assert_eq!(
-        (current.cores(), site.config().await.cores()),
-        (cores, cores + 1)
-    );
-    let refused = client.make_template(node, vmid).await.unwrap_err();
-    assert_eq!(refused.kind(), ErrorKind::Running, "{refused}");
+pub async fn a_linked_clone_inherits_protection_and_takes_no_storage(site: &Site) {
+    let (client, node, template, vmid) = (&site.client, &site.node, site.vmid, site.second_vmid());
+    let storages = client.storage_settings().await.unwrap();
+    if (storages.iter()).any(|it| it.id == site.disk_storage && it.kind == "lvm") {
+        skip("needs a CAPVE_CONTRACT_STORAGE that has linked clones");
+    }
+    site.create(&[("scsi0", &format!("{}:1", site.disk_storage))])
+        .await;
+    let convert = client.make_template(node, template).await;
+    site.finish_any(convert).await.unwrap();
+    site.set("protection", "1").await.unwrap();
+
+    let mut request = CloneRequest {
+        new_id: vmid,
+        full: Some(false),
+        ..site.clone_request()
+    };
+    let with_storage = client.clone_vm(node, template, &request).await;
+    refused(ErrorKind::InvalidParameter, with_storage);
+    request.storage = None;
+    site.succeed(client.clone_vm(node, template, &request).await)
+        .await;
+    let config = client.vm_config(node, vmid).await.unwrap();
+    assert!(config.is_protected() && !config.is_template());
+    assert_ne!(config.smbios_uuid(), site.config().await.smbios_uuid());
+    let disk = config.drive("scsi0").unwrap().volume.unwrap();
+    assert_eq!(disk.owner(), Some(vmid));
+
+    let mut update = ConfigUpdate::default();
+    let removal = client.update_vm_config(node, vmid, update.delete("scsi0"));
+    fails(ErrorKind::Protected, removal.await);
 }
