@@ -1,6 +1,9 @@
 //! Runs a node for each of the simulator's running VMs.
 
-use std::{collections::BTreeMap, convert::Infallible};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+};
 
 use anyhow::{Context as _, Result, bail};
 use capve_bed::Site;
@@ -15,6 +18,7 @@ use crate::{
 pub async fn run(host: &Host<'_>, site: &Site) -> Result<Infallible> {
     // VMIDs are used again, so nodes are kept by their VMs' UUIDs.
     let mut nodes: BTreeMap<String, Node> = BTreeMap::new();
+    let mut reported = BTreeSet::new();
     loop {
         let running: BTreeMap<_, _> = (site.machine_vms().into_iter())
             .filter_map(|vm| {
@@ -22,10 +26,10 @@ pub async fn run(host: &Host<'_>, site: &Site) -> Result<Infallible> {
                 Some((hardware.uuid.clone(), (vm, hardware)))
             })
             .collect();
-        let stopped = nodes.extract_if(.., |uuid, _| !running.contains_key(uuid));
-        for (_, node) in stopped.collect::<Vec<_>>() {
+        for (_, node) in nodes.extract_if(.., |uuid, _| !running.contains_key(uuid)) {
             say(&format!("  {} is off", node.name));
-            node.destroy().await?;
+            // Waiting here would delay the other nodes, and outdate `running`.
+            tokio::spawn(node.destroy());
         }
         for (uuid, (vm, hardware)) in running {
             let Some(node) = nodes.get_mut(&uuid) else {
@@ -33,7 +37,7 @@ pub async fn run(host: &Host<'_>, site: &Site) -> Result<Infallible> {
                 continue;
             };
             let (bootstrapped, age) = (node.has_bootstrapped()?, node.started.elapsed());
-            if bootstrapped && site.sim.guest(vm.vmid).is_none() {
+            if bootstrapped && reported.insert(uuid) {
                 say(&format!("  {} has run its seed, in {age:.0?}", node.name));
                 site.sim.report_boot(vm.vmid, system(node)?)?;
             }
