@@ -6,6 +6,7 @@ role with the variable that counts it), `provider` (in place of Kubeadm in kinds
 Blocks that are written once for each kind of machine see its name as `role`.
 #>
 <% import "templates/parts/kubeadm.yaml" as kubeadm %>
+<% import "templates/parts/kube-vip.yaml" as kube_vip %>
 <% import "templates/parts/proxmox.yaml" as proxmox %>
 <% set worker_pools = worker_pools | default({"worker": "WORKER_MACHINE_COUNT"}) %>
 apiVersion: cluster.x-k8s.io/v1beta2
@@ -48,6 +49,7 @@ spec:
   version: "${KUBERNETES_VERSION}"
   machineTemplate:
     spec:
+      << kube_vip.deletion >>
       infrastructureRef:
         << proxmox.template_ref("control-plane") | indent(8) >>
   kubeadmConfigSpec:
@@ -76,6 +78,7 @@ spec:
     spec:
       clusterName: "${CLUSTER_NAME}"
       version: "${KUBERNETES_VERSION}"
+      << kube_vip.deletion >>
       bootstrap:
         configRef:
           apiGroup: bootstrap.cluster.x-k8s.io

@@ -1,4 +1,5 @@
 <# Pieces of a ClusterClass. Its four templates have its own name. #>
+<% import "templates/parts/kube-vip.yaml" as kube_vip %>
 <% set versions = {
   "ProxmoxClusterTemplate": "infrastructure.cluster.x-k8s.io/v1alpha2",
   "ProxmoxMachineTemplate": "infrastructure.cluster.x-k8s.io/v1alpha2",
@@ -25,6 +26,7 @@ spec:
 <% endif %>
   controlPlane:
     templateRef: << ref("KubeadmControlPlaneTemplate", name) >>
+    << kube_vip.deletion >>
     machineInfrastructure:
       templateRef: << ref("ProxmoxMachineTemplate", name) >>
   workers:
@@ -33,6 +35,7 @@ spec:
         metadata:
           labels:
             node-role.kubernetes.io/node: ""
+        << kube_vip.deletion >>
         bootstrap:
           templateRef: << ref("KubeadmConfigTemplate", name) >>
         infrastructure:

@@ -6,6 +6,12 @@
 <% set seed_address = '"{{ ds.meta_data.control_plane_host }}"' %>
 <% set seed_port = '"{{ ds.meta_data.control_plane_port }}"' %>
 
+<#
+For every Machine. By default Cluster API tries for 10 s to delete a Machine's Node, and then leaves
+it for good. The address takes longer than that to move when its holder is deleted. 0 is no limit.
+#>
+<% set deletion = "deletion: { nodeDeletionTimeoutSeconds: 0 }" %>
+
 <# An entry of kubeadm's `files`. The arguments are YAML scalars. #>
 <% macro pod_file(address, port, interface, image) %>
 path: << manifest >>

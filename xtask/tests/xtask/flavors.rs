@@ -249,6 +249,28 @@ fn dual_stack_gives_every_node_a_pod_range_and_an_address_of_each_family() {
 }
 
 #[test]
+fn a_machines_node_is_deleted_however_long_the_endpoint_takes_to_move() {
+    let release = Release::new();
+    for flavor in xtask::flavors().unwrap() {
+        let objects = release.cluster(&flavor, &[]);
+        let mut checked = 0;
+        for (kind, machines) in [
+            ("KubeadmControlPlane", "/spec/machineTemplate/spec"),
+            ("MachineDeployment", "/spec/template/spec"),
+            ("ClusterClass", "/spec/controlPlane"),
+            ("ClusterClass", "/spec/workers/machineDeployments/0"),
+        ] {
+            for object in objects.of_kind(kind) {
+                let limit = format!("{machines}/deletion/nodeDeletionTimeoutSeconds");
+                assert_eq!(object.pointer(&limit), Some(&json!(0)), "{flavor}: {kind}");
+                checked += 1;
+            }
+        }
+        assert_ne!(checked, 0, "{flavor}");
+    }
+}
+
+#[test]
 fn kube_vip_is_the_release_that_reads_these_settings() {
     // Check the names against its `pkg/kubevip/config_envvar.go` before changing the release.
     let image = "ghcr.io/kube-vip/kube-vip:v1.2.3";
