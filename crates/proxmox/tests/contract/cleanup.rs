@@ -111,7 +111,11 @@ impl Site {
 
     async fn remove_accounts(&self) {
         let (client, user) = (&self.client, self.user());
-        if client.find_user(&user).await.unwrap().is_some() {
+        if let Some(found) = client.find_user(&user).await.unwrap() {
+            // Proxmox keeps the values of a removed user's tokens on its disk.
+            for token in found.tokens.keys() {
+                client.delete_token(&user, token).await.unwrap();
+            }
             client.delete_user(&user).await.unwrap();
         }
         for pool in client.pools().await.unwrap() {
