@@ -105,8 +105,10 @@ pub async fn run(options: &Options, scratch: &Path, logs: &Path) -> Result<()> {
                 lan: &lan,
             };
             cluster.live(&management).await?;
+            management.check_manager().await?;
+            say(&format!("{}: passed", flavor.name()));
         }
-        management.check_manager().await
+        anyhow::Ok(())
     };
     let outcome = tokio::select! {
         outcome = Box::pin(clusters) => outcome,
@@ -115,9 +117,7 @@ pub async fn run(options: &Options, scratch: &Path, logs: &Path) -> Result<()> {
     if outcome.is_err() {
         eprintln!("{}", cluster_state(&kube, &site).await.join("\n"));
     }
-    outcome.with_context(|| format!("each node's /var/log is in {}", logs.display()))?;
-    say("Passed. The manager never restarted");
-    Ok(())
+    outcome.with_context(|| format!("each node's /var/log is in {}", logs.display()))
 }
 
 struct Cluster<'a> {
