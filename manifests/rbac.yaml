@@ -37,7 +37,7 @@ rules:
       - proxmoxquotas/status
       - proxmoxsites/status
     verbs: [patch]
-  # Under strict tenancy, the webhook lets only those with this verb write capve's annotations.
+  # The webhook lets only those with this verb write capve's annotations, or name a VM.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [proxmoxsites]
     verbs: [administer]
@@ -59,9 +59,8 @@ rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, machines]
     verbs: [get, list, watch]
-  # Bootstrap data is read; credentials are watched, and patched to hold a finalizer and an owner.
-  # Where the API server enforces owner references, setting one needs `delete`.
-  # A cluster's identity is written to a new one.
+  # Bootstrap data is read; credentials are watched, and patched to hold a finalizer.
+  # A cluster's identity is written to a new one, which is deleted with the cluster.
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, list, watch, create, patch, delete]

@@ -837,6 +837,12 @@ spec:
                     - Keep
                     - Delete
                     type: string
+                  foreignDisks:
+                    description: Whether something outlives its cluster.
+                    enum:
+                    - Keep
+                    - Delete
+                    type: string
                 type: object
               controlPlaneEndpoint:
                 description: >-

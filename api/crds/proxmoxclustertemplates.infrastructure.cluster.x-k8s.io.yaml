@@ -748,6 +748,12 @@ spec:
                             - Keep
                             - Delete
                             type: string
+                          foreignDisks:
+                            description: Whether something outlives its cluster.
+                            enum:
+                            - Keep
+                            - Delete
+                            type: string
                         type: object
                       controlPlaneEndpoint:
                         description: >-

@@ -14,6 +14,8 @@ pub mod label {
     pub const PROVIDER: &str = "cluster.x-k8s.io/provider";
     /// The zone of a machine, a pool or a claim.
     pub const ZONE: &str = "topology.kubernetes.io/proxmox-zone";
+    /// Has clusterctl move an object that no Cluster owns.
+    pub const MOVE: &str = "clusterctl.cluster.x-k8s.io/move";
 }
 
 /// Annotation keys.

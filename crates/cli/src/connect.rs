@@ -6,7 +6,7 @@ use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxSite};
 use capve_manager::controllers::{Settings, inspect::Proxmox};
 use capve_plan::{
     Key, Reason, Why,
-    credentials::{self, Access},
+    credentials::Access,
     tenancy::{self, Tenancy},
 };
 use k8s_openapi::api::{
@@ -94,7 +94,6 @@ impl Connector {
             namespace: namespace.into(),
             tenant: tenant.into(),
             site: None,
-            is_strict: self.manager.as_ref().is_ok_and(|manager| manager.is_strict),
         }
     }
 
@@ -114,8 +113,14 @@ impl Connector {
 
     async fn own_access(&self, infra: &ProxmoxCluster) -> Result<Access, Why> {
         let manager = self.manager.as_ref();
-        match credentials::permitted_secret(infra, manager.is_ok_and(|it| it.is_strict))? {
-            Some(key) => Access::of_secret(&secret(&self.client, &key).await?, None),
+        let usual = Settings::default();
+        let lending = manager.unwrap_or(&usual).lending();
+        match lending.secret_of(infra)? {
+            Some(key) => {
+                let secret = secret(&self.client, &key).await?;
+                lending.check(&secret, &Key::of(&infra.metadata))?;
+                Access::of_secret(&secret, None)
+            }
             None => manager.map_err(Clone::clone)?.default_access(),
         }
     }

@@ -166,11 +166,7 @@ async fn bind_servers(
             "cannot load the webhook certificate (see --webhook-cert-dir and --enable-webhooks)",
         )?;
         let address = BindAddress::new(flags.webhook_bind_address, flags.webhook_port);
-        let router = if settings.is_strict {
-            webhooks::strict_router(settings, REVIEW_LIMIT.apply(kube.clone()))
-        } else {
-            webhooks::router(settings)
-        };
+        let router = webhooks::router(settings, REVIEW_LIMIT.apply(kube.clone()));
         let server = Server::bind("webhooks", &address, router).await?;
         servers.push(server.with_tls(certificate, &tls)?);
     }

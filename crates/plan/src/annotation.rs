@@ -38,6 +38,13 @@ pub const GIVE_UP_VM: &str = "capve.cluster.x-k8s.io/give-up-vm";
 
 /// On an in-cluster pool, `true`: a guest gets each address alone, as a /32 or a /128.
 pub const ROUTED: &str = "capve.cluster.x-k8s.io/routed";
+/// Set by a person on a ProxmoxMachine, to the VMID: destroy that VM with the disks that others added.
+pub const DELETE_FOREIGN_DISKS: &str = "capve.cluster.x-k8s.io/delete-foreign-disks";
+/// Set by a person, to `true`, on an object whose Cluster went away while it was paused.
+pub const RESUME: &str = "capve.cluster.x-k8s.io/resume";
+/// Set by a person on a credentials Secret: the other namespaces that it serves, joined by commas,
+/// or `*`.
+pub const ALLOWED_NAMESPACES: &str = "capve.cluster.x-k8s.io/allowed-namespaces";
 
 /// Set by a person on a Namespace, as a label or an annotation: its tenant.
 pub const TENANT: &str = "capve.cluster.x-k8s.io/tenant";

@@ -4,7 +4,9 @@ use capve_api::v1alpha2::Condition;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
-use crate::{Reason, Why};
+use kube::core::ObjectMeta;
+
+use crate::{Reason, Why, annotation};
 
 /// On both kinds; Cluster API mirrors it as `InfrastructureReady`.
 pub const READY: &str = "Ready";
@@ -88,12 +90,23 @@ impl Conditions {
         self.set(kind, Truth::True, &Why::new(reason, ""));
     }
 
-    pub(crate) fn set_paused(&mut self, paused: bool) {
-        if paused {
-            self.set_true(PAUSED, Reason::Paused);
+    pub(crate) fn resume(&mut self) {
+        self.set(PAUSED, Truth::False, &Why::new(Reason::NotPaused, ""));
+    }
+
+    /// Says that the object is paused, and what to do if its Cluster is gone.
+    pub(crate) fn pause(&mut self, has_cluster: bool) {
+        let message = if has_cluster {
+            String::new()
         } else {
-            self.set(PAUSED, Truth::False, &Why::new(Reason::NotPaused, ""));
-        }
+            format!(
+                "its Cluster does not exist; to go on, annotate this object with {}=true, or to \
+                 discard it and leave Proxmox as it is, with {}=true",
+                annotation::RESUME,
+                annotation::GIVE_UP_VM
+            )
+        };
+        self.set(PAUSED, Truth::True, &Why::new(Reason::Paused, message));
     }
 
     pub(crate) fn remove(&mut self, kind: &str) {
@@ -106,6 +119,14 @@ impl Conditions {
             .sort_by_cached_key(|condition| (condition.type_ != READY, condition.type_.clone()));
         self.list
     }
+}
+
+/// Whether an object that was last seen paused has lost its Cluster. That is no word to go on: it
+/// is what happens when people discard a restored copy, whose VMs are the original's.
+pub fn stays_paused(metadata: &ObjectMeta, conditions: &[Condition], has_cluster: bool) -> bool {
+    let says = |key| annotation::get(metadata, key) == Some("true");
+    let was_paused = find(conditions, PAUSED).is_some_and(|paused| paused.status == "True");
+    was_paused && !has_cluster && !says(annotation::RESUME) && !says(annotation::GIVE_UP_VM)
 }
 
 /// The condition of this type.

@@ -1,12 +1,15 @@
 //! Reads the keys of a credentials Secret, or the manager's own, as people write them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxSite, ProxmoxSiteSpec};
 use capve_proxmox::{Credentials, Endpoint, Trust};
 use k8s_openapi::api::core::v1::Secret;
 
-use crate::{Key, Reason, Why, list};
+use crate::{Key, Reason, Why, annotation, list};
+
+/// The Secret that the components fill the manager's environment from.
+const MANAGER_SECRET: &str = "capmox-manager-credentials";
 
 const MANAGER_CREDENTIALS: &str =
     "the manager's credentials (PROXMOX_URL, PROXMOX_TOKEN, PROXMOX_SECRET)";
@@ -24,15 +27,55 @@ pub fn secret_key(infra: &ProxmoxCluster) -> Option<Key> {
     })
 }
 
-/// The Secret of a cluster that names no site. Without one it has the manager's credentials.
-pub fn permitted_secret(infra: &ProxmoxCluster, is_strict: bool) -> Result<Option<Key>, Why> {
-    let (secret, own) = (secret_key(infra), Key::of(&infra.metadata).namespace);
-    if is_strict && secret.as_ref().is_none_or(|secret| secret.namespace != own) {
-        let message = "the ProxmoxCluster needs spec.siteRef, or a spec.credentialsRef in its own namespace, \
-                       since the manager runs with --strict-tenancy";
-        return Err(Why::new(Reason::CredentialsNotFound, message));
+/// Whose credentials a cluster may use besides those in its own namespace.
+#[derive(Clone, Copy, Debug)]
+pub struct Lending<'a> {
+    /// The manager's namespace.
+    pub own_namespace: &'a str,
+    /// Whether the manager keeps its own credentials to itself.
+    pub is_strict: bool,
+}
+
+impl Lending<'_> {
+    /// The Secret of a cluster that names no site. Without one it has the manager's credentials.
+    pub fn secret_of(self, infra: &ProxmoxCluster) -> Result<Option<Key>, Why> {
+        let secret = secret_key(infra);
+        if self.is_strict && secret.is_none() {
+            let message = "the ProxmoxCluster needs spec.siteRef or spec.credentialsRef, since the \
+                           manager runs with --strict-tenancy";
+            return Err(Why::new(Reason::CredentialsNotFound, message));
+        }
+        Ok(secret)
     }
-    Ok(secret)
+
+    /// Fails unless the Secret serves the ProxmoxCluster with this key.
+    pub fn check(self, secret: &Secret, cluster: &Key) -> Result<(), Why> {
+        let (key, namespace) = (Key::of(&secret.metadata), &cluster.namespace);
+        let allowed = annotation::get(&secret.metadata, annotation::ALLOWED_NAMESPACES);
+        let mut allowed = allowed.unwrap_or_default().split(',').map(str::trim);
+        let is_lent = !self.is_strict && key == Key::new(self.own_namespace, MANAGER_SECRET);
+        if key.namespace == *namespace
+            || is_lent
+            || allowed.any(|name| name == "*" || name == namespace)
+            || (!self.is_strict && holders(secret).contains(cluster))
+        {
+            return Ok(());
+        }
+        let message = format!(
+            "spec.credentialsRef: Secret {key} does not serve the namespace {namespace}; its owner \
+             can annotate it with {}={namespace}",
+            annotation::ALLOWED_NAMESPACES
+        );
+        Err(Why::new(Reason::CredentialsNotFound, message))
+    }
+}
+
+/// The ProxmoxClusters that a Secret lists as its users.
+pub fn holders(secret: &Secret) -> BTreeSet<Key> {
+    let list = annotation::get(&secret.metadata, annotation::HELD_BY).unwrap_or_default();
+    list.split(',')
+        .filter_map(|holder| holder.parse().ok())
+        .collect()
 }
 
 /// How to reach one Proxmox, and as whom.

@@ -201,15 +201,20 @@ fn locked(vmid: Vmid, host: &NodeName, lock: &str) -> Why {
         "clone" | "create" | "destroyed" => format!(" && {}", destroy_command(vmid)),
         _ => String::new(),
     };
+    let disks = if then.is_empty() {
+        ""
+    } else {
+        ", and look on its storage for a half-copied disk"
+    };
     let message = format!(
         "VM {vmid} is locked ({lock}); if no task on {host} is working on it, the lock was left \
-         behind, and only root can clear it: run `qm unlock {vmid}{then}` there"
+         behind, and only root can clear it: run `qm unlock {vmid}{then}` there{disks}"
     );
     Why::new(Reason::VMLocked, message)
 }
 
 fn destroy_command(vmid: Vmid) -> String {
-    format!("qm destroy {vmid} --destroy-unreferenced-disks 1")
+    format!("qm destroy {vmid}")
 }
 
 #[cfg(test)]

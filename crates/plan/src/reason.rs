@@ -98,7 +98,7 @@ reasons! {
     SiteNotFound,
     /// The ProxmoxSite does not admit the namespace.
     SiteNotAllowed,
-    /// The spec asks for what the site, or strict tenancy, does not allow.
+    /// The spec asks for what the site does not allow, or what belongs to another namespace.
     NotAllowed,
     /// A quota has no room.
     QuotaExceeded,
@@ -163,6 +163,8 @@ reasons! {
     VMLocked,
     /// The VM is protected against removal.
     VMProtected,
+    /// The VM has disks that capve did not make, and that Proxmox would destroy with it.
+    ForeignDisks,
     /// What is at the machine's VMID may or may not be its VM.
     OwnershipUnsure,
     /// The credentials lead to another Proxmox than the VM was made in.

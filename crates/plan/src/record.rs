@@ -25,6 +25,11 @@ pub fn uuid_of(provider_id: &str) -> Option<Uuid> {
     provider_id.strip_prefix(PROVIDER_ID_SCHEME)?.parse().ok()
 }
 
+/// The file name that CAPMOX gives the seed of the VM with this id.
+pub(crate) fn capmox_seed_name(vmid: Vmid) -> String {
+    format!("user-data-{vmid}.iso")
+}
+
 /// How far a machine has come. It only moves forward.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -49,6 +54,9 @@ pub struct Record {
     pub vmid: Vmid,
     /// Its cluster.
     pub cluster: ClusterId,
+    /// The ProxmoxMachine that it was written for. On any other, the record is a copy.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub machine: Option<Key>,
     /// The Proxmox installation that its VM is in. Only there can the VM be found absent.
     pub installation: String,
     /// The ProxmoxSite of that installation, if it was reached through one.
@@ -73,6 +81,9 @@ pub struct Record {
     /// The addresses that its guest was given.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<Lease>,
+    /// The slots of the disks that the clone brought or that capve added. Empty if not yet listed.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub disks: BTreeSet<String>,
     /// The disks of a VM that is about to be destroyed, since Proxmox may fail to free one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub doomed_disks: Vec<VolumeId>,
@@ -267,9 +278,20 @@ impl Record {
         }
     }
 
-    /// Every seed that may exist.
+    /// Every seed that may exist. A file that is not named for this machine is no seed of its,
+    /// whatever the record says.
     pub fn seeds(&self) -> impl Iterator<Item = &File> {
-        self.seed.iter().chain(&self.old_seeds)
+        let all = self.seed.iter().chain(&self.old_seeds);
+        all.filter(|file| self.is_own_seed(&file.volume))
+    }
+
+    pub(crate) fn is_own_seed(&self, volume: &VolumeId) -> bool {
+        volume.iso_file_name().is_some_and(|name| {
+            // The cluster's id may have been lost and replaced since the seed was made.
+            let has_uuid =
+                name.starts_with("capve-") && name.ends_with(&format!("-{}.iso", self.uuid));
+            has_uuid || name == capmox_seed_name(self.vmid)
+        })
     }
 
     /// Makes `file` the seed, and keeps the former one for deletion.

@@ -215,6 +215,10 @@ pub struct Cleanup {
     /// whose reclaim policy is Retain. Keep, the default, leaves them all.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub csi_volumes: Option<CleanupPolicy>,
+    /// Delete lets a machine's deletion destroy disks that someone else added to its VM. With Keep,
+    /// the default, the deletion waits until they are moved away.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub foreign_disks: Option<CleanupPolicy>,
 }
 
 /// Whether something outlives its cluster.

@@ -92,7 +92,6 @@ impl Ways<'_> {
                 .map_or(namespace, tenancy::tenant_of)
                 .into(),
             site: site_object.and_then(|it| it.parse().ok()).map(Arc::new),
-            is_strict: false,
         };
         let (wanted, secret) = match (
             site,

@@ -37,7 +37,8 @@ pub(crate) use traces::Traces;
 /// How long to wait for the list of address pools, whose CRD may not be installed.
 const POOLS_PATIENCE: Duration = Duration::from_secs(5);
 
-/// Runs the controllers until the future is dropped, which stops all that they do.
+/// Runs the controllers until the future is dropped, which stops all that they do. It ends by itself
+/// only if the manager may not watch a kind that it needs.
 pub async fn run(settings: Settings, platform: Platform) {
     platform.metrics.began_to_lead(&settings);
     let (context, signals, events) = Context::new(settings, platform);
@@ -88,6 +89,35 @@ pub async fn run(settings: Settings, platform: Platform) {
     parts
         .into_iter()
         .collect::<FuturesUnordered<_>>()
-        .count()
+        .next()
         .await;
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::mock_api;
+
+    #[tokio::test(start_paused = true)]
+    async fn the_controllers_end_if_one_list_is_forbidden() {
+        let client = mock_api::client(|call| match call.path.as_str() {
+            "/api/v1/namespaces" => Some(mock_api::failure(403, "Forbidden")),
+            _ if call.query.contains("watch=true") => None,
+            _ => Some((
+                200,
+                json!({ "metadata": { "resourceVersion": "1" }, "items": [] }),
+            )),
+        });
+        let running = run(
+            Settings::default(),
+            Platform::new(client, Metrics::default()),
+        );
+        assert!(
+            tokio::time::timeout(Duration::from_mins(5), Box::pin(running))
+                .await
+                .is_ok()
+        );
+    }
 }

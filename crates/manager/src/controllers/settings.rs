@@ -69,6 +69,14 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Whose credentials a cluster may use.
+    pub fn lending(&self) -> capve_plan::credentials::Lending<'_> {
+        capve_plan::credentials::Lending {
+            own_namespace: &self.own_namespace,
+            is_strict: self.is_strict,
+        }
+    }
+
     /// Whether this manager may act on a watched object at all. One that `clusterctl move` is
     /// deleting lives on in another cluster, and so do its VMs.
     pub(crate) fn selects(&self, metadata: &ObjectMeta) -> bool {

@@ -52,7 +52,6 @@ impl Context {
             tenant: tenant.clone().unwrap_or_default(),
             namespace: key.namespace.clone(),
             site: name.and_then(|name| self.caches.sites.get(&Key::global(name))),
-            is_strict: self.settings.is_strict,
         };
         if tenancy::home(&infra.spec).is_some() {
             self.connections.forget(&key);

@@ -1,4 +1,4 @@
-//! Under strict tenancy, keeps tenants' hands off what capve stores on their objects.
+//! Keeps tenants' hands off what capve stores on their objects, and off the fields that name a VM.
 //!
 //! A record or a cluster id says which VMs and files are an object's own, and what it counts as in a
 //! quota. Whoever could write one could claim another tenant's.
@@ -43,7 +43,7 @@ impl Guard {
         match self.is_trusted(&request.user_info).await {
             Ok(true) => None,
             Ok(false) => Some(format!(
-                "with --strict-tenancy, only those who may `{VERB}` proxmoxsites can change {what}; ask the platform team"
+                "only those who may `{VERB}` proxmoxsites can change {what}; ask the platform team"
             )),
             Err(error) => Some(format!("cannot check who may change {what}: {error}")),
         }
@@ -99,6 +99,17 @@ fn guarded_change(old: Option<&DynamicObject>, new: &DynamicObject) -> Option<St
     let mut keys = before.keys().chain(after.keys()).filter(is_guarded);
     if let Some(key) = keys.find(|key| before.get(*key) != after.get(*key)) {
         return Some(format!("the annotation {key}"));
+    }
+    let mut names_of_vm = ["providerID", "virtualMachineID"].into_iter();
+    let is_new_name = |field: &&str| {
+        let value = &new.data["spec"][*field];
+        // v1alpha1 writes an unset field as an empty or a zero value.
+        let is_set = value.as_str().is_some_and(|id| !id.is_empty())
+            || value.as_i64().is_some_and(|id| id > 0);
+        is_set && old.is_none_or(|old| old.data["spec"][*field] != *value)
+    };
+    if let Some(field) = names_of_vm.find(is_new_name) {
+        return Some(format!("spec.{field}"));
     }
     let mut held = old?
         .finalizers()

@@ -38,18 +38,9 @@ type Request = AdmissionRequest<DynamicObject>;
 type Hook = fn(&Settings, Kind, &Request) -> AdmissionResponse;
 type Refusal = (StatusCode, String);
 
-/// Every webhook.
-pub fn router(settings: Settings) -> Router {
-    guarded(settings, None)
-}
-
-/// Every webhook, under strict tenancy. `client` reviews who asks.
-pub fn strict_router(settings: Settings, client: kube::Client) -> Router {
-    guarded(settings, Some(&Arc::new(Guard::new(client))))
-}
-
-fn guarded(settings: Settings, guard: Option<&Arc<Guard>>) -> Router {
-    let settings = Arc::new(settings);
+/// Every webhook. `client` reviews who asks.
+pub fn router(settings: Settings, client: kube::Client) -> Router {
+    let (settings, guard) = (Arc::new(settings), Arc::new(Guard::new(client)));
     let convert =
         async |body| conversion::review(read(body, MAX_CONVERSION_BYTES).await?).map(Json);
     let mut router = Router::new().route("/convert", post(convert));
@@ -63,7 +54,7 @@ fn guarded(settings: Settings, guard: Option<&Arc<Guard>>) -> Router {
         ] {
             let path = format!("/{verb}-infrastructure-cluster-x-k8s-io-v1alpha2-{name}");
             let is_guarded = verb == "validate" && matches!(kind, Kind::Cluster | Kind::Machine);
-            let (settings, guard) = (settings.clone(), guard.filter(|_| is_guarded).cloned());
+            let (settings, guard) = (settings.clone(), is_guarded.then(|| guard.clone()));
             router = router.route(
                 &path,
                 post(move |body| admit(settings.clone(), kind, hook, guard.clone(), body)),

@@ -16,7 +16,9 @@ fn settings() -> Settings {
 }
 
 async fn send(path: &str, body: Body) -> (u16, String) {
-    let response = router(settings())
+    let allowed = json!({ "spec": {}, "status": { "allowed": true } });
+    let client = crate::mock_api::client(move |_| Some((201, allowed.clone())));
+    let response = router(settings(), client)
         .oneshot(http::Request::post(path).body(body).unwrap())
         .await
         .unwrap();

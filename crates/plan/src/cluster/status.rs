@@ -71,10 +71,14 @@ pub fn proxmox_notes(cluster: &ProxmoxCluster, inventory: &Inventory, is_insecur
 }
 
 /// The status of a paused cluster: as it was, but for saying so.
-pub fn paused_status(cluster: &ProxmoxCluster, now: Timestamp) -> ProxmoxClusterStatus {
+pub fn paused_status(
+    cluster: &ProxmoxCluster,
+    has_cluster: bool,
+    now: Timestamp,
+) -> ProxmoxClusterStatus {
     let mut status = cluster.status.clone().unwrap_or_default();
     let mut conditions = Conditions::new(&status.conditions, cluster.metadata.generation, now);
-    conditions.set_paused(true);
+    conditions.pause(has_cluster);
     status.conditions = conditions.finish();
     status
 }
@@ -91,7 +95,7 @@ pub fn status(
         .map(|status| &status.conditions[..])
         .unwrap_or_default();
     let mut conditions = Conditions::new(stored, cluster.metadata.generation, now);
-    conditions.set_paused(false);
+    conditions.resume();
     conditions.remove(OLD_CLUSTER_READY);
     match &report.proxmox {
         Some(Ok(notes)) => conditions.set(

@@ -100,6 +100,7 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
         uuid: earlier.map_or(seat.uuid, |record| record.uuid),
         vmid: seat.vmid,
         cluster,
+        machine: Some(facts.key()),
         installation: inventory.installation.clone(),
         host: berth.host.clone(),
         sizes: berth.sizes,
@@ -111,6 +112,7 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
             .map(|record| record.old_seeds.clone())
             .unwrap_or_default(),
         addresses: Vec::new(),
+        disks: BTreeSet::new(),
         doomed_disks: Vec::new(),
         domain: berth.domain.clone(),
         transit: berth.route.transit.clone(),
@@ -149,11 +151,11 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
         format: (berth.route.format.or(spec.format)).map(|format| format.as_str().into()),
         ..options
     };
-    Ok(Action::Clone(CloneOrder {
+    Ok(Action::Clone(Box::new(CloneOrder {
         record,
         call,
         request,
-    })
+    }))
     .into())
 }
 

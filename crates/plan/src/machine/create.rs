@@ -6,8 +6,8 @@
 use capve_proxmox::{ConfigUpdate, PowerState};
 
 use super::{
-    Action, Facts, Flow, Step, VmChange, cloning, configure, delete, drives, facts::vanished,
-    memory::CloneEnd, resize, seed, step::beside,
+    Action, Facts, Flow, Step, VmChange, cloning, configure, delete, disks, drives,
+    facts::vanished, memory::CloneEnd, resize, seed, step::beside,
 };
 use crate::{
     Reason, domain,
@@ -41,8 +41,12 @@ pub(super) fn next(facts: &Facts<'_>, record: &Record) -> Flow<Step> {
         return Ok(VmChange::Configure(update).of(vm));
     }
     drives::grow(facts, &vm, &Asked::default())?;
+    let asked = Asked::of(facts.spec);
+    let mut slots = disks::own_slots(facts, record, &vm)?;
+    slots.extend(asked.disks.keys().cloned());
     let starting = Record {
-        asked: Asked::of(facts.spec),
+        asked,
+        disks: slots,
         ..advanced(record, Stage::Starting, &vm, addresses)
     };
     if *record != starting {

@@ -4,7 +4,7 @@ use capve_api::v1alpha2::PowerState;
 use capve_proxmox::{GuestKind, VolumeId};
 
 use super::{
-    Action, Facts, Flow, Job, Question, Step, VmChange, cloning, configure, drives,
+    Action, Facts, Flow, Job, Question, Step, VmChange, cloning, configure, disks, drives,
     facts::ask,
     ha, leases, living,
     memory::CloneEnd,
@@ -36,6 +36,11 @@ pub(super) fn next(facts: &Facts<'_>) -> Flow<Step> {
         Some(record) => remove(facts, record).map_err(|step| with_way_out(step, record))?,
         None => takeover::adopt(facts)?,
     }
+    Ok(finish(facts))
+}
+
+/// The last step, which releases the machine's own claims and its finalizer.
+pub(super) fn finish(facts: &Facts<'_>) -> Step {
     // The watch may not show a claim that was made a moment ago.
     let mut claims = leases::own_claims(facts);
     claims.extend(facts.memory.claims_touched.keys().cloned());
@@ -53,7 +58,7 @@ pub(super) fn next(facts: &Facts<'_>) -> Flow<Step> {
     });
     claims.sort();
     claims.dedup();
-    Ok(Action::Finish(claims).into())
+    Action::Finish(claims).into()
 }
 
 /// A seed holds the cluster's secrets, so it stays only for a given-up VM that has it attached, or
@@ -174,6 +179,7 @@ pub(super) fn dispose(facts: &Facts<'_>, record: &Record, vm: OwnedVm) -> Flow<S
         );
         return Err(Step::block(Reason::VMProtected, message));
     }
+    disks::spare_foreign(facts, record, &vm)?;
     let status = facts.power(&vm)?;
     let power = living::live_power(status);
     if power != PowerState::Stopped {
@@ -254,6 +260,7 @@ pub(super) fn leftover_disks(facts: &Facts<'_>, record: &Record) -> Flow {
     };
     let mut left = ask(facts.answers.disks.as_ref(), question)?
         .iter()
+        .filter(|volume| volume.owner() == Some(record.vmid))
         .map(|volume| File {
             host: record.host.clone(),
             volume: volume.clone(),

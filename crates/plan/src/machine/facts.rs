@@ -63,6 +63,8 @@ pub struct Answers {
     /// To [`Question::Occupant`]. It proves ownership, so it is dropped after each change to the VM
     /// and as soon as it is no longer fresh.
     pub occupant: Option<Occupant>,
+    /// To [`Question::Machine`].
+    pub machines: BTreeMap<Key, bool>,
     /// To [`Question::Power`].
     pub power: Option<VmStatus>,
     /// To [`Question::Template`].
@@ -284,6 +286,7 @@ impl<'a> Facts<'a> {
             _ => Some(&record.host),
         };
         let occupant = self.occupant(record.vmid, likely_host)?;
+        super::copies::yield_to_mark(self, record.uuid, occupant)?;
         let verdict = identity::judge(&record.mark(self.key()), self.proof(record), occupant);
         if inventory.installation != record.installation && !matches!(verdict, Verdict::Ours(_)) {
             let message = format!(

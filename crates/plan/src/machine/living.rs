@@ -109,6 +109,12 @@ fn sighting<'a>(
         let left = record
             .may_need_restart
             .then_some(at + resize::RESTART_CHECK - facts.now);
+        // A renewed root CA is followed while the VM is still there to vouch for it.
+        let is_renamed = matches!(finding, Finding::Ours(_))
+            && record.installation != facts.inventory()?.installation;
+        if is_renamed {
+            return Err(note(facts, record, facts.verdict(record)?)?);
+        }
         if agrees(finding, row) && left.is_none_or(|left| left > 0) {
             return Ok((finding, left.map(seconds)));
         }
@@ -148,10 +154,14 @@ fn note(facts: &Facts<'_>, record: &Record, verdict: Verdict) -> Flow<Step> {
     let row = inventory.vm(record.vmid);
     let finding = match verdict {
         // Renewing its root CA gives an installation a new name; the VM shows that it is the same.
-        Verdict::Ours(_) if record.installation != inventory.installation => {
-            let installation = inventory.installation.clone();
+        // It also shows whose an older or a restored record is.
+        Verdict::Ours(_)
+            if record.installation != inventory.installation
+                || record.machine != Some(facts.key()) =>
+        {
             return Ok(Action::Remember(Record {
-                installation,
+                installation: inventory.installation.clone(),
+                machine: Some(facts.key()),
                 ..record.clone()
             })
             .into());

@@ -9,8 +9,10 @@
 mod claims;
 mod cloning;
 mod configure;
+mod copies;
 mod create;
 mod delete;
+mod disks;
 mod drives;
 mod dynamic;
 mod equipment;
@@ -50,13 +52,20 @@ use crate::record::Stage;
 
 /// The next step for a machine that is not paused.
 pub fn decide(facts: &Facts<'_>) -> Step {
-    let flow = match (facts.record, facts.is_deleting()) {
+    next(facts).unwrap_or_else(|step| step)
+}
+
+fn next(facts: &Facts<'_>) -> Flow<Step> {
+    copies::yield_to(
+        facts,
+        facts.record.and_then(|record| record.machine.as_ref()),
+    )?;
+    match (facts.record, facts.is_deleting()) {
         (_, true) => delete::next(facts),
         (Some(record), _) if record.stage == Stage::Started => living::next(facts, record),
         (Some(record), _) => create::next(facts, record),
         (None, _) => first_step(facts),
-    };
-    flow.unwrap_or_else(|step| step)
+    }
 }
 
 fn first_step(facts: &Facts<'_>) -> Flow<Step> {

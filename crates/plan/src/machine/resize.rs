@@ -2,7 +2,7 @@
 
 use capve_proxmox::{ConfigUpdate, PowerState, VmConfig, VmRow};
 
-use super::{Action, Facts, Flow, Question, Step, drives, facts::ask, living, seconds};
+use super::{Action, Facts, Flow, Question, Step, disks, drives, facts::ask, living, seconds};
 use crate::{
     Reason, Why,
     identity::OwnedVm,
@@ -39,6 +39,15 @@ pub(super) fn apply(facts: &Facts<'_>, record: &Record) -> Flow {
         .any(|key| !record.asked.disks.contains_key(key))
     {
         facts.tenancy.check_spec(facts.spec)?;
+    }
+    // A slot is recorded before its disk is added, so that the disk is known for ours after a crash.
+    let disks = disks::slots_after_edit(facts, record, &vm)?;
+    if disks != record.disks {
+        return Err(Action::Remember(Record {
+            disks,
+            ..record.clone()
+        })
+        .into());
     }
     let mut update = ConfigUpdate::of(vm.config());
     if sockets.or(cores).is_some() {

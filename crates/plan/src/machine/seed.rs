@@ -103,7 +103,9 @@ pub(super) fn stored(facts: &Facts<'_>, record: &Record, vm: Option<&OwnedVm>) -
     let addresses = claims::obtain(facts, record)?;
     facts.no_task(|job| matches!(job, Job::Upload(_)))?;
 
-    let is_in_reach = |seed: &&File| !is_spoiled && (seed.shared || seed.host == record.host);
+    let is_in_reach = |seed: &&File| {
+        !is_spoiled && record.is_own_seed(&seed.volume) && (seed.shared || seed.host == record.host)
+    };
     let file = match record.seed.as_ref().filter(is_in_reach) {
         Some(seed) => seed.clone(),
         None => relocate(facts, record)?,

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
-    Facts, GuestReport, dynamic,
+    Facts, GuestReport, copies, dynamic,
     facts::vanished,
     memory::{Finding, VmView},
     takeover,
@@ -23,10 +23,14 @@ use crate::{
 };
 
 /// The status of a paused machine: as it was, but for saying so.
-pub fn paused_status(machine: &ProxmoxMachine, now: Timestamp) -> ProxmoxMachineStatus {
+pub fn paused_status(
+    machine: &ProxmoxMachine,
+    has_cluster: bool,
+    now: Timestamp,
+) -> ProxmoxMachineStatus {
     let mut status = machine.status.clone().unwrap_or_default();
     let mut conditions = Conditions::new(&status.conditions, machine.metadata.generation, now);
-    conditions.set_paused(true);
+    conditions.pause(has_cluster);
     status.conditions = conditions.finish();
     status
 }
@@ -38,10 +42,14 @@ pub fn status(
     retry_at: Option<Timestamp>,
     now: Timestamp,
 ) -> ProxmoxMachineStatus {
+    let facts = &Facts {
+        record: facts.record.filter(|_| !copies::is_suspected(facts)),
+        ..*facts
+    };
     let mut status = facts.machine.status.clone().unwrap_or_default();
     let mut conditions =
         Conditions::new(&status.conditions, facts.machine.metadata.generation, now);
-    conditions.set_paused(false);
+    conditions.resume();
     let is_started = facts
         .record
         .map_or(facts.machine.is_provisioned(), |record| {

@@ -9,7 +9,7 @@ use capve_proxmox::{
 
 use super::{HaChange, Payload, Recipe, Sighting, Slot};
 use crate::{
-    Reason, Why,
+    Key, Reason, Why,
     identity::OwnedVm,
     placement::{CapabilityQuery, Demand, Growth},
     record::{CloneCall, File, Record},
@@ -91,6 +91,8 @@ pub enum Question {
         /// Where to look first; none if the id is probably free.
         likely_host: Option<NodeName>,
     },
+    /// Does this ProxmoxMachine exist?
+    Machine(Key),
     /// Does this VM run now?
     Power(NodeName, Vmid),
     /// What is this template's configuration?
@@ -182,7 +184,7 @@ pub enum Action {
     ReleaseClaims(Vec<String>),
 
     /// Store the record, and then clone.
-    Clone(CloneOrder),
+    Clone(Box<CloneOrder>),
     /// Render the seed and upload it.
     UploadSeed(Recipe),
     /// Change a VM, which has just been shown to be ours.

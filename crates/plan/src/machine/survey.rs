@@ -9,6 +9,7 @@ use crate::{
     image::{self, Build, Builds},
     list,
     placement::{self, Berth, Candidate, Role, Source},
+    tenancy::Tenancy,
 };
 
 /// The allowed hosts, of which at least one is fit.
@@ -204,7 +205,7 @@ fn source<'a>(
         return Err(Step::block(Reason::BuildingImage, message));
     }
     if let (None, Ok(read)) = (builds, read) {
-        facts.tenancy.check_template(vmid, &read.config)?;
+        Tenancy::check_template(vmid, &read.config)?;
     }
     let source = Source::check(spec, inventory, place, read)?;
     facts.tenancy.check_network(spec, source.config)?;

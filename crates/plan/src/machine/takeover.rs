@@ -5,7 +5,7 @@ use capve_api::v1alpha2::ProxmoxMachineStatus;
 use capve_proxmox::{PowerState, Upid, Vmid, VolumeId};
 use uuid::Uuid;
 
-use super::{Action, Facts, Flow, Step, facts::vanished, leases};
+use super::{Action, Facts, Flow, Step, copies, facts::vanished, leases};
 use crate::{
     Inventory, Reason, Why, annotation, conditions,
     identity::{self, Occupant, OwnedVm, Proof, Verdict},
@@ -59,19 +59,11 @@ pub(super) fn adopt(facts: &Facts<'_>) -> Flow {
     let row = inventory.vm(vmid);
     let occupant = facts.occupant(vmid, row.map(|row| &row.node))?;
     let is_vouched_for = facts.person_says(annotation::VM_IS_OURS, vmid);
-    if facts.tenancy.is_strict && !is_vouched_for && !is_marked_for(facts, occupant) {
-        let what =
-            format_args!("spec.virtualMachineID: no VM with this machine's mark is at {vmid}");
-        return if facts.is_deleting() {
-            Ok(())
-        } else {
-            Err(crate::tenancy::strictly(what).into())
-        };
-    }
     let uuid = match known_uuid {
         Some(uuid) => uuid,
         None => uuid_by_name(facts, vmid, occupant, is_vouched_for)?,
     };
+    copies::yield_to_mark(facts, uuid, occupant)?;
     let mark = Mark {
         uuid,
         vmid,
@@ -89,9 +81,7 @@ pub(super) fn adopt(facts: &Facts<'_>) -> Flow {
         Verdict::Unsure(why) => Err(why.into()),
         Verdict::Free | Verdict::Foreign => {
             // CAPMOX sets the provider ID before it starts a VM, so this clone simply came to nothing.
-            // Its clone call shows by the host in the status; 0.7 gives no reason that tells.
-            let has_called = status(facts).is_some_and(|status| status.proxmox_node.is_some());
-            let never_cloned = known_uuid.is_none() && has_called;
+            let never_cloned = known_uuid.is_none() && has_capmox_cloned(facts);
             if facts.is_deleting() || never_cloned {
                 return Ok(());
             }
@@ -100,10 +90,10 @@ pub(super) fn adopt(facts: &Facts<'_>) -> Flow {
     }
 }
 
-/// A tenant can put any VMID and provider ID in a spec, but no mark on another tenant's VM.
-fn is_marked_for(facts: &Facts<'_>, occupant: &Occupant) -> bool {
-    matches!(occupant, Occupant::Vm(_, config)
-        if matches!(Marking::of(config.description()), Marking::Mark(mark) if mark.machine == facts.key()))
+/// Whether CAPMOX has called for a clone, which shows by the host in the status: 0.7 gives no reason
+/// that tells. Those who write a spec cannot write a status.
+fn has_capmox_cloned(facts: &Facts<'_>) -> bool {
+    status(facts).is_some_and(|status| status.proxmox_node.is_some())
 }
 
 fn follow_task(facts: &Facts<'_>) -> Flow {
@@ -115,8 +105,8 @@ fn follow_task(facts: &Facts<'_>) -> Flow {
     }
 }
 
-/// The UUID of a VM that bears the machine's name and nobody else's mark, which is all that CAPMOX
-/// knew a new clone by. Otherwise one that no VM has.
+/// The UUID of a clone that CAPMOX has called for, and that bears the machine's name and nobody else's
+/// mark, which is all that CAPMOX knew it by. Otherwise one that no VM has.
 fn uuid_by_name(
     facts: &Facts<'_>,
     vmid: Vmid,
@@ -130,6 +120,16 @@ fn uuid_by_name(
     let is_unmarked = Marking::of(config.description()) == Marking::None;
     if !is_unmarked || config.name() != Some(&facts.key().name) {
         return Ok(nobodys);
+    }
+    if !has_capmox_cloned(facts) && !is_vouched_for {
+        let differs = format!(
+            "on {host} bears this machine's name, but nothing shows that it was made for it"
+        );
+        return if facts.is_deleting() {
+            Ok(nobodys)
+        } else {
+            Err(identity::unsure(vmid, &differs).into())
+        };
     }
     if facts.is_deleting() && !is_vouched_for {
         let differs =
@@ -157,6 +157,7 @@ fn record_of(facts: &Facts<'_>, inventory: &Inventory, mark: &Mark, vm: &OwnedVm
         uuid: mark.uuid,
         vmid: mark.vmid,
         cluster: mark.cluster,
+        machine: Some(facts.key()),
         installation: inventory.installation.clone(),
         host: vm.host().clone(),
         sizes: if has_started {
@@ -184,6 +185,7 @@ fn record_of(facts: &Facts<'_>, inventory: &Inventory, mark: &Mark, vm: &OwnedVm
         } else {
             Vec::new()
         },
+        disks: std::collections::BTreeSet::new(),
         doomed_disks: Vec::new(),
     })
 }
@@ -212,7 +214,7 @@ fn has_run(facts: &Facts<'_>) -> bool {
 /// it may have gone.
 fn seeds(inventory: &Inventory, mark: &Mark, vm: &OwnedVm, may_be_uploading: bool) -> Vec<File> {
     let (host, config) = (vm.host(), vm.config());
-    let capmox_name = format!("{CAPMOX_SEED_PREFIX}{}.iso", mark.vmid);
+    let capmox_name = record::capmox_seed_name(mark.vmid);
     let own_suffix = format!("-{}.iso", mark.uuid);
     let storages = || {
         inventory

@@ -36,7 +36,6 @@ fn wish(access: &Value) -> Wish {
             "east",
             serde_json::from_value(spec).unwrap(),
         ))),
-        ..Tenancy::default()
     };
     let row = |id: &str, content: &[&str]| StorageRow {
         id: id.parse().unwrap(),

@@ -1,4 +1,4 @@
-//! Holds a new machine to what its site, and strict tenancy, allow.
+//! Holds a new machine to what its site allows, and keeps it off what belongs to others.
 
 use std::fmt::Display;
 
@@ -81,13 +81,8 @@ impl Tenancy {
         let is_anothers = |tag: &&String| {
             tag.to_lowercase().starts_with(TAG_PREFIX) && tag.to_lowercase() != self.tag()
         };
-        if let Some(tag) = spec
-            .tags
-            .iter()
-            .find(is_anothers)
-            .filter(|_| self.is_strict)
-        {
-            return Err(strictly(format_args!(
+        if let Some(tag) = spec.tags.iter().find(is_anothers) {
+            return Err(forbidden(format_args!(
                 "spec.tags: {tag} names another tenant"
             )));
         }
@@ -100,9 +95,9 @@ impl Tenancy {
             (volume.name().strip_prefix("import/"))
                 .is_some_and(|file| !file.starts_with("capve-") && !file.contains('/'))
         };
-        if self.is_strict && volume.is_some_and(|volume| !is_plain_import(&volume)) {
-            return Err(strictly(
-                "spec.image.volume may be another tenant's disk or download; name a file of the content type import",
+        if volume.is_some_and(|volume| !is_plain_import(&volume)) {
+            return Err(forbidden(
+                "spec.image.volume may be someone else's disk or download; name a file of the content type import",
             ));
         }
         let Some(access) = self.access()?.filter(|access| confines_sources(access)) else {
@@ -140,13 +135,17 @@ impl Tenancy {
     }
 
     /// A clone of someone's VM, or of a template made of it, would hand over its disks.
-    pub(crate) fn check_template(&self, vmid: Vmid, config: &VmConfig) -> Result<(), Why> {
+    pub(crate) fn check_template(vmid: Vmid, config: &VmConfig) -> Result<(), Why> {
         let description = config.description();
-        let is_someones = Marking::of(description) != Marking::None
-            || description.contains(mark::TEMPLATE_PREFIX);
-        if self.is_strict && (!config.is_template() || is_someones) {
-            return Err(strictly(format_args!(
-                "VM {vmid} is no template, or is one that belongs to a cluster"
+        if !config.is_template() {
+            return Err(forbidden(format_args!(
+                "VM {vmid} is no template, and only a template is cloned; `qm template {vmid}` makes it one"
+            )));
+        }
+        if Marking::of(description) != Marking::None || description.contains(mark::TEMPLATE_PREFIX)
+        {
+            return Err(forbidden(format_args!(
+                "template {vmid} has a cluster's mark in its notes, and so holds that cluster's data"
             )));
         }
         Ok(())
@@ -227,7 +226,7 @@ impl Tenancy {
             .access()?
             .map(|access| access.csi_storage.as_deref().map(str::trim))
         {
-            Some(own) if self.is_strict && own != Some(storage.as_str()) => Err(self.refusal(
+            Some(own) if own != Some(storage.as_str()) => Err(self.refusal(
                 format_args!("for CSI volumes, storage {storage}"),
                 own.unwrap_or("none"),
             )),
@@ -268,9 +267,6 @@ fn attachment(device: &NetworkDevice, template: &VmConfig) -> (Option<String>, O
     (bridge, vlan)
 }
 
-pub(crate) fn strictly(what: impl Display) -> Why {
-    Why::new(
-        Reason::NotAllowed,
-        format!("{what}, and the manager runs with --strict-tenancy"),
-    )
+fn forbidden(what: impl Display) -> Why {
+    Why::new(Reason::NotAllowed, what.to_string())
 }

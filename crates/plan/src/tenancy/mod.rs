@@ -10,7 +10,6 @@ use std::sync::Arc;
 use capve_api::v1alpha2::{ProxmoxSite, SiteAccess};
 use kube::core::ObjectMeta;
 
-pub(crate) use self::confinement::strictly;
 pub use self::sites::{home, site_of_machine, sites_of};
 use crate::{Reason, Why, annotation};
 
@@ -35,8 +34,6 @@ pub struct Tenancy {
     pub tenant: String,
     /// The site, unless the Proxmox is reached with a cluster's own credentials or the manager's.
     pub site: Option<Arc<ProxmoxSite>>,
-    /// Whether tenants must be kept from each other's VMs even if they try.
-    pub is_strict: bool,
 }
 
 impl Tenancy {

@@ -11,7 +11,6 @@ fn under(access: &Value) -> Tenancy {
             serde_json::from_value(json!({ "metadata": { "name": "east" }, "spec": spec }))
                 .unwrap(),
         ),
-        is_strict: true,
     }
 }
 

@@ -1,10 +1,10 @@
-//! Under strict tenancy, what capve stores on a tenant's objects is not the tenant's to change.
+//! What capve stores on a tenant's objects is not the tenant's to change.
 
 use anyhow::{Result, ensure};
 use capve_bed::{CLUSTER, Kind, Scenario, wait::until};
 use serde_json::{Value, json};
 
-use crate::platform::{Member, be_strict};
+use crate::platform::Member;
 
 const GROUPS: [&str; 2] = ["cluster.x-k8s.io", "infrastructure.cluster.x-k8s.io"];
 const RECORD: &str = "capve.cluster.x-k8s.io/record";
@@ -24,8 +24,7 @@ fn assert_refused(outcome: Result<()>, what: &str) {
 
 #[test]
 fn a_tenant_can_neither_write_capves_annotations_nor_strip_its_finalizers() -> Result<()> {
-    Scenario::alone().run(async |s| {
-        be_strict(s.bed).await?;
+    Scenario::light().run(async |s| {
         let tenant = Member::of(s.bed, &s.namespace, &GROUPS, &["*"]).await?;
         s.add_cluster(json!({})).await?;
         s.add_pool(POOL, 1, json!({})).await?;
@@ -67,6 +66,10 @@ fn a_tenant_can_neither_write_capves_annotations_nor_strip_its_finalizers() -> R
             tenant.create(&copy).await,
             &format!("the annotation {RECORD}"),
         );
+
+        let taken = json!({ "virtualMachineID": 100, "providerID": "proxmox://00000000-0000-4000-8000-000000000099" });
+        let [claimant, _] = s.machine_objects("claimant", &taken);
+        assert_refused(tenant.create(&claimant).await, "spec.providerID");
 
         cluster_api_does_not_carry_it_over(s, &tenant, &machine).await?;
         // The platform team may.

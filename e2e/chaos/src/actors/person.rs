@@ -137,7 +137,7 @@ fn unlock(world: &World, vm: &Vm, message: &str) -> Option<&'static str> {
     Some("clears a lock")
 }
 
-/// Runs `qm unlock` and `qm destroy --destroy-unreferenced-disks`.
+/// Runs `qm unlock` and `qm destroy`, and removes the half-copied disk.
 fn destroy(world: &World, vmid: u32) -> Option<()> {
     world.act(Action::Delete { vmid }).ok()?;
     for disk in world

@@ -27,7 +27,7 @@ fn the_guest_gets_the_specs_cpus_whatever_vcpus_the_template_has() {
     let settings = [("cores", "8"), ("vcpus", "4")];
     for cores in [2, 16] {
         cloned(&settings, &json!({ "numCores": cores }), |vm| {
-            assert_eq!(vm.cpus(), cores)
+            assert_eq!(vm.cpus(), cores);
         });
     }
     let silent = json!({ "numSockets": null, "numCores": null });
@@ -45,7 +45,7 @@ fn numa_nodes_and_memory_hot_plug_give_way_to_the_specs_size() {
         (json!({ "numa": false }), "disk"),
     ] {
         cloned(&pluggable, &changes, |vm| {
-            assert_eq!(vm.get("hotplug"), Some(hotplug))
+            assert_eq!(vm.get("hotplug"), Some(hotplug));
         });
     }
 }

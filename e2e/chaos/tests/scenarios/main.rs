@@ -24,6 +24,7 @@ mod network;
 mod orphans;
 mod placement;
 mod predecessor;
+mod provenance;
 mod quotas;
 mod resize;
 mod restore;

@@ -134,7 +134,10 @@ fn what_a_spec_leaves_open_is_chosen_within_the_confinement() {
 
 #[test]
 fn strict_tenancy_lends_neither_the_managers_credentials_nor_another_namespaces() {
-    for reference in [json!(null), json!({ "namespace": "other" })] {
+    for (reference, cause) in [
+        (json!(null), "--strict-tenancy"),
+        (json!({ "namespace": "other" }), "does not serve"),
+    ] {
         let mut layout = strict();
         let own = [
             ("url", capve_chaos::world::URL),
@@ -148,15 +151,15 @@ fn strict_tenancy_lends_neither_the_managers_credentials_nor_another_namespaces(
             add_alpha(world, &json!({ "credentialsRef": reference }), &json!({}))?;
             says(world, Kind::ProxmoxCluster, "beta", "Ready").await?;
             let refused = says(world, Kind::ProxmoxCluster, "alpha", "CredentialsNotFound").await?;
-            assert_mentions(refused.message(), &["--strict-tenancy"]);
+            assert_mentions(refused.message(), &[cause]);
             Ok(())
         });
     }
 }
 
 #[test]
-fn no_spec_reaches_another_tenants_vm_under_strict_tenancy() {
-    play_in(strict(), async |world| {
+fn no_spec_reaches_another_tenants_vm() {
+    play_in(equipped(), async |world| {
         world.add_site("east", &json!([{ "namespaces": ["*"] }]))?;
         add_alpha(world, &at_site("east"), &from_image())?;
         world
@@ -170,7 +173,6 @@ fn no_spec_reaches_another_tenants_vm_under_strict_tenancy() {
         let disk = theirs.config["scsi0"].split(',').next();
         let tries = [
             taking(&theirs),
-            taking(&unmarked),
             cloning(&theirs),
             cloning(&template),
             cloning(&unmarked),
@@ -181,10 +183,7 @@ fn no_spec_reaches_another_tenants_vm_under_strict_tenancy() {
         for (number, attempt) in (1..).zip(&tries) {
             let name = format!("beta-{number}");
             world.home.add_machine(&name, attempt)?;
-            assert_mentions(
-                machine_says(world, &name, "NotAllowed").await?.message(),
-                &["--strict-tenancy"],
-            );
+            machine_says(world, &name, "NotAllowed").await?;
         }
         world.home.delete(Kind::Cluster, "beta");
         world.settle().await?;

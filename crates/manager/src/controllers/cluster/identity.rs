@@ -1,7 +1,8 @@
 //! Gives a cluster the id that its marks and seeds bear.
 
+use capve_api::v1alpha2::ProxmoxCluster;
 use capve_plan::{
-    annotation, cluster,
+    Key, annotation, cluster,
     identity::Occupant,
     mark::{ClusterId, Marking},
     record::{self, Record},
@@ -14,7 +15,53 @@ use crate::controllers::{context::Halt, proxmox::Connection};
 /// All of a cluster's VMs bear the same id, so a few are enough to find it.
 const MARKS_TO_READ: usize = 3;
 
+/// What a ProxmoxCluster stores about the things that bear its id.
+const STORED: [&str; 6] = [
+    annotation::ADMITTED,
+    annotation::CLEANED,
+    annotation::CLUSTER_ID,
+    annotation::CSI_VOLUMES,
+    annotation::IDENTITY,
+    annotation::IMAGES,
+];
+
 impl Pass<'_> {
+    /// Drops what a ProxmoxCluster has from the one that it was copied from, before it acts on any of it.
+    pub(super) async fn forget_copied(&mut self) -> Result<(), Halt> {
+        if cluster::id_of(&self.infra).is_some_and(|id| self.is_anothers(id)) {
+            self.edit(|edit| {
+                STORED
+                    .iter()
+                    .fold(edit, |edit, key| edit.annotation(key, None))
+            })
+            .await?;
+            let note = "this is a copy of another ProxmoxCluster, and gets an id of its own";
+            self.context.tell(&*self.infra, "Copied", note);
+        }
+        Ok(())
+    }
+
+    /// Whether another ProxmoxCluster had this id first.
+    fn is_anothers(&self, id: ClusterId) -> bool {
+        // Within one second, the one that has been reconciled came first.
+        let seniority = |infra: &ProxmoxCluster| {
+            let is_holder = cluster::id_of(infra) == Some(id);
+            let created = infra.metadata.creation_timestamp.clone();
+            (
+                !is_holder,
+                created,
+                !infra.is_provisioned(),
+                Key::of(&infra.metadata),
+            )
+        };
+        let mut all = self.context.caches.infras.all().into_iter();
+        all.any(|other| {
+            cluster::id_of(&other) == Some(id)
+                && Key::of(&other.metadata) != *self.key
+                && seniority(&other) < seniority(&self.infra)
+        })
+    }
+
     /// Fails while Proxmox cannot be used. So a cluster without an id has never made anything there,
     /// and can be deleted with credentials that never worked.
     pub(super) async fn identify(&mut self) -> Result<(), Halt> {
@@ -28,6 +75,7 @@ impl Pass<'_> {
             let id = self
                 .lost_id(&connection)
                 .await
+                .filter(|&id| !self.is_anothers(id))
                 .unwrap_or_else(fresh)
                 .to_string();
             self.edit(|edit| edit.annotation(annotation::CLUSTER_ID, Some(&id)))

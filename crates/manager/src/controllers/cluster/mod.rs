@@ -19,6 +19,7 @@ use capve_api::{capi::Cluster, keys, v1alpha2::ProxmoxCluster, validate};
 use capve_plan::{
     Key, Reason, Why, annotation,
     cluster::{self, Report},
+    conditions::stays_paused,
     list, tenancy,
 };
 use capve_proxmox::Trust;
@@ -102,8 +103,9 @@ impl<'a> Controller<'a> {
         let metadata = &infra.metadata;
         let is_finished = metadata.deletion_timestamp.is_some()
             && !annotation::is_held(metadata, keys::finalizer::CLUSTER);
-        let is_managed_elsewhere =
-            annotation::get(metadata, keys::annotation::MANAGED_BY).is_some();
+        // Nobody else would clear away what capve made, or take its finalizer off.
+        let is_managed_elsewhere = metadata.deletion_timestamp.is_none()
+            && annotation::get(metadata, keys::annotation::MANAGED_BY).is_some();
         if is_finished || is_managed_elsewhere || !context.settings.selects(metadata) {
             return None;
         }
@@ -161,13 +163,19 @@ impl Pass<'_> {
     }
 
     async fn work(&mut self, state: &mut State) -> Result<Option<Duration>, Halt> {
-        if is_paused(&self.infra.metadata, self.cluster.as_deref()) {
-            let status = cluster::paused_status(&self.infra, self.context.clock.now());
+        let (metadata, status) = (&self.infra.metadata, self.infra.status.as_ref());
+        let conditions = status.map_or(&[][..], |status| &status.conditions);
+        let has_cluster = self.cluster.is_some();
+        if is_paused(metadata, self.cluster.as_deref())
+            || stays_paused(metadata, conditions, has_cluster)
+        {
+            let status = cluster::paused_status(&self.infra, has_cluster, self.context.clock.now());
             self.context
                 .report(&*self.infra, self.infra.status.as_ref(), &status)
                 .await?;
             return Ok(None);
         }
+        self.forget_copied().await?;
         self.record_volumes().await?;
         let is_deleting = self.infra.metadata.deletion_timestamp.is_some();
         let outcome = if is_deleting {

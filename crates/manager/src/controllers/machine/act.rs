@@ -72,7 +72,7 @@ impl Pass<'_> {
                 context.edit(&self.machine, edit).await?;
                 return Ok(Some(End::Finished));
             }
-            Action::Clone(order) => self.clone_vm(order).await?,
+            Action::Clone(order) => self.clone_vm(*order).await?,
             Action::UploadSeed(recipe) => return self.upload(recipe).await,
             Action::Change(vm, change) => self.change_vm(&vm, change).await?,
             Action::RemoveConfinement(style, name) => {
@@ -281,7 +281,7 @@ impl Pass<'_> {
             }
             edit = edit.label(
                 keys::label::ZONE,
-                self.spec_in_domain(Some(record)).network.zone(),
+                Some(self.spec_in_domain(Some(record)).network.zone()),
             );
             if let Some(identified) = identified(spec, record) {
                 edit = edit.spec(spec, &identified);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use capve_api::capi::TypedRef;
+use capve_api::{capi::TypedRef, v1alpha2::ProxmoxMachine};
 use capve_plan::{
     Key, Why,
     identity::OwnedVm,
@@ -28,6 +28,11 @@ impl Pass<'_> {
                         .await?,
                 );
                 self.occupant_read = Instant::now();
+            }
+            Question::Machine(key) => {
+                // Past the cache, which may cover only some namespaces.
+                let found = self.context.kubernetes.get::<ProxmoxMachine>(&key).await?;
+                self.answers.machines.insert(key, found.is_some());
             }
             Question::Power(host, vmid) => {
                 let status = self.connection()?.client.vm_status(&host, vmid).await;

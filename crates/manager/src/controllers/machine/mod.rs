@@ -56,7 +56,7 @@ struct Inputs {
     generation: Option<i64>,
     is_deleting: bool,
     connection: Option<ConnectionId>,
-    verdicts: [Option<String>; 2],
+    verdicts: [Option<String>; 3],
 }
 
 /// A failure, and when to try again.

@@ -7,7 +7,9 @@ use capve_api::{
     v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineSpec},
 };
 use capve_plan::{
-    Inventory, Key, Reason, Why, annotation, domain,
+    Inventory, Key, Reason, Why, annotation,
+    conditions::stays_paused,
+    domain,
     machine::{self, Answers, Facts, Memory, Outcome, Step},
     record::Record,
     tenancy::{self, Tenancy},
@@ -212,7 +214,10 @@ impl<'a> Pass<'a> {
         if !self.context.settings.selects(&self.machine.metadata) {
             return Ok(End::Finished);
         }
-        let is_paused = is_paused(&self.machine.metadata, self.cluster.as_deref());
+        let (metadata, status) = (&self.machine.metadata, self.machine.status.as_ref());
+        let conditions = status.map_or(&[][..], |status| &status.conditions);
+        let is_paused = is_paused(metadata, self.cluster.as_deref())
+            || stays_paused(metadata, conditions, self.cluster.is_some());
         self.keep_metadata(is_paused).await?;
         if is_paused {
             return Ok(End::Paused);
@@ -323,8 +328,12 @@ impl<'a> Pass<'a> {
                 .as_ref()
                 .ok()
                 .map(|connection| connection.id),
-            verdicts: [annotation::VM_IS_OURS, annotation::GIVE_UP_VM]
-                .map(|key| annotation::get(metadata, key).map(Into::into)),
+            verdicts: [
+                annotation::VM_IS_OURS,
+                annotation::GIVE_UP_VM,
+                annotation::DELETE_FOREIGN_DISKS,
+            ]
+            .map(|key| annotation::get(metadata, key).map(Into::into)),
         }
     }
 

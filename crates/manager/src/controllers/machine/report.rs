@@ -30,7 +30,11 @@ impl Pass<'_> {
             End::Outdated => return Some(AFTER_CONFLICT),
             End::Paused => {
                 return self
-                    .write(&machine::paused_status(&self.machine, now))
+                    .write(&machine::paused_status(
+                        &self.machine,
+                        self.cluster.is_some(),
+                        now,
+                    ))
                     .await;
             }
             End::BackingOff => {

@@ -3,10 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxSite};
-use capve_plan::{
-    Key, Why,
-    credentials::{self, Access},
-};
+use capve_plan::{Key, Why, credentials::Access};
 use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
 
@@ -49,8 +46,8 @@ impl Connections {
     /// The cluster's connection, opened if need be. Its `credentialsRef` wins over the manager's own.
     pub(crate) fn of(&self, infra: &ProxmoxCluster) -> Result<Arc<Connection>, Why> {
         let key = Key::of(&infra.metadata);
-        let secret = credentials::permitted_secret(infra, self.settings.is_strict)
-            .inspect_err(|_| self.forget(&key))?;
+        let secret =
+            (self.settings.lending().secret_of(infra)).inspect_err(|_| self.forget(&key))?;
         self.open(key, secret, None)
     }
 
@@ -90,7 +87,8 @@ impl Connections {
         {
             return user.connection.clone();
         }
-        let access = read.and_then(|read| self.access(read.as_deref(), site.map(Arc::as_ref)));
+        let access =
+            read.and_then(|read| self.access(&key, read.as_deref(), site.map(Arc::as_ref)));
         let connection = access.and_then(|access| self.connect(&mut state, access));
         state.users.insert(
             key,
@@ -155,9 +153,18 @@ impl Connections {
         }
     }
 
-    fn access(&self, secret: Option<&Secret>, site: Option<&ProxmoxSite>) -> Result<Access, Why> {
+    fn access(
+        &self,
+        user: &Key,
+        secret: Option<&Secret>,
+        site: Option<&ProxmoxSite>,
+    ) -> Result<Access, Why> {
         match secret {
-            Some(secret) => Access::of_secret(secret, site),
+            Some(secret) if site.is_some() => Access::of_secret(secret, site),
+            Some(secret) => {
+                self.settings.lending().check(secret, user)?;
+                Access::of_secret(secret, None)
+            }
             None => self.settings.default_access(),
         }
     }

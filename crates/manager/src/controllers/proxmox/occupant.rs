@@ -2,12 +2,12 @@
 //!
 //! Neither an error nor a missing row proves absence: "does not exist" means "not on this host", and
 //! credentials with rights only on a pool are refused whatever is outside it. Only Proxmox calling
-//! the id free does.
+//! the id free does, and only with quorum.
 
 use std::ops::RangeInclusive;
 
 use capve_plan::{Inventory, Reason, Why, identity::Occupant, placement::IdSpace};
-use capve_proxmox::{ErrorKind, GuestKind, NodeName, Vmid};
+use capve_proxmox::{ErrorKind, GuestKind, NodeName, NodeState, Vmid};
 
 use super::Connection;
 
@@ -64,10 +64,42 @@ impl Connection {
     }
 
     pub(crate) async fn is_free(&self, vmid: Vmid) -> Result<bool, Why> {
-        let is_free = self.client.is_id_free(vmid).await;
-        is_free.map_err(|error| {
+        let is_free = self.client.is_id_free(vmid).await.map_err(|error| {
             Why::call_failed(format_args!("ask whether VMID {vmid} is free"), &error)
-        })
+        })?;
+        if is_free {
+            self.check_quorum().await?;
+        }
+        Ok(is_free)
+    }
+
+    /// A host that has lost quorum still answers, from a list of guests that may be out of date.
+    async fn check_quorum(&self) -> Result<(), Why> {
+        let inventory = self.inventory()?;
+        let hosts = &inventory.resources.nodes;
+        let offline = hosts
+            .iter()
+            .filter(|host| host.state == NodeState::Offline)
+            .count();
+        if offline == 0 {
+            return Ok(());
+        }
+        let problem = match self.client.cluster_status().await {
+            Ok(status) if status.is_quorate => return Ok(()),
+            Ok(_) => "the host that answers has no quorum",
+            Err(error) if error.kind() != ErrorKind::Forbidden => {
+                return Err(Why::call_failed(
+                    "ask whether the hosts have quorum",
+                    &error,
+                ));
+            }
+            Err(_) if offline * 2 < hosts.len() => return Ok(()),
+            Err(_) => {
+                "half of the hosts or more are offline, and only Sys.Audit on / would show that the rest have quorum"
+            }
+        };
+        let message = format!("no VMID can be taken for free: {problem}");
+        Err(Why::new(Reason::NoQuorum, message))
     }
 
     /// `None` if the VM cannot be read on this host, which says nothing of the others.

@@ -22,6 +22,14 @@ use tokio::sync::SetOnce;
 
 /// Small pages keep the peak of memory at start near that of the steady state.
 const PAGE_SIZE: u32 = 100;
+/// Refusals in a row before a watch is given up. The pauses between them let a new role take effect.
+const MAX_REFUSALS: u32 = 6;
+
+fn is_forbidden(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchStartFailed};
+    matches!(error, InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status))
+        if status.code == 403)
+}
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Whether a kind has namespaces.
@@ -152,6 +160,8 @@ impl<K: Object> Cache<K> {
     }
 
     /// Keeps the cache current, forever. An object that cannot be read is left out and reported.
+    ///
+    /// It ends only if the manager lacks the right to watch.
     pub(crate) async fn watch(
         &self,
         api: Api<DeserializeGuard<K>>,
@@ -168,8 +178,13 @@ impl<K: Object> Cache<K> {
                 forget(Key::of(&unreadable.metadata));
             }
         };
-        let mut unlisted = BTreeSet::new();
+        let (mut unlisted, mut refusals) = (BTreeSet::new(), 0);
         while let Some(event) = events.next().await {
+            refusals = match &event {
+                Err(error) if is_forbidden(error) => refusals + 1,
+                Ok(Event::Init) | Err(_) => refusals,
+                Ok(_) => 0,
+            };
             match event {
                 Ok(Event::Init) => unlisted = self.objects.lock().keys().cloned().collect(),
                 Ok(Event::InitApply(object)) => {
@@ -182,6 +197,10 @@ impl<K: Object> Cache<K> {
                 }
                 Ok(Event::Apply(object)) => apply(object),
                 Ok(Event::Delete(object)) => forget(Key::of(object.meta())),
+                Err(error) if refusals >= MAX_REFUSALS => {
+                    tracing::error!(kind = %K::kind(&()), %error, "the manager may not list and watch a kind that it needs");
+                    return;
+                }
                 Err(error) => {
                     tracing::warn!(kind = %K::kind(&()), %error, "watch failed; trying again");
                 }

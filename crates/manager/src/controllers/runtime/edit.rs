@@ -67,9 +67,10 @@ impl<'a> Edit<'a> {
         self
     }
 
-    pub(crate) fn label(mut self, key: &str, value: &str) -> Self {
+    /// `None` removes it.
+    pub(crate) fn label(mut self, key: &str, value: Option<&str>) -> Self {
         let current = self.current.labels.as_ref();
-        set(&mut self.labels, current, key, Some(value));
+        set(&mut self.labels, current, key, value);
         self
     }
 

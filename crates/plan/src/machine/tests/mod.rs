@@ -159,6 +159,8 @@ impl Case {
             }),
             old_seeds: Vec::new(),
             addresses: Vec::new(),
+            machine: Some(mark.machine),
+            disks: std::collections::BTreeSet::new(),
             doomed_disks: Vec::new(),
             site: None,
             disk_gib: 100,
@@ -320,7 +322,7 @@ impl Case {
     #[track_caller]
     fn clone_order(&mut self) -> CloneOrder {
         match self.action() {
-            Action::Clone(order) => order,
+            Action::Clone(order) => *order,
             other => panic!("expected a clone, not {other:?}"),
         }
     }

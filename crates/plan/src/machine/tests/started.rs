@@ -84,3 +84,16 @@ fn a_lost_claim_is_made_again_only_for_the_address_that_it_had() {
     case.addresses.clear();
     assert_eq!(case.reason(), Reason::AddressClaimLost);
 }
+
+#[test]
+fn a_renewed_root_ca_is_followed_though_the_vms_row_has_not_changed() {
+    let mut case = Case::at(Stage::Started).with_our_vm(&[]).running();
+    case.inventory = inventory([capve_proxmox::VmRow {
+        tags: capve_proxmox::Tags::from_list("capve"),
+        ..crate::fixtures::row(500, "pve1")
+    }]);
+    case.work();
+    case.inventory.installation = "renewed".into();
+    case.work();
+    assert_eq!(case.record.unwrap().installation, "renewed");
+}
