@@ -61,7 +61,7 @@ async fn a_known_refusal_has_its_kind_and_has_not_run() {
 #[tokio::test(start_paused = true)]
 async fn an_unclear_failure_may_have_run() {
     for (status, text, kind) in [
-        (500, "checksum mismatch: got 'a' != expect 'b'", Other),
+        (500, "command 'cp' failed: exit code 1", Other),
         (500, "write failed: No space left on device", NoSpace),
         (
             400,

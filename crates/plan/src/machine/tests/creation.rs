@@ -16,10 +16,11 @@ fn the_clone_bears_the_mark_of_the_record_that_is_stored_first() {
     );
     let description = request.description.unwrap();
     assert!(description.starts_with("the shop's front\n"));
-    assert_eq!(
-        Marking::of(&description),
-        Marking::Mark(record.mark(mark().machine))
-    );
+    let expected = crate::mark::Mark {
+        is_unconfigured: true,
+        ..record.mark(mark().machine)
+    };
+    assert_eq!(Marking::of(&description), Marking::Mark(expected));
 }
 
 #[test]
@@ -63,6 +64,8 @@ fn a_mistake_names_the_field_the_value_and_what_exists() {
         ),
     ] {
         let mut case = Case::new();
+        let bridge = "/sdn/zones/localnetwork/vmbr9".to_owned();
+        (case.answers.privileges).insert(bridge, capve_proxmox::Permissions::default());
         for (field, value) in change.as_object().unwrap() {
             case.machine["spec"][field] = value.clone();
         }
@@ -164,7 +167,6 @@ fn one_call_configures_the_clone_and_keeps_the_templates_other_settings() {
         ("net0", "virtio=BC:24:11:00:00:01,bridge=vmbr0,firewall=1"),
         ("ide0", "ceph:vm-500-disk-1,size=1G"),
         ("ide2", "ceph:vm-500-cloudinit,media=cdrom"),
-        ("protection", "1"),
         ("tags", "base"),
     ]);
     case.machine["spec"]["numCores"] = json!(4);
@@ -173,16 +175,25 @@ fn one_call_configures_the_clone_and_keeps_the_templates_other_settings() {
         update.set.keys().collect::<Vec<_>>(),
         ["cores", "ide1", "net0", "smbios1", "tags"]
     );
-    assert_eq!(
-        update.delete.iter().collect::<Vec<_>>(),
-        ["ide2", "protection"]
-    );
+    assert_eq!(update.delete.iter().collect::<Vec<_>>(), ["ide2"]);
     assert!(update.set["net0"].contains("firewall=1") && update.set["net0"].contains("virtio=02:"));
     assert!(update.set["smbios1"].contains("sku=big"));
     assert_eq!(
         update.set["tags"],
         "base;capve;ip_net0_192.0.2.10;tenant.team"
     );
+}
+
+#[test]
+fn inherited_protection_ends_in_a_call_of_its_own() {
+    let mut case = Case::at(Stage::Creating).after_clone(&DONE).with_our_vm(&[
+        ("smbios1", "uuid=00000000-0000-4000-8000-000000000099"),
+        ("ide2", "ceph:vm-500-cloudinit,media=cdrom"),
+        ("protection", "1"),
+    ]);
+    let update = case.update();
+    assert!(update.set.is_empty(), "{update:?}");
+    assert_eq!(update.delete.iter().collect::<Vec<_>>(), ["protection"]);
 }
 
 #[test]

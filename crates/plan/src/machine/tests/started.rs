@@ -9,6 +9,8 @@ fn settled() -> Case {
         name: Some("web-1".into()),
         tags: Tags::from_list("capve"),
         power: PowerState::Running,
+        cpus: Some(1),
+        memory_bytes: Some(512 << 20),
         ..row(500, "pve1")
     };
     case.inventory = inventory([row]);
