@@ -164,6 +164,7 @@ fn the_manager_may_delete_only_what_it_owns_and_has_no_wildcard_but_to_read_pool
     let expected = [
         json!([[""], ["secrets"]]),
         json!([ipam, ["ipaddressclaims", "inclusterippools"]]),
+        json!([ipam, ["ipaddresses"]]),
     ];
     assert_eq!(deletable, expected);
 }

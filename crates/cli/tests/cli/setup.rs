@@ -179,5 +179,5 @@ fn the_templates_custom_cpu_type_and_unlisted_bridge_are_granted() {
         .with("cpu", "custom-tuned")
         .with("net0", "virtio,bridge=vmbr7");
     let ran = setup(&Proxmox::new(site), &[]);
-    ran.says(0, &["acl modify /mapping/cpu/tuned", "BRIDGE=vmbr7"]);
+    ran.says(0, &["acl modify /mapping/cpu/tuned", r#"BRIDGE: "vmbr7""#]);
 }
