@@ -83,7 +83,11 @@ impl Reservation {
     pub async fn release(&self, admin: &Admin) -> Result<String> {
         let client = &admin.client;
         // Without its user, a manager that still runs can begin nothing more.
-        if client.find_user(&self.user()).await?.is_some() {
+        if let Some(user) = client.find_user(&self.user()).await? {
+            // Proxmox keeps the values of a removed user's tokens on its disk.
+            for token in user.tokens.keys() {
+                client.delete_token(&self.user(), token).await?;
+            }
             client.delete_user(&self.user()).await?;
         }
         let vmids = until("the manager's tasks to end", || self.worked_on(admin)).await?;
