@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use capve_api::{
     capi::{Cluster, TypedRef},
     net::{AddressRange, parse_address},
-    v1alpha2::{NetworkSpec, ProxmoxCluster, ProxmoxMachine},
+    v1alpha2::{ApiEndpoint, NetworkSpec, ProxmoxCluster, ProxmoxMachine},
 };
 use ipnet::IpNet;
 
@@ -32,7 +32,7 @@ impl NodeNetworks<'_> {
     /// provisioning writes into specs counts too.
     pub fn is_new(&self) -> bool {
         let endpoint = &self.owner.spec.control_plane_endpoint;
-        let is_endpoint_copied = endpoint.as_ref().is_some_and(|it| it.is_complete())
+        let is_endpoint_copied = endpoint.as_ref().is_some_and(ApiEndpoint::is_complete)
             && *endpoint == self.infra.spec.control_plane_endpoint;
         let has_vm = |machine: &&ProxmoxMachine| machine.spec.provider_id.is_some();
         !(self.infra.is_provisioned()

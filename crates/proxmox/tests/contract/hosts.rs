@@ -86,9 +86,9 @@ pub async fn a_stopped_vm_migrates_with_its_disks_but_not_with_a_local_cd(site: 
 pub async fn an_upload_for_another_host_is_a_task_of_this_one(site: &Site) {
     let (here, there) = (&site.node, site.other_node());
     let image = site.image_on(&site.settings.or_skip("LOCAL_FILES"));
-    let for_there = site.upload(&there, &image, 2048).await;
+    let relayed = site.upload(&there, &image, 2048).await;
     assert_eq!(site.file_size(&there, &image).await, Some(2048));
     assert_eq!(site.file_size(here, &image).await, None);
-    let for_here = site.upload(here, &image, 2048).await;
-    assert_eq!(for_there.node(), for_here.node());
+    let direct = site.upload(here, &image, 2048).await;
+    assert_eq!(relayed.node(), direct.node());
 }

@@ -60,11 +60,12 @@ async fn no_case_fails() {
         let site = Site::open(settings(), settings().get("OPERATOR").map(operator), turn).await;
         let outcome = AssertUnwindSafe(site.run(case)).catch_unwind().await;
         let seconds = began.elapsed().as_secs_f32();
-        let (count, verdict) = match outcome.map_err(|panic| panic.downcast::<Skipped>()) {
-            Ok(()) => (&mut passed, format!("passed in {seconds:.1} s")),
-            Err(Ok(reason)) => (&mut skipped, format!("skipped: {}", reason.0)),
-            Err(Err(_)) => (&mut failed, "FAILED".to_owned()),
-        };
+        let (count, verdict) =
+            match outcome.map_err(Box::<dyn std::any::Any + Send>::downcast::<Skipped>) {
+                Ok(()) => (&mut passed, format!("passed in {seconds:.1} s")),
+                Err(Ok(reason)) => (&mut skipped, format!("skipped: {}", reason.0)),
+                Err(Err(_)) => (&mut failed, "FAILED".to_owned()),
+            };
         *count += 1;
         report(&format!("{name}: {verdict}"));
     }

@@ -76,7 +76,7 @@ impl World {
             }
             Action::Pause { vmid } => self.set_paused(vmid, true)?,
             Action::Reboot { vmid } if self.vm(vmid)?.record.get("reboot") == Some("0") => {
-                self.power_off(vmid)
+                self.power_off(vmid);
             }
             Action::Reboot { vmid } => self.reboot(vmid)?,
             Action::Rename { vmid, name } => self.set_key(vmid, "name", Some(name))?,

@@ -52,7 +52,7 @@ async fn memory_that_the_guest_keeps_stays_pending_until_it_is_sent_again() {
         site.act(Action::SetGuest {
             vmid: Some(100),
             behaviour,
-        })
+        });
     };
     let maxmem = async || site.get(&format!("{VM}/status/current")).await.data()["maxmem"].take();
     set_guest(Behaviour::KeepsMemory);
