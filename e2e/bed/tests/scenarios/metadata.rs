@@ -7,10 +7,9 @@ use capve_bed::{CLUSTER, CREDENTIALS, Kind, Object, Scenario, wait::until};
 use serde_json::{Value, json};
 
 const CLAIM: &str = "one-net0-00-inet";
-const OWNED: [(Kind<'_>, &str); 5] = [
+const OWNED: [(Kind<'_>, &str); 4] = [
     (Kind::PROXMOX_CLUSTER, CLUSTER),
     (Kind::PROXMOX_MACHINE, "one"),
-    (Kind::SECRET, CREDENTIALS),
     (Kind::POOL, "test-v4-icip"),
     (Kind::CLAIM, CLAIM),
 ];
@@ -103,6 +102,10 @@ fn owner_references_and_finalizers_come_back_exactly() -> Result<()> {
         comes_back(s, &OWNED, "ownerReferences", |_| Value::Null).await?;
         comes_back(s, &OWNED, "ownerReferences", with_old_versions).await?;
         comes_back(s, &HELD, "finalizers", |_| Value::Null).await?;
+
+        // The Secret is the user's, and an owner would take it along when deleted.
+        let secret = s.kube.get(Kind::SECRET, CREDENTIALS).await?;
+        assert!(secret.items("/metadata/ownerReferences").is_empty());
 
         let after = s.site.vm("one")?;
         assert_eq!(
