@@ -24,7 +24,7 @@ fn assert_refused(outcome: Result<()>, what: &str) {
 
 #[test]
 fn a_tenant_can_neither_write_capves_annotations_nor_strip_its_finalizers() -> Result<()> {
-    Scenario::light().run(async |s| {
+    Scenario::alone().run(async |s| {
         let tenant = Member::of(s.bed, &s.namespace, &GROUPS, &["*"]).await?;
         s.add_cluster(json!({})).await?;
         s.add_pool(POOL, 1, json!({})).await?;

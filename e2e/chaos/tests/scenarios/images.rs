@@ -257,7 +257,8 @@ fn a_build_that_another_overtook_is_removed_without_waiting_for_a_resync() {
         world.act(Action::HostUp { node })?;
         world.settle().await?;
         let took = back.elapsed();
-        assert!(took.as_secs() < 100, "it took {took:?}");
+        // A download whose end was not seen is waited out for two minutes. A resync takes ten.
+        assert!(took.as_secs() < 120, "it took {took:?}");
         world.stay_quiet(A_WHILE).await
     });
 }

@@ -23,6 +23,22 @@ impl<'a> Calls<'a> {
         }
     }
 
+    /// Proxmox shows a pool by its name even to a caller from whose list it is hidden.
+    async fn why_unlisted(self, pool: &PoolId) -> Why {
+        let path = format!("/pool/{pool}");
+        match self.client.permissions(Some(&path)).await {
+            Ok(held) if held.allows(&path, "Pool.Audit") => Why::new(
+                Reason::IdentityFailed,
+                format!("pool {pool} exists, but is not listed yet"),
+            ),
+            Ok(_) => Why::new(
+                Reason::MissingPrivilege,
+                format!("the credentials lack Pool.Audit on {path}"),
+            ),
+            Err(error) => Why::failed(Reason::IdentityFailed, "read the privileges", &error),
+        }
+    }
+
     /// `pool` is the one that must not be mistaken for absent.
     pub(super) async fn look(self, pool: Option<&PoolId>) -> Result<Seen, Why> {
         let Self { client, owner } = self;
@@ -38,12 +54,7 @@ impl<'a> Calls<'a> {
             match client.pool(pool).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(error) => return Err(failed(&format!("read pool {pool}"), error)),
-                Ok(_) => {
-                    return Err(Why::new(
-                        Reason::IdentityFailed,
-                        format!("pool {pool} exists, but is not listed yet"),
-                    ));
-                }
+                Ok(_) => return Err(self.why_unlisted(pool).await),
             }
         }
         let roles = client
