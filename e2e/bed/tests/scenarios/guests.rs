@@ -52,7 +52,7 @@ fn machine_with_many_fields(global_pool: &str) -> Value {
             "zone": "dmz",
             "networkDevices": [
                 {
-                    "name": "net0", "bridge": "vmbr0", "vlan": 40, "mtu": 9000, "linkMtu": 8000, "queues": 4,
+                    "name": "net0", "bridge": "vmbr0", "vlan": 40, "mtu": 1400, "linkMtu": 1300, "queues": 4,
                     "routes": [{ "to": "10.0.0.0/8", "via": "127.1.0.2", "metric": 50, "table": 100 }],
                     "routingPolicy": [{ "from": "127.1.0.0/24", "table": 100, "priority": 10 }],
                 },
@@ -73,7 +73,7 @@ ethernets:
   eth0:
     addresses: [127.1.0.10/24, "2001:db8:1::10/64"]
     nameservers: { addresses: [127.1.0.53] }
-    mtu: 8000
+    mtu: 1300
     routes:
       - { to: 0.0.0.0/0, via: 127.1.0.1, metric: 100 }
       - { to: "::/0", via: "2001:db8:1::1", metric: 100 }
@@ -117,7 +117,7 @@ fn many_fields_reach_the_vm_and_its_guest() -> Result<()> {
         let tags = format!("blue;capi;capve;ip_net0_127.1.0.10;tenant.{};ubuntu", s.namespace);
         assert_eq!(["sockets", "cores", "tags"].map(config), ["2", "3", &tags]);
         for (device, nic, settings) in [
-            ("net0", "virtio", "bridge=vmbr0,mtu=9000,queues=4,tag=40"),
+            ("net0", "virtio", "bridge=vmbr0,mtu=1400,queues=4,tag=40"),
             ("net1", "e1000", "bridge=vmbr1"),
             ("net2", "virtio", "bridge=vmbr1"),
         ] {
