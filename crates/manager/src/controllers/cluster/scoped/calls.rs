@@ -23,22 +23,6 @@ impl<'a> Calls<'a> {
         }
     }
 
-    /// Proxmox shows a pool by its name even to a caller from whose list it is hidden.
-    async fn why_unlisted(self, pool: &PoolId) -> Why {
-        let path = format!("/pool/{pool}");
-        match self.client.permissions(Some(&path)).await {
-            Ok(held) if held.allows(&path, "Pool.Audit") => Why::new(
-                Reason::IdentityFailed,
-                format!("pool {pool} exists, but is not listed yet"),
-            ),
-            Ok(_) => Why::new(
-                Reason::MissingPrivilege,
-                format!("the credentials lack Pool.Audit on {path}"),
-            ),
-            Err(error) => Why::failed(Reason::IdentityFailed, "read the privileges", &error),
-        }
-    }
-
     /// `pool` is the one that must not be mistaken for absent.
     pub(super) async fn look(self, pool: Option<&PoolId>) -> Result<Seen, Why> {
         let Self { client, owner } = self;
@@ -51,10 +35,22 @@ impl<'a> Calls<'a> {
             .map_err(|error| failed("list the pools", error))?;
         // The list leaves out what the caller may not audit.
         if let Some(pool) = pool.filter(|pool| !pools.contains_key(pool)) {
+            let path = format!("/pool/{pool}");
+            let held = client.permissions(Some(&path)).await;
+            let held = held.map_err(|error| failed("read the privileges", error))?;
+            if !held.allows(&path, "Pool.Audit") {
+                let message = format!("the credentials lack Pool.Audit on {path}");
+                return Err(Why::new(Reason::MissingPrivilege, message));
+            }
             match client.pool(pool).await {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(error) => return Err(failed(&format!("read pool {pool}"), error)),
-                Ok(_) => return Err(self.why_unlisted(pool).await),
+                Ok(_) => {
+                    return Err(Why::new(
+                        Reason::IdentityFailed,
+                        format!("pool {pool} exists, but is not listed yet"),
+                    ));
+                }
             }
         }
         let roles = client
