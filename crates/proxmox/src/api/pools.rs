@@ -29,7 +29,7 @@ impl Client {
         Ok(reply.rows()?.filter_map(pool).collect())
     }
 
-    /// A pool and its members. Needs `Pool.Audit` on it.
+    /// A pool and its members. Unlike the list, this needs no privilege.
     pub async fn pool(&self, id: &PoolId) -> Result<Pool, Error> {
         #[derive(serde::Deserialize)]
         struct Row<'a> {
