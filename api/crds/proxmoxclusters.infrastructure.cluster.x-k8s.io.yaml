@@ -57,6 +57,7 @@ spec:
               allowedNodes:
                 description: The Proxmox hosts that machines may be placed on.
                 items:
+                  maxLength: 4096
                   type: string
                 maxItems: 1024
                 type: array
@@ -72,6 +73,7 @@ spec:
                             The Proxmox hosts that this machine may be placed on, in place of the cluster's
                             list.
                           items:
+                            maxLength: 4096
                             type: string
                           maxItems: 1024
                           type: array
@@ -87,6 +89,7 @@ spec:
                           type: object
                         description:
                           description: The VM's description.
+                          maxLength: 32768
                           type: string
                         disks:
                           description: Changes to the template's disks.
@@ -96,6 +99,7 @@ spec:
                               properties:
                                 disk:
                                   description: The disk's key in the VM's configuration, such as scsi0.
+                                  maxLength: 4096
                                   type: string
                                 sizeGb:
                                   description: The size in GiB. A disk cannot shrink.
@@ -143,11 +147,13 @@ spec:
                                 properties:
                                   bridge:
                                     description: The bridge or SDN VNet to attach to.
+                                    maxLength: 4096
                                     minLength: 1
                                     type: string
                                   dnsServers:
                                     description: Name servers, in place of the cluster's.
                                     items:
+                                      maxLength: 4096
                                       type: string
                                     maxItems: 64
                                     minItems: 1
@@ -157,12 +163,15 @@ spec:
                                     properties:
                                       apiGroup:
                                         description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                        maxLength: 4096
                                         type: string
                                       kind:
                                         description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                        maxLength: 4096
                                         type: string
                                       name:
                                         description: The pool's name.
+                                        maxLength: 4096
                                         type: string
                                     required:
                                     - kind
@@ -174,12 +183,15 @@ spec:
                                     properties:
                                       apiGroup:
                                         description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                        maxLength: 4096
                                         type: string
                                       kind:
                                         description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                        maxLength: 4096
                                         type: string
                                       name:
                                         description: The pool's name.
+                                        maxLength: 4096
                                         type: string
                                     required:
                                     - kind
@@ -215,6 +227,7 @@ spec:
                                       rule: self == 1 || (self >= 576 && self <= 65520)
                                   name:
                                     description: The device's key in the VM's configuration.
+                                    maxLength: 4096
                                     minLength: 1
                                     type: string
                                   routes:
@@ -234,9 +247,11 @@ spec:
                                           type: integer
                                         to:
                                           description: "The destination: a CIDR block, one address, or \"default\"."
+                                          maxLength: 4096
                                           type: string
                                         via:
                                           description: The gateway's address.
+                                          maxLength: 4096
                                           type: string
                                       type: object
                                     maxItems: 1024
@@ -249,6 +264,7 @@ spec:
                                       properties:
                                         from:
                                           description: The source to match.
+                                          maxLength: 4096
                                           type: string
                                         priority:
                                           description: The rule's place in the order of all rules. The lowest comes first.
@@ -265,6 +281,7 @@ spec:
                                           type: integer
                                         to:
                                           description: The destination to match.
+                                          maxLength: 4096
                                           type: string
                                       type: object
                                     maxItems: 1024
@@ -291,11 +308,13 @@ spec:
                               properties:
                                 bridge:
                                   description: The bridge or SDN VNet to attach to.
+                                  maxLength: 4096
                                   minLength: 1
                                   type: string
                                 dnsServers:
                                   description: Name servers, in place of the cluster's.
                                   items:
+                                    maxLength: 4096
                                     type: string
                                   maxItems: 64
                                   minItems: 1
@@ -305,12 +324,15 @@ spec:
                                   properties:
                                     apiGroup:
                                       description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                      maxLength: 4096
                                       type: string
                                     kind:
                                       description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                      maxLength: 4096
                                       type: string
                                     name:
                                       description: The pool's name.
+                                      maxLength: 4096
                                       type: string
                                   required:
                                   - kind
@@ -322,12 +344,15 @@ spec:
                                   properties:
                                     apiGroup:
                                       description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                      maxLength: 4096
                                       type: string
                                     kind:
                                       description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                      maxLength: 4096
                                       type: string
                                     name:
                                       description: The pool's name.
+                                      maxLength: 4096
                                       type: string
                                   required:
                                   - kind
@@ -367,11 +392,13 @@ spec:
                                   interfaces:
                                     description: The network devices in the VRF, by name.
                                     items:
+                                      maxLength: 4096
                                       type: string
                                     maxItems: 32
                                     type: array
                                   name:
                                     description: The device's name in the guest.
+                                    maxLength: 4096
                                     minLength: 3
                                     type: string
                                   routes:
@@ -391,9 +418,11 @@ spec:
                                           type: integer
                                         to:
                                           description: "The destination: a CIDR block, one address, or \"default\"."
+                                          maxLength: 4096
                                           type: string
                                         via:
                                           description: The gateway's address.
+                                          maxLength: 4096
                                           type: string
                                       type: object
                                     maxItems: 1024
@@ -406,6 +435,7 @@ spec:
                                       properties:
                                         from:
                                           description: The source to match.
+                                          maxLength: 4096
                                           type: string
                                         priority:
                                           description: The rule's place in the order of all rules. The lowest comes first.
@@ -422,6 +452,7 @@ spec:
                                           type: integer
                                         to:
                                           description: The destination to match.
+                                          maxLength: 4096
                                           type: string
                                       type: object
                                     maxItems: 1024
@@ -460,6 +491,7 @@ spec:
                           type: integer
                         pool:
                           description: The Proxmox resource pool that the VM joins.
+                          maxLength: 4096
                           type: string
                         providerID:
                           description: The VM's identity. The controller sets it, once.
@@ -467,17 +499,21 @@ spec:
                           type: string
                         snapName:
                           description: The snapshot of the source VM to clone.
+                          maxLength: 4096
                           type: string
                         sourceNode:
                           description: The host of the template named by templateID.
+                          maxLength: 4096
                           minLength: 1
                           type: string
                         storage:
                           description: The storage for the disks of a full clone, if not the template's.
+                          maxLength: 4096
                           type: string
                         tags:
                           description: Proxmox tags to add to those that the VM inherits.
                           items:
+                            maxLength: 4096
                             pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
                             type: string
                           maxItems: 256
@@ -486,6 +522,7 @@ spec:
                           x-kubernetes-list-type: set
                         target:
                           description: The one host that the machine may be placed on, in place of allowedNodes.
+                          maxLength: 4096
                           type: string
                         templateID:
                           description: >-
@@ -509,6 +546,7 @@ spec:
                             matchTags:
                               description: The tags to look for, in any case.
                               items:
+                                maxLength: 4096
                                 pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
                                 type: string
                               maxItems: 256
@@ -552,11 +590,13 @@ spec:
                   sshAuthorizedKeys:
                     description: Public SSH keys.
                     items:
+                      maxLength: 16384
                       type: string
                     maxItems: 1024
                     type: array
                   virtualIPNetworkInterface:
                     description: The guest's interface for the control plane's virtual IP.
+                    maxLength: 4096
                     type: string
                 required:
                 - machineSpec
@@ -582,9 +622,11 @@ spec:
                 properties:
                   name:
                     description: The Secret's name.
+                    maxLength: 4096
                     type: string
                   namespace:
                     description: The Secret's namespace, if it is not the ProxmoxCluster's.
+                    maxLength: 4096
                     type: string
                 type: object
                 x-kubernetes-map-type: atomic
@@ -593,6 +635,7 @@ spec:
                   The name servers of every network device that has none of its own. Required
                   with a pool.
                 items:
+                  maxLength: 4096
                   type: string
                 maxItems: 64
                 minItems: 1
@@ -608,11 +651,13 @@ spec:
                   addresses:
                     description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
                     items:
+                      maxLength: 4096
                       type: string
                     maxItems: 4096
                     type: array
                   gateway:
                     description: The default gateway.
+                    maxLength: 4096
                     type: string
                   metric:
                     default: 100
@@ -637,11 +682,13 @@ spec:
                   addresses:
                     description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
                     items:
+                      maxLength: 4096
                       type: string
                     maxItems: 4096
                     type: array
                   gateway:
                     description: The default gateway.
+                    maxLength: 4096
                     type: string
                   metric:
                     default: 100
@@ -689,33 +736,42 @@ spec:
                     lastTransitionTime:
                       description: When status last changed.
                       format: date-time
+                      maxLength: 4096
                       type: string
                     message:
                       description: The cause, for people.
+                      maxLength: 32768
                       type: string
                     reason:
                       description: The cause, as one word.
+                      maxLength: 4096
                       type: string
                     severity:
                       description: Error, Warning or Info.
+                      maxLength: 4096
                       type: string
                     status:
                       description: True, False or Unknown.
+                      maxLength: 4096
                       type: string
                     type:
                       description: The aspect.
+                      maxLength: 4096
                       type: string
                   required:
                   - lastTransitionTime
                   - status
                   - type
                   type: object
+                maxItems: 65536
                 type: array
               failureMessage:
                 description: A final failure, for people. capve does not set it.
+                maxLength: 32768
                 type: string
               failureReason:
                 description: A final failure, as one word. capve does not set it.
+                maxLength: 4096
                 type: string
               inClusterIpPoolRef:
                 description: The InClusterIPPools made for this cluster.
@@ -725,9 +781,11 @@ spec:
                     name:
                       default: ""
                       description: The object's name.
+                      maxLength: 4096
                       type: string
                   type: object
                   x-kubernetes-map-type: atomic
+                maxItems: 65536
                 type: array
               nodeLocations:
                 description: The host of each machine.
@@ -743,16 +801,19 @@ spec:
                             name:
                               default: ""
                               description: The object's name.
+                              maxLength: 4096
                               type: string
                           type: object
                           x-kubernetes-map-type: atomic
                         node:
                           description: The Proxmox host.
+                          maxLength: 4096
                           type: string
                       required:
                       - machine
                       - node
                       type: object
+                    maxItems: 65536
                     type: array
                   workers:
                     description: All other machines.
@@ -765,16 +826,19 @@ spec:
                             name:
                               default: ""
                               description: The object's name.
+                              maxLength: 4096
                               type: string
                           type: object
                           x-kubernetes-map-type: atomic
                         node:
                           description: The Proxmox host.
+                          maxLength: 4096
                           type: string
                       required:
                       - machine
                       - node
                       type: object
+                    maxItems: 65536
                     type: array
                 type: object
               ready:
@@ -824,6 +888,7 @@ spec:
                   machine's own list names any, the VM goes to its template's host, or with an image or
                   failure domains to any.
                 items:
+                  maxLength: 4096
                   type: string
                 maxItems: 1024
                 type: array
@@ -869,12 +934,15 @@ spec:
                 properties:
                   apiGroup:
                     description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                    maxLength: 4096
                     type: string
                   kind:
                     description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                    maxLength: 4096
                     type: string
                   name:
                     description: The pool's name.
+                    maxLength: 4096
                     type: string
                 required:
                 - kind
@@ -888,9 +956,11 @@ spec:
                 properties:
                   name:
                     description: The Secret's name.
+                    maxLength: 4096
                     type: string
                   namespace:
                     description: The Secret's namespace, if it is not the ProxmoxCluster's.
+                    maxLength: 4096
                     type: string
                 type: object
                 x-kubernetes-map-type: atomic
@@ -899,6 +969,7 @@ spec:
                   The name servers of every network device that has none of its own. Required
                   with a pool.
                 items:
+                  maxLength: 4096
                   type: string
                 maxItems: 64
                 minItems: 1
@@ -932,6 +1003,7 @@ spec:
                       type: boolean
                     name:
                       description: The name that Machines use. It is also fit for a Node label.
+                      maxLength: 4096
                       pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
                       type: string
                     nodes:
@@ -939,6 +1011,7 @@ spec:
                         Its Proxmox hosts. A host is in at most one domain. With siteRef, none means
                         all that the site offers.
                       items:
+                        maxLength: 4096
                         type: string
                       maxItems: 1024
                       minItems: 1
@@ -950,6 +1023,7 @@ spec:
                         name:
                           default: ""
                           description: The object's name.
+                          maxLength: 4096
                           type: string
                       type: object
                       x-kubernetes-map-type: atomic
@@ -963,6 +1037,7 @@ spec:
                       properties:
                         sourceNode:
                           description: The host of the template named by templateID.
+                          maxLength: 4096
                           minLength: 1
                           type: string
                         templateID:
@@ -987,6 +1062,7 @@ spec:
                             matchTags:
                               description: The tags to look for, in any case.
                               items:
+                                maxLength: 4096
                                 pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
                                 type: string
                               maxItems: 256
@@ -999,6 +1075,7 @@ spec:
                       type: object
                     zone:
                       description: The entry of zoneConfig whose addresses its machines get.
+                      maxLength: 4096
                       pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
                       type: string
                   required:
@@ -1031,12 +1108,14 @@ spec:
                   addresses:
                     description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
                     items:
+                      maxLength: 4096
                       type: string
                     maxItems: 4096
                     type: array
                     x-kubernetes-list-type: set
                   gateway:
                     description: The default gateway. Without one the pool gives no default route.
+                    maxLength: 4096
                     type: string
                   metric:
                     default: 100
@@ -1063,12 +1142,15 @@ spec:
                 properties:
                   apiGroup:
                     description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                    maxLength: 4096
                     type: string
                   kind:
                     description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                    maxLength: 4096
                     type: string
                   name:
                     description: The pool's name.
+                    maxLength: 4096
                     type: string
                 required:
                 - kind
@@ -1081,12 +1163,14 @@ spec:
                   addresses:
                     description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
                     items:
+                      maxLength: 4096
                       type: string
                     maxItems: 4096
                     type: array
                     x-kubernetes-list-type: set
                   gateway:
                     description: The default gateway. Without one the pool gives no default route.
+                    maxLength: 4096
                     type: string
                   metric:
                     default: 100
@@ -1113,12 +1197,15 @@ spec:
                 properties:
                   apiGroup:
                     description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                    maxLength: 4096
                     type: string
                   kind:
                     description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                    maxLength: 4096
                     type: string
                   name:
                     description: The pool's name.
+                    maxLength: 4096
                     type: string
                 required:
                 - kind
@@ -1128,6 +1215,7 @@ spec:
               maintenanceNodes:
                 description: Hosts that get no new machines. The machines there stay.
                 items:
+                  maxLength: 4096
                   type: string
                 maxItems: 1024
                 type: array
@@ -1174,6 +1262,7 @@ spec:
                   name:
                     default: ""
                     description: The object's name.
+                    maxLength: 4096
                     type: string
                 type: object
                 x-kubernetes-map-type: atomic
@@ -1212,6 +1301,7 @@ spec:
                     dnsServers:
                       description: The name servers of the zone's machines.
                       items:
+                        maxLength: 4096
                         type: string
                       maxItems: 64
                       minItems: 1
@@ -1223,12 +1313,14 @@ spec:
                         addresses:
                           description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
                           items:
+                            maxLength: 4096
                             type: string
                           maxItems: 4096
                           type: array
                           x-kubernetes-list-type: set
                         gateway:
                           description: The default gateway. Without one the pool gives no default route.
+                          maxLength: 4096
                           type: string
                         metric:
                           default: 100
@@ -1255,12 +1347,15 @@ spec:
                       properties:
                         apiGroup:
                           description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                          maxLength: 4096
                           type: string
                         kind:
                           description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                          maxLength: 4096
                           type: string
                         name:
                           description: The pool's name.
+                          maxLength: 4096
                           type: string
                       required:
                       - kind
@@ -1273,12 +1368,14 @@ spec:
                         addresses:
                           description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
                           items:
+                            maxLength: 4096
                             type: string
                           maxItems: 4096
                           type: array
                           x-kubernetes-list-type: set
                         gateway:
                           description: The default gateway. Without one the pool gives no default route.
+                          maxLength: 4096
                           type: string
                         metric:
                           default: 100
@@ -1305,12 +1402,15 @@ spec:
                       properties:
                         apiGroup:
                           description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                          maxLength: 4096
                           type: string
                         kind:
                           description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                          maxLength: 4096
                           type: string
                         name:
                           description: The pool's name.
+                          maxLength: 4096
                           type: string
                       required:
                       - kind
@@ -1319,6 +1419,7 @@ spec:
                       x-kubernetes-map-type: atomic
                     zone:
                       description: The zone's name.
+                      maxLength: 4096
                       pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
                       type: string
                   required:
@@ -1358,11 +1459,13 @@ spec:
                         to another. This should be when the underlying condition changed. If that is not
                         known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      maxLength: 4096
                       type: string
                     message:
                       description: >-
                         message is a human readable message indicating details about the transition.
                         This may be an empty string.
+                      maxLength: 32768
                       type: string
                     observedGeneration:
                       description: >-
@@ -1378,12 +1481,15 @@ spec:
                         condition's last transition. Producers of specific condition types may define expected
                         values and meanings for this field, and whether the values are considered a
                         guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      maxLength: 4096
                       type: string
                     status:
                       description: status of the condition, one of True, False, Unknown.
+                      maxLength: 4096
                       type: string
                     type:
                       description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 4096
                       type: string
                   required:
                   - lastTransitionTime
@@ -1426,17 +1532,21 @@ spec:
                   properties:
                     message:
                       description: The particulars.
+                      maxLength: 32768
                       type: string
                     name:
                       description: >-
                         Identifies the image together with the settings of its template, and after an @
                         its site.
+                      maxLength: 4096
                       type: string
                     node:
                       description: The host that has the template.
+                      maxLength: 4096
                       type: string
                     reason:
                       description: Ready, or what it waits for.
+                      maxLength: 4096
                       type: string
                     templateID:
                       description: The template's VMID.
@@ -1448,6 +1558,7 @@ spec:
                   - name
                   - reason
                   type: object
+                maxItems: 65536
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
@@ -1460,9 +1571,11 @@ spec:
                     name:
                       default: ""
                       description: The object's name.
+                      maxLength: 4096
                       type: string
                   type: object
                   x-kubernetes-map-type: atomic
+                maxItems: 65536
                 type: array
                 x-kubernetes-list-type: atomic
               inClusterZoneRef:
@@ -1476,6 +1589,7 @@ spec:
                         name:
                           default: ""
                           description: The object's name.
+                          maxLength: 4096
                           type: string
                       type: object
                       x-kubernetes-map-type: atomic
@@ -1485,15 +1599,18 @@ spec:
                         name:
                           default: ""
                           description: The object's name.
+                          maxLength: 4096
                           type: string
                       type: object
                       x-kubernetes-map-type: atomic
                     zone:
                       default: default
                       description: The zone's name.
+                      maxLength: 4096
                       pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
                       type: string
                   type: object
+                maxItems: 65536
                 type: array
                 x-kubernetes-list-map-keys:
                 - zone
@@ -1521,20 +1638,24 @@ spec:
                             name:
                               default: ""
                               description: The object's name.
+                              maxLength: 4096
                               type: string
                           type: object
                           x-kubernetes-map-type: atomic
                         node:
                           description: The Proxmox host.
+                          maxLength: 4096
                           type: string
                         zone:
                           description: The machine's zone.
+                          maxLength: 4096
                           pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
                           type: string
                       required:
                       - machine
                       - node
                       type: object
+                    maxItems: 65536
                     type: array
                     x-kubernetes-list-type: atomic
                   workers:
@@ -1548,20 +1669,24 @@ spec:
                             name:
                               default: ""
                               description: The object's name.
+                              maxLength: 4096
                               type: string
                           type: object
                           x-kubernetes-map-type: atomic
                         node:
                           description: The Proxmox host.
+                          maxLength: 4096
                           type: string
                         zone:
                           description: The machine's zone.
+                          maxLength: 4096
                           pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
                           type: string
                       required:
                       - machine
                       - node
                       type: object
+                    maxItems: 65536
                     type: array
                     x-kubernetes-list-type: atomic
                 type: object

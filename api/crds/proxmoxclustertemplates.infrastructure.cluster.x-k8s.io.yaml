@@ -52,13 +52,17 @@ spec:
                     properties:
                       annotations:
                         additionalProperties:
+                          maxLength: 262144
                           type: string
                         description: Its annotations.
+                        maxProperties: 65536
                         type: object
                       labels:
                         additionalProperties:
+                          maxLength: 4096
                           type: string
                         description: Its labels.
+                        maxProperties: 65536
                         type: object
                     type: object
                   spec:
@@ -67,6 +71,7 @@ spec:
                       allowedNodes:
                         description: The Proxmox hosts that machines may be placed on.
                         items:
+                          maxLength: 4096
                           type: string
                         maxItems: 1024
                         type: array
@@ -82,6 +87,7 @@ spec:
                                     The Proxmox hosts that this machine may be placed on, in place of the cluster's
                                     list.
                                   items:
+                                    maxLength: 4096
                                     type: string
                                   maxItems: 1024
                                   type: array
@@ -97,6 +103,7 @@ spec:
                                   type: object
                                 description:
                                   description: The VM's description.
+                                  maxLength: 32768
                                   type: string
                                 disks:
                                   description: Changes to the template's disks.
@@ -106,6 +113,7 @@ spec:
                                       properties:
                                         disk:
                                           description: The disk's key in the VM's configuration, such as scsi0.
+                                          maxLength: 4096
                                           type: string
                                         sizeGb:
                                           description: The size in GiB. A disk cannot shrink.
@@ -153,11 +161,13 @@ spec:
                                         properties:
                                           bridge:
                                             description: The bridge or SDN VNet to attach to.
+                                            maxLength: 4096
                                             minLength: 1
                                             type: string
                                           dnsServers:
                                             description: Name servers, in place of the cluster's.
                                             items:
+                                              maxLength: 4096
                                               type: string
                                             maxItems: 64
                                             minItems: 1
@@ -167,12 +177,15 @@ spec:
                                             properties:
                                               apiGroup:
                                                 description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                                maxLength: 4096
                                                 type: string
                                               kind:
                                                 description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                                maxLength: 4096
                                                 type: string
                                               name:
                                                 description: The pool's name.
+                                                maxLength: 4096
                                                 type: string
                                             required:
                                             - kind
@@ -184,12 +197,15 @@ spec:
                                             properties:
                                               apiGroup:
                                                 description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                                maxLength: 4096
                                                 type: string
                                               kind:
                                                 description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                                maxLength: 4096
                                                 type: string
                                               name:
                                                 description: The pool's name.
+                                                maxLength: 4096
                                                 type: string
                                             required:
                                             - kind
@@ -225,6 +241,7 @@ spec:
                                               rule: self == 1 || (self >= 576 && self <= 65520)
                                           name:
                                             description: The device's key in the VM's configuration.
+                                            maxLength: 4096
                                             minLength: 1
                                             type: string
                                           routes:
@@ -244,9 +261,11 @@ spec:
                                                   type: integer
                                                 to:
                                                   description: "The destination: a CIDR block, one address, or \"default\"."
+                                                  maxLength: 4096
                                                   type: string
                                                 via:
                                                   description: The gateway's address.
+                                                  maxLength: 4096
                                                   type: string
                                               type: object
                                             maxItems: 1024
@@ -259,6 +278,7 @@ spec:
                                               properties:
                                                 from:
                                                   description: The source to match.
+                                                  maxLength: 4096
                                                   type: string
                                                 priority:
                                                   description: The rule's place in the order of all rules. The lowest comes first.
@@ -275,6 +295,7 @@ spec:
                                                   type: integer
                                                 to:
                                                   description: The destination to match.
+                                                  maxLength: 4096
                                                   type: string
                                               type: object
                                             maxItems: 1024
@@ -301,11 +322,13 @@ spec:
                                       properties:
                                         bridge:
                                           description: The bridge or SDN VNet to attach to.
+                                          maxLength: 4096
                                           minLength: 1
                                           type: string
                                         dnsServers:
                                           description: Name servers, in place of the cluster's.
                                           items:
+                                            maxLength: 4096
                                             type: string
                                           maxItems: 64
                                           minItems: 1
@@ -315,12 +338,15 @@ spec:
                                           properties:
                                             apiGroup:
                                               description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                              maxLength: 4096
                                               type: string
                                             kind:
                                               description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                              maxLength: 4096
                                               type: string
                                             name:
                                               description: The pool's name.
+                                              maxLength: 4096
                                               type: string
                                           required:
                                           - kind
@@ -332,12 +358,15 @@ spec:
                                           properties:
                                             apiGroup:
                                               description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                              maxLength: 4096
                                               type: string
                                             kind:
                                               description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                              maxLength: 4096
                                               type: string
                                             name:
                                               description: The pool's name.
+                                              maxLength: 4096
                                               type: string
                                           required:
                                           - kind
@@ -377,11 +406,13 @@ spec:
                                           interfaces:
                                             description: The network devices in the VRF, by name.
                                             items:
+                                              maxLength: 4096
                                               type: string
                                             maxItems: 32
                                             type: array
                                           name:
                                             description: The device's name in the guest.
+                                            maxLength: 4096
                                             minLength: 3
                                             type: string
                                           routes:
@@ -401,9 +432,11 @@ spec:
                                                   type: integer
                                                 to:
                                                   description: "The destination: a CIDR block, one address, or \"default\"."
+                                                  maxLength: 4096
                                                   type: string
                                                 via:
                                                   description: The gateway's address.
+                                                  maxLength: 4096
                                                   type: string
                                               type: object
                                             maxItems: 1024
@@ -416,6 +449,7 @@ spec:
                                               properties:
                                                 from:
                                                   description: The source to match.
+                                                  maxLength: 4096
                                                   type: string
                                                 priority:
                                                   description: The rule's place in the order of all rules. The lowest comes first.
@@ -432,6 +466,7 @@ spec:
                                                   type: integer
                                                 to:
                                                   description: The destination to match.
+                                                  maxLength: 4096
                                                   type: string
                                               type: object
                                             maxItems: 1024
@@ -470,6 +505,7 @@ spec:
                                   type: integer
                                 pool:
                                   description: The Proxmox resource pool that the VM joins.
+                                  maxLength: 4096
                                   type: string
                                 providerID:
                                   description: The VM's identity. The controller sets it, once.
@@ -477,17 +513,21 @@ spec:
                                   type: string
                                 snapName:
                                   description: The snapshot of the source VM to clone.
+                                  maxLength: 4096
                                   type: string
                                 sourceNode:
                                   description: The host of the template named by templateID.
+                                  maxLength: 4096
                                   minLength: 1
                                   type: string
                                 storage:
                                   description: The storage for the disks of a full clone, if not the template's.
+                                  maxLength: 4096
                                   type: string
                                 tags:
                                   description: Proxmox tags to add to those that the VM inherits.
                                   items:
+                                    maxLength: 4096
                                     pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
                                     type: string
                                   maxItems: 256
@@ -496,6 +536,7 @@ spec:
                                   x-kubernetes-list-type: set
                                 target:
                                   description: The one host that the machine may be placed on, in place of allowedNodes.
+                                  maxLength: 4096
                                   type: string
                                 templateID:
                                   description: >-
@@ -519,6 +560,7 @@ spec:
                                     matchTags:
                                       description: The tags to look for, in any case.
                                       items:
+                                        maxLength: 4096
                                         pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
                                         type: string
                                       maxItems: 256
@@ -562,11 +604,13 @@ spec:
                           sshAuthorizedKeys:
                             description: Public SSH keys.
                             items:
+                              maxLength: 16384
                               type: string
                             maxItems: 1024
                             type: array
                           virtualIPNetworkInterface:
                             description: The guest's interface for the control plane's virtual IP.
+                            maxLength: 4096
                             type: string
                         required:
                         - machineSpec
@@ -592,9 +636,11 @@ spec:
                         properties:
                           name:
                             description: The Secret's name.
+                            maxLength: 4096
                             type: string
                           namespace:
                             description: The Secret's namespace, if it is not the ProxmoxCluster's.
+                            maxLength: 4096
                             type: string
                         type: object
                         x-kubernetes-map-type: atomic
@@ -603,6 +649,7 @@ spec:
                           The name servers of every network device that has none of its own. Required
                           with a pool.
                         items:
+                          maxLength: 4096
                           type: string
                         maxItems: 64
                         minItems: 1
@@ -618,11 +665,13 @@ spec:
                           addresses:
                             description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
                             items:
+                              maxLength: 4096
                               type: string
                             maxItems: 4096
                             type: array
                           gateway:
                             description: The default gateway.
+                            maxLength: 4096
                             type: string
                           metric:
                             default: 100
@@ -647,11 +696,13 @@ spec:
                           addresses:
                             description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
                             items:
+                              maxLength: 4096
                               type: string
                             maxItems: 4096
                             type: array
                           gateway:
                             description: The default gateway.
+                            maxLength: 4096
                             type: string
                           metric:
                             default: 100
@@ -717,13 +768,17 @@ spec:
                     properties:
                       annotations:
                         additionalProperties:
+                          maxLength: 262144
                           type: string
                         description: Its annotations.
+                        maxProperties: 65536
                         type: object
                       labels:
                         additionalProperties:
+                          maxLength: 4096
                           type: string
                         description: Its labels.
+                        maxProperties: 65536
                         type: object
                     type: object
                   spec:
@@ -735,6 +790,7 @@ spec:
                           machine's own list names any, the VM goes to its template's host, or with an image or
                           failure domains to any.
                         items:
+                          maxLength: 4096
                           type: string
                         maxItems: 1024
                         type: array
@@ -780,12 +836,15 @@ spec:
                         properties:
                           apiGroup:
                             description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                            maxLength: 4096
                             type: string
                           kind:
                             description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                            maxLength: 4096
                             type: string
                           name:
                             description: The pool's name.
+                            maxLength: 4096
                             type: string
                         required:
                         - kind
@@ -799,9 +858,11 @@ spec:
                         properties:
                           name:
                             description: The Secret's name.
+                            maxLength: 4096
                             type: string
                           namespace:
                             description: The Secret's namespace, if it is not the ProxmoxCluster's.
+                            maxLength: 4096
                             type: string
                         type: object
                         x-kubernetes-map-type: atomic
@@ -810,6 +871,7 @@ spec:
                           The name servers of every network device that has none of its own. Required
                           with a pool.
                         items:
+                          maxLength: 4096
                           type: string
                         maxItems: 64
                         minItems: 1
@@ -843,6 +905,7 @@ spec:
                               type: boolean
                             name:
                               description: The name that Machines use. It is also fit for a Node label.
+                              maxLength: 4096
                               pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
                               type: string
                             nodes:
@@ -850,6 +913,7 @@ spec:
                                 Its Proxmox hosts. A host is in at most one domain. With siteRef, none means
                                 all that the site offers.
                               items:
+                                maxLength: 4096
                                 type: string
                               maxItems: 1024
                               minItems: 1
@@ -861,6 +925,7 @@ spec:
                                 name:
                                   default: ""
                                   description: The object's name.
+                                  maxLength: 4096
                                   type: string
                               type: object
                               x-kubernetes-map-type: atomic
@@ -874,6 +939,7 @@ spec:
                               properties:
                                 sourceNode:
                                   description: The host of the template named by templateID.
+                                  maxLength: 4096
                                   minLength: 1
                                   type: string
                                 templateID:
@@ -898,6 +964,7 @@ spec:
                                     matchTags:
                                       description: The tags to look for, in any case.
                                       items:
+                                        maxLength: 4096
                                         pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
                                         type: string
                                       maxItems: 256
@@ -910,6 +977,7 @@ spec:
                               type: object
                             zone:
                               description: The entry of zoneConfig whose addresses its machines get.
+                              maxLength: 4096
                               pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
                               type: string
                           required:
@@ -942,12 +1010,14 @@ spec:
                           addresses:
                             description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
                             items:
+                              maxLength: 4096
                               type: string
                             maxItems: 4096
                             type: array
                             x-kubernetes-list-type: set
                           gateway:
                             description: The default gateway. Without one the pool gives no default route.
+                            maxLength: 4096
                             type: string
                           metric:
                             default: 100
@@ -974,12 +1044,15 @@ spec:
                         properties:
                           apiGroup:
                             description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                            maxLength: 4096
                             type: string
                           kind:
                             description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                            maxLength: 4096
                             type: string
                           name:
                             description: The pool's name.
+                            maxLength: 4096
                             type: string
                         required:
                         - kind
@@ -992,12 +1065,14 @@ spec:
                           addresses:
                             description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
                             items:
+                              maxLength: 4096
                               type: string
                             maxItems: 4096
                             type: array
                             x-kubernetes-list-type: set
                           gateway:
                             description: The default gateway. Without one the pool gives no default route.
+                            maxLength: 4096
                             type: string
                           metric:
                             default: 100
@@ -1024,12 +1099,15 @@ spec:
                         properties:
                           apiGroup:
                             description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                            maxLength: 4096
                             type: string
                           kind:
                             description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                            maxLength: 4096
                             type: string
                           name:
                             description: The pool's name.
+                            maxLength: 4096
                             type: string
                         required:
                         - kind
@@ -1039,6 +1117,7 @@ spec:
                       maintenanceNodes:
                         description: Hosts that get no new machines. The machines there stay.
                         items:
+                          maxLength: 4096
                           type: string
                         maxItems: 1024
                         type: array
@@ -1085,6 +1164,7 @@ spec:
                           name:
                             default: ""
                             description: The object's name.
+                            maxLength: 4096
                             type: string
                         type: object
                         x-kubernetes-map-type: atomic
@@ -1123,6 +1203,7 @@ spec:
                             dnsServers:
                               description: The name servers of the zone's machines.
                               items:
+                                maxLength: 4096
                                 type: string
                               maxItems: 64
                               minItems: 1
@@ -1134,12 +1215,14 @@ spec:
                                 addresses:
                                   description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
                                   items:
+                                    maxLength: 4096
                                     type: string
                                   maxItems: 4096
                                   type: array
                                   x-kubernetes-list-type: set
                                 gateway:
                                   description: The default gateway. Without one the pool gives no default route.
+                                  maxLength: 4096
                                   type: string
                                 metric:
                                   default: 100
@@ -1166,12 +1249,15 @@ spec:
                               properties:
                                 apiGroup:
                                   description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                  maxLength: 4096
                                   type: string
                                 kind:
                                   description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                  maxLength: 4096
                                   type: string
                                 name:
                                   description: The pool's name.
+                                  maxLength: 4096
                                   type: string
                               required:
                               - kind
@@ -1184,12 +1270,14 @@ spec:
                                 addresses:
                                   description: Single addresses, ranges such as 10.0.0.10-10.0.0.50, and CIDR blocks.
                                   items:
+                                    maxLength: 4096
                                     type: string
                                   maxItems: 4096
                                   type: array
                                   x-kubernetes-list-type: set
                                 gateway:
                                   description: The default gateway. Without one the pool gives no default route.
+                                  maxLength: 4096
                                   type: string
                                 metric:
                                   default: 100
@@ -1216,12 +1304,15 @@ spec:
                               properties:
                                 apiGroup:
                                   description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                  maxLength: 4096
                                   type: string
                                 kind:
                                   description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                  maxLength: 4096
                                   type: string
                                 name:
                                   description: The pool's name.
+                                  maxLength: 4096
                                   type: string
                               required:
                               - kind
@@ -1230,6 +1321,7 @@ spec:
                               x-kubernetes-map-type: atomic
                             zone:
                               description: The zone's name.
+                              maxLength: 4096
                               pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
                               type: string
                           required:

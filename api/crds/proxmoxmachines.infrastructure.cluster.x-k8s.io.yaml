@@ -79,6 +79,7 @@ spec:
                   The Proxmox hosts that this machine may be placed on, in place of the cluster's
                   list.
                 items:
+                  maxLength: 4096
                   type: string
                 maxItems: 1024
                 type: array
@@ -94,6 +95,7 @@ spec:
                 type: object
               description:
                 description: The VM's description.
+                maxLength: 32768
                 type: string
               disks:
                 description: Changes to the template's disks.
@@ -103,6 +105,7 @@ spec:
                     properties:
                       disk:
                         description: The disk's key in the VM's configuration, such as scsi0.
+                        maxLength: 4096
                         type: string
                       sizeGb:
                         description: The size in GiB. A disk cannot shrink.
@@ -157,11 +160,13 @@ spec:
                       properties:
                         bridge:
                           description: The bridge or SDN VNet to attach to.
+                          maxLength: 4096
                           minLength: 1
                           type: string
                         dnsServers:
                           description: Name servers, in place of the cluster's.
                           items:
+                            maxLength: 4096
                             type: string
                           maxItems: 64
                           minItems: 1
@@ -171,12 +176,15 @@ spec:
                           properties:
                             apiGroup:
                               description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                              maxLength: 4096
                               type: string
                             kind:
                               description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                              maxLength: 4096
                               type: string
                             name:
                               description: The pool's name.
+                              maxLength: 4096
                               type: string
                           required:
                           - kind
@@ -188,12 +196,15 @@ spec:
                           properties:
                             apiGroup:
                               description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                              maxLength: 4096
                               type: string
                             kind:
                               description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                              maxLength: 4096
                               type: string
                             name:
                               description: The pool's name.
+                              maxLength: 4096
                               type: string
                           required:
                           - kind
@@ -229,6 +240,7 @@ spec:
                             rule: self == 1 || (self >= 576 && self <= 65520)
                         name:
                           description: The device's key in the VM's configuration.
+                          maxLength: 4096
                           minLength: 1
                           type: string
                         routes:
@@ -248,9 +260,11 @@ spec:
                                 type: integer
                               to:
                                 description: "The destination: a CIDR block, one address, or \"default\"."
+                                maxLength: 4096
                                 type: string
                               via:
                                 description: The gateway's address.
+                                maxLength: 4096
                                 type: string
                             type: object
                           maxItems: 1024
@@ -263,6 +277,7 @@ spec:
                             properties:
                               from:
                                 description: The source to match.
+                                maxLength: 4096
                                 type: string
                               priority:
                                 description: The rule's place in the order of all rules. The lowest comes first.
@@ -279,6 +294,7 @@ spec:
                                 type: integer
                               to:
                                 description: The destination to match.
+                                maxLength: 4096
                                 type: string
                             type: object
                           maxItems: 1024
@@ -305,11 +321,13 @@ spec:
                     properties:
                       bridge:
                         description: The bridge or SDN VNet to attach to.
+                        maxLength: 4096
                         minLength: 1
                         type: string
                       dnsServers:
                         description: Name servers, in place of the cluster's.
                         items:
+                          maxLength: 4096
                           type: string
                         maxItems: 64
                         minItems: 1
@@ -319,12 +337,15 @@ spec:
                         properties:
                           apiGroup:
                             description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                            maxLength: 4096
                             type: string
                           kind:
                             description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                            maxLength: 4096
                             type: string
                           name:
                             description: The pool's name.
+                            maxLength: 4096
                             type: string
                         required:
                         - kind
@@ -336,12 +357,15 @@ spec:
                         properties:
                           apiGroup:
                             description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                            maxLength: 4096
                             type: string
                           kind:
                             description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                            maxLength: 4096
                             type: string
                           name:
                             description: The pool's name.
+                            maxLength: 4096
                             type: string
                         required:
                         - kind
@@ -381,11 +405,13 @@ spec:
                         interfaces:
                           description: The network devices in the VRF, by name.
                           items:
+                            maxLength: 4096
                             type: string
                           maxItems: 32
                           type: array
                         name:
                           description: The device's name in the guest.
+                          maxLength: 4096
                           minLength: 3
                           type: string
                         routes:
@@ -405,9 +431,11 @@ spec:
                                 type: integer
                               to:
                                 description: "The destination: a CIDR block, one address, or \"default\"."
+                                maxLength: 4096
                                 type: string
                               via:
                                 description: The gateway's address.
+                                maxLength: 4096
                                 type: string
                             type: object
                           maxItems: 1024
@@ -420,6 +448,7 @@ spec:
                             properties:
                               from:
                                 description: The source to match.
+                                maxLength: 4096
                                 type: string
                               priority:
                                 description: The rule's place in the order of all rules. The lowest comes first.
@@ -436,6 +465,7 @@ spec:
                                 type: integer
                               to:
                                 description: The destination to match.
+                                maxLength: 4096
                                 type: string
                             type: object
                           maxItems: 1024
@@ -474,6 +504,7 @@ spec:
                 type: integer
               pool:
                 description: The Proxmox resource pool that the VM joins.
+                maxLength: 4096
                 type: string
               providerID:
                 description: The VM's identity. The controller sets it, once.
@@ -481,17 +512,21 @@ spec:
                 type: string
               snapName:
                 description: The snapshot of the source VM to clone.
+                maxLength: 4096
                 type: string
               sourceNode:
                 description: The host of the template named by templateID.
+                maxLength: 4096
                 minLength: 1
                 type: string
               storage:
                 description: The storage for the disks of a full clone, if not the template's.
+                maxLength: 4096
                 type: string
               tags:
                 description: Proxmox tags to add to those that the VM inherits.
                 items:
+                  maxLength: 4096
                   pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
                   type: string
                 maxItems: 256
@@ -500,6 +535,7 @@ spec:
                 x-kubernetes-list-type: set
               target:
                 description: The one host that the machine may be placed on, in place of allowedNodes.
+                maxLength: 4096
                 type: string
               templateID:
                 description: >-
@@ -523,6 +559,7 @@ spec:
                   matchTags:
                     description: The tags to look for, in any case.
                     items:
+                      maxLength: 4096
                       pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
                       type: string
                     maxItems: 256
@@ -622,6 +659,7 @@ spec:
                   - address
                   - type
                   type: object
+                maxItems: 65536
                 type: array
               bootstrapDataProvided:
                 description: True once the VM has been given its bootstrap data.
@@ -634,33 +672,42 @@ spec:
                     lastTransitionTime:
                       description: When status last changed.
                       format: date-time
+                      maxLength: 4096
                       type: string
                     message:
                       description: The cause, for people.
+                      maxLength: 32768
                       type: string
                     reason:
                       description: The cause, as one word.
+                      maxLength: 4096
                       type: string
                     severity:
                       description: Error, Warning or Info.
+                      maxLength: 4096
                       type: string
                     status:
                       description: True, False or Unknown.
+                      maxLength: 4096
                       type: string
                     type:
                       description: The aspect.
+                      maxLength: 4096
                       type: string
                   required:
                   - lastTransitionTime
                   - status
                   - type
                   type: object
+                maxItems: 65536
                 type: array
               failureMessage:
                 description: A final failure, for people. capve does not set it.
+                maxLength: 32768
                 type: string
               failureReason:
                 description: A final failure, as one word. capve does not set it.
+                maxLength: 4096
                 type: string
               ipAddresses:
                 additionalProperties:
@@ -668,12 +715,15 @@ spec:
                   properties:
                     ipv4:
                       description: Its first IPv4 address.
+                      maxLength: 4096
                       type: string
                     ipv6:
                       description: Its first IPv6 address.
+                      maxLength: 4096
                       type: string
                   type: object
                 description: The first address of each family, by network device.
+                maxProperties: 65536
                 type: object
               network:
                 description: The state of each network device.
@@ -686,20 +736,26 @@ spec:
                     ipAddrs:
                       description: Its addresses.
                       items:
+                        maxLength: 4096
                         type: string
+                      maxItems: 65536
                       type: array
                     macAddr:
                       description: Its MAC address.
+                      maxLength: 4096
                       type: string
                     networkName:
                       description: The device's name.
+                      maxLength: 4096
                       type: string
                   required:
                   - macAddr
                   type: object
+                maxItems: 65536
                 type: array
               proxmoxNode:
                 description: The Proxmox host that has the VM.
+                maxLength: 4096
                 type: string
               ready:
                 description: True once provisioning has finished.
@@ -707,12 +763,15 @@ spec:
               retryAfter:
                 description: When CAPMOX would have retried a failed task. capve does not set it.
                 format: date-time
+                maxLength: 4096
                 type: string
               taskRef:
                 description: The Proxmox task that the machine waits for.
+                maxLength: 4096
                 type: string
               vmStatus:
                 description: "\"pending\" until the machine is provisioned, then \"ready\"."
+                maxLength: 4096
                 type: string
             type: object
         type: object
@@ -766,6 +825,7 @@ spec:
                   The Proxmox hosts that this machine may be placed on, in place of the cluster's
                   list.
                 items:
+                  maxLength: 4096
                   type: string
                 maxItems: 1024
                 type: array
@@ -801,6 +861,7 @@ spec:
                 type: string
               description:
                 description: The VM's description. capve adds its ownership mark below this text.
+                maxLength: 32768
                 type: string
               disks:
                 description: Changes to the template's disks, and further disks.
@@ -827,6 +888,7 @@ spec:
                         type: boolean
                       disk:
                         description: The disk's key in the VM's configuration, such as scsi0.
+                        maxLength: 4096
                         type: string
                       iothread:
                         description: Give the disk a thread of its own. For scsi and virtio disks.
@@ -1077,6 +1139,7 @@ spec:
                       properties:
                         bridge:
                           description: The bridge or SDN VNet to attach to.
+                          maxLength: 4096
                           minLength: 1
                           type: string
                         defaultIPv4:
@@ -1098,6 +1161,7 @@ spec:
                         dnsServers:
                           description: Name servers, in place of the cluster's.
                           items:
+                            maxLength: 4096
                             type: string
                           maxItems: 64
                           minItems: 1
@@ -1113,12 +1177,15 @@ spec:
                             properties:
                               apiGroup:
                                 description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                maxLength: 4096
                                 type: string
                               kind:
                                 description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                maxLength: 4096
                                 type: string
                               name:
                                 description: The pool's name.
+                                maxLength: 4096
                                 type: string
                             required:
                             - kind
@@ -1158,6 +1225,7 @@ spec:
                         name:
                           default: net0
                           description: The device's key in the VM's configuration.
+                          maxLength: 4096
                           pattern: ^net[0-9]+$
                           type: string
                         queues:
@@ -1188,9 +1256,11 @@ spec:
                                 type: integer
                               to:
                                 description: "The destination: a CIDR block, one address, or \"default\"."
+                                maxLength: 4096
                                 type: string
                               via:
                                 description: The gateway's address.
+                                maxLength: 4096
                                 type: string
                             type: object
                           maxItems: 1024
@@ -1204,6 +1274,7 @@ spec:
                             properties:
                               from:
                                 description: "The source to match: a CIDR block, one address, or \"all\"."
+                                maxLength: 4096
                                 type: string
                               is6:
                                 description: Whether "all" means IPv6. Needed only if neither to nor from is an address.
@@ -1223,6 +1294,7 @@ spec:
                                 type: integer
                               to:
                                 description: "The destination to match: a CIDR block, one address, or \"all\"."
+                                maxLength: 4096
                                 type: string
                             type: object
                           maxItems: 1024
@@ -1262,12 +1334,14 @@ spec:
                         interfaces:
                           description: The network devices in the VRF, by name.
                           items:
+                            maxLength: 4096
                             type: string
                           maxItems: 32
                           type: array
                           x-kubernetes-list-type: atomic
                         name:
                           description: The device's name in the guest.
+                          maxLength: 4096
                           minLength: 3
                           type: string
                         routes:
@@ -1290,9 +1364,11 @@ spec:
                                 type: integer
                               to:
                                 description: "The destination: a CIDR block, one address, or \"default\"."
+                                maxLength: 4096
                                 type: string
                               via:
                                 description: The gateway's address.
+                                maxLength: 4096
                                 type: string
                             type: object
                           maxItems: 1024
@@ -1306,6 +1382,7 @@ spec:
                             properties:
                               from:
                                 description: "The source to match: a CIDR block, one address, or \"all\"."
+                                maxLength: 4096
                                 type: string
                               is6:
                                 description: Whether "all" means IPv6. Needed only if neither to nor from is an address.
@@ -1325,6 +1402,7 @@ spec:
                                 type: integer
                               to:
                                 description: "The destination to match: a CIDR block, one address, or \"all\"."
+                                maxLength: 4096
                                 type: string
                             type: object
                           maxItems: 1024
@@ -1353,6 +1431,7 @@ spec:
                     description: >-
                       The entry of the cluster's zoneConfig whose pools this machine uses, if not
                       "default".
+                    maxLength: 4096
                     pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
                     type: string
                 required:
@@ -1410,6 +1489,7 @@ spec:
                 x-kubernetes-list-type: atomic
               pool:
                 description: The Proxmox resource pool that the VM joins.
+                maxLength: 4096
                 type: string
               providerID:
                 description: >-
@@ -1444,9 +1524,11 @@ spec:
                 type: integer
               snapName:
                 description: The snapshot of the source VM to clone.
+                maxLength: 4096
                 type: string
               sourceNode:
                 description: The host of the template named by templateID.
+                maxLength: 4096
                 minLength: 1
                 type: string
               sshAuthorizedKeys:
@@ -1462,10 +1544,12 @@ spec:
                 type: boolean
               storage:
                 description: The storage for the disks of a full clone, if not the template's.
+                maxLength: 4096
                 type: string
               tags:
                 description: Proxmox tags to add to those that the VM inherits.
                 items:
+                  maxLength: 4096
                   pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
                   type: string
                 maxItems: 256
@@ -1494,6 +1578,7 @@ spec:
                   matchTags:
                     description: The tags to look for, in any case.
                     items:
+                      maxLength: 4096
                       pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
                       type: string
                     maxItems: 256
@@ -1618,6 +1703,7 @@ spec:
                   - address
                   - type
                   type: object
+                maxItems: 65536
                 type: array
                 x-kubernetes-list-type: atomic
               bootstrapDataProvided:
@@ -1636,11 +1722,13 @@ spec:
                         to another. This should be when the underlying condition changed. If that is not
                         known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      maxLength: 4096
                       type: string
                     message:
                       description: >-
                         message is a human readable message indicating details about the transition.
                         This may be an empty string.
+                      maxLength: 32768
                       type: string
                     observedGeneration:
                       description: >-
@@ -1656,12 +1744,15 @@ spec:
                         condition's last transition. Producers of specific condition types may define expected
                         values and meanings for this field, and whether the values are considered a
                         guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      maxLength: 4096
                       type: string
                     status:
                       description: status of the condition, one of True, False, Unknown.
+                      maxLength: 4096
                       type: string
                     type:
                       description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 4096
                       type: string
                   required:
                   - lastTransitionTime
@@ -1699,21 +1790,27 @@ spec:
                     ipv4:
                       description: Its IPv4 addresses.
                       items:
+                        maxLength: 4096
                         type: string
+                      maxItems: 65536
                       type: array
                       x-kubernetes-list-type: set
                     ipv6:
                       description: Its IPv6 addresses.
                       items:
+                        maxLength: 4096
                         type: string
+                      maxItems: 65536
                       type: array
                       x-kubernetes-list-type: set
                     net:
                       description: The device's name, or "default".
+                      maxLength: 4096
                       type: string
                   required:
                   - net
                   type: object
+                maxItems: 65536
                 type: array
                 x-kubernetes-list-map-keys:
                 - net
@@ -1729,18 +1826,23 @@ spec:
                     ipAddrs:
                       description: Its addresses.
                       items:
+                        maxLength: 4096
                         type: string
+                      maxItems: 65536
                       type: array
                       x-kubernetes-list-type: set
                     macAddr:
                       description: Its MAC address.
+                      maxLength: 4096
                       type: string
                     networkName:
                       description: The device's name.
+                      maxLength: 4096
                       type: string
                   required:
                   - macAddr
                   type: object
+                maxItems: 65536
                 type: array
                 x-kubernetes-list-type: atomic
               powerState:
@@ -1753,19 +1855,24 @@ spec:
                 type: string
               proxmoxNode:
                 description: The Proxmox host that has the VM.
+                maxLength: 4096
                 type: string
               retryAfter:
                 description: When CAPMOX would have retried a failed task. capve does not set it.
                 format: date-time
+                maxLength: 4096
                 type: string
               site:
                 description: The ProxmoxSite that the VM is in.
+                maxLength: 4096
                 type: string
               taskRef:
                 description: The Proxmox task that the machine waits for.
+                maxLength: 4096
                 type: string
               vmStatus:
                 description: "\"pending\" until the machine is provisioned, then \"ready\"."
+                maxLength: 4096
                 type: string
             type: object
         required:

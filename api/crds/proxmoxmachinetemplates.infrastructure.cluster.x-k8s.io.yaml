@@ -52,13 +52,17 @@ spec:
                     properties:
                       annotations:
                         additionalProperties:
+                          maxLength: 262144
                           type: string
                         description: Its annotations.
+                        maxProperties: 65536
                         type: object
                       labels:
                         additionalProperties:
+                          maxLength: 4096
                           type: string
                         description: Its labels.
+                        maxProperties: 65536
                         type: object
                     type: object
                   spec:
@@ -69,6 +73,7 @@ spec:
                           The Proxmox hosts that this machine may be placed on, in place of the cluster's
                           list.
                         items:
+                          maxLength: 4096
                           type: string
                         maxItems: 1024
                         type: array
@@ -84,6 +89,7 @@ spec:
                         type: object
                       description:
                         description: The VM's description.
+                        maxLength: 32768
                         type: string
                       disks:
                         description: Changes to the template's disks.
@@ -93,6 +99,7 @@ spec:
                             properties:
                               disk:
                                 description: The disk's key in the VM's configuration, such as scsi0.
+                                maxLength: 4096
                                 type: string
                               sizeGb:
                                 description: The size in GiB. A disk cannot shrink.
@@ -140,11 +147,13 @@ spec:
                               properties:
                                 bridge:
                                   description: The bridge or SDN VNet to attach to.
+                                  maxLength: 4096
                                   minLength: 1
                                   type: string
                                 dnsServers:
                                   description: Name servers, in place of the cluster's.
                                   items:
+                                    maxLength: 4096
                                     type: string
                                   maxItems: 64
                                   minItems: 1
@@ -154,12 +163,15 @@ spec:
                                   properties:
                                     apiGroup:
                                       description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                      maxLength: 4096
                                       type: string
                                     kind:
                                       description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                      maxLength: 4096
                                       type: string
                                     name:
                                       description: The pool's name.
+                                      maxLength: 4096
                                       type: string
                                   required:
                                   - kind
@@ -171,12 +183,15 @@ spec:
                                   properties:
                                     apiGroup:
                                       description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                      maxLength: 4096
                                       type: string
                                     kind:
                                       description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                      maxLength: 4096
                                       type: string
                                     name:
                                       description: The pool's name.
+                                      maxLength: 4096
                                       type: string
                                   required:
                                   - kind
@@ -212,6 +227,7 @@ spec:
                                     rule: self == 1 || (self >= 576 && self <= 65520)
                                 name:
                                   description: The device's key in the VM's configuration.
+                                  maxLength: 4096
                                   minLength: 1
                                   type: string
                                 routes:
@@ -231,9 +247,11 @@ spec:
                                         type: integer
                                       to:
                                         description: "The destination: a CIDR block, one address, or \"default\"."
+                                        maxLength: 4096
                                         type: string
                                       via:
                                         description: The gateway's address.
+                                        maxLength: 4096
                                         type: string
                                     type: object
                                   maxItems: 1024
@@ -246,6 +264,7 @@ spec:
                                     properties:
                                       from:
                                         description: The source to match.
+                                        maxLength: 4096
                                         type: string
                                       priority:
                                         description: The rule's place in the order of all rules. The lowest comes first.
@@ -262,6 +281,7 @@ spec:
                                         type: integer
                                       to:
                                         description: The destination to match.
+                                        maxLength: 4096
                                         type: string
                                     type: object
                                   maxItems: 1024
@@ -288,11 +308,13 @@ spec:
                             properties:
                               bridge:
                                 description: The bridge or SDN VNet to attach to.
+                                maxLength: 4096
                                 minLength: 1
                                 type: string
                               dnsServers:
                                 description: Name servers, in place of the cluster's.
                                 items:
+                                  maxLength: 4096
                                   type: string
                                 maxItems: 64
                                 minItems: 1
@@ -302,12 +324,15 @@ spec:
                                 properties:
                                   apiGroup:
                                     description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                    maxLength: 4096
                                     type: string
                                   kind:
                                     description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                    maxLength: 4096
                                     type: string
                                   name:
                                     description: The pool's name.
+                                    maxLength: 4096
                                     type: string
                                 required:
                                 - kind
@@ -319,12 +344,15 @@ spec:
                                 properties:
                                   apiGroup:
                                     description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                    maxLength: 4096
                                     type: string
                                   kind:
                                     description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                    maxLength: 4096
                                     type: string
                                   name:
                                     description: The pool's name.
+                                    maxLength: 4096
                                     type: string
                                 required:
                                 - kind
@@ -364,11 +392,13 @@ spec:
                                 interfaces:
                                   description: The network devices in the VRF, by name.
                                   items:
+                                    maxLength: 4096
                                     type: string
                                   maxItems: 32
                                   type: array
                                 name:
                                   description: The device's name in the guest.
+                                  maxLength: 4096
                                   minLength: 3
                                   type: string
                                 routes:
@@ -388,9 +418,11 @@ spec:
                                         type: integer
                                       to:
                                         description: "The destination: a CIDR block, one address, or \"default\"."
+                                        maxLength: 4096
                                         type: string
                                       via:
                                         description: The gateway's address.
+                                        maxLength: 4096
                                         type: string
                                     type: object
                                   maxItems: 1024
@@ -403,6 +435,7 @@ spec:
                                     properties:
                                       from:
                                         description: The source to match.
+                                        maxLength: 4096
                                         type: string
                                       priority:
                                         description: The rule's place in the order of all rules. The lowest comes first.
@@ -419,6 +452,7 @@ spec:
                                         type: integer
                                       to:
                                         description: The destination to match.
+                                        maxLength: 4096
                                         type: string
                                     type: object
                                   maxItems: 1024
@@ -457,6 +491,7 @@ spec:
                         type: integer
                       pool:
                         description: The Proxmox resource pool that the VM joins.
+                        maxLength: 4096
                         type: string
                       providerID:
                         description: The VM's identity. The controller sets it, once.
@@ -464,17 +499,21 @@ spec:
                         type: string
                       snapName:
                         description: The snapshot of the source VM to clone.
+                        maxLength: 4096
                         type: string
                       sourceNode:
                         description: The host of the template named by templateID.
+                        maxLength: 4096
                         minLength: 1
                         type: string
                       storage:
                         description: The storage for the disks of a full clone, if not the template's.
+                        maxLength: 4096
                         type: string
                       tags:
                         description: Proxmox tags to add to those that the VM inherits.
                         items:
+                          maxLength: 4096
                           pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
                           type: string
                         maxItems: 256
@@ -483,6 +522,7 @@ spec:
                         x-kubernetes-list-type: set
                       target:
                         description: The one host that the machine may be placed on, in place of allowedNodes.
+                        maxLength: 4096
                         type: string
                       templateID:
                         description: >-
@@ -506,6 +546,7 @@ spec:
                           matchTags:
                             description: The tags to look for, in any case.
                             items:
+                              maxLength: 4096
                               pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
                               type: string
                             maxItems: 256
@@ -577,8 +618,10 @@ spec:
             properties:
               capacity:
                 additionalProperties:
+                  maxLength: 4096
                   type: string
                 description: The Node's resources, such as cpu and memory, as Kubernetes quantities.
+                maxProperties: 65536
                 type: object
               nodeInfo:
                 description: The Node's platform.
@@ -591,6 +634,7 @@ spec:
                     type: string
                   operatingSystem:
                     description: Its operating system.
+                    maxLength: 4096
                     type: string
                 required:
                 - architecture
@@ -622,13 +666,17 @@ spec:
                     properties:
                       annotations:
                         additionalProperties:
+                          maxLength: 262144
                           type: string
                         description: Its annotations.
+                        maxProperties: 65536
                         type: object
                       labels:
                         additionalProperties:
+                          maxLength: 4096
                           type: string
                         description: Its labels.
+                        maxProperties: 65536
                         type: object
                     type: object
                   spec:
@@ -639,6 +687,7 @@ spec:
                           The Proxmox hosts that this machine may be placed on, in place of the cluster's
                           list.
                         items:
+                          maxLength: 4096
                           type: string
                         maxItems: 1024
                         type: array
@@ -674,6 +723,7 @@ spec:
                         type: string
                       description:
                         description: The VM's description. capve adds its ownership mark below this text.
+                        maxLength: 32768
                         type: string
                       disks:
                         description: Changes to the template's disks, and further disks.
@@ -700,6 +750,7 @@ spec:
                                 type: boolean
                               disk:
                                 description: The disk's key in the VM's configuration, such as scsi0.
+                                maxLength: 4096
                                 type: string
                               iothread:
                                 description: Give the disk a thread of its own. For scsi and virtio disks.
@@ -894,6 +945,7 @@ spec:
                               properties:
                                 bridge:
                                   description: The bridge or SDN VNet to attach to.
+                                  maxLength: 4096
                                   minLength: 1
                                   type: string
                                 defaultIPv4:
@@ -915,6 +967,7 @@ spec:
                                 dnsServers:
                                   description: Name servers, in place of the cluster's.
                                   items:
+                                    maxLength: 4096
                                     type: string
                                   maxItems: 64
                                   minItems: 1
@@ -930,12 +983,15 @@ spec:
                                     properties:
                                       apiGroup:
                                         description: The pool's API group, if not ipam.cluster.x-k8s.io.
+                                        maxLength: 4096
                                         type: string
                                       kind:
                                         description: The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
+                                        maxLength: 4096
                                         type: string
                                       name:
                                         description: The pool's name.
+                                        maxLength: 4096
                                         type: string
                                     required:
                                     - kind
@@ -975,6 +1031,7 @@ spec:
                                 name:
                                   default: net0
                                   description: The device's key in the VM's configuration.
+                                  maxLength: 4096
                                   pattern: ^net[0-9]+$
                                   type: string
                                 queues:
@@ -1005,9 +1062,11 @@ spec:
                                         type: integer
                                       to:
                                         description: "The destination: a CIDR block, one address, or \"default\"."
+                                        maxLength: 4096
                                         type: string
                                       via:
                                         description: The gateway's address.
+                                        maxLength: 4096
                                         type: string
                                     type: object
                                   maxItems: 1024
@@ -1021,6 +1080,7 @@ spec:
                                     properties:
                                       from:
                                         description: "The source to match: a CIDR block, one address, or \"all\"."
+                                        maxLength: 4096
                                         type: string
                                       is6:
                                         description: Whether "all" means IPv6. Needed only if neither to nor from is an address.
@@ -1040,6 +1100,7 @@ spec:
                                         type: integer
                                       to:
                                         description: "The destination to match: a CIDR block, one address, or \"all\"."
+                                        maxLength: 4096
                                         type: string
                                     type: object
                                   maxItems: 1024
@@ -1079,12 +1140,14 @@ spec:
                                 interfaces:
                                   description: The network devices in the VRF, by name.
                                   items:
+                                    maxLength: 4096
                                     type: string
                                   maxItems: 32
                                   type: array
                                   x-kubernetes-list-type: atomic
                                 name:
                                   description: The device's name in the guest.
+                                  maxLength: 4096
                                   minLength: 3
                                   type: string
                                 routes:
@@ -1107,9 +1170,11 @@ spec:
                                         type: integer
                                       to:
                                         description: "The destination: a CIDR block, one address, or \"default\"."
+                                        maxLength: 4096
                                         type: string
                                       via:
                                         description: The gateway's address.
+                                        maxLength: 4096
                                         type: string
                                     type: object
                                   maxItems: 1024
@@ -1123,6 +1188,7 @@ spec:
                                     properties:
                                       from:
                                         description: "The source to match: a CIDR block, one address, or \"all\"."
+                                        maxLength: 4096
                                         type: string
                                       is6:
                                         description: Whether "all" means IPv6. Needed only if neither to nor from is an address.
@@ -1142,6 +1208,7 @@ spec:
                                         type: integer
                                       to:
                                         description: "The destination to match: a CIDR block, one address, or \"all\"."
+                                        maxLength: 4096
                                         type: string
                                     type: object
                                   maxItems: 1024
@@ -1170,6 +1237,7 @@ spec:
                             description: >-
                               The entry of the cluster's zoneConfig whose pools this machine uses, if not
                               "default".
+                            maxLength: 4096
                             pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
                             type: string
                         required:
@@ -1227,6 +1295,7 @@ spec:
                         x-kubernetes-list-type: atomic
                       pool:
                         description: The Proxmox resource pool that the VM joins.
+                        maxLength: 4096
                         type: string
                       providerID:
                         description: >-
@@ -1261,9 +1330,11 @@ spec:
                         type: integer
                       snapName:
                         description: The snapshot of the source VM to clone.
+                        maxLength: 4096
                         type: string
                       sourceNode:
                         description: The host of the template named by templateID.
+                        maxLength: 4096
                         minLength: 1
                         type: string
                       sshAuthorizedKeys:
@@ -1279,10 +1350,12 @@ spec:
                         type: boolean
                       storage:
                         description: The storage for the disks of a full clone, if not the template's.
+                        maxLength: 4096
                         type: string
                       tags:
                         description: Proxmox tags to add to those that the VM inherits.
                         items:
+                          maxLength: 4096
                           pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
                           type: string
                         maxItems: 256
@@ -1311,6 +1384,7 @@ spec:
                           matchTags:
                             description: The tags to look for, in any case.
                             items:
+                              maxLength: 4096
                               pattern: ^(?i)[a-z0-9_][a-z0-9_\-\+\.]*$
                               type: string
                             maxItems: 256
@@ -1417,8 +1491,10 @@ spec:
             properties:
               capacity:
                 additionalProperties:
+                  maxLength: 4096
                   type: string
                 description: The Node's resources, such as cpu and memory, as Kubernetes quantities.
+                maxProperties: 65536
                 type: object
               conditions:
                 description: CapacityKnown says what keeps the capacity from being complete.
@@ -1433,11 +1509,13 @@ spec:
                         to another. This should be when the underlying condition changed. If that is not
                         known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      maxLength: 4096
                       type: string
                     message:
                       description: >-
                         message is a human readable message indicating details about the transition.
                         This may be an empty string.
+                      maxLength: 32768
                       type: string
                     observedGeneration:
                       description: >-
@@ -1453,12 +1531,15 @@ spec:
                         condition's last transition. Producers of specific condition types may define expected
                         values and meanings for this field, and whether the values are considered a
                         guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      maxLength: 4096
                       type: string
                     status:
                       description: status of the condition, one of True, False, Unknown.
+                      maxLength: 4096
                       type: string
                     type:
                       description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 4096
                       type: string
                   required:
                   - lastTransitionTime
@@ -1483,6 +1564,7 @@ spec:
                     type: string
                   operatingSystem:
                     description: Its operating system.
+                    maxLength: 4096
                     type: string
                 required:
                 - architecture

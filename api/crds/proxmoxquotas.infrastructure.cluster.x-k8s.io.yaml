@@ -88,6 +88,7 @@ spec:
                   name:
                     default: ""
                     description: The object's name.
+                    maxLength: 4096
                     type: string
                 type: object
                 x-kubernetes-map-type: atomic
@@ -119,11 +120,13 @@ spec:
                         to another. This should be when the underlying condition changed. If that is not
                         known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      maxLength: 4096
                       type: string
                     message:
                       description: >-
                         message is a human readable message indicating details about the transition.
                         This may be an empty string.
+                      maxLength: 32768
                       type: string
                     observedGeneration:
                       description: >-
@@ -139,12 +142,15 @@ spec:
                         condition's last transition. Producers of specific condition types may define expected
                         values and meanings for this field, and whether the values are considered a
                         guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      maxLength: 4096
                       type: string
                     status:
                       description: status of the condition, one of True, False, Unknown.
+                      maxLength: 4096
                       type: string
                     type:
                       description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 4096
                       type: string
                   required:
                   - lastTransitionTime
@@ -192,15 +198,19 @@ spec:
                 properties:
                   diskGiB:
                     description: The sizes of the disks in GiB, without CSI volumes.
+                    maxLength: 4096
                     type: string
                   machines:
                     description: Machines.
+                    maxLength: 4096
                     type: string
                   memoryMiB:
                     description: Memory in MiB.
+                    maxLength: 4096
                     type: string
                   vcpus:
                     description: Sockets times cores.
+                    maxLength: 4096
                     type: string
                 required:
                 - diskGiB

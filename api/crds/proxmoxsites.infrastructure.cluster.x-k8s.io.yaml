@@ -53,6 +53,7 @@ spec:
                     bridges:
                       description: The bridges and SDN VNets.
                       items:
+                        maxLength: 4096
                         type: string
                       maxItems: 256
                       minItems: 1
@@ -66,6 +67,7 @@ spec:
                     images:
                       description: Image URLs and volumes. One that ends in a slash stands for all below it.
                       items:
+                        maxLength: 4096
                         type: string
                       maxItems: 256
                       minItems: 1
@@ -74,6 +76,7 @@ spec:
                     namespaces:
                       description: The namespaces, by name; "*" is all.
                       items:
+                        maxLength: 4096
                         type: string
                       maxItems: 1024
                       minItems: 1
@@ -82,6 +85,7 @@ spec:
                     nodes:
                       description: The hosts.
                       items:
+                        maxLength: 4096
                         type: string
                       maxItems: 1024
                       minItems: 1
@@ -90,6 +94,7 @@ spec:
                     pciMappings:
                       description: The PCI resource mappings.
                       items:
+                        maxLength: 4096
                         type: string
                       maxItems: 256
                       minItems: 1
@@ -103,6 +108,7 @@ spec:
                     storages:
                       description: The storages for disks, and any that a spec names for a seed or a download.
                       items:
+                        maxLength: 4096
                         type: string
                       maxItems: 256
                       minItems: 1
@@ -124,6 +130,7 @@ spec:
                     tenants:
                       description: The tenants whose namespaces are admitted too.
                       items:
+                        maxLength: 4096
                         type: string
                       maxItems: 1024
                       minItems: 1
@@ -150,6 +157,7 @@ spec:
               allowedNodes:
                 description: The hosts of clusters that name none.
                 items:
+                  maxLength: 4096
                   type: string
                 maxItems: 1024
                 type: array
@@ -162,6 +170,7 @@ spec:
                   name:
                     default: ""
                     description: The object's name.
+                    maxLength: 4096
                     type: string
                 type: object
                 x-kubernetes-map-type: atomic
@@ -238,11 +247,13 @@ spec:
                         to another. This should be when the underlying condition changed. If that is not
                         known, then using the time when the API field changed is acceptable.
                       format: date-time
+                      maxLength: 4096
                       type: string
                     message:
                       description: >-
                         message is a human readable message indicating details about the transition.
                         This may be an empty string.
+                      maxLength: 32768
                       type: string
                     observedGeneration:
                       description: >-
@@ -258,12 +269,15 @@ spec:
                         condition's last transition. Producers of specific condition types may define expected
                         values and meanings for this field, and whether the values are considered a
                         guaranteed API. The value should be a CamelCase string. This field may not be empty.
+                      maxLength: 4096
                       type: string
                     status:
                       description: status of the condition, one of True, False, Unknown.
+                      maxLength: 4096
                       type: string
                     type:
                       description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 4096
                       type: string
                   required:
                   - lastTransitionTime
@@ -280,7 +294,9 @@ spec:
               missingPrivileges:
                 description: The privileges that every machine needs and that the credentials have nowhere.
                 items:
+                  maxLength: 4096
                   type: string
+                maxItems: 65536
                 type: array
                 x-kubernetes-list-type: set
               nodes:
@@ -319,12 +335,14 @@ spec:
                       type: integer
                     name:
                       description: Its name.
+                      maxLength: 4096
                       type: string
                   required:
                   - allocatedCPUs
                   - health
                   - name
                   type: object
+                maxItems: 65536
                 type: array
                 x-kubernetes-list-map-keys:
                 - name
@@ -334,6 +352,7 @@ spec:
                 type: boolean
               version:
                 description: The release of Proxmox VE.
+                maxLength: 4096
                 type: string
             type: object
         required:

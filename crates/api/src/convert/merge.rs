@@ -4,7 +4,7 @@
 //! there and back makes of it, and `edited` is what did come back. Where the last two agree nobody
 //! made an edit, and the original holds.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde_json::Value;
 
@@ -46,30 +46,21 @@ fn values(
 }
 
 fn lists(unedited: &[Value], edited: &[Value], original: &[Value]) -> Vec<Value> {
-    let is_same_order = unedited.len() == edited.len()
-        && unedited
-            .iter()
-            .zip(edited)
-            .all(|(a, b)| is_same_entry(a, b));
-    let mut unedited: Vec<_> = unedited.iter().map(Some).collect();
-    let mut original: Vec<_> = original.iter().map(Some).collect();
+    let is_same_order = (unedited.iter().map(identity)).eq(edited.iter().map(identity));
+    let (mut unedited, mut original) = (Unclaimed::of(unedited), Unclaimed::of(original));
 
     let mut merged = Vec::new();
     for entry in edited {
-        let before = claim(&mut unedited, entry).map(|(_, before)| before);
-        let (position, source) = claim(&mut original, entry).unzip();
+        let before = unedited.claim(entry).map(|(_, before)| before);
+        let (position, source) = original.claim(entry).unzip();
         merged.extend(values(before, Some(entry), source).map(|entry| (position, entry)));
     }
-    for removed in unedited.into_iter().flatten() {
-        claim(&mut original, removed);
+    for (_, removed) in unedited.rest() {
+        original.claim(removed);
     }
     // What is left never showed in the other version, so nobody can have meant to remove it.
-    merged.extend(
-        original
-            .into_iter()
-            .enumerate()
-            .filter_map(|(position, entry)| Some((Some(position), entry?.clone()))),
-    );
+    let hidden = original.rest().into_iter();
+    merged.extend(hidden.map(|(position, entry)| (Some(position), entry.clone())));
 
     if is_same_order {
         merged.sort_by_key(|(position, _)| *position);
@@ -77,29 +68,39 @@ fn lists(unedited: &[Value], edited: &[Value], original: &[Value]) -> Vec<Value>
     merged.into_iter().map(|(_, entry)| entry).collect()
 }
 
-/// Takes the first counterpart of `entry` out of `candidates`.
-fn claim<'a>(candidates: &mut [Option<&'a Value>], entry: &Value) -> Option<(usize, &'a Value)> {
-    candidates
-        .iter_mut()
-        .enumerate()
-        .find_map(|(position, candidate)| {
-            Some((
-                position,
-                candidate.take_if(|candidate| is_same_entry(candidate, entry))?,
-            ))
-        })
+/// The entries of a list that have no counterpart yet, with their positions, by identity.
+struct Unclaimed<'a>(BTreeMap<String, VecDeque<(usize, &'a Value)>>);
+
+impl<'a> Unclaimed<'a> {
+    fn of(list: &'a [Value]) -> Self {
+        let mut entries = BTreeMap::<_, VecDeque<_>>::new();
+        for (position, entry) in list.iter().enumerate() {
+            let alike = entries.entry(identity(entry)).or_default();
+            alike.push_back((position, entry));
+        }
+        Self(entries)
+    }
+
+    /// Takes out the first counterpart of `entry`.
+    fn claim(&mut self, entry: &Value) -> Option<(usize, &'a Value)> {
+        self.0.get_mut(&identity(entry))?.pop_front()
+    }
+
+    /// The entries that were not claimed, by position.
+    fn rest(self) -> BTreeMap<usize, &'a Value> {
+        self.0.into_values().flatten().collect()
+    }
 }
 
-fn is_same_entry(a: &Value, b: &Value) -> bool {
-    // Translation fills in a missing reason, and that must not make it another condition.
-    fn field<'a>(entry: &'a Value, key: &str) -> Option<&'a Value> {
-        entry
-            .get(key)
-            .filter(|value| *value != "" && *value != super::json::NO_REASON)
+/// A text that is the same for an entry and its counterparts.
+fn identity(entry: &Value) -> String {
+    if !entry.is_object() {
+        return entry.to_string();
     }
-    if a.is_object() && b.is_object() {
-        IDENTITY.iter().all(|key| field(a, key) == field(b, key))
-    } else {
-        a == b
-    }
+    let fields = IDENTITY.iter().filter_map(|key| {
+        // Translation fills in a missing reason, and that must not make it another condition.
+        let is_given = |value: &&Value| *value != "" && *value != super::json::NO_REASON;
+        Some((*key, entry.get(key).filter(is_given)?.clone()))
+    });
+    fields.collect::<Value>().to_string()
 }

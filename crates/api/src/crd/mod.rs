@@ -1,5 +1,6 @@
 //! The CustomResourceDefinitions.
 
+mod bounds;
 mod columns;
 mod rules;
 
@@ -38,7 +39,7 @@ pub fn platform_crds() -> Vec<CustomResourceDefinition> {
         let schemas = crd.spec.versions.iter_mut();
         schemas
             .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
-            .for_each(tidy);
+            .for_each(|root| tidy("", root));
         complete_names(&mut crd);
         crd.metadata.labels = Some(string_map([
             (label::PROVIDER, "infrastructure-proxmox"),
@@ -139,7 +140,7 @@ fn finish(kind: Kind, version: &mut CustomResourceDefinitionVersion) {
     else {
         return;
     };
-    tidy(root);
+    tidy("", root);
     if !version.storage {
         root.required = None;
     }
@@ -147,7 +148,8 @@ fn finish(kind: Kind, version: &mut CustomResourceDefinitionVersion) {
 }
 
 /// Turns what schemars derives from Rust's types into what Kubernetes expects.
-fn tidy(schema: &mut JSONSchemaProps) {
+fn tidy(field: &str, schema: &mut JSONSchemaProps) {
+    bounds::add(field, schema);
     // The API server then drops a null, and fills in the default.
     schema.nullable = None;
     schema.title = None;
@@ -167,15 +169,13 @@ fn tidy(schema: &mut JSONSchemaProps) {
         _ => {}
     }
 
-    schema
-        .properties
-        .iter_mut()
-        .flat_map(BTreeMap::values_mut)
-        .for_each(tidy);
+    for (name, property) in schema.properties.iter_mut().flatten() {
+        tidy(name, property);
+    }
     if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
-        tidy(items);
+        tidy(field, items);
     }
     if let Some(JSONSchemaPropsOrBool::Schema(values)) = &mut schema.additional_properties {
-        tidy(values);
+        tidy(field, values);
     }
 }

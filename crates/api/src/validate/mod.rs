@@ -1,6 +1,7 @@
 //! The checks that a schema cannot make.
 //!
 //! Admission runs them, and so do the controllers, for objects that were stored without it.
+//! They also meet objects that no schema has bounded yet, so none may take quadratic time.
 
 mod cluster;
 mod disks;
@@ -19,7 +20,7 @@ pub use self::{
 };
 
 /// A mistake in one field.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[error("{path}: {message}")]
 pub struct FieldError {
     /// The field, such as `spec.network.networkDevices[1].mtu`.
@@ -29,15 +30,23 @@ pub struct FieldError {
 }
 
 impl FieldError {
-    /// A mistake at `path`.
+    /// A message may quote a value, which can be of any size before the schema has been checked.
+    const MAX_MESSAGE_BYTES: usize = 1024;
+
+    /// A mistake at `path`. A long message is cut.
     #[expect(
         clippy::needless_pass_by_value,
         reason = "callers hand over temporaries"
     )]
     pub fn new(path: impl Into<String>, message: impl ToString) -> Self {
+        let mut message = message.to_string();
+        if message.len() > Self::MAX_MESSAGE_BYTES {
+            let end = message.floor_char_boundary(Self::MAX_MESSAGE_BYTES);
+            message = format!("{}...", &message[..end]);
+        }
         Self {
             path: path.into(),
-            message: message.to_string(),
+            message,
         }
     }
 }

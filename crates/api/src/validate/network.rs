@@ -32,9 +32,10 @@ pub fn check(network: &NetworkSpec, report: &mut Report<'_>) {
 
     let mut routes = RouteKeys::new();
     let mut vrf_of_device = BTreeMap::new();
+    let names = devices.iter().map(|device| device.name.as_str()).collect();
     for (index, vrf) in network.vrfs.iter().enumerate() {
         let mut report = report.item("vrfs", index);
-        check_vrf(vrf, devices, &mut vrf_of_device, &mut report);
+        check_vrf(vrf, &names, &mut vrf_of_device, &mut report);
         check_routes(&vrf.routes, vrf.table, &mut routes, &mut report);
         check_rules(&vrf.routing_policy, Some(vrf.table), &mut report);
     }
@@ -82,7 +83,7 @@ fn check_one_default(
             .field(field)
             .error(format_args!(
                 "only one device may have it, and {} does",
-                first.name
+                excerpt(&first.name)
             ));
     }
 }
@@ -107,7 +108,7 @@ fn check_device(device: &NetworkDevice, report: &mut Report<'_>) {
 
 fn check_vrf<'a>(
     vrf: &'a Vrf,
-    devices: &[NetworkDevice],
+    device_names: &BTreeSet<&str>,
     vrf_of_device: &mut BTreeMap<&'a str, &'a Vrf>,
     report: &mut Report<'_>,
 ) {
@@ -120,7 +121,7 @@ fn check_vrf<'a>(
     }
     for (index, name) in vrf.interfaces.iter().enumerate() {
         let mut report = report.item("interfaces", index);
-        if !devices.iter().any(|device| &device.name == name) {
+        if !device_names.contains(name.as_str()) {
             report.error(format_args!("{:?} is not in networkDevices", excerpt(name)));
         } else if let Some(other) = vrf_of_device.insert(name, vrf) {
             report.error(format_args!(

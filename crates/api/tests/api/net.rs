@@ -109,6 +109,10 @@ fn three_of_one_family() -> impl Strategy<Value = [IpAddr; 3]> {
     ]
 }
 
+/// Pieces of ranges in any order. Random characters would hardly ever make one.
+const NEAR_RANGE: &str = "(10\\.0\\.0\\.[0-9]{1,3}|255\\.255\\.255\\.255|(::ffff:|2001:DB8::|::)[0-9a-f]{0,2}\
+                          |/[+0]?[0-9]{1,3}|[- /\u{a0}]){1,4}";
+
 proptest! {
     #![proptest_config(seeded(256))]
 
@@ -134,9 +138,12 @@ proptest! {
     }
 
     #[test]
-    fn any_text_gives_a_stable_range_or_a_short_error(text in "[0-9a-fA-F:./ -]{0,20}|\\PC{0,400}") {
+    fn any_text_gives_a_stable_range_or_a_short_error(text in prop_oneof![8 => NEAR_RANGE, 1 => "[0-9a-fA-F:./ -]{0,20}|\\PC{0,400}"]) {
         match text.parse::<AddressRange>() {
-            Ok(range) => prop_assert_eq!(range.to_string().parse::<AddressRange>()?, range),
+            Ok(range) => {
+                prop_assert!(range.contains(range.first()) && range.contains(range.last()));
+                prop_assert_eq!(range.to_string().parse::<AddressRange>()?, range);
+            }
             Err(error) => prop_assert!(error.to_string().chars().count() < 400),
         }
     }

@@ -48,15 +48,21 @@ fn every_field_is_described_in_text_that_clusterctl_leaves_alone() {
 }
 
 #[test]
-fn every_list_in_a_spec_is_bounded() {
+fn every_string_list_and_map_is_bounded() {
     for crd in [crds(), platform_crds()].concat() {
         for (version, schema) in schemas(&crd) {
             for (path, field) in fields(schema) {
-                let is_spec_list = path.starts_with(".spec") && field["type"] == "array";
-                assert!(
-                    !is_spec_list || field["maxItems"].is_number(),
-                    "{version} {path}"
-                );
+                let is_bounded = match field["type"].as_str() {
+                    Some("boolean" | "integer" | "number") => true,
+                    Some("string") => field["maxLength"].is_number() || field["enum"].is_array(),
+                    Some("array") => field["maxItems"].is_number(),
+                    Some("object") => {
+                        field["properties"].is_object() || field["maxProperties"].is_number()
+                    }
+                    _ => false,
+                };
+                let keeps_anything = field["x-kubernetes-preserve-unknown-fields"] == true;
+                assert!(is_bounded && !keeps_anything, "{version} {path}");
             }
         }
     }

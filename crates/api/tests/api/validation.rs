@@ -453,3 +453,13 @@ fn a_sparse_status_is_read_and_an_empty_one_writes_nothing() {
     assert_eq!(status.conditions[0].reason, "");
     assert_eq!(json!(ProxmoxMachineStatus::default()), json!({}));
 }
+
+#[test]
+fn a_message_never_grows_with_the_value_that_it_quotes() {
+    let long = "é".repeat(100_000);
+    let domain = json!({ "name": long, "nodes": ["pve1", "pve1"], "zone": long });
+    let spec = serde_json::from_value(json!({ "failureDomains": [domain] })).unwrap();
+    let errors = validate::cluster_spec(&spec);
+    assert_eq!(errors.len(), 2);
+    assert!(errors.iter().all(|error| error.message.len() < 1100));
+}
