@@ -4,8 +4,11 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 BIN := $(TARGET)/debug
 # Tests of data that is not ours to ship are marked as ignored. These words in their names pick those whose data is given.
 WITH_DATA := $(strip $(if $(PVE_API_SCHEMAS),published_schema) $(if $(CAPMOX_CRDS),capmox_crds))
+# The commit of the last release, and the folder that holds its manager and its files for clusterctl.
+LAST_RELEASE_COMMIT := 36e9f45
+CAPVE_LAST_RELEASE ?= $(TARGET)/releases/$(LAST_RELEASE_COMMIT)
 
-.PHONY: help build lint deny test demo up down e2e-guest e2e-nodes chaos bench generate release
+.PHONY: help build lint deny test demo up down e2e-guest e2e-nodes e2e-upgrade chaos bench generate release
 
 help: ## List these commands
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-17s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -53,6 +56,25 @@ e2e-guest: build ## Boot a real Debian guest in QEMU on the manager's seed, and 
 e2e-nodes: build ## Turn the manager's seeds into real Kubernetes nodes; needs root, takes FLAVORS
 	$(BIN)/xtask release --output $(TARGET)/e2e-nodes $(if $(CAPVE_MANAGER),--manager "$(CAPVE_MANAGER)")
 	$(BIN)/nodes run --release $(TARGET)/e2e-nodes
+
+e2e-upgrade: $(CAPVE_LAST_RELEASE)/manager build ## Make clusters with the last release, upgrade, and check that no VM changes
+	CAPVE_LAST_RELEASE="$(abspath $(CAPVE_LAST_RELEASE))" $(CARGO) test --workspace --test last_release -- --include-ignored --nocapture
+
+# The old code shares this build directory, and so its compiled dependencies, but its programs go elsewhere.
+# Only the version keeps Cargo from mistaking its crates for today's. `--examples` turns on the features that `build` uses.
+# The manager is moved last, so that an interrupted build does not count as done.
+$(TARGET)/releases/$(LAST_RELEASE_COMMIT)/manager:
+	@git cat-file -e '$(LAST_RELEASE_COMMIT)^{commit}' 2>/dev/null || \
+	  { echo "The last release, commit $(LAST_RELEASE_COMMIT), is not in this clone: run git fetch --unshallow, or clone the whole history." >&2; exit 1; }
+	@[ "$$(git show $(LAST_RELEASE_COMMIT):Cargo.toml | grep '^version')" != "$$(grep '^version' Cargo.toml)" ] || \
+	  { echo "Cargo.toml still has the version of the last release: raise it." >&2; exit 1; }
+	rm -rf $(@D)/source && mkdir -p $(@D)/source
+	git archive $(LAST_RELEASE_COMMIT) | tar -xm -C $(@D)/source
+	CARGO_BUILD_BUILD_DIR="$(abspath $(TARGET))" $(CARGO) build --locked --manifest-path $(@D)/source/Cargo.toml \
+	  --target-dir $(@D)/source/target --workspace --bin manager --bin xtask --examples
+	$(@D)/source/target/debug/xtask release --no-image --image capve.invalid/last-release --output $(@D)
+	cp $(@D)/source/target/debug/manager $@.part && mv $@.part $@
+	rm -rf $(@D)/source
 
 chaos: ## Run SEEDS seeded fault runs
 	$(CARGO) run --release --package capve-chaos -- --seeds $(SEEDS)
