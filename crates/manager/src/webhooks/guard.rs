@@ -17,7 +17,7 @@ use kube::{Api, Client, ResourceExt, api::PostParams, core::DynamicObject};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Request;
+use super::{Request, queues::Queues};
 
 /// No ordinary verb: Cluster API may update every kind of the group, and copies tenants' annotations.
 const VERB: &str = "administer";
@@ -27,6 +27,8 @@ const VERDICT_LIFETIME: Duration = Duration::from_mins(1);
 pub(super) struct Guard {
     client: Client,
     trusted: Mutex<Vec<(UserInfo, Instant)>>,
+    /// All reviews share one rate limit, which a single namespace must not fill.
+    queues: Queues,
 }
 
 impl Guard {
@@ -34,13 +36,14 @@ impl Guard {
         Self {
             client,
             trusted: Mutex::default(),
+            queues: Queues::default(),
         }
     }
 
     /// Why the request is refused, if it is.
     pub(super) async fn objection(&self, request: &Request) -> Option<String> {
         let what = guarded_change(request.old_object.as_ref(), request.object.as_ref()?)?;
-        match self.is_trusted(&request.user_info).await {
+        match self.is_trusted(request).await {
             Ok(true) => None,
             Ok(false) => Some(format!(
                 "only those who may `{VERB}` proxmoxsites can change {what}; ask the platform team"
@@ -49,7 +52,8 @@ impl Guard {
         }
     }
 
-    async fn is_trusted(&self, user: &UserInfo) -> kube::Result<bool> {
+    async fn is_trusted(&self, request: &Request) -> kube::Result<bool> {
+        let user = &request.user_info;
         {
             let mut trusted = self.trusted.lock();
             trusted.retain(|(_, since)| since.elapsed() < VERDICT_LIFETIME);
@@ -57,6 +61,8 @@ impl Guard {
                 return Ok(true);
             }
         }
+        let namespace = request.namespace.as_deref().unwrap_or_default();
+        let _turn = self.queues.wait(namespace).await;
         let spec = SubjectAccessReviewSpec {
             user: user.username.clone(),
             uid: user.uid.clone(),

@@ -4,17 +4,17 @@ mod conversion;
 mod defaulting;
 mod guard;
 mod holding;
+mod intake;
+#[cfg(test)]
+mod isolation_tests;
+mod queues;
 #[cfg(test)]
 mod tests;
 mod validation;
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use axum::{
-    Json, Router,
-    body::{Body, HttpBody},
-    routing::post,
-};
+use axum::{Json, Router, body::Body, extract::State, routing::post};
 use capve_api::Kind;
 use http::StatusCode;
 use kube::core::{
@@ -23,16 +23,11 @@ use kube::core::{
 };
 use serde::de::DeserializeOwned;
 
-use self::guard::Guard;
+use self::{
+    guard::Guard,
+    intake::{Intake, Review},
+};
 use crate::controllers::Settings;
-
-const MIB: usize = 1024 * 1024;
-/// The API server takes objects of up to 3 MiB, and sends the old one along with the new.
-const MAX_ADMISSION_BYTES: usize = 8 * MIB;
-/// A conversion can hold a whole list.
-const MAX_CONVERSION_BYTES: usize = 64 * MIB;
-/// The longest that the API server waits for any webhook.
-const BODY_TIMEOUT: Duration = Duration::from_secs(30);
 
 type Request = AdmissionRequest<DynamicObject>;
 type Hook = fn(&Settings, Kind, &Request) -> AdmissionResponse;
@@ -41,8 +36,10 @@ type Refusal = (StatusCode, String);
 /// Every webhook. `client` reviews who asks.
 pub fn router(settings: Settings, client: kube::Client) -> Router {
     let (settings, guard) = (Arc::new(settings), Arc::new(Guard::new(client)));
-    let convert =
-        async |body| conversion::review(read(body, MAX_CONVERSION_BYTES).await?).map(Json);
+    let convert = async |State(intake): State<Arc<Intake>>, body: Body| {
+        let answer = async |bytes: Vec<u8>| conversion::review(parse(&bytes)?).map(Json);
+        intake.receive(Review::Conversion, body, answer).await
+    };
     let mut router = Router::new().route("/convert", post(convert));
     for kind in Kind::ALL {
         let name = kind.resource().kind.to_lowercase();
@@ -55,13 +52,14 @@ pub fn router(settings: Settings, client: kube::Client) -> Router {
             let path = format!("/{verb}-infrastructure-cluster-x-k8s-io-v1alpha2-{name}");
             let is_guarded = verb == "validate" && matches!(kind, Kind::Cluster | Kind::Machine);
             let (settings, guard) = (settings.clone(), is_guarded.then(|| guard.clone()));
-            router = router.route(
-                &path,
-                post(move |body| admit(settings.clone(), kind, hook, guard.clone(), body)),
-            );
+            let receive = move |State(intake): State<Arc<Intake>>, body: Body| async move {
+                let answer = move |bytes| admit(settings, kind, hook, guard, bytes);
+                intake.receive(Review::Admission, body, answer).await
+            };
+            router = router.route(&path, post(receive));
         }
     }
-    router
+    router.with_state(Arc::new(Intake::new()))
 }
 
 async fn admit(
@@ -69,9 +67,9 @@ async fn admit(
     kind: Kind,
     hook: Hook,
     guard: Option<Arc<Guard>>,
-    body: Body,
+    bytes: Vec<u8>,
 ) -> Result<Json<AdmissionReview<DynamicObject>>, Refusal> {
-    let review: AdmissionReview<DynamicObject> = read(body, MAX_ADMISSION_BYTES).await?;
+    let review: AdmissionReview<DynamicObject> = parse(&bytes)?;
     let request: Request = review
         .try_into()
         .map_err(|_| bad_request("the AdmissionReview has no request"))?;
@@ -87,27 +85,8 @@ async fn admit(
     Ok(Json(hook(&settings, kind, &request).into_review()))
 }
 
-async fn read<T: DeserializeOwned>(body: Body, limit: usize) -> Result<T, Refusal> {
-    let too_large = || {
-        (
-            StatusCode::PAYLOAD_TOO_LARGE,
-            format!("the request is over the limit of {} MiB", limit / MIB),
-        )
-    };
-    if body.size_hint().lower() > limit as u64 {
-        return Err(too_large());
-    }
-    let bytes = tokio::time::timeout(BODY_TIMEOUT, axum::body::to_bytes(body, limit))
-        .await
-        .map_err(|_| {
-            (
-                StatusCode::REQUEST_TIMEOUT,
-                "the request's body did not arrive in time".to_owned(),
-            )
-        })?
-        // The only other cause is a broken connection, and then nobody reads the answer.
-        .map_err(|_| too_large())?;
-    serde_json::from_slice(&bytes)
+fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Refusal> {
+    serde_json::from_slice(bytes)
         .map_err(|error| bad_request(format!("the request is not a review: {error}")))
 }
 

@@ -2,7 +2,7 @@ use capve_api::keys::{annotation, finalizer, label};
 use serde_json::{Value, json};
 use tower::ServiceExt;
 
-use super::*;
+use super::{intake::MIB, *};
 
 const VALIDATE_MACHINE: &str = "/validate-infrastructure-cluster-x-k8s-io-v1alpha2-proxmoxmachine";
 
@@ -285,7 +285,11 @@ async fn a_body_that_is_malformed_endless_or_stalled_is_refused() {
     }
     let too_large = (413, "the request is over the limit of 8 MiB".to_owned());
     assert_eq!(
-        send(VALIDATE_MACHINE, vec![b' '; MAX_ADMISSION_BYTES + 1].into()).await,
+        send(
+            VALIDATE_MACHINE,
+            vec![b' '; Review::Admission.max_bytes() + 1].into()
+        )
+        .await,
         too_large
     );
     let endless = futures::stream::repeat_with(|| std::io::Result::Ok(vec![b' '; MIB]));

@@ -3,6 +3,8 @@
 //! An update is refused only for mistakes that it adds, so whatever is stored can still be changed
 //! in its other fields, and lose its finalizers.
 
+use std::collections::HashSet;
+
 use capve_api::{
     GROUP, Kind,
     keys::{annotation, finalizer},
@@ -75,7 +77,7 @@ fn update_errors(
         let advice = "cannot be changed: create a template with another name, and refer to that";
         return vec![FieldError::new("spec", advice)];
     }
-    let known = mistakes(kind, old);
+    let known: HashSet<_> = mistakes(kind, old).into_iter().collect();
     mistakes(kind, new)
         .into_iter()
         .filter(|error| !known.contains(error))
