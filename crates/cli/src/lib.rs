@@ -3,6 +3,7 @@
 pub mod connect;
 mod doctor;
 pub mod exit;
+mod input;
 mod live;
 pub mod management;
 mod orphans;

@@ -251,8 +251,7 @@ impl<'a> Addresses<'a> {
                  since an edit does not move a running cluster's networks",
             )
         };
-        let mut clusters = self.objects.of_kind("Cluster");
-        let cluster = clusters.find(|it| it.namespace() == namespace && it.name() == workload.name);
+        let cluster = self.objects.get("Cluster", namespace, &workload.name);
         findings.add(finding.about(cluster.unwrap_or(&workload.object), "spec.clusterNetwork"));
     }
 

@@ -1,6 +1,6 @@
 //! What the checks have found.
 
-use std::fmt::Display;
+use std::{collections::BTreeMap, fmt::Display};
 
 use capve_plan::{Reason, Why};
 use serde::{Serialize, Serializer};
@@ -10,7 +10,23 @@ use super::{
     objects::{Object, Place},
 };
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How many findings of one severity are kept.
+const MAX_FINDINGS: usize = 1000;
+/// A message may quote a value of any size, and grows as findings are merged.
+const MAX_MESSAGE_BYTES: usize = 8192;
+
+/// As much of a text as belongs in a finding.
+pub fn shortened(text: String) -> String {
+    if text.len() <= MAX_MESSAGE_BYTES {
+        return text;
+    }
+    format!(
+        "{}...",
+        &text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)]
+    )
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
     /// It would stop the cluster, or a machine.
     Problem,
@@ -136,38 +152,68 @@ fn named_field(message: &str) -> (&str, &str) {
     (before, field.trim_end_matches('.'))
 }
 
-/// Every finding, once.
+/// What findings have in common that differ only in their message.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Identity {
+    reason: String,
+    place: Option<Place>,
+    /// Only of a finding that has no place.
+    object: Option<String>,
+    field: String,
+    fix: String,
+}
+
+/// Every finding, once, each with the number of those of its severity that came before it.
 #[derive(Debug, Default)]
-pub struct Findings(Vec<Finding>);
+pub struct Findings {
+    by_severity: BTreeMap<Severity, BTreeMap<Identity, (usize, Finding)>>,
+    /// Whether some were left out for their number.
+    is_incomplete: bool,
+}
 
 impl Findings {
     /// Findings that differ only in their message, as one mistake does on each host, become one.
-    pub fn add(&mut self, new: Finding) {
+    pub fn add(&mut self, mut new: Finding) {
         if new.is_baseless {
             return;
         }
-        let field = |finding: &Finding| named_field(&finding.message).1.to_owned();
-        let is_same = |known: &&mut Finding| {
-            (known.severity, known.reason, &known.place, &known.fix)
-                == (new.severity, new.reason, &new.place, &new.fix)
-                && (known.place.is_some() || known.object == new.object)
-                && field(known) == field(&new)
+        (new.message, new.fix) = (shortened(new.message), shortened(new.fix));
+        let identity = Identity {
+            reason: new.reason.to_string(),
+            place: new.place.clone(),
+            object: new.object.clone().filter(|_| new.place.is_none()),
+            field: named_field(&new.message).1.to_owned(),
+            fix: new.fix.clone(),
         };
-        let Some(known) = self.0.iter_mut().find(is_same) else {
-            return self.0.push(new);
-        };
-        for line in new.message.lines() {
-            if known.message.lines().all(|known| known != line) {
-                known.message = format!("{}\n{line}", known.message);
+        let alike = self.by_severity.entry(new.severity).or_default();
+        if let Some((_, known)) = alike.get_mut(&identity) {
+            for line in new.message.lines() {
+                let has_room = known.message.len() <= MAX_MESSAGE_BYTES;
+                if has_room && known.message.lines().all(|known| known != line) {
+                    known.message = shortened(format!("{}\n{line}", known.message));
+                }
             }
+        } else if alike.len() < MAX_FINDINGS {
+            alike.insert(identity, (alike.len(), new));
+        } else {
+            self.is_incomplete = true;
         }
     }
 
     /// Those of one severity, in the order of their lines.
     pub fn of(&self, severity: Severity) -> Vec<Finding> {
-        let mut found = self.0.clone();
-        found.retain(|finding| finding.severity == severity);
-        found.sort_by(|a, b| a.place.cmp(&b.place));
+        let alike = self.by_severity.get(&severity).into_iter();
+        let mut found: Vec<_> = alike.flat_map(BTreeMap::values).collect();
+        found.sort_by_key(|&(number, finding)| (&finding.place, number));
+        let mut found: Vec<_> = found.into_iter().map(|(_, it)| it.clone()).collect();
+        if severity == Severity::Unchecked && self.is_incomplete {
+            let message =
+                format!("what lies past the limit of {MAX_FINDINGS} findings of one severity");
+            found.push(Finding::unchecked(
+                message,
+                "deal with those that are shown, and run this again",
+            ));
+        }
         found
     }
 }

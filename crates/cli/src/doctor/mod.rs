@@ -66,6 +66,7 @@ impl Args {
             findings: &mut findings,
         };
         let workloads = resolver.workloads();
+        objects.check_copies()?;
         if workloads.is_empty() && findings.of(Severity::Problem).is_empty() {
             return Err(nothing_to_check(
                 &findings,

@@ -1,6 +1,9 @@
 //! The addresses that the in-cluster IPAM provider can give out of a pool.
 
-use std::net::{IpAddr, Ipv6Addr};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, Ipv6Addr},
+};
 
 use capve_api::{capi::InClusterIPPoolSpec, net::AddressRange};
 use ipnet::IpNet;
@@ -8,8 +11,8 @@ use ipnet::IpNet;
 /// A set of addresses. One with an entry that cannot be read, or of two families, is not known.
 #[derive(Debug, Default)]
 pub struct Ranges {
-    /// First and last numbers, sorted and apart.
-    spans: Vec<(u128, u128)>,
+    /// The last number of each span, by its first. No two spans overlap.
+    spans: BTreeMap<u128, u128>,
     is_known: bool,
     subnet: Option<IpNet>,
     highest: Option<IpAddr>,
@@ -41,7 +44,7 @@ impl Ranges {
         }
         let subnet = IpNet::new(first, spec.prefix).ok().map(|it| it.trunc());
         let mut ranges = Self {
-            spans: Vec::new(),
+            spans: BTreeMap::new(),
             is_known: true,
             subnet,
             highest: given.iter().map(AddressRange::last).max(),
@@ -50,7 +53,7 @@ impl Ranges {
             ranges.remove(range.first(), range.last());
             ranges
                 .spans
-                .push((number(range.first()), number(range.last())));
+                .insert(number(range.first()), number(range.last()));
         }
         let unusable = excluded.chain(spec.gateway.as_deref());
         for range in unusable.filter_map(|it| it.parse::<AddressRange>().ok()) {
@@ -62,18 +65,23 @@ impl Ranges {
                 ranges.remove(subnet.broadcast(), subnet.broadcast());
             }
         }
-        ranges.spans.sort_unstable();
         ranges
     }
 
     fn remove(&mut self, first: IpAddr, last: IpAddr) {
         let (first, last) = (number(first), number(last));
-        let rests = self.spans.iter().flat_map(|&(start, end)| {
-            let before = (start < first).then(|| (start, end.min(first - 1)));
-            let after = (end > last).then(|| (start.max(last + 1), end));
-            before.into_iter().chain(after)
-        });
-        self.spans = rests.collect();
+        while let Some((start, end)) = self.last_overlap(first, last) {
+            self.spans.remove(&start);
+            self.spans
+                .extend((start < first).then(|| (start, first - 1)));
+            self.spans.extend((end > last).then(|| (last + 1, end)));
+        }
+    }
+
+    /// The highest span that has any of the numbers from `first` to `last`.
+    fn last_overlap(&self, first: u128, last: u128) -> Option<(u128, u128)> {
+        let (&start, &end) = self.spans.range(..=last).next_back()?;
+        (end >= first).then_some((start, end))
     }
 
     /// The subnet of the lowest address.
@@ -95,24 +103,64 @@ impl Ranges {
     }
 
     pub fn contains(&self, address: IpAddr) -> bool {
-        (self.spans.iter()).any(|&(start, end)| (start..=end).contains(&number(address)))
+        self.last_overlap(number(address), number(address))
+            .is_some()
     }
 
+    /// The lowest address that is in both.
     pub fn first_shared(&self, other: &Self) -> Option<IpAddr> {
-        let pairs = self
-            .spans
-            .iter()
-            .flat_map(|ours| other.spans.iter().map(move |theirs| (ours, theirs)));
-        let mut shared = pairs.map(|(ours, theirs)| (ours.0.max(theirs.0), ours.1.min(theirs.1)));
-        shared
-            .find(|(start, end)| start <= end)
-            .map(|(start, _)| address(start))
+        // It is the start of a span of one or the other.
+        let lowest_start = |(ours, theirs): (&Self, &Self)| {
+            let mut starts = ours.spans.keys().copied();
+            starts.find(|&start| theirs.last_overlap(start, start).is_some())
+        };
+        let starts = [(self, other), (other, self)].into_iter();
+        starts.filter_map(lowest_start).min().map(address)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
     use super::*;
+
+    /// A pool of these spans of last octets, less the excluded ones, and the same as a plain set.
+    fn pool(given: &[(u8, u8)], excluded: &[(u8, u8)]) -> (Ranges, BTreeSet<IpAddr>) {
+        let host = |octet| IpAddr::from([192, 0, 2, octet]);
+        let text = |&(first, more): &(u8, u8)| format!("{}-{}", host(first), host(first + more));
+        let [ours, gone] = [given, excluded].map(|spans| {
+            let octets = spans.iter().flat_map(|&(first, more)| first..=first + more);
+            octets.map(host).collect::<BTreeSet<_>>()
+        });
+        let spec = InClusterIPPoolSpec {
+            addresses: given.iter().map(text).collect(),
+            prefix: 24,
+            ..InClusterIPPoolSpec::default()
+        };
+        let excluded: Vec<_> = excluded.iter().map(text).collect();
+        let ranges = Ranges::of(&spec, excluded.iter().map(String::as_str));
+        (ranges, &ours - &gone)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn ranges_agree_with_a_plain_set(spans in vec(vec((1..40_u8, 0..10_u8), 1..5), 4)) {
+            let (ours, our_set) = pool(&spans[0], &spans[1]);
+            let (theirs, their_set) = pool(&spans[2], &spans[3]);
+            prop_assert_eq!(ours.count(), Some(our_set.len() as u128));
+            prop_assert!(their_set.iter().all(|it| ours.contains(*it) == our_set.contains(it)));
+            prop_assert_eq!(ours.first_shared(&theirs), (&our_set & &their_set).pop_first());
+        }
+    }
 
     fn count(addresses: &[&str], prefix: u8, gateway: &str, excluded: &[&str]) -> Option<u128> {
         let spec = InClusterIPPoolSpec {

@@ -157,7 +157,7 @@ impl<'a> Topology<'a> {
             self.findings.add(finding);
             return None;
         };
-        let mut template = template.clone();
+        let mut template = self.objects.for_copying(template)?.clone();
         template.label = match purpose {
             Use::Infrastructure => self.cluster.label.clone(),
             Use::ControlPlane => format!("{}, control plane", self.cluster.label),
@@ -182,6 +182,8 @@ impl<'a> Topology<'a> {
                 self.findings.add(finding);
             }
         }
+        // Patches may have made it much larger.
+        let template = self.objects.for_copying(&template)?;
         let mut instance = template.instance(self.cluster.name(), self.cluster.namespace());
         if instance.value["spec"].is_null() {
             instance.value["spec"] = json!({});

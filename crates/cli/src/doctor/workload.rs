@@ -1,6 +1,6 @@
 //! Follows the references between objects to the clusters and machines that they ask for.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use capve_api::{
     capi::{Machine, TEMPLATE_POINTERS},
@@ -108,12 +108,12 @@ impl Resolver<'_> {
             let parts = self.of_cluster(cluster);
             all.extend(parts.and_then(|parts| self.parse(parts, Some(cluster), all.len())));
         }
+        let clusters = objects.of_kind("Cluster");
+        let owned: BTreeSet<_> = clusters
+            .map(|it| (it.namespace(), it.text("/spec/infrastructureRef/name")))
+            .collect();
         for infra in objects.of_kind("ProxmoxCluster") {
-            let mut owners = objects.of_kind("Cluster");
-            if !owners.any(|it| {
-                it.namespace() == infra.namespace()
-                    && it.text("/spec/infrastructureRef/name") == infra.name()
-            }) {
+            if !owned.contains(&(infra.namespace(), infra.name())) {
                 let parts = self.without_cluster(infra);
                 all.extend(self.parse(parts, None, all.len()));
             }
@@ -158,10 +158,8 @@ impl Resolver<'_> {
                 self.replicas(plane),
             ));
         }
-        let is_member = |it: &&Object| {
-            it.namespace() == cluster.namespace() && it.text("/spec/clusterName") == cluster.name()
-        };
-        for pool in objects.of_kind("MachineDeployment").filter(is_member) {
+        let members = |kind| objects.of_cluster(kind, cluster.namespace(), cluster.name());
+        for pool in members("MachineDeployment") {
             if let Some(machine) = self.machine_of(pool, "/spec/template/spec/infrastructureRef") {
                 let domain = &pool.value["spec"]["template"]["spec"]["failureDomain"];
                 fleets.push(Fleet::workers(
@@ -175,11 +173,7 @@ impl Resolver<'_> {
         let is_loose = |it: &&Object| {
             items(&it.value["metadata"]["ownerReferences"]).all(|owner| owner["kind"] == "Cluster")
         };
-        for owner in objects
-            .of_kind("Machine")
-            .filter(is_member)
-            .filter(is_loose)
-        {
+        for owner in members("Machine").into_iter().filter(is_loose) {
             let machine = self.follow(owner, "/spec/infrastructureRef");
             if let Some(machine) = machine.filter(|it| it.kind() == "ProxmoxMachine" && !has_vm(it))
             {
@@ -208,15 +202,14 @@ impl Resolver<'_> {
     fn without_cluster(&mut self, infra: &Object) -> Parts {
         let objects = self.objects;
         let is_alone = !objects.is_live && objects.of_kind("Cluster").next().is_none();
-        let templates = objects.of_kind("ProxmoxMachineTemplate");
+        let beside = |kind: &'static str| {
+            let all = objects.of_kind(kind).take_while(move |_| is_alone);
+            let near = all.filter(move |it| it.namespace() == infra.namespace() && !has_vm(it));
+            near.map_while(move |it| objects.for_copying(it))
+        };
+        let templates = beside("ProxmoxMachineTemplate");
         let templates = templates.map(|it| it.instance(it.name(), it.namespace()));
-        let machines = objects
-            .of_kind("ProxmoxMachine")
-            .filter(|it| !has_vm(it))
-            .cloned();
-        let beside = templates
-            .chain(machines)
-            .filter(|it| is_alone && it.namespace() == infra.namespace());
+        let beside = templates.chain(beside("ProxmoxMachine").cloned());
         let fleet = |it: Object| Fleet::workers(it.name().into(), it, &json!(1), &Value::Null);
         Parts {
             infra: infra.clone(),
@@ -242,7 +235,8 @@ impl<'a> Resolver<'a> {
         let reference = holder.value.pointer(pointer)?;
         let (kind, name) = reference["kind"].as_str().zip(reference["name"].as_str())?;
         let field = format!("{}.name", pointer[1..].replace('/', "."));
-        self.expect(holder, &field, kind, name)
+        let found = self.expect(holder, &field, kind, name)?;
+        self.objects.for_copying(found)
     }
 
     /// The object that `field` names, or nothing after noting its absence.
@@ -259,10 +253,10 @@ impl<'a> Resolver<'a> {
             let others = objects
                 .of_kind(kind)
                 .filter(|it| it.namespace() == holder.namespace());
-            let others: Vec<_> = others.map(Object::name).collect();
+            let mut others = others.map(Object::name).peekable();
             let absence = format!("{kind} {name} {}", objects.absence());
             // A file that has none of that kind leaves them to another file.
-            let finding = if others.is_empty() && !objects.is_live {
+            let finding = if others.peek().is_none() && !objects.is_live {
                 Finding::unchecked(
                     format!("what {field} leads to: {absence}"),
                     "add it with another -f",
@@ -306,10 +300,11 @@ impl<'a> Resolver<'a> {
             .or_insert(made_up);
 
         let name = cluster.unwrap_or(&parts.infra).name().to_owned();
-        let machines = self.objects.of_kind("ProxmoxMachine");
-        let running: Vec<ProxmoxMachine> = machines
-            .filter(|it| it.namespace() == parts.infra.namespace() && has_vm(it))
-            .filter(|it| it.value["metadata"]["labels"][label::CLUSTER_NAME] == name.as_str())
+        let machines = self
+            .objects
+            .of_cluster("ProxmoxMachine", parts.infra.namespace(), &name);
+        let running: Vec<ProxmoxMachine> = (machines.into_iter())
+            .filter(|it| has_vm(it))
             .filter_map(|it| it.parse().ok())
             .collect();
         let mut fleets = Vec::new();

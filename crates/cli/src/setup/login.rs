@@ -1,6 +1,11 @@
 //! The login with which `capve setup` looks around. It is not the one that it makes.
 
-use std::{collections::BTreeMap, io::IsTerminal, path::PathBuf};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, IsTerminal},
+    path::PathBuf,
+};
 
 use capve_plan::credentials::Access;
 
@@ -32,7 +37,8 @@ impl Login {
     pub fn access(&self) -> Result<(Access, Option<String>), Failure> {
         let variable = |key: &str| std::env::var(format!("PROXMOX_{}", key.to_uppercase())).ok();
         let read = |path: &PathBuf| {
-            std::fs::read_to_string(path)
+            let bytes = File::open(path).and_then(crate::input::read);
+            (bytes.and_then(|bytes| io::read_to_string(bytes.as_slice())))
                 .or_exit(Exit::Usage, format!("cannot read {}", path.display()))
         };
         let root_ca = self
@@ -78,7 +84,7 @@ impl Login {
 }
 
 fn ask_password(user: &str) -> Result<String, Failure> {
-    if !std::io::stdin().is_terminal() {
+    if !io::stdin().is_terminal() {
         return Err(Failure::new(
             Exit::Usage,
             "--username needs PROXMOX_PASSWORD, or a terminal",

@@ -5,6 +5,7 @@ mod addresses;
 mod doctor;
 mod flavors;
 mod frame;
+mod limits;
 mod manifests;
 mod proxy;
 mod setup;

@@ -1,19 +1,29 @@
 //! The objects under examination, from files or from the management cluster.
 
 mod identity;
+mod limits;
 mod live;
 mod schema;
 mod variables;
 mod walk;
 mod yaml;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    sync::Arc,
+};
+
+use capve_api::keys::label;
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
+use self::limits::Limit;
 pub use self::{live::list, schema::Schemas, yaml::read};
-use super::findings::Findings;
+use super::findings::{Findings, shortened};
+use crate::exit::{Exit, Failure};
 
 /// Where in a file something is written.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -30,7 +40,7 @@ pub struct Object {
     pub label: String,
     places: BTreeMap<String, Place>,
     /// The fields whose true value is not known, so that nothing may be concluded from them.
-    unknown: Vec<String>,
+    unknown: BTreeSet<String>,
 }
 
 impl Object {
@@ -39,7 +49,7 @@ impl Object {
             value,
             ..Self::default()
         };
-        object.label = format!("{} {}", object.kind(), object.name());
+        object.label = shortened(format!("{} {}", object.kind(), object.name()));
         object
     }
 
@@ -74,17 +84,12 @@ impl Object {
     }
 
     /// Where a field is written, or else the nearest field around it.
-    pub fn place(&self, mut field: &str) -> Option<&Place> {
-        loop {
-            match self.places.get(field) {
-                None if !field.is_empty() => field = &field[..field.rfind(['.', '[']).unwrap_or(0)],
-                found => return found,
-            }
-        }
+    pub fn place(&self, field: &str) -> Option<&Place> {
+        outwards(field).find_map(|path| self.places.get(path))
     }
 
     pub fn mark_unknown(&mut self, field: &str) {
-        self.unknown.push(field.into());
+        self.unknown.insert(field.into());
     }
 
     pub fn is_fully_known(&self) -> bool {
@@ -94,19 +99,43 @@ impl Object {
     /// Whether this field, one around it or one within it has a value that is not known.
     pub fn is_unknown(&self, field: &str) -> bool {
         let is_specific = field.contains('.');
-        self.unknown.iter().any(|unknown| {
-            below(field, unknown).is_some() || (is_specific && below(unknown, field).is_some())
-        })
+        let has_unknown = |paths| self.unknown.range::<String, _>(paths).next().is_some();
+        outwards(field).any(|path| self.unknown.contains(path))
+            || (is_specific && within(field).any(has_unknown))
     }
 
     /// Notes that the value of `field` was written as the field `from` of `source`.
     pub fn graft(&mut self, field: &str, source: &Self, from: &str) {
-        let moved = |path: &str| Some(format!("{field}{}", below(path, from)?));
-        self.places.retain(|path, _| below(path, field).is_none());
-        self.unknown.retain(|path| below(path, field).is_none());
-        let places = source.places.iter();
-        (self.places).extend(places.filter_map(|(path, at)| Some((moved(path)?, at.clone()))));
-        (self.unknown).extend(source.unknown.iter().filter_map(|path| moved(path)));
+        for paths in within(field) {
+            (self.places.extract_if(paths.clone(), |_, _| true)).for_each(drop);
+            self.unknown.extract_if(paths, |_| true).for_each(drop);
+        }
+        let moved = |path: &String| format!("{field}{}", &path[from.len()..]);
+        for paths in within(from) {
+            let places = source.places.range(paths.clone());
+            (self.places).extend(places.map(|(path, at)| (moved(path), at.clone())));
+            self.unknown.extend(source.unknown.range(paths).map(moved));
+        }
+    }
+
+    /// Notes that the value of `field` was written as this object's own field `from`.
+    fn rename(&mut self, field: &str, from: &str) {
+        let mut source = Self::default();
+        for paths in within(from) {
+            let places = self.places.range(paths.clone());
+            (source.places).extend(places.map(|(path, at)| (path.clone(), at.clone())));
+            source.unknown.extend(self.unknown.range(paths).cloned());
+        }
+        self.graft(field, &source, from);
+    }
+
+    /// The name of the Cluster that it belongs to; empty if there is none.
+    fn cluster_name(&self) -> &str {
+        let name = match self.kind() {
+            "ProxmoxMachine" => &self.value["metadata"]["labels"][label::CLUSTER_NAME],
+            _ => &self.value["spec"]["clusterName"],
+        };
+        name.as_str().unwrap_or_default()
     }
 
     /// The object that would be made from this template.
@@ -125,10 +154,19 @@ impl Object {
     }
 }
 
-/// The rest of `path`, if it is `field` or lies within it.
-fn below<'a>(path: &'a str, field: &str) -> Option<&'a str> {
-    let rest = path.strip_prefix(field)?;
-    (rest.is_empty() || rest.starts_with(['.', '['])).then_some(rest)
+/// `field`, and then each path that it lies within, up to the empty one.
+fn outwards(field: &str) -> impl Iterator<Item = &str> {
+    let outer = field
+        .rmatch_indices(['.', '['])
+        .map(|(end, _)| &field[..end]);
+    [field].into_iter().chain(outer).chain([""])
+}
+
+/// The spans of sorted paths that are `field` or lie within it.
+fn within(field: &str) -> impl Iterator<Item = Range<String>> {
+    // Each span ends at the character that follows the one that it starts with.
+    let spans = [("", "\0"), (".", "/"), ("[", "\\")].into_iter();
+    spans.map(move |(start, end)| format!("{field}{start}")..format!("{field}{end}"))
 }
 
 fn child(path: &str, key: &str) -> String {
@@ -139,9 +177,15 @@ fn child(path: &str, key: &str) -> String {
 }
 
 /// All of them. capve's own kinds are at the stored version, with their defaults.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Objects {
-    all: Vec<Object>,
+    /// In the order of the input.
+    by_kind: BTreeMap<String, Vec<Object>>,
+    /// Positions among those of a kind, by kind, namespace and name.
+    by_name: BTreeMap<[String; 3], usize>,
+    /// Positions among those of a kind, by kind, namespace and the name of their Cluster.
+    by_cluster: BTreeMap<[String; 3], Vec<usize>>,
+    copied_bytes: Cell<usize>,
     /// Whether they are what a management cluster has, so that one that is missing does not exist.
     pub is_live: bool,
 }
@@ -164,23 +208,73 @@ impl Objects {
                 identity::check(&mut object, findings);
             }
             schemas.admit(&mut object, findings);
-            // As with `kubectl apply`, the last of one name wins.
-            let identity =
-                |it: &Object| [it.group(), it.kind(), it.namespace(), it.name()].join("/");
-            let own = identity(&object);
-            all.retain(|known| known.name() != object.name() || identity(known) != own);
-            all.push(object);
+            if object.kind() != "Cluster" || object.is_of_cluster_api() {
+                all.push(object);
+            }
         }
-        Self { all, is_live }
+        // As with `kubectl apply`, the last of one name wins.
+        let mut seen = BTreeSet::new();
+        all.reverse();
+        all.retain(|it| seen.insert([it.group(), it.kind(), it.namespace(), it.name()].join("/")));
+        let mut objects = Self {
+            is_live,
+            ..Self::default()
+        };
+        for object in all.into_iter().rev() {
+            objects.insert(object);
+        }
+        objects
+    }
+
+    fn insert(&mut self, object: Object) {
+        let [name, cluster] = [object.name(), object.cluster_name()]
+            .map(|name| [object.kind(), object.namespace(), name].map(String::from));
+        let alike = self.by_kind.entry(object.kind().into()).or_default();
+        self.by_name.entry(name).or_insert(alike.len());
+        self.by_cluster
+            .entry(cluster)
+            .or_default()
+            .push(alike.len());
+        alike.push(object);
     }
 
     pub fn of_kind<'a>(&'a self, kind: &str) -> impl Iterator<Item = &'a Object> {
-        let is_foreign = |it: &Object| it.kind() == "Cluster" && !it.is_of_cluster_api();
-        (self.all.iter()).filter(move |it| it.kind() == kind && !is_foreign(it))
+        self.by_kind.get(kind).into_iter().flatten()
+    }
+
+    /// The objects of a kind that belong to the Cluster of this namespace and name.
+    pub fn of_cluster(&self, kind: &str, namespace: &str, name: &str) -> Vec<&Object> {
+        let positions = self
+            .by_cluster
+            .get(&[kind, namespace, name].map(String::from));
+        let positions = positions.into_iter().flatten();
+        positions
+            .filter_map(|&at| self.by_kind.get(kind)?.get(at))
+            .collect()
     }
 
     pub fn get(&self, kind: &str, namespace: &str, name: &str) -> Option<&Object> {
-        (self.of_kind(kind)).find(|it| it.name() == name && it.namespace() == namespace)
+        let position = self
+            .by_name
+            .get(&[kind, namespace, name].map(String::from))?;
+        self.by_kind.get(kind)?.get(*position)
+    }
+
+    /// Counts one more use of an object that others refer to. Gives nothing once the limit is passed.
+    pub fn for_copying<'a>(&self, object: &'a Object) -> Option<&'a Object> {
+        self.check_copies().ok()?;
+        let paths: usize = object.places.keys().map(String::len).sum();
+        let bytes = paths + object.value.to_string().len();
+        self.copied_bytes.update(|total| total + bytes);
+        Some(object)
+    }
+
+    /// Fails if [`Self::for_copying`] may have withheld an object.
+    pub fn check_copies(&self) -> Result<(), Failure> {
+        if self.copied_bytes.get() > limits::MAX_COPIED_BYTES {
+            return Err(Failure::new(Exit::Usage, Limit::Copies));
+        }
+        Ok(())
     }
 
     /// The object of this name, whatever its namespace.

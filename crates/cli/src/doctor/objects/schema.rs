@@ -52,7 +52,7 @@ impl Schemas {
         }
         object.value = value;
         for (field, written_as) in walk.renamed {
-            object.graft(&field, &object.clone(), &written_as);
+            object.rename(&field, &written_as);
         }
         for (field, finding) in walk.findings {
             findings.add(finding.about(object, &field));

@@ -1,13 +1,17 @@
 //! Finds the variables that clusterctl or envsubst should have replaced.
 
+use std::sync::LazyLock;
+
 use regex::{Captures, Regex};
 use serde_json::Value;
 
 use super::{Object, child};
 use crate::doctor::findings::{Cause, Finding, Findings};
 
-/// What [`without_braces`] writes for `${`.
-const BRACKETED: &str = "$⟦";
+/// Where [`mask`] moves ASCII to: a block of Unicode that is kept for private use.
+const MASK_OFFSET: u32 = 0xF_0000;
+/// How many variables of one field are named.
+const MAX_PER_FIELD: usize = 20;
 /// Fields that hold scripts or prose, in which a variable may be meant to stay.
 const VERBATIM: [&str; 10] = [
     "annotations",
@@ -28,37 +32,44 @@ pub fn check(object: &mut Object, findings: &mut Findings) {
     if !is_secret && !object.is_of_cluster_api() {
         return;
     }
-    let mut texts = Vec::new();
-    gather(&object.value, String::new(), &mut texts);
-    let mut found = Vec::new();
-    for (field, text) in texts {
+    let mut unknown = Vec::new();
+    for_each_text(&object.value, "", &mut |field, text| {
         // A password may hold anything, and no part of one may be shown.
-        let is_variable = text.starts_with("${PROXMOX_") || field.starts_with("metadata.");
-        if !is_secret || is_variable {
-            found.extend(names(text).map(|name| (field.clone(), name.to_owned())));
+        if is_secret && !text.starts_with("${PROXMOX_") && !field.starts_with("metadata.") {
+            return;
         }
-    }
-    for (field, name) in &found {
-        findings.add(unexpanded(name).about(object, field));
-    }
-    for (field, _) in &found {
-        object.mark_unknown(field);
-    }
-}
-
-/// `text` with other brackets around the variables of one line, if that has any. Within a flow
-/// collection their braces are not YAML, which would hide every other mistake.
-pub fn without_braces(text: &str, line: u64) -> Option<String> {
-    let variable = Regex::new(r"\$\{([A-Z][A-Z0-9_]*)[^}]*\}").ok()?;
-    let bracketed = |found: &Captures<'_>| format!("{BRACKETED}{}⟧", &found[1]);
-    let lines = (1..).zip(text.split_inclusive('\n')).map(|(at, text)| {
-        if at == line {
-            variable.replace_all(text, bracketed)
-        } else {
-            text.into()
+        let mut names = names(text).take(MAX_PER_FIELD).peekable();
+        unknown.extend(names.peek().map(|_| field.to_owned()));
+        for name in names {
+            findings.add(unexpanded(name).about(object, field));
         }
     });
-    Some(lines.collect::<String>()).filter(|changed| changed != text)
+    object.unknown.extend(unknown);
+}
+
+/// `text` with the punctuation of its variables hidden from YAML, if it has any. Within a flow
+/// collection their braces are not YAML, which would hide every other mistake.
+pub fn mask(text: &str) -> Option<String> {
+    static VARIABLE: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r"\$\{[A-Z][^}\r\n]*\}").ok());
+    let variable = VARIABLE.as_ref()?;
+    let hide = |c: char| {
+        let hidden = char::from_u32(u32::from(c) + MASK_OFFSET);
+        hidden.filter(|_| c.is_ascii_punctuation()).unwrap_or(c)
+    };
+    let masked = |found: &Captures<'_>| found[0].chars().map(hide).collect::<String>();
+    (variable.is_match(text)).then(|| variable.replace_all(text, masked).into_owned())
+}
+
+/// Undoes [`mask`].
+pub fn unmask(text: &str) -> String {
+    let show = |c: char| {
+        let shown = u32::from(c)
+            .checked_sub(MASK_OFFSET)
+            .and_then(char::from_u32);
+        shown.filter(char::is_ascii_punctuation).unwrap_or(c)
+    };
+    text.chars().map(show).collect()
 }
 
 fn unexpanded(name: &str) -> Finding {
@@ -79,17 +90,17 @@ fn names(text: &str) -> impl Iterator<Item = &str> {
     let bare = (text.strip_prefix('$')).filter(|rest| name_at(rest) == Some(*rest));
     let braced = text
         .match_indices("${")
-        .chain(text.match_indices(BRACKETED))
         .filter(|(at, _)| !text[..*at].ends_with('$'));
     (braced.filter_map(|(at, start)| name_at(&text[at + start.len()..]))).chain(bare)
 }
 
-fn gather<'a>(value: &'a Value, path: String, texts: &mut Vec<(String, &'a str)>) {
+/// Visits each text of one line that should have no variable, with its path.
+fn for_each_text(value: &Value, path: &str, visit: &mut impl FnMut(&str, &str)) {
     match value {
-        Value::String(text) if !text.trim().contains('\n') => texts.push((path, text)),
+        Value::String(text) if !text.trim().contains('\n') => visit(path, text),
         Value::Array(items) => {
             for (index, item) in items.iter().enumerate() {
-                gather(item, format!("{path}[{index}]"), texts);
+                for_each_text(item, &format!("{path}[{index}]"), visit);
             }
         }
         Value::Object(fields) => {
@@ -97,7 +108,7 @@ fn gather<'a>(value: &'a Value, path: String, texts: &mut Vec<(String, &'a str)>
                 .iter()
                 .filter(|(key, _)| !VERBATIM.contains(&key.as_str()))
             {
-                gather(field, child(&path, key), texts);
+                for_each_text(field, &child(path, key), visit);
             }
         }
         _ => {}
@@ -106,6 +117,8 @@ fn gather<'a>(value: &'a Value, path: String, texts: &mut Vec<(String, &'a str)>
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     #[test]
@@ -115,6 +128,42 @@ mod tests {
         assert_eq!(found("$BRIDGE"), ["BRIDGE"]);
         for text in ["$${NAME}", "$5", "${}", "${é", "${Name}", "$HOME/bin"] {
             assert!(found(text).is_empty(), "{text}");
+        }
+    }
+
+    /// Pieces of variables in any order, among text in any script.
+    const NEAR_VARIABLES: &str = r"(\$\{|\$|\}|:=|[A-Z_1]{1,3}|[aÉ,\[\] \n]|\PC){0,12}";
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_text_survives_masking_and_has_the_variables_that_are_named(text in NEAR_VARIABLES) {
+            for name in names(&text) {
+                let is_there = text.contains(&format!("${{{name}")) || text == format!("${name}");
+                prop_assert!(is_there, "{name}");
+            }
+            if let Some(masked) = mask(&text) {
+                prop_assert_eq!(masked.lines().count(), text.lines().count());
+                prop_assert_eq!(unmask(&masked), text);
+            }
+        }
+
+        #[test]
+        fn a_masked_variable_is_one_entry_of_a_list(
+            name in "[A-Z][A-Z0-9_]{0,8}",
+            default in "(:=[ -|]{0,12})?",
+        ) {
+            let variable = format!("${{{name}{default}}}");
+            prop_assert_eq!(names(&variable).next(), Some(name.as_str()));
+            let masked = mask(&format!("[{variable}, b]")).unwrap();
+            let entries: Vec<String> = serde_saphyr::from_str(&masked)?;
+            let entries: Vec<_> = entries.iter().map(|entry| unmask(entry)).collect();
+            prop_assert_eq!(entries, [variable.as_str(), "b"]);
         }
     }
 }

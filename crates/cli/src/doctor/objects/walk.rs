@@ -8,6 +8,8 @@ use crate::doctor::findings::{Cause, Finding};
 
 /// How alike a misspelling and its word are at least, from 0 to 1.
 const LIKENESS: f64 = 0.66;
+/// A longer text is like no name of a field or a kind.
+const MAX_NAME_BYTES: usize = 100;
 
 /// What a walk has found, and what it has changed.
 #[derive(Default)]
@@ -22,6 +24,10 @@ pub struct Walk {
 
 /// The name that `written` is, or is probably meant to be.
 pub fn nearest<'a>(written: &str, names: impl Iterator<Item = &'a String>) -> Option<&'a String> {
+    // A comparison takes memory for each pair of letters.
+    if written.len() > MAX_NAME_BYTES {
+        return None;
+    }
     let written = written.to_lowercase();
     let likeness =
         |name: &str| strsim::normalized_damerau_levenshtein(&written, &name.to_lowercase());
@@ -158,6 +164,11 @@ fn out_of_bounds(value: &Value, schema: &Value) -> Option<String> {
             " characters",
         ),
         Value::Array(items) => (count(items.len())?, ["minItems", "maxItems"], " entries"),
+        Value::Object(map) => (
+            count(map.len())?,
+            ["minProperties", "maxProperties"],
+            " entries",
+        ),
         _ => return None,
     };
     let step = schema["multipleOf"].as_f64();

@@ -1,25 +1,31 @@
 //! Reads manifests, and remembers the line of every field.
 
-use std::{collections::BTreeMap, fmt, io::Read, path::Path, sync::Arc};
+use std::{collections::BTreeMap, fmt, fs::File, path::Path, sync::Arc};
 
 use serde::{
     Deserialize, Deserializer,
     de::{MapAccess, SeqAccess, Visitor},
 };
 use serde_json::Value;
-use serde_saphyr::Spanned;
+use serde_saphyr::{Spanned, UserMessageFormatter};
 
-use super::{Object, Place, child, variables};
-use crate::exit::{Exit, Failure, OrExit};
+use super::{
+    Object, Place, child,
+    limits::{self, Limit},
+    variables,
+};
+use crate::{
+    exit::{Exit, Failure, OrExit},
+    input,
+};
 
 /// The objects in a file, or for `-` on standard input. A `List` gives its items.
 pub fn read(path: &Path) -> Result<Vec<Object>, Failure> {
     let (file, bytes): (Arc<str>, _) = if path == Path::new("-") {
-        let mut bytes = Vec::new();
-        let read = std::io::stdin().read_to_end(&mut bytes);
-        ("stdin".into(), read.map(|_| bytes))
+        ("stdin".into(), input::read(std::io::stdin()))
     } else {
-        (path.display().to_string().into(), std::fs::read(path))
+        let bytes = File::open(path).and_then(input::read);
+        (path.display().to_string().into(), bytes)
     };
     let bytes = bytes.or_exit(Exit::Usage, format_args!("cannot read {file}"))?;
     // Like kubectl, this follows a byte-order mark to UTF-16, which PowerShell writes.
@@ -33,65 +39,131 @@ pub fn read(path: &Path) -> Result<Vec<Object>, Failure> {
         return Err(Failure::new(Exit::Usage, message));
     }
 
-    let documents = parse(text.into_owned(), &file)?;
-    let mut objects = Vec::new();
-    for document in documents {
-        collect(document, &file, &mut objects)?;
-    }
-    Ok(objects)
-}
-
-fn parse(mut text: String, file: &str) -> Result<Vec<Spanned<Node>>, Failure> {
-    loop {
-        // A snippet in an error could show a Secret.
-        let options = serde_saphyr::options! { with_snippet: false, budget: None };
-        let error = match serde_saphyr::from_multiple_with_options(&text, options) {
-            Ok(documents) => return Ok(documents),
-            Err(error) => error,
-        };
-        let line = error.location().map(|at| at.line());
-        if let Some(changed) = line.and_then(|line| variables::without_braces(&text, line)) {
-            text = changed;
-            continue;
-        }
-        let odd = text.lines().position(|it| it.contains('\u{a0}'));
-        let hint = odd.map(|index| format!("; line {} has a no-break space", index + 1));
-        let hint = hint.unwrap_or_default();
-        let line = line.map(|line| format!(":{line}")).unwrap_or_default();
-        let message = format!("{file}{line}: this is not valid YAML: {error}{hint}");
-        return Err(Failure::new(Exit::Usage, message));
-    }
-}
-
-fn collect(node: Spanned<Node>, file: &Arc<str>, objects: &mut Vec<Object>) -> Result<(), Failure> {
-    let line = node.referenced.line();
-    let mut places = BTreeMap::new();
-    let value = match node.value {
-        Node::Scalar(Value::Null) => return Ok(()),
-        Node::Map(fields) if is_list(&fields) => {
-            let items = fields.into_iter().filter_map(|(key, node)| match node {
-                Node::List(items) if key.value == "items" => Some(items),
-                _ => None,
-            });
-            return (items.flatten()).try_for_each(|item| collect(item, file, objects));
-        }
-        other => other.into_value("", file, &mut places),
+    let mut collector = Collector {
+        file,
+        is_masked: false,
+        path_bytes: 0,
+        objects: Vec::new(),
     };
-    if let Some(field) = ["apiVersion", "kind"]
-        .into_iter()
-        .find(|field| !value[field].is_string())
-    {
-        let message =
-            format!("{file}:{line}: this document is no Kubernetes object: it has no {field}");
-        return Err(Failure::new(Exit::Usage, message));
+    for document in collector.parse(&text)? {
+        collector.collect(document)?;
     }
-    let file = file.clone();
-    places.insert(String::new(), Place { file, line });
-    objects.push(Object {
-        places,
-        ..Object::new(value)
-    });
-    Ok(())
+    Ok(collector.objects)
+}
+
+type Places = BTreeMap<String, Place>;
+
+/// Turns one file's documents into objects.
+struct Collector {
+    file: Arc<str>,
+    /// Whether the text was parsed with its variables masked.
+    is_masked: bool,
+    path_bytes: usize,
+    objects: Vec<Object>,
+}
+
+impl Collector {
+    fn parse(&mut self, text: &str) -> Result<Vec<Spanned<Node>>, Failure> {
+        let parse = |text: &str| {
+            serde_saphyr::from_multiple_with_options(text, limits::yaml_options()).map_err(Box::new)
+        };
+        let mut parsed = parse(text);
+        let is_malformed = (parsed.as_ref()).is_err_and(|error| Limit::of(error).is_none());
+        if is_malformed && let Some(masked) = variables::mask(text) {
+            self.is_masked = true;
+            parsed = parse(&masked);
+        }
+        parsed.map_err(|error| {
+            let line = error.location().map(|at| at.line());
+            if let Some(limit) = Limit::of(&error) {
+                return self.refusal(line, limit);
+            }
+            let odd = text.lines().position(|it| it.contains('\u{a0}'));
+            let hint = odd.map(|index| format!("; line {} has a no-break space", index + 1));
+            let hint = hint.unwrap_or_default();
+            let error = self.unmasked(error.render_with_formatter(&UserMessageFormatter));
+            self.refusal(line, format_args!("this is not valid YAML: {error}{hint}"))
+        })
+    }
+
+    fn collect(&mut self, node: Spanned<Node>) -> Result<(), Failure> {
+        let line = node.referenced.line();
+        let mut places = Places::new();
+        let value = match node.value {
+            Node::Scalar(Value::Null) => return Ok(()),
+            Node::Map(fields) if is_list(&fields) => {
+                let items = fields.into_iter().filter_map(|(key, node)| match node {
+                    Node::List(items) if key.value == "items" => Some(items),
+                    _ => None,
+                });
+                return items.flatten().try_for_each(|item| self.collect(item));
+            }
+            other => self.value(other, String::new(), line, &mut places)?,
+        };
+        if let Some(field) = ["apiVersion", "kind"]
+            .into_iter()
+            .find(|field| !value[field].is_string())
+        {
+            let problem = format!("this document is no Kubernetes object: it has no {field}");
+            return Err(self.refusal(Some(line), problem));
+        }
+        self.objects.push(Object {
+            places,
+            ..Object::new(value)
+        });
+        Ok(())
+    }
+
+    /// The value of the node at `path`. Its line, and those of all below it, go into `places`.
+    fn value(
+        &mut self,
+        node: Node,
+        path: String,
+        line: u64,
+        places: &mut Places,
+    ) -> Result<Value, Failure> {
+        self.path_bytes += path.len();
+        if self.path_bytes > limits::MAX_PATH_BYTES {
+            return Err(self.refusal(Some(line), Limit::Paths));
+        }
+        let value = match node {
+            Node::Scalar(Value::String(text)) => self.unmasked(text).into(),
+            Node::Scalar(value) => value,
+            Node::List(items) => (items.into_iter().enumerate())
+                .map(|(index, it)| {
+                    self.value(
+                        it.value,
+                        format!("{path}[{index}]"),
+                        it.defined.line(),
+                        places,
+                    )
+                })
+                .collect::<Result<_, _>>()?,
+            Node::Map(fields) => (fields.into_iter())
+                .map(|(key, node)| {
+                    let (line, key) = (key.defined.line(), self.unmasked(key.value));
+                    let value = self.value(node, child(&path, &key), line, places);
+                    value.map(|value| (key, value))
+                })
+                .collect::<Result<_, _>>()?,
+        };
+        let file = self.file.clone();
+        places.insert(path, Place { file, line });
+        Ok(value)
+    }
+
+    fn unmasked(&self, text: String) -> String {
+        if self.is_masked {
+            variables::unmask(&text)
+        } else {
+            text
+        }
+    }
+
+    fn refusal(&self, line: Option<u64>, problem: impl fmt::Display) -> Failure {
+        let line = line.map(|line| format!(":{line}")).unwrap_or_default();
+        Failure::new(Exit::Usage, format_args!("{}{line}: {problem}", self.file))
+    }
 }
 
 fn is_list(fields: &[(Spanned<String>, Node)]) -> bool {
@@ -105,34 +177,6 @@ enum Node {
     Scalar(Value),
     List(Vec<Spanned<Node>>),
     Map(Vec<(Spanned<String>, Node)>),
-}
-
-impl Node {
-    fn into_value(
-        self,
-        path: &str,
-        file: &Arc<str>,
-        places: &mut BTreeMap<String, Place>,
-    ) -> Value {
-        let mut descend = |node: Self, path: String, line: u64| {
-            let value = node.into_value(&path, file, places);
-            let file = file.clone();
-            places.insert(path, Place { file, line });
-            value
-        };
-        match self {
-            Self::Scalar(value) => value,
-            Self::List(items) => (items.into_iter().enumerate())
-                .map(|(index, it)| descend(it.value, format!("{path}[{index}]"), it.defined.line()))
-                .collect(),
-            Self::Map(fields) => (fields.into_iter())
-                .map(|(key, node)| {
-                    let value = descend(node, child(path, &key.value), key.defined.line());
-                    (key.value, value)
-                })
-                .collect(),
-        }
-    }
 }
 
 impl<'de> Deserialize<'de> for Node {
