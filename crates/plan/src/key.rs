@@ -54,7 +54,9 @@ impl FromStr for Key {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let (namespace, name) = text.split_once('/').ok_or("expected namespace/name")?;
+        let parts = text.split_once('/');
+        let parts = parts.filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
+        let (namespace, name) = parts.ok_or("expected namespace/name")?;
         Ok(Self::new(namespace, name))
     }
 }

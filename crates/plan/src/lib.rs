@@ -25,6 +25,8 @@ mod inventory;
 mod key;
 pub mod machine;
 pub mod mark;
+#[cfg(test)]
+mod mark_properties;
 pub mod placement;
 pub mod privileges;
 pub mod quota;

@@ -59,6 +59,18 @@ impl FromStr for NetDevice {
             mac = Some(address);
             model
         };
+        // The model is written as a key, where it must not replace another or be taken for one.
+        let is_key = ["bridge", "macaddr", "model", "mtu", "queues", "tag"].contains(&&*model);
+        let names_model = |(key, value): (&str, &str)| {
+            key == "model" || key == model || value.parse::<MacAddr>().is_ok()
+        };
+        if is_key || model.contains('=') || other.iter().any(names_model) {
+            return Err(ParseError::new(
+                "network device",
+                text,
+                "its model is ambiguous",
+            ));
+        }
         Ok(Self {
             model,
             mac,

@@ -7,15 +7,32 @@ use proptest::{
 };
 
 use crate::{
-    Drive, MacAddr, NetDevice, PropertyString, Tags, Upid, VmConfig, VolumeId,
+    Drive, MacAddr, NetDevice, PropertyString, Smbios, Tags, Upid, VmConfig, VolumeId,
     testing::{UPID, seeded},
 };
 
 /// Short texts made mostly of the characters that the formats give a meaning.
 const AWKWARD: &str = "[abé1,=;: \n\t]{0,4}";
 
+/// Parts of real property strings in any order, with some that are not.
+const NEAR_PROPERTIES: &str = "(((virtio|macaddr|bridge|tag|mtu|model|uuid|x) ?=)?\
+    (virtio|tag|bridge|BC:24:11:00:00:0[aF]|[+0]?[0-9]{1,5}|0{8}(-0{4}){3}-0{11}[aF]|\\PC{0,2}),){0,4}";
+
 proptest! {
     #![proptest_config(seeded())]
+
+    #[test]
+    fn whatever_is_read_from_a_property_string_is_written_back(text in NEAR_PROPERTIES) {
+        if let Ok(read) = text.parse::<PropertyString>() {
+            prop_assert_eq!(read.to_string().parse::<PropertyString>()?, read);
+        }
+        if let Ok(read) = text.parse::<Smbios>() {
+            prop_assert_eq!(read.to_property()?.to_string().parse::<Smbios>()?, read);
+        }
+        if let Ok(read) = text.parse::<NetDevice>() {
+            prop_assert_eq!(read.to_property()?.to_string().parse::<NetDevice>()?, read);
+        }
+    }
 
     #[test]
     fn a_property_that_was_accepted_reads_back_as_itself(
