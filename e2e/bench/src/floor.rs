@@ -66,7 +66,8 @@ impl Floor {
         let slot = self.clone_slots.acquire().await?;
         let clone = client.clone_vm(&self.hosts[0], template, &request).await?;
         let seed = Bytes::from_static(b"no guest reads this");
-        let upload = client.upload_iso(host, &storage, &name, seed).await?;
+        // The storage is shared, and an upload by way of another host takes an SSH call.
+        let upload = (client.upload_iso(&self.hosts[0], &storage, &name, seed)).await?;
         self.end_of(&clone).await?;
         drop(slot);
         self.end_of(&upload).await?;
