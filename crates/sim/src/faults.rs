@@ -224,6 +224,12 @@ pub enum Action {
         storage: String,
         name: String,
     },
+    /// Moves a VM's disk to another storage, and deletes the old volume.
+    MoveDisk {
+        vmid: u32,
+        key: String,
+        storage: String,
+    },
     /// Puts a file at `<storage>:iso/<name>`.
     PutIso {
         node: String,

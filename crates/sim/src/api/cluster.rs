@@ -28,17 +28,22 @@ pub fn version(world: &mut World, _: &mut Call) -> Result<Answer> {
 
 pub fn next_id(world: &mut World, call: &mut Call) -> Result<Answer> {
     let is_free = |vmid: &u32| !world.knows_vmid(*vmid);
+    let range = world.next_ids.clone().unwrap_or(NEXT_IDS);
     match call
         .params
         .number("vmid")
-        .or_else(|| NEXT_IDS.into_iter().find(is_free))
+        .or_else(|| range.clone().find(is_free))
     {
         Some(vmid) if is_free(&vmid) => data(vmid.to_string()),
         Some(vmid) => Err(Failure::parameter(
             "vmid",
             format!("VM {vmid} already exists"),
         )),
-        None => die!("unable to get any free VMID in range [100, 1000000]"),
+        None => die!(
+            "unable to get any free VMID in range [{}, {}]",
+            range.start,
+            range.end
+        ),
     }
 }
 

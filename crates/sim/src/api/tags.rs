@@ -55,7 +55,7 @@ pub fn require(world: &World, vmid: u32, old: Option<&str>, new: Option<&str>) -
     }
 }
 
-/// Anyone sees which tags they are offered, but only an auditor sees the rules.
+/// Anyone sees which tags they are offered, but only an auditor sees the other options.
 pub fn cluster_options(world: &mut World, _: &mut Call) -> Result<Answer> {
     let mut options = json!({ "allowed-tags": allowed(world) });
     let policy = &world.tag_policy;
@@ -66,6 +66,12 @@ pub fn cluster_options(world: &mut World, _: &mut Call) -> Result<Answer> {
             "user-allow": policy.user_allow,
             "user-allow-list": if_any(&policy.user_allow_list),
         }));
+    }
+    if let Some(range) = &world.next_ids
+        && world.may("/", &["Sys.Audit"])
+    {
+        let [lower, upper] = [range.start, range.end].map(|id| id.to_string());
+        options["next-id"] = json!({ "lower": lower, "upper": upper });
     }
     data(sparse(options))
 }

@@ -43,6 +43,8 @@ pub struct Config {
     pub mediated: BTreeMap<String, BTreeMap<String, u8>>,
     /// Which tags a caller without `Sys.Modify` on `/` may add and remove.
     pub tag_policy: TagPolicy,
+    /// The datacenter's range for the next VMID, if one is set. Its end is not part of it.
+    pub next_ids: Option<std::ops::Range<u32>>,
     /// The resource pools.
     pub pools: Vec<String>,
     /// The templates, VMs and containers that exist from the start.

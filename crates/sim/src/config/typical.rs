@@ -57,6 +57,7 @@ impl Config {
             cpu_models: Vec::new(),
             mediated: BTreeMap::new(),
             tag_policy: TagPolicy::default(),
+            next_ids: None,
             pools: vec![TEMPLATE_POOL.into(), VM_POOL.into()],
             vms: vec![VmSpec {
                 pool: Some(TEMPLATE_POOL.into()),

@@ -113,6 +113,7 @@ impl World {
                 storage,
                 name,
             } => self.attach_csi(vmid, &storage, &name)?,
+            Action::MoveDisk { vmid, key, storage } => self.move_disk(vmid, &key, &storage)?,
             Action::PutIso {
                 node,
                 storage,
@@ -327,6 +328,19 @@ impl World {
             to.insert(key.into(), Drive { file, ..drive }.to_string());
         }
         Ok(())
+    }
+
+    fn move_disk(&mut self, vmid: u32, key: &str, storage: &str) -> Result<()> {
+        self.require_idle(vmid)?;
+        let vm = self.vm(vmid)?;
+        vm.check_lock()?;
+        let node = vm.record.node.clone();
+        let Some((_, drive)) = drives(&vm.record.config).find(|(slot, _)| *slot == key) else {
+            die!("disk '{key}' does not exist");
+        };
+        let file = self.allocate(&node, &Allocation::new(storage, vmid, drive.size()))?;
+        self.free(&node, &drive.file);
+        self.set_key(vmid, key, Some(Drive { file, ..drive }.to_string()))
     }
 
     fn attach_csi(&mut self, vmid: u32, storage: &str, name: &str) -> Result<()> {

@@ -53,8 +53,15 @@ impl World {
         target: &str,
         map: &StorageMap,
     ) -> Result<Vec<String>> {
-        let config = &self.vm(vmid)?.record.config;
-        let local = self.local_volumes(config);
+        let vm = self.vm(vmid)?;
+        let config = &vm.record.config;
+        let mut local = self.local_volumes(config);
+        // A disk that waits for a restart moves too.
+        for volid in self.local_volumes(&vm.effective()) {
+            if !local.contains(&volid) {
+                local.push(volid);
+            }
+        }
         for (_, drive) in drives(config).filter(|(_, drive)| drive.volume().is_some()) {
             if !local.contains(&drive.file) {
                 self.place(target, &drive.file)?;
@@ -175,6 +182,10 @@ impl World {
         for (key, drive) in drives(&record.config).filter(|(_, drive)| drive.file == volid) {
             let file = copy.clone();
             self.set_key(vmid, key, Some(Drive { file, ..drive }.to_string()))?;
+        }
+        let pending = self.vm_mut(vmid)?.record.pending.values_mut().flatten();
+        for value in pending.filter(|value| Drive::parse(value).file == volid) {
+            *value = value.replacen(volid, &copy, 1);
         }
         self.free(&record.node, volid);
         Ok(())

@@ -77,6 +77,7 @@ pub struct World {
     pub cpu_models: Vec<String>,
     pub mediated: BTreeMap<String, BTreeMap<String, u8>>,
     pub tag_policy: TagPolicy,
+    pub next_ids: Option<std::ops::Range<u32>>,
     pub access: Access,
     pub pools: BTreeMap<String, Pool>,
     pub ha_confinements: BTreeMap<String, HaConfinement>,

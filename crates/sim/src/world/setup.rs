@@ -68,6 +68,7 @@ impl World {
             cpu_models: config.cpu_models,
             mediated: config.mediated,
             tag_policy: config.tag_policy,
+            next_ids: config.next_ids,
             pools: BTreeMap::new(),
             ha_confinements: BTreeMap::new(),
             has_ha_groups: config.version == Version::V8,

@@ -121,6 +121,19 @@ async fn only_a_running_vm_holds_its_device() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_local_disk_that_waits_for_a_restart_moves_with_its_vm() {
+    let site = site(Arch::X86_64).await;
+    site.power("start", "").await;
+    site.set("sata0=local-lvm:1").await.data();
+    site.act(Action::Migrate {
+        vmid: 100,
+        target: "pve2".into(),
+    });
+    site.act(Action::Delete { vmid: 100 });
+    assert!(site.sim.volumes().iter().all(|it| it.owner != Some(100)));
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_running_vm_takes_what_it_was_started_ready_for() {
     let site = site(Arch::X86_64).await;
     let pending = || {
