@@ -16,3 +16,5 @@ metadata:
 <% include "manifests/manager.yaml" %>
 ---
 <% include "manifests/webhooks.yaml" %>
+---
+<% include "manifests/policies.yaml" %>

@@ -25,7 +25,10 @@ kind: ServiceAccount
 rules:
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [proxmoxclusters, proxmoxmachines, proxmoxmachinetemplates, proxmoxsites]
-    verbs: [get, list, watch, patch]
+    verbs: [list, watch, patch]
+  - apiGroups: [infrastructure.cluster.x-k8s.io]
+    resources: [proxmoxmachines]
+    verbs: [get]
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [proxmoxquotas]
     verbs: [list, watch]
@@ -54,11 +57,11 @@ rules:
     verbs: [get]
   # Owner references that block deletion need this.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
-    resources: [proxmoxclusters/finalizers, proxmoxmachines/finalizers, proxmoxsites/finalizers]
+    resources: [proxmoxclusters/finalizers, proxmoxmachines/finalizers]
     verbs: [update]
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, machines]
-    verbs: [get, list, watch]
+    verbs: [list, watch]
   # Bootstrap data is read; credentials are watched, and patched to hold a finalizer.
   # A cluster's identity is written to a new one, which is deleted with the cluster.
   - apiGroups: [""]
@@ -76,7 +79,7 @@ rules:
     verbs: [get]
   - apiGroups: [events.k8s.io]
     resources: [events]
-    verbs: [create, patch]
+    verbs: [create]
   # These three rewrite objects that are stored at an old version.
   - apiGroups: [infrastructure.cluster.x-k8s.io]
     resources: [proxmoxclustertemplates]

@@ -366,6 +366,9 @@ pub struct InClusterIPPoolSpec {
     /// The subnet's gateway.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gateway: Option<String>,
+    /// What is never handed out, in the forms of `addresses`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub excluded_addresses: Vec<String>,
     /// Whether the subnet's first and last addresses are handed out too.
     #[serde(
         rename = "allocateReservedIPAddresses",

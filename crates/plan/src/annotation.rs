@@ -1,6 +1,9 @@
 //! The annotations and the finalizer that are capve's own.
 
 use kube::core::ObjectMeta;
+use serde::de::DeserializeOwned;
+
+use crate::{Reason, Why};
 
 /// What every key here begins with.
 pub const PREFIX: &str = "capve.cluster.x-k8s.io/";
@@ -21,6 +24,8 @@ pub const IMAGES: &str = "capve.cluster.x-k8s.io/images";
 pub const ADMITTED: &str = "capve.cluster.x-k8s.io/admitted";
 /// On a ProxmoxCluster: what is stored about its [identity](crate::scoped) in Proxmox.
 pub const IDENTITY: &str = "capve.cluster.x-k8s.io/identity";
+/// On a ProxmoxCluster: its [`Leftovers`](crate::cluster::Leftovers).
+pub const LEFTOVERS: &str = "capve.cluster.x-k8s.io/leftovers";
 /// On a ProxmoxCluster that is being deleted: its cleaners are done, and need no credentials again.
 pub const CLEANED: &str = "capve.cluster.x-k8s.io/cleaned";
 /// On an IPAddressClaim that is being deleted: its pool no longer holds addresses back for reuse.
@@ -42,8 +47,8 @@ pub const ROUTED: &str = "capve.cluster.x-k8s.io/routed";
 pub const DELETE_FOREIGN_DISKS: &str = "capve.cluster.x-k8s.io/delete-foreign-disks";
 /// Set by a person, to `true`, on an object whose Cluster went away while it was paused.
 pub const RESUME: &str = "capve.cluster.x-k8s.io/resume";
-/// Set by a person on a credentials Secret: the other namespaces that it serves, joined by commas,
-/// or `*`.
+/// Set by a person on a credentials Secret or a global address pool: the namespaces that it serves,
+/// joined by commas, or `*`.
 pub const ALLOWED_NAMESPACES: &str = "capve.cluster.x-k8s.io/allowed-namespaces";
 
 /// Set by a person on a Namespace, as a label or an annotation: its tenant.
@@ -61,6 +66,27 @@ pub const ADDRESS_HOLD: &str = "capve.cluster.x-k8s.io/address-in-use";
 /// The value of an annotation, without space around it.
 pub fn get<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
     Some(metadata.annotations.as_ref()?.get(key)?.trim())
+}
+
+/// The JSON that a ProxmoxCluster stores under this key.
+pub(crate) fn parsed<T: DeserializeOwned>(
+    metadata: &ObjectMeta,
+    key: &str,
+) -> Result<Option<T>, Why> {
+    let stored = get(metadata, key).map(serde_json::from_str).transpose();
+    stored.map_err(|error| {
+        let message = format!(
+            "annotation {key} cannot be read ({error}); restore it, run the release that wrote it, \
+             or remove it"
+        );
+        Why::new(Reason::RecordUnreadable, message)
+    })
+}
+
+/// Whether [`ALLOWED_NAMESPACES`] admits this namespace.
+pub(crate) fn admits(metadata: &ObjectMeta, namespace: &str) -> bool {
+    let allowed = get(metadata, ALLOWED_NAMESPACES).unwrap_or_default();
+    (allowed.split(',').map(str::trim)).any(|name| name == "*" || name == namespace)
 }
 
 /// The value of a label.

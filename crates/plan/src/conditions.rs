@@ -17,6 +17,9 @@ pub const PROXMOX_AVAILABLE: &str = "ProxmoxAvailable";
 /// On a ProxmoxCluster, and only while it is false: whether the pod and service networks are apart
 /// from the nodes'.
 pub const NETWORKS_SEPARATE: &str = "NetworksSeparate";
+/// On a ProxmoxCluster, and only while it is false: whether Proxmox has nothing of the cluster's that
+/// no machine looks after.
+pub const NO_LEFTOVERS: &str = "NoLeftovers";
 /// On a ProxmoxCluster that deletes its CSI volumes: whether the proof of them is current.
 pub const VOLUMES_RECORDED: &str = "CSIVolumesRecorded";
 /// On a ProxmoxMachine: whether its VM has been made and started.

@@ -51,12 +51,10 @@ impl Lending<'_> {
     /// Fails unless the Secret serves the ProxmoxCluster with this key.
     pub fn check(self, secret: &Secret, cluster: &Key) -> Result<(), Why> {
         let (key, namespace) = (Key::of(&secret.metadata), &cluster.namespace);
-        let allowed = annotation::get(&secret.metadata, annotation::ALLOWED_NAMESPACES);
-        let mut allowed = allowed.unwrap_or_default().split(',').map(str::trim);
         let is_lent = !self.is_strict && key == Key::new(self.own_namespace, MANAGER_SECRET);
         if key.namespace == *namespace
             || is_lent
-            || allowed.any(|name| name == "*" || name == namespace)
+            || annotation::admits(&secret.metadata, namespace)
             || (!self.is_strict && holders(secret).contains(cluster))
         {
             return Ok(());

@@ -3,7 +3,8 @@
 //! Nothing here has a clock, randomness or I/O. The manager gathers facts, asks
 //! [`machine::decide`] for the next step, carries it out and asks again.
 //!
-//! - [`identity`] says whether a VM is ours, by its UUID and its [`mark`].
+//! - [`identity`] says whether a VM is ours, by its UUID and its [`mark`], and [`provenance`] says
+//!   so of all else. [`holders`] keeps two machines off one address.
 //! - [`record`] is the little that is stored because Proxmox cannot tell it.
 //! - [`placement`] picks a template, a host and a VMID.
 //! - [`domain`] applies failure domains, [`image`] builds templates, and [`capacity`] describes them.
@@ -19,6 +20,7 @@ pub mod credentials;
 pub mod domain;
 #[cfg(test)]
 mod fixtures;
+pub mod holders;
 pub mod identity;
 pub mod image;
 mod inventory;
@@ -29,6 +31,7 @@ pub mod mark;
 mod mark_properties;
 pub mod placement;
 pub mod privileges;
+pub mod provenance;
 pub mod quota;
 mod reason;
 pub mod record;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use capve_api::v1alpha2::{ProxmoxClusterSpec, ProxmoxMachineSpec};
-use capve_proxmox::{Permissions, Version};
+use capve_proxmox::{Permissions, PoolId, Version};
 
 /// What storing and deleting a seed needs on its storage.
 pub const FOR_SEEDS: &[&str] = &["Datastore.AllocateTemplate", "Datastore.Allocate"];
@@ -76,8 +76,9 @@ pub const REQUIRED: &[Need] = &[
 ];
 
 /// What the usual role has besides: to remove a template's cloud-init drive from a clone, to see
-/// which pool a VM is in, and to list seeds.
+/// which pool a VM is in, to list seeds, and to read the quorum and the datacenter's range of VMIDs.
 pub const ADVISED: &[Need] = &[
+    (Scope::At("/"), &["Sys.Audit"]),
     (Scope::Machines, &["Pool.Audit", "VM.Config.Cloudinit"]),
     (Scope::Seeds, &["Datastore.Audit"]),
 ];
@@ -99,6 +100,26 @@ pub fn missing(permissions: &Permissions) -> BTreeSet<&'static str> {
     let mut missing = names(REQUIRED);
     missing.retain(|name| permissions.paths.values().all(|held| !held.contains(*name)));
     missing
+}
+
+/// The one pool in which credentials may make VMs, if they may make them nowhere else. A VM whose
+/// spec names no pool joins it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct HomePool(pub Option<PoolId>);
+
+impl HomePool {
+    /// From all of the credentials' privileges.
+    pub fn of(permissions: &Permissions) -> Self {
+        let may_allocate = |path: &str| permissions.allows(path, "VM.Allocate");
+        if may_allocate("/vms") || may_allocate("/pool") {
+            return Self(None);
+        }
+        let paths = permissions.paths.keys().filter(|path| may_allocate(path));
+        let mut pools = paths.filter_map(|path| path.strip_prefix("/pool/"));
+        let first = pools.next();
+        let is_only = |first: &&str| pools.all(|pool| pool.starts_with(&format!("{first}/")));
+        Self(first.filter(is_only).and_then(|pool| pool.parse().ok()))
+    }
 }
 
 /// Something that needs further privileges.
@@ -191,8 +212,8 @@ mod tests {
     }
 
     #[test]
-    fn the_readmes_role_and_the_manuals_features_are_this_table() {
-        let (_, role) = (include_str!("../../../docs/getting-started.md")
+    fn the_manuals_role_and_features_are_this_table() {
+        let (_, role) = (include_str!("../../../docs/credentials.md")
             .split_once("role add Capve --privs \""))
         .unwrap();
         let role = words(role.split_once('"').unwrap().0);

@@ -41,6 +41,8 @@ reasons! {
 
     /// Cluster API has not yet linked the object to its Machine or Cluster.
     WaitingForOwner,
+    /// Without webhooks, a new finalizer may yet lose to a deletion that is under way.
+    WaitingForFinalizer,
     /// The ProxmoxCluster is not ready.
     WaitingForClusterInfrastructureReady,
     /// The bootstrap provider has not written the machine's data.
@@ -152,6 +154,8 @@ reasons! {
     NoFreeVMID,
     /// Something else owns an address claim of the machine's name.
     AddressClaimConflict,
+    /// Another machine, an endpoint or a VM has the address on the same network.
+    AddressInUse,
     /// An address of a started machine is no longer reserved.
     AddressClaimLost,
 
@@ -172,6 +176,10 @@ reasons! {
     /// The machine's record cannot be read.
     RecordUnreadable,
 
+    /// Something is left in Proxmox that no machine looks after.
+    Leftovers,
+    /// The credentials may destroy VMs that capve did not make.
+    ExcessPrivileges,
     /// The datacenter does not let the credentials set some tags, so the VM goes without them.
     TagsRefused,
 

@@ -15,6 +15,7 @@ use uuid::Uuid;
 
 use crate::{
     Key, Reason, Why, annotation,
+    holders::{Holder, Segments},
     mark::{ClusterId, Mark},
 };
 
@@ -81,6 +82,15 @@ pub struct Record {
     /// The addresses that its guest was given.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<Lease>,
+    /// The network of each of its VM's devices.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub networks: Segments,
+    /// When its seed is removed though no Node has joined, in Unix seconds on Proxmox's clock.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seed_expiry: Option<i64>,
+    /// The slots of data volumes that were taken off the spec's list. Their disks stay with the VM.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unlisted_disks: BTreeSet<String>,
     /// The slots of the disks that the clone brought or that capve added. Empty if not yet listed.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub disks: BTreeSet<String>,
@@ -276,6 +286,11 @@ impl Record {
             cluster: self.cluster,
             is_unconfigured: false,
         }
+    }
+
+    /// The machine as the holder of its addresses.
+    pub fn holder(&self) -> Holder {
+        Holder::new(self.cluster, &self.addresses, &self.networks)
     }
 
     /// Every seed that may exist. A file that is not named for this machine is no seed of its,

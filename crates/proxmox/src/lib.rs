@@ -42,7 +42,7 @@ pub use api::{
     tasks::{Task, TaskFilter, TaskSource, TaskState},
     users::{Token, User},
 };
-pub use client::{CallReport, Client, Credentials, Observer, Options};
+pub use client::{CallReport, Client, Credentials, Observer, Options, Reader};
 pub use error::{Error, ErrorKind, MissingPrivilege, ParseError};
 pub use model::{
     config::{ConfigUpdate, VmConfig},

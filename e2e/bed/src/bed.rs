@@ -219,6 +219,7 @@ impl Bed {
         command.arg("--kubeconfig").arg(self.kubeconfig()).args([
             "--controllers=garbagecollector,namespace,serviceaccount,clusterrole-aggregation",
             "--leader-elect=false",
+            "--use-service-account-credentials",
             "--secure-port=0",
             "--kube-api-qps=200",
             "--kube-api-burst=400",

@@ -74,8 +74,8 @@ impl Site {
     /// As [`Self::start`], but nobody looks at the guests.
     pub async fn without_nodes(config: Config) -> Result<Self> {
         let secret = uuid::Uuid::new_v4().to_string();
-        let manual = std::fs::read_to_string(repository().join("docs/getting-started.md"))
-            .context("cannot read docs/getting-started.md")?;
+        let manual = std::fs::read_to_string(repository().join("docs/credentials.md"))
+            .context("cannot read docs/credentials.md")?;
         let privileges = documented_privileges(&manual)?;
         let mut config =
             config
@@ -229,7 +229,7 @@ fn documented_privileges(manual: &str) -> Result<Vec<&str>> {
         .split_once(&command)
         .and_then(|(_, rest)| rest.split_once('"'));
     let (list, _) =
-        list.with_context(|| format!("docs/getting-started.md has no line `{command}...\"`"))?;
+        list.with_context(|| format!("docs/credentials.md has no line `{command}...\"`"))?;
     Ok(list
         .split([' ', ',', '\n', '\\'])
         .filter(|word| !word.is_empty())

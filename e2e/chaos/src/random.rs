@@ -33,9 +33,16 @@ pub fn run(seed: u64, tracing: Tracing) -> Outcome {
         world.settle().await?;
         world.pass(A_RESTART).await?;
         world.settle().await?;
-        world.stay_quiet(SYNC_PERIOD).await?;
-        world.home.wire.crash();
-        world.stay_quiet(A_RESTART).await?;
+        // With this policy, each search may remove what a person has left.
+        let removes = world.layout().settings.orphan_policy == OrphanPolicy::Delete;
+        if !removes || !world.home.checker.lock().has_written_off() {
+            world.stay_quiet_but_for_listing(SYNC_PERIOD).await?;
+            world.home.wire.crash();
+            world.stay_quiet_but_for_listing(A_RESTART).await?;
+        }
+        if seed.is_multiple_of(5) {
+            storm.restore_elsewhere().await?;
+        }
         storm.tear_down().await?;
         world.settle().await?;
         world.pass(A_RESTART).await?;

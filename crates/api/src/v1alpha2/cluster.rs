@@ -168,6 +168,13 @@ pub struct ZoneConfig {
     pub dns_servers: Vec<String>,
 }
 
+impl ZoneConfig {
+    /// The zone's part of its pools' names. An object's name cannot hold all that a zone's can.
+    pub fn name_in_pools(&self) -> String {
+        self.zone.to_lowercase().replace('_', "-")
+    }
+}
+
 /// A Secret.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = atomic_map)]

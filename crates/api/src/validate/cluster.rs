@@ -1,6 +1,6 @@
 //! Checks of a cluster's spec.
 
-use std::net::IpAddr;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use super::{FieldError, Report, domains, guest, is_host_name};
 use crate::{
@@ -62,8 +62,15 @@ fn check(spec: &ProxmoxClusterSpec, report: &mut Report<'_>) {
     guest::check_search_domains(&spec.search_domains, report);
     report.dns_servers(&spec.dns_servers);
 
+    let mut names = BTreeMap::new();
     for (index, zone) in spec.zone_config.iter().enumerate() {
         let mut report = report.item("zoneConfig", index);
+        let has_pool = zone.ipv4_config.is_some() || zone.ipv6_config.is_some();
+        if has_pool && let Some(other) = names.insert(zone.name_in_pools(), &zone.zone) {
+            report.field("zone").error(format_args!(
+                "would share its pools' names with the zone {other}; tell them apart by more than case, _ and -"
+            ));
+        }
         check_pools(
             [&zone.ipv4_config, &zone.ipv6_config],
             [&zone.ipv4_pool_ref, &zone.ipv6_pool_ref],

@@ -6,12 +6,13 @@ use capve_manager::controllers::inspect::facts;
 use capve_plan::{
     Inventory, Reason, Why,
     credentials::Access,
-    image,
+    image, list,
     machine::{Answers, Question},
+    mark,
     placement::HostFacts,
-    privileges,
+    privileges::{self, HomePool},
 };
-use capve_proxmox::{Client, Endpoint, Error, NodeName, Trust, Version};
+use capve_proxmox::{Client, Endpoint, Error, NodeName, Permissions, Trust, Version, VmRow};
 use futures::future::join_all;
 use serde::Serialize;
 
@@ -40,6 +41,7 @@ pub struct Proxmox {
     pub inventory: Inventory,
     /// The required privileges that the user has nowhere.
     pub missing: BTreeSet<&'static str>,
+    permissions: Permissions,
     pub answers: Answers,
     pub image_answers: image::Answers,
 }
@@ -91,6 +93,7 @@ impl Proxmox {
             );
             findings.add(Finding::problem(Reason::MissingPrivilege, message).fixed_by(fix));
         }
+        self.check_reach(findings);
         // This needs Sys.Audit on `/`, which the manager can do without.
         if self
             .client
@@ -101,6 +104,37 @@ impl Proxmox {
             let message = "the hosts have no quorum, so Proxmox takes no changes";
             findings.add(Finding::problem(Reason::NoQuorum, message));
         }
+    }
+
+    /// Warns if only capve's own checks stand between these credentials and other people's VMs.
+    fn check_reach(&self, findings: &mut Findings) {
+        let may_destroy = |path: &str| self.permissions.allows(path, "VM.Allocate");
+        let is_exposed = |row: &&VmRow| {
+            let is_capves = row.tags.contains(mark::TAG)
+                || row
+                    .name
+                    .as_ref()
+                    .is_some_and(|name| row.is_template && name.starts_with("capve-"));
+            !is_capves && may_destroy(&format!("/vms/{}", row.vmid))
+        };
+        let exposed: Vec<_> = self
+            .inventory
+            .resources
+            .vms
+            .iter()
+            .filter(is_exposed)
+            .collect();
+        let reach = if may_destroy("/vms") {
+            "every VM, also those that capve did not make".into()
+        } else if exposed.is_empty() {
+            return;
+        } else {
+            let vmids = list(exposed.iter().map(|row| row.vmid));
+            format!("VMs that do not have capve's tag: {vmids}")
+        };
+        let message = format!("{} can destroy {reach}", self.client.user());
+        let fix = "keep it to a pool that holds nothing else; `capve setup` prints the commands";
+        findings.add(Finding::warning(Reason::ExcessPrivileges, message).fixed_by(fix));
     }
 
     /// Whether the user has this privilege on this path.
@@ -230,7 +264,11 @@ async fn open(access: &Access, endpoint: &Endpoint, trust: &Trust) -> Result<Pro
         version,
         inventory,
         missing: privileges::missing(&permissions),
-        answers: Answers::default(),
+        answers: Answers {
+            home_pool: Some(HomePool::of(&permissions)),
+            ..Answers::default()
+        },
         image_answers: image::Answers::default(),
+        permissions,
     })
 }

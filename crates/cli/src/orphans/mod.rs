@@ -1,4 +1,4 @@
-//! `capve orphans`: the manager's search for VMs and seeds that have no machine, on demand.
+//! `capve orphans`: the manager's search for what no machine looks after, on demand.
 
 mod removal;
 mod report;
@@ -8,8 +8,12 @@ use std::{
     sync::Arc,
 };
 
-use capve_manager::controllers::inspect::{Leftovers, Proxmox};
-use capve_plan::{Inventory, Key, Why, cluster::Residents, list};
+use capve_manager::controllers::inspect::{ClusterObjects, Found, Proxmox, Query};
+use capve_plan::{
+    Inventory, Key, Why,
+    cluster::{Leftovers, Residents},
+    list,
+};
 use capve_proxmox::NodeState;
 
 use self::report::{Gap, Item, Report, State};
@@ -42,7 +46,7 @@ struct Find {
     site: Option<String>,
     proxmox: Arc<Proxmox>,
     inventory: Arc<Inventory>,
-    leftovers: Leftovers,
+    leftovers: Found,
 }
 
 struct Search<'a> {
@@ -125,7 +129,7 @@ impl Search<'_> {
             let ways = self.connector.ways(&cluster.infra).await;
             for way in &ways {
                 let gap = |cause| Gap::failed(key, way.site_name.clone(), cause);
-                match self.search(key, way, residents.clone()).await {
+                match self.search(&cluster, way, residents.clone()).await {
                     Ok(find) => {
                         report
                             .not_searched
@@ -144,10 +148,21 @@ impl Search<'_> {
         Ok((finds, report))
     }
 
-    async fn search(&mut self, cluster: &Key, way: &Way, known: Residents) -> Result<Find, Why> {
-        let proxmox = self.connector.open(way)?;
+    async fn search(
+        &mut self,
+        objects: &ClusterObjects,
+        way: &Way,
+        residents: Residents,
+    ) -> Result<Find, Why> {
+        let (cluster, proxmox) = (&objects.key, self.connector.open(way)?);
+        let query = Query {
+            cluster,
+            site: way.site_name.clone(),
+            residents,
+            listed: Leftovers::of(&objects.infra.metadata)?.at(way.site_name.as_deref()),
+        };
         Ok(Find {
-            leftovers: proxmox.leftovers(cluster, known).await?,
+            leftovers: proxmox.search(query).await?,
             inventory: proxmox.inventory().await?,
             cluster: cluster.clone(),
             site: way.site_name.clone(),

@@ -4,8 +4,8 @@
 //! search and the person named. VMs go first, since a seed stays for as long as its VM does.
 
 use capve_manager::controllers::inspect::Destroy;
-use capve_plan::machine::Outcome;
-use capve_proxmox::Upid;
+use capve_plan::{list, machine::Outcome};
+use capve_proxmox::{Upid, Vmid};
 
 use super::{
     Find, Search,
@@ -33,8 +33,9 @@ pub(super) async fn remove(search: &mut Search<'_>, items: &mut [Item]) {
         .map(|vm| vm.identity.uuid)
         .collect();
     let seeds = items.iter_mut().filter(|item| !is_vm(item));
-    let (needed, loose): (Vec<_>, _) =
-        seeds.partition(|seed| staying.contains(&seed.identity.uuid));
+    let (needed, loose): (Vec<_>, _) = seeds.partition(|it| {
+        matches!(it.identity.thing, Thing::Seed { .. }) && staying.contains(&it.identity.uuid)
+    });
     for seed in needed {
         (seed.state, seed.message) = (State::Kept, Some(NEEDED.into()));
     }
@@ -50,6 +51,7 @@ async fn remove_each(search: &mut Search<'_>, items: Vec<&mut Item>) {
     let mut tasks = Vec::new();
     for item in &items {
         tasks.push(match (&finds, &item.identity.thing) {
+            (_, Thing::Copy { .. } | Thing::Disk { .. }) => Err(kept(&item.explanation)),
             (Err(failure), _) => Err((State::Failed, format!("{:#}", failure.error))),
             (Ok((finds, report)), _) if !finds.iter().any(|find| find.covers(&item.identity)) => {
                 let cause = report
@@ -105,12 +107,10 @@ fn kept(cause: &str) -> (State, String) {
 
 async fn end(find: &Find, task: &Upid) -> (State, Option<String>) {
     match find.proxmox.outcome(task, &find.cluster).await {
-        Outcome::Done { warned: false } => (State::Deleted, None),
-        Outcome::Done { warned: true } => {
-            let message =
-                format!("it is gone, but may have left a disk; see the warnings of {task}");
-            (State::Failed, Some(message))
-        }
+        Outcome::Done => match task.vmid().filter(|_| task.kind() == "qmdestroy") {
+            Some(vmid) => check_disks(find, task, vmid).await,
+            None => (State::Deleted, None),
+        },
         Outcome::Refused(error) | Outcome::Failed(error) => {
             (State::Failed, Some(error.to_string()))
         }
@@ -119,4 +119,16 @@ async fn end(find: &Find, task: &Upid) -> (State, Option<String>) {
             Some(format!("the end of {task} was not seen: {error}")),
         ),
     }
+}
+
+async fn check_disks(find: &Find, destroy: &Upid, vmid: Vmid) -> (State, Option<String>) {
+    let problem = match find.proxmox.client().unfreed_disks(destroy).await {
+        Ok(disks) if disks.is_empty() => return (State::Deleted, None),
+        Ok(disks) => format!(
+            "VM {vmid} is gone, but Proxmox could not free {}",
+            list(disks)
+        ),
+        Err(error) => format!("VM {vmid} is gone, but may have left a disk: {error}"),
+    };
+    (State::Failed, Some(problem))
 }

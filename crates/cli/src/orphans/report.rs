@@ -2,7 +2,12 @@
 
 use std::fmt::Write;
 
-use capve_plan::{Key, cluster::Orphan, record::File};
+use capve_plan::{
+    Key,
+    cluster::{self, Leftover, Orphan},
+    provenance::Owned,
+    record::File,
+};
 use capve_proxmox::PowerState;
 use serde::Serialize;
 use uuid::Uuid;
@@ -35,6 +40,9 @@ pub(super) struct Item {
     pub(super) state: State,
     /// Why it was kept, or could not be removed.
     pub(super) message: Option<String>,
+    /// What it is, and why it is left.
+    #[serde(skip)]
+    pub(super) explanation: String,
 }
 
 /// What makes an orphan of one search the same as that of the next.
@@ -58,9 +66,15 @@ pub(super) enum Thing {
     },
     Seed {
         volume: String,
-        /// The host whose own storage it is on.
+        /// Each host's own storage may have a file of this name.
         #[serde(skip)]
-        local_to: Option<String>,
+        host: String,
+    },
+    Copy {
+        vmid: u32,
+    },
+    Disk {
+        volume: String,
     },
 }
 
@@ -114,27 +128,43 @@ impl Gap {
 
 impl Find {
     pub(super) fn items(&self) -> impl Iterator<Item = Item> {
-        let item = |identity, host: String| Item {
-            identity,
-            host,
-            name: None,
-            power_state: None,
-            state: State::Found,
-            message: None,
-        };
-        let vms = self.leftovers.vms.iter().map(move |orphan| Item {
-            name: orphan.vm.config().name().map(Into::into),
-            power_state: Some(
-                match self.inventory.vm(orphan.vm.vmid()).map(|row| row.power) {
+        self.leftovers.entries().map(|entry| {
+            let identity = self.identity_of(&entry);
+            let row = match entry.thing {
+                cluster::Thing::Vm { vmid } | cluster::Thing::Copy { vmid } => {
+                    Some(self.inventory.vm(vmid))
+                }
+                _ => None,
+            };
+            Item {
+                identity,
+                host: entry.host.to_string(),
+                name: row.flatten().and_then(|row| row.name.clone()),
+                power_state: row.map(|row| match row.map(|row| row.power) {
                     Some(PowerState::Running) => "Running",
                     Some(PowerState::Stopped) => "Stopped",
                     Some(PowerState::Unknown) | None => "Unknown",
-                },
-            ),
-            ..item(self.vm(orphan), orphan.vm.host().to_string())
-        });
-        let seeds = self.leftovers.seeds.iter();
-        vms.chain(seeds.map(move |seed| item(self.seed(seed), seed.1.host.to_string())))
+                }),
+                state: State::Found,
+                message: None,
+                explanation: entry.explanation(),
+            }
+        })
+    }
+
+    fn identity_of(&self, entry: &Leftover) -> Identity {
+        let thing = match &entry.thing {
+            cluster::Thing::Vm { vmid } => Thing::Vm { vmid: vmid.get() },
+            cluster::Thing::Copy { vmid } => Thing::Copy { vmid: vmid.get() },
+            cluster::Thing::Seed { volume } => Thing::Seed {
+                volume: volume.to_string(),
+                host: entry.host.to_string(),
+            },
+            cluster::Thing::Disk { volume, .. } => Thing::Disk {
+                volume: volume.to_string(),
+            },
+        };
+        self.identity(entry.uuid, thing)
     }
 
     pub(super) fn vm(&self, orphan: &Orphan) -> Identity {
@@ -142,10 +172,9 @@ impl Find {
         self.identity(orphan.uuid, Thing::Vm { vmid })
     }
 
-    pub(super) fn seed(&self, (uuid, file): &(Uuid, File)) -> Identity {
-        let volume = file.volume.to_string();
-        let local_to = (!file.shared).then(|| file.host.to_string());
-        self.identity(*uuid, Thing::Seed { volume, local_to })
+    pub(super) fn seed(&self, (uuid, file): &(Uuid, Owned<File>)) -> Identity {
+        let (volume, host) = (file.volume.to_string(), file.host.to_string());
+        self.identity(*uuid, Thing::Seed { volume, host })
     }
 
     pub(super) fn covers(&self, orphan: &Identity) -> bool {
@@ -172,11 +201,11 @@ impl Item {
             thing,
             ..
         } = &self.identity;
+        let name = plain(self.name.as_deref().unwrap_or_default());
         let what = match thing {
-            Thing::Vm { vmid } => format!(
-                "VM {vmid} {}",
-                plain(self.name.as_deref().unwrap_or_default())
-            ),
+            Thing::Vm { vmid } => format!("VM {vmid} {name}"),
+            Thing::Copy { vmid } => format!("copy {vmid} {name}"),
+            Thing::Disk { volume } => format!("disk {volume}"),
             Thing::Seed { volume, .. } => format!("seed {volume}"),
         };
         let message = plain(self.message.as_deref().unwrap_or_default());

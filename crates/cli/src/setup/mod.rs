@@ -21,6 +21,7 @@ use crate::{
     probe,
 };
 
+const DEFAULT_POOL: &str = "capve";
 /// The variables that Proxmox cannot tell, each with an example.
 const NETWORK: [(&str, &str); 6] = [
     ("CONTROL_PLANE_ENDPOINT_IP", "192.0.2.9"),
@@ -54,9 +55,13 @@ pub struct Args {
     #[arg(long, value_delimiter = ',', value_name = "NAME")]
     storage: Vec<String>,
 
-    /// Confine the token to the VMs in this pool, which the machines must name in spec.pool
+    /// The pool that the token is confined to, and that new VMs join [default: capve]
     #[arg(long, value_name = "NAME")]
     pool: Option<PoolId>,
+
+    /// Let the token reach every VM, as a take-over of VMs in no pool needs
+    #[arg(long, conflicts_with = "pool")]
+    all_vms: bool,
 
     /// The token to make
     #[arg(long, default_value = "capve@pve!manager", value_name = "USER@REALM!NAME", value_parser = token_id)]
@@ -160,11 +165,17 @@ impl Args {
             .copied()
             .collect();
         let mut choices = survey.choose(&self, &features)?;
-        let (pool, (user, token)) = (self.pool.as_ref().map(ToString::to_string), &self.token_id);
-        if let Some(pool) = &pool {
-            choices.notes.push(format!("set spec.pool to {pool} in each ProxmoxMachineTemplate, or in a ProxmoxSite's access entry"));
+        // An identity's VMs are in a pool of the cluster's own, which is yet to be made.
+        let has_identities = features.contains(&Feature::Identity);
+        let usual = (!self.all_vms && !has_identities).then(|| DEFAULT_POOL.into());
+        let pool = self.pool.as_ref().map(ToString::to_string).or(usual);
+        let (user, token) = &self.token_id;
+        if let Some(pool) = pool.as_ref().filter(|_| has_identities) {
+            choices.notes.push(format!(
+                "set pool to {pool} in the ProxmoxSite's access entry"
+            ));
         }
-        if features.contains(&Feature::Identity) {
+        if has_identities {
             choices.notes.push("identity lets the token make tokens for any user, so guard it as an administrator's".into());
         }
         let grants = grants::grants(&choices, &features, pool.as_deref(), user);

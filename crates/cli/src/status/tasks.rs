@@ -5,7 +5,7 @@
 
 use capve_api::v1alpha2::ProxmoxMachine;
 use capve_plan::{Inventory, Reason, record::Record};
-use capve_proxmox::{Client, NodeName, Task, TaskFilter, TaskSource, TaskState, Upid};
+use capve_proxmox::{NodeName, Reader, Task, TaskFilter, TaskSource, TaskState, Upid};
 use tokio::sync::OnceCell;
 
 use super::model::{FailedTask, Machine};
@@ -31,12 +31,12 @@ const FAILURES: [Reason; 10] = [
 
 /// The tasks that have ended on each host, read when first needed.
 pub(super) struct History<'a> {
-    client: &'a Client,
+    client: &'a Reader,
     hosts: Vec<(&'a NodeName, OnceCell<Vec<Task>>)>,
 }
 
 impl<'a> History<'a> {
-    pub(super) fn new(client: &'a Client, inventory: &'a Inventory) -> Self {
+    pub(super) fn new(client: &'a Reader, inventory: &'a Inventory) -> Self {
         let hosts = inventory.online_hosts().map(|host| (host, OnceCell::new()));
         Self {
             client,

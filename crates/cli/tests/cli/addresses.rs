@@ -33,7 +33,7 @@ fn routed_set_ups_pass() {
     ] {
         let ran = proxmox.doctor(manifest);
         ran.says(0, &[]);
-        assert_eq!(ran.each("warnings", "message"), [""; 0]);
+        assert_eq!(ran.warnings(), [""; 0]);
     }
 }
 

@@ -73,7 +73,8 @@ fn a_sound_cluster_is_spread_over_the_hosts_and_the_fingerprint_is_shown() {
         ran.each("endpoints", "fingerprint"),
         [proxmox.site.server.fingerprint()]
     );
-    for list in ["warnings", "unchecked", "switchChanges"] {
+    assert_eq!(ran.each("warnings", "reason"), ["ExcessPrivileges"]);
+    for list in ["unchecked", "switchChanges"] {
         assert_eq!(ran.json()[list], json!([]));
     }
 }
@@ -179,7 +180,7 @@ fn a_host_that_lacks_the_bridge_is_passed_over_with_a_warning() {
     config.nodes[2].bridges = vec!["vmbr1".into()];
     let ran = Proxmox::new(config).doctor(CLUSTER);
     ran.says(0, &["bridge vmbr0 is not on pve3"]);
-    assert_eq!(ran.each("warnings", "reason"), ["BridgeNotFound"]);
+    assert_eq!(ran.warnings(), ["BridgeNotFound"]);
     assert!(!ran.each("placements", "host").contains(&"pve3".into()));
 }
 

@@ -87,8 +87,8 @@ fn every_shipped_flavor_passes_and_has_each_machine_placed() {
     for flavor in xtask::flavors().unwrap() {
         let ran = proxmox.doctor(clusterctl.generate(&flavor, &variables));
         assert_eq!(
-            (ran.code, &ran.json()["warnings"]),
-            (0, &json!([])),
+            (ran.code, ran.warnings()),
+            (0, Vec::new()),
             "{flavor}: {}",
             ran.out
         );

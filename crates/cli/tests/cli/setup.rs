@@ -6,7 +6,7 @@ use capve_chaos::{
 };
 use capve_sim::{
     Config,
-    config::{ADMIN_PASSWORD, ADMIN_USER, Acl, VM_POOL, Version},
+    config::{ADMIN_PASSWORD, ADMIN_SECRET, ADMIN_USER, Acl, VM_POOL, Version, VmSpec},
 };
 use serde_json::{Value, json};
 
@@ -54,6 +54,7 @@ fn prepared(mut site: Config, token: &str, arguments: &[&str]) -> Config {
                     ..Acl::new(path, who, role)
                 }));
             }
+            ["pveum", "pool", "add", pool] => site.pools.push(pool.into()),
             [] | ["pveum", "user", ..] => {}
             ref other => panic!("an unexpected command: {other:?}"),
         }
@@ -102,6 +103,7 @@ fn the_printed_privileges_carry_the_manager_through_a_clusters_life() {
     for version in [Version::V8, Version::V9] {
         for (arguments, cluster, machine) in [
             (&[][..], &plain, &unpooled),
+            (&["--all-vms"], &plain, &unpooled),
             (&["--pool", VM_POOL], &plain, &plain),
             (
                 &["--with", "images", "--storage", "local-lvm"],
@@ -180,4 +182,29 @@ fn the_templates_custom_cpu_type_and_unlisted_bridge_are_granted() {
         .with("net0", "virtio,bridge=vmbr7");
     let ran = setup(&Proxmox::new(site), &[]);
     ran.says(0, &["acl modify /mapping/cpu/tuned", r#"BRIDGE: "vmbr7""#]);
+}
+
+#[test]
+fn doctor_says_when_the_token_can_destroy_vms_that_capve_did_not_make() {
+    let warnings = |arguments: &[&str], pool: Option<&str>| {
+        let mut site = Config::typical();
+        site.vms.push(VmSpec {
+            pool: pool.map(Into::into),
+            ..VmSpec::new(100, "pve1", "db")
+        });
+        let site = site.with_token(HOME_TOKEN, ADMIN_SECRET, &[]);
+        let proxmox = Proxmox::new(prepared(site, HOME_TOKEN, arguments));
+        let mut doctor = proxmox.capve(&["doctor", "-f", "-", "-o", "json"]);
+        let ran = run(
+            doctor
+                .env("PROXMOX_TOKEN", HOME_TOKEN)
+                .env("PROXMOX_SECRET", ADMIN_SECRET),
+            CLUSTER,
+        );
+        ran.says(0, &[]);
+        ran.each("warnings", "message").concat()
+    };
+    assert_eq!(warnings(&[], None), "");
+    assert!(warnings(&["--all-vms"], None).contains("can destroy every VM"));
+    assert!(warnings(&["--pool", VM_POOL], Some(VM_POOL)).ends_with("capve's tag: 100"));
 }

@@ -95,6 +95,14 @@ impl Ran {
         entries.iter().map(|entry| text(&entry[field])).collect()
     }
 
+    /// The reason of each warning, but for the one that the site's token draws, as it has
+    /// its role on `/`.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut reasons = self.each("warnings", "reason");
+        reasons.retain(|reason| reason != "ExcessPrivileges");
+        reasons
+    }
+
     /// The reason and line of each problem.
     pub fn problems(&self) -> Vec<String> {
         let pairs = self

@@ -10,6 +10,7 @@ use capve_plan::{
     Key,
     annotation::ADDRESS_HOLD,
     cluster::addresses::{self, Claimant, PROTECT_ADDRESS},
+    provenance::Owned,
 };
 
 use super::{
@@ -66,10 +67,13 @@ async fn remove(
         Some(Claimant::Deleted) => true,
         None => false,
     };
-    if is_unused && is_gone::<IPAddressClaim>(context, claim).await? {
+    if let Some(owned) = Owned::address(address)
+        && is_unused
+        && is_gone::<IPAddressClaim>(context, claim).await?
+    {
         let edit = Edit::of(&address.metadata).release(PROTECT_ADDRESS);
         context.edit(address, edit).await?;
-        context.kubernetes.delete(&**address).await?;
+        context.kubernetes.delete(owned).await?;
         let note = format!(
             "removed IPAddress {} ({}), whose claim was gone",
             claim.name, address.spec.address

@@ -1,21 +1,22 @@
 //! What the controllers share.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use capve_api::{
     capi::{Cluster, IPAddress, IPAddressClaim, InClusterIPPool, Machine},
     keys,
     v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineTemplate, ProxmoxQuota, ProxmoxSite},
 };
-use capve_plan::{Key, Why, annotation};
+use capve_plan::{Key, Why, annotation, cluster, holders::Endpoints};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::api::ObjectMeta;
+use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::mpsc;
 
 use super::{
     Clock, Metrics, Platform, Settings, Traces,
-    proxmox::{CloneSlots, Connections, Ledger, Signal, Signals},
+    proxmox::{AddressBook, CloneSlots, Connections, Ledger, Signal, Signals},
     routing::Watched,
     runtime::{Cache, Edit, Entropy, Events, Kubernetes, KubernetesError, Queue, Severity},
 };
@@ -32,6 +33,9 @@ pub(super) struct Context {
     pub(super) connections: Connections,
     pub(super) signals: Signals,
     pub(super) ledger: Ledger,
+    pub(super) address_book: AddressBook,
+    /// The ProxmoxClusters that have lost a machine before it had removed all that it made.
+    pub(super) to_search: Mutex<BTreeSet<Key>>,
     pub(super) clone_slots: CloneSlots,
     pub(super) machine_queue: Queue,
     pub(super) cluster_queue: Queue,
@@ -98,6 +102,8 @@ impl Context {
             signals: sender,
             clone_slots: CloneSlots::new(settings.clones_per_node, settings.clones_per_storage),
             ledger: Ledger::default(),
+            address_book: AddressBook::default(),
+            to_search: Mutex::default(),
             clock: platform.clock,
             entropy: Entropy::new(platform.seed),
             metrics: platform.metrics,
@@ -129,17 +135,19 @@ impl Context {
         Ok(self.take_in(written))
     }
 
-    /// Writes the status if it differs.
+    /// Writes the status if it differs, and then gives the object as it is.
     pub(super) async fn report<K: Watched, S: Serialize + PartialEq>(
         &self,
         object: &K,
         old: Option<&S>,
         new: &S,
-    ) -> Result<(), KubernetesError> {
-        if old != Some(new) {
-            self.take_in(self.kubernetes.replace_status(object, old, new).await?);
+    ) -> Result<Option<Arc<K>>, KubernetesError> {
+        if old == Some(new) {
+            return Ok(None);
         }
-        Ok(())
+        Ok(Some(self.take_in(
+            self.kubernetes.replace_status(object, old, new).await?,
+        )))
     }
 
     pub(super) fn tell<K: Watched>(&self, object: &K, reason: &str, note: &str) {
@@ -202,6 +210,18 @@ impl Caches {
         referring
             .map(|cluster| Key::of(&cluster.metadata))
             .or_else(|| labelled_cluster(&infra.metadata))
+    }
+
+    /// The endpoint of every cluster that has an id.
+    pub(super) fn endpoints(&self) -> Endpoints {
+        let endpoint = |infra: Arc<ProxmoxCluster>| {
+            let owner = self
+                .cluster_key(&infra)
+                .and_then(|key| self.clusters.get(&key));
+            let address = cluster::endpoint::address(&infra, owner.as_deref())?;
+            Some((cluster::id_of(&infra)?, (Key::of(&infra.metadata), address)))
+        };
+        self.infras.all().into_iter().filter_map(endpoint).collect()
     }
 
     /// The ProxmoxMachineTemplates of the Cluster with this key.

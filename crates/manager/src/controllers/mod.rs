@@ -8,6 +8,7 @@ mod clock;
 mod cluster;
 mod context;
 pub mod inspect;
+mod leftovers;
 mod machine;
 mod metrics;
 mod proxmox;

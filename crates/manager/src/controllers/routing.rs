@@ -235,6 +235,10 @@ impl Watched for ProxmoxMachine {
         });
         if is_booked_otherwise {
             quotas::recount(context);
+            let waiting = context
+                .address_book
+                .follow(&change.key, change.new.as_deref());
+            context.machine_queue.wake_all(waiting);
             context
                 .machine_queue
                 .wake_all(context.ledger.follow(&change.key, change.new.as_deref()));

@@ -3,10 +3,11 @@
 use std::{collections::BTreeMap, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use capve_api::keys;
-use capve_plan::{Why, annotation, credentials::Access};
+use capve_plan::{Reason, Why, annotation, credentials::Access};
 use capve_proxmox::{Endpoint, HttpsTransport, Transport, Trust};
 use kube::api::ObjectMeta;
 use secrecy::{ExposeSecret, SecretString};
+use tokio::time::Instant;
 
 use super::{Clock, Metrics, Traces};
 
@@ -42,6 +43,8 @@ pub struct Settings {
     pub default_credentials: BTreeMap<String, SecretString>,
     /// Whether tenants must be kept from each other even if they try.
     pub is_strict: bool,
+    /// Whether webhooks give new objects their finalizers.
+    pub has_webhooks: bool,
     /// The namespace of the Secrets that sites name.
     pub own_namespace: String,
 }
@@ -63,6 +66,7 @@ impl Default for Settings {
             orphan_grace_period: Duration::from_hours(24),
             default_credentials: BTreeMap::new(),
             is_strict: false,
+            has_webhooks: true,
             own_namespace: "capmox-system".into(),
         }
     }
@@ -86,6 +90,22 @@ impl Settings {
             && annotation::get(metadata, keys::annotation::DELETE_FOR_MOVE).is_none()
     }
 
+    /// What a new object that has its finalizer waits for before anything is made, and how long.
+    ///
+    /// A deletion decides by the finalizers that it saw when it began, so only a webhook's is sure to
+    /// count. Any other counts once the API server would have given up such a request.
+    pub(crate) fn finalizer_wait(
+        &self,
+        held_since: &mut Option<Instant>,
+    ) -> Option<(Why, Duration)> {
+        const LONGEST_REQUEST: Duration = Duration::from_secs(35);
+        let left =
+            LONGEST_REQUEST.checked_sub(held_since.get_or_insert_with(Instant::now).elapsed());
+        let left = left.filter(|left| !left.is_zero() && !self.has_webhooks)?;
+        let message = "without webhooks, waiting 35 s to be sure that no deletion is under way";
+        Some((Why::new(Reason::WaitingForFinalizer, message), left))
+    }
+
     /// The way to Proxmox for clusters that name no credentials and no site.
     pub fn default_access(&self) -> Result<Access, Why> {
         let values = (self.default_credentials.iter())
@@ -97,7 +117,7 @@ impl Settings {
 /// What to do with an orphan.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum OrphanPolicy {
-    /// Report it by event and metric.
+    /// Report it. Only a half-made clone or a seed that no VM needs is removed after the grace period.
     Report,
     /// Report it, and remove it after the grace period unless it is a VM that runs.
     Delete,

@@ -97,6 +97,7 @@ impl Flags {
             orphan_grace_period: controllers.orphan_grace_period,
             default_credentials: proxmox.credentials(variable),
             is_strict: controllers.strict_tenancy,
+            has_webhooks: self.serving.enable_webhooks,
             ..Settings::default()
         }
     }

@@ -12,14 +12,11 @@ use crate::controllers::Settings;
 /// Only machines have any. A default in a template would look like a change, and roll machines out.
 pub fn review(settings: &Settings, kind: Kind, request: &Request) -> AdmissionResponse {
     let allowed = AdmissionResponse::from(request);
-    if kind != Kind::Machine {
-        return allowed;
-    }
-    let new = network(request.object.as_ref());
+    let new = network(request.object.as_ref()).filter(|_| kind == Kind::Machine);
     let changed = new.filter(|_| new != network(request.old_object.as_ref()));
     // A malformed network is left for the schema, which says best what is wrong with it.
     let mut operations = changed.and_then(default_devices).unwrap_or_default();
-    operations.extend(holding::operation(settings, request));
+    operations.extend(holding::operation(settings, kind, request));
     let patch = serde_json::from_value(operations.into()).ok();
     let Some(patch) = patch.filter(|patch: &Patch| !patch.is_empty()) else {
         return allowed;

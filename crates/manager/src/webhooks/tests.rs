@@ -238,6 +238,20 @@ async fn only_a_valid_new_machine_that_this_manager_will_make_is_held() {
 }
 
 #[tokio::test]
+async fn a_new_cluster_gets_its_finalizer_unless_it_is_managed_elsewhere() {
+    for (annotations, held) in [
+        (json!({}), json!([finalizer::CLUSTER])),
+        (json!({ annotation::MANAGED_BY: "them" }), Value::Null),
+    ] {
+        let cluster = json!({
+            "apiVersion": "infrastructure.cluster.x-k8s.io/v1alpha2", "kind": "ProxmoxCluster", "spec": {},
+            "metadata": { "namespace": "team", "labels": { label::WATCH_FILTER: "blue" }, "annotations": annotations },
+        });
+        assert_eq!(mutated(None, cluster).await["metadata"]["finalizers"], held);
+    }
+}
+
+#[tokio::test]
 async fn objects_are_converted_in_order_or_not_at_all() {
     let convert = |version: &str| {
         let request = json!({

@@ -1,5 +1,7 @@
 //! The control plane's endpoint, and the claim for one that nobody has given.
 
+use std::net::SocketAddr;
+
 use capve_api::{
     capi::{Cluster, IPAddress},
     net::parse_address,
@@ -32,6 +34,14 @@ pub fn given<'a>(
         .into_iter()
         .chain(&cluster.spec.control_plane_endpoint);
     endpoints.find(|endpoint| endpoint.is_complete())
+}
+
+/// The endpoint, if it is an address on the nodes' own network.
+pub fn address(cluster: &ProxmoxCluster, owner: Option<&Cluster>) -> Option<SocketAddr> {
+    let is_external = cluster.spec.external_managed_control_plane == Some(true);
+    let endpoint = given(cluster, owner).filter(|_| !is_external)?;
+    let port = endpoint.port?.try_into().ok()?;
+    Some(SocketAddr::new(endpoint.host.parse().ok()?, port))
 }
 
 /// The pool that the endpoint is, or is to be, claimed from. Fails if there is no way to get one.

@@ -2,6 +2,7 @@
 
 pub mod addresses;
 pub mod endpoint;
+mod leftovers;
 mod networks;
 mod orphans;
 mod phase;
@@ -10,6 +11,7 @@ mod status;
 pub mod volumes;
 
 use capve_api::v1alpha2::ProxmoxCluster;
+pub use leftovers::{Leftover, Leftovers, Thing, Unfreed};
 pub use networks::NodeNetworks;
 pub use orphans::{Orphan, Residents, Search, Suspicion};
 pub use phase::is_over_quota;

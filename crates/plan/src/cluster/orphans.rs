@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use capve_proxmox::{GuestKind, PowerState, VmRow, Vmid, VolumeId};
+use capve_proxmox::{GuestKind, PowerState, VmConfig, VmRow, Vmid, VolumeId};
 use kube::core::ObjectMeta;
 use uuid::Uuid;
 
@@ -10,6 +10,7 @@ use crate::{
     Key,
     identity::{self, Occupant, OwnedVm, Proof, Verdict},
     mark::{self, ClusterId, Marking},
+    provenance::Disposable,
     record::Record,
 };
 
@@ -60,6 +61,16 @@ pub struct Orphan {
     pub uuid: Uuid,
     /// Whether it was cloned and never configured, and so has never run as a node.
     pub is_half_made: bool,
+    /// Whether someone has given it another name.
+    pub is_renamed: bool,
+}
+
+impl Orphan {
+    /// The VM with all its disks. No record says which are its own any more, so one that is not half
+    /// made is destroyed only on a person's word.
+    pub fn whole(&self) -> Disposable {
+        Disposable::whole(&self.vm)
+    }
 }
 
 /// The machines that exist in a cluster's namespace.
@@ -117,6 +128,7 @@ impl Residents {
         let is_of_cluster = mark.cluster == self.cluster && mark.machine.namespace == namespace;
         let has_machine = self.uuids.contains(&mark.uuid) || self.unknown.contains(&mark.machine);
         let is_half_made = config.smbios_uuid() != Some(mark.uuid);
+        let is_renamed = config.name() != Some(&mark.machine.name);
         // Once a VM has been configured, another UUID means that someone has made it their own.
         let proof = if mark.is_unconfigured {
             Proof::Mark
@@ -129,10 +141,21 @@ impl Residents {
                     vm,
                     uuid: mark.uuid,
                     is_half_made,
+                    is_renamed,
                 })
             }
             _ => None,
         }
+    }
+
+    /// The UUID of the machine whose VM has been restored at `vmid`, if that is what is there.
+    pub fn copy(&self, namespace: &str, vmid: Vmid, config: &VmConfig) -> Option<Uuid> {
+        let Marking::Mark(mark) = Marking::of(config.description()) else {
+            return None;
+        };
+        let is_of_cluster = mark.cluster == self.cluster && mark.machine.namespace == namespace;
+        let is_copy = mark.vmid != vmid && config.smbios_uuid() == Some(mark.uuid);
+        (is_of_cluster && is_copy).then_some(mark.uuid)
     }
 
     /// The UUID in the name of a seed of this cluster that no machine can own.

@@ -1,6 +1,6 @@
 //! The in-cluster address pools that a ProxmoxCluster's spec describes, under CAPMOX's names.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, net::IpAddr};
 
 use capve_api::{
     capi::{IPAM_GROUP, InClusterIPPool, InClusterIPPoolSpec},
@@ -48,10 +48,8 @@ pub fn pools(cluster: &ProxmoxCluster) -> Vec<Pool<'_>> {
         )
     });
     let zones = spec.zone_config.iter().map(|zone| {
-        // An object's name cannot hold all that a zone's can.
-        let part = zone.zone.to_lowercase().replace('_', "-");
         (
-            format!("{name}-{part}"),
+            format!("{name}-{}", zone.name_in_pools()),
             zone.zone.as_str(),
             [&zone.ipv4_config, &zone.ipv6_config],
         )
@@ -154,6 +152,15 @@ impl Pool<'_> {
         object
     }
 
+    /// Whether the pool would hand out this address.
+    pub fn contains(&self, address: IpAddr) -> bool {
+        let mut ranges = self.config.addresses.iter();
+        ranges.any(|text| {
+            text.parse::<AddressRange>()
+                .is_ok_and(|it| it.contains(address))
+        })
+    }
+
     /// The pool's spec, in the forms that the IPAM provider reads. Once the cluster is being deleted,
     /// no address is wanted again, and none needs to rest.
     pub fn spec(&self, is_ending: bool) -> InClusterIPPoolSpec {
@@ -172,6 +179,7 @@ impl Pool<'_> {
             // Neither a lone address nor a point-to-point link has a network or broadcast address.
             allocate_reserved_ip_addresses: self.config.prefix >= self.max_prefix() - 1,
             gateway: gateway.map(|gateway| gateway.to_string()),
+            excluded_addresses: Vec::new(),
             address_reuse_grace_period_seconds: (!is_ending).then_some(REUSE_GRACE_SECONDS),
         }
     }

@@ -8,12 +8,12 @@ use capve_api::v1alpha2::{
 };
 use jiff::Timestamp;
 
-use super::pools;
+use super::{Leftovers, pools};
 use crate::{
     Inventory, Key, Reason, Why,
     conditions::{
-        Conditions, NETWORKS_SEPARATE, OLD_CLUSTER_READY, PROXMOX_AVAILABLE, READY, Truth,
-        VOLUMES_RECORDED,
+        Conditions, NETWORKS_SEPARATE, NO_LEFTOVERS, OLD_CLUSTER_READY, PROXMOX_AVAILABLE, READY,
+        Truth, VOLUMES_RECORDED,
     },
     list,
     placement::Role,
@@ -120,6 +120,10 @@ pub fn status(
         Some(Ok(())) => conditions.remove(NETWORKS_SEPARATE),
         Some(Err(why)) => conditions.set(NETWORKS_SEPARATE, Truth::False, why),
         None => {}
+    }
+    match Leftovers::of(&cluster.metadata).and_then(|left| left.check_empty()) {
+        Ok(()) => conditions.remove(NO_LEFTOVERS),
+        Err(why) => conditions.set(NO_LEFTOVERS, Truth::False, &why),
     }
     match report.waiting {
         // Every start of the manager begins so, and says nothing about the cluster.

@@ -16,7 +16,7 @@ pub enum Job {
     Convert,
     /// Destroying it.
     Destroy,
-    /// Deleting the download, or a disk that the VM has left.
+    /// Deleting the download.
     Delete,
 }
 
@@ -30,7 +30,7 @@ impl Job {
             Self::Import => "import the image",
             Self::Convert => "make a template of the image",
             Self::Destroy => "destroy the image's template",
-            Self::Delete => "delete what is left of the image",
+            Self::Delete => "delete the image's download",
         }
     }
 
@@ -79,7 +79,7 @@ impl Memory {
     pub fn ended(&mut self, job: &Job, outcome: &Outcome, now: i64) -> Option<Why> {
         self.task = None;
         let error = match outcome {
-            Outcome::Done { .. } => {
+            Outcome::Done => {
                 if *job == Job::Destroy {
                     (self.is_vacated, self.is_spoiled) = (true, false);
                 }

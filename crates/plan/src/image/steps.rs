@@ -8,10 +8,15 @@ use capve_proxmox::{DownloadRequest, Error, NodeName, PoolId, Vmid, VolumeId};
 use super::{Blueprint, Build, Builds, Memory, Wishes, blueprint::Origin, site};
 use crate::{
     Inventory, Reason, Why,
+    cluster::{Leftover, Thing, Unfreed},
     identity::{self, Occupant, OwnedVm, Verdict},
+    list,
     machine::{SETTLING_TIME, own_disks, seconds},
     mark::ClusterId,
     placement::{self, HostFacts},
+    privileges::HomePool,
+    provenance::{Disposable, Owned},
+    record::File,
 };
 
 /// What is wanted of a cluster's images, and what is known.
@@ -48,6 +53,10 @@ pub struct Answers {
     pub occupant: Option<Occupant>,
     /// To [`Question::Busy`].
     pub is_busy: Option<bool>,
+    /// To [`Question::Unfreed`].
+    pub unfreed: Option<Unfreed>,
+    /// To [`Question::HomePool`].
+    pub home_pool: Option<HomePool>,
     /// To [`Question::Vmid`].
     pub vmid: Option<Vmid>,
 }
@@ -63,8 +72,12 @@ pub enum Question {
     Occupant(Vmid, NodeName),
     /// Does this host run a task of a build's kinds that began up to this time?
     Busy(NodeName, i64),
-    /// Which VMID is free, in this range if there is one?
-    Vmid(Option<RangeInclusive<u32>>),
+    /// Which VMID is free for a VM on this host, in this range if there is one?
+    Vmid(NodeName, Option<RangeInclusive<u32>>),
+    /// Which disks has our destroy of this VMID on this host left?
+    Unfreed(NodeName, Vmid),
+    /// To which pool are the credentials confined?
+    HomePool,
 }
 
 /// Something to do for a build.
@@ -83,9 +96,11 @@ pub enum Action {
     /// Turn its VM into a template.
     Convert(OwnedVm),
     /// Destroy its VM.
-    Destroy(OwnedVm),
-    /// Delete its download, or a disk that its VM has left.
-    Delete(VolumeId),
+    Destroy(Disposable),
+    /// Put the disks that its VM has left on the cluster's list, and then store it so.
+    LeaveDisks(Vec<Leftover>, Build),
+    /// Delete its download.
+    Delete(Owned<File>),
 }
 
 /// A build's next step.
@@ -180,7 +195,7 @@ fn next(facts: &Facts<'_>, build: &Build, memory: &Memory, is_download_in_use: b
             Ok(if is_wanted {
                 Action::Convert(vm)
             } else if doomed_disks == build.doomed_disks {
-                Action::Destroy(vm)
+                Action::Destroy(disposable(&vm)?)
             } else {
                 Action::Remember(Build {
                     doomed_disks,
@@ -269,22 +284,51 @@ fn own_vm(facts: &Facts<'_>, build: &Build, memory: &Memory) -> Flow<Option<Owne
         }
         Verdict::Free if build.doomed_disks.is_empty() => Ok(None),
         Verdict::Unsure(why) if !memory.is_vacated => Err(why.into()),
-        gone => {
-            // Only while the VMID is free: another VM there would have disks of the same names.
-            for disk in build.doomed_disks.iter().filter(|_| gone == Verdict::Free) {
-                if facts.has(&build.host, disk)? {
-                    return Err(Action::Delete(disk.clone()).into());
-                }
-            }
-            Err(Action::Remember(Build {
-                vmid: None,
-                doomed_disks: Vec::new(),
-                is_ready: false,
-                ..build.clone()
-            })
-            .into())
-        }
+        _ => Err(vacate(facts, build)?),
     }
+}
+
+/// The step that drops the build's VMID, and hands the cluster any disk that its VM has left.
+fn vacate(facts: &Facts<'_>, build: &Build) -> Flow<Step> {
+    let mut left = Vec::new();
+    if let Some(vmid) = build.vmid.filter(|_| !build.doomed_disks.is_empty()) {
+        let question = || Question::Unfreed(build.host.clone(), vmid);
+        let unfreed = facts.answers.unfreed.as_ref().ok_or_else(question)?;
+        left.extend(
+            unfreed
+                .among(vmid, &build.doomed_disks)
+                .map(|volume| Leftover {
+                    thing: Thing::disk(volume.clone(), &build.installation),
+                    site: facts.tenancy.site_name().map(Into::into),
+                    host: build.host.clone(),
+                    uuid: build.uuid,
+                }),
+        );
+    }
+    let vacated = Build {
+        vmid: None,
+        doomed_disks: Vec::new(),
+        is_ready: false,
+        ..build.clone()
+    };
+    Ok(if left.is_empty() {
+        Action::Remember(vacated)
+    } else {
+        Action::LeaveDisks(left, vacated)
+    }
+    .into())
+}
+
+fn disposable(vm: &OwnedVm) -> Result<Disposable, Why> {
+    Disposable::check(vm, |slot| ["scsi0", "efidisk0"].contains(&slot)).map_err(|foreign| {
+        let message = format!(
+            "destroying the image's template {} would destroy {}, which capve did not make; give \
+             that to another VM, or remove it",
+            vm.vmid(),
+            list(foreign)
+        );
+        Why::new(Reason::ForeignDisks, message)
+    })
 }
 
 fn make(
@@ -304,12 +348,10 @@ fn make(
     };
     let storage = site::disk_storage(facts, blueprint, &build.host)?;
     let Some(vmid) = build.vmid else {
-        let vmid = Some(
-            facts
-                .answers
-                .vmid
-                .ok_or(Question::Vmid(placement::vmid_range(spec)))?,
-        );
+        let vmid = Some(facts.answers.vmid.ok_or(Question::Vmid(
+            build.host.clone(),
+            placement::vmid_range(spec),
+        ))?);
         return Ok(Action::Remember(Build {
             vmid,
             ..build.clone()
@@ -335,18 +377,32 @@ fn make(
             .chain(variables)
             .map(|(key, value)| (key.into(), value)),
     );
-    Ok(Action::Import(vmid, facts.tenancy.pool(spec)?, config).into())
+    let pool = match facts.tenancy.pool(spec)? {
+        Some(pool) => Some(pool),
+        None => facts.answers.home_pool.clone().ok_or(Question::HomePool)?.0,
+    };
+    Ok(Action::Import(vmid, pool, config).into())
 }
 
 fn remove_download(facts: &Facts<'_>, build: &Build) -> Flow<Step> {
     let mut others = facts.builds.0.iter();
     let is_needed = others.any(|other| build.shares_download(other, facts.inventory));
     let has_host = facts.inventory.host(build.host.as_str()).is_some();
-    Ok(
-        match build.download.as_ref().filter(|_| has_host && !is_needed) {
-            Some(file) if facts.has(&build.host, file)? => Action::Delete(file.clone()),
-            _ => Action::Forget,
-        }
-        .into(),
-    )
+    let download = build.download.clone().filter(|_| has_host && !is_needed);
+    let file = download.and_then(|volume| {
+        let (host, shared) = (build.host.clone(), false);
+        Owned::download(
+            facts.id,
+            File {
+                host,
+                volume,
+                shared,
+            },
+        )
+    });
+    Ok(match file {
+        Some(file) if facts.has(&file.host, &file.volume)? => Action::Delete(file),
+        _ => Action::Forget,
+    }
+    .into())
 }

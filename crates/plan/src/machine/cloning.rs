@@ -1,6 +1,6 @@
 //! Making a VM: the checks that come first, the clone call, and knowing when that call is over.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use capve_api::v1alpha2::ProxmoxMachineSpec;
 use capve_proxmox::{CloneRequest, Vmid};
@@ -112,6 +112,9 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
             .map(|record| record.old_seeds.clone())
             .unwrap_or_default(),
         addresses: Vec::new(),
+        networks: BTreeMap::new(),
+        seed_expiry: None,
+        unlisted_disks: BTreeSet::new(),
         disks: BTreeSet::new(),
         doomed_disks: Vec::new(),
         domain: berth.domain.clone(),
@@ -124,28 +127,10 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
     };
     record.move_seed(seed::file(&record, &berth.host, &berth.seed_storage)?);
 
-    // The description of a template that capve has built is only its mark.
-    let read = facts
-        .answers
-        .templates
-        .get(&berth.template)
-        .filter(|_| spec.image.is_none());
-    let inherited = read.and_then(|read| Some(read.as_ref().ok()?.config.description()));
-    let text = spec
-        .description
-        .as_deref()
-        .or(inherited)
-        .unwrap_or_default();
-    let mark = Mark {
-        is_unconfigured: true,
-        ..record.mark(facts.key())
-    };
-    let description = mark.below(text);
-    let too_long = || Why::invalid("spec.description", "leaves no room for the mark below it");
     let request = CloneRequest {
         new_id: seat.vmid,
         name: Some(facts.key().name),
-        description: Some(description.ok_or_else(too_long)?),
+        description: Some(description(facts, &spec, berth, &record)?),
         target: (berth.host != call.host && record.transit.is_none()).then(|| berth.host.clone()),
         storage: berth.route.clone_to.clone(),
         format: (berth.route.format.or(spec.format)).map(|format| format.as_str().into()),
@@ -157,6 +142,25 @@ pub(super) fn clone_afresh(facts: &Facts<'_>, earlier: Option<(&Record, bool)>) 
         request,
     }))
     .into())
+}
+
+/// The spec's description or the template's, with the mark below it.
+fn description(
+    facts: &Facts<'_>,
+    spec: &ProxmoxMachineSpec,
+    berth: &Berth,
+    record: &Record,
+) -> Result<String, Why> {
+    // The description of a template that capve has built is only its mark.
+    let read = (facts.answers.templates.get(&berth.template)).filter(|_| spec.image.is_none());
+    let inherited = read.and_then(|read| Some(read.as_ref().ok()?.config.description()));
+    let text = spec.description.as_deref().or(inherited);
+    let mark = Mark {
+        is_unconfigured: true,
+        ..record.mark(facts.key())
+    };
+    mark.below(text.unwrap_or_default())
+        .ok_or_else(|| Why::invalid("spec.description", "leaves no room for the mark below it"))
 }
 
 fn check_wanted(facts: &Facts<'_>) -> Flow {

@@ -4,7 +4,7 @@ use capve_proxmox::{ConfigUpdate, Drive, Tags, VmConfig};
 
 use super::{Facts, Flow, drives, network, takeover};
 use crate::{
-    Why,
+    Why, holders,
     identity::OwnedVm,
     mark::{self, Marking},
     record::{Asked, Lease, Record},
@@ -38,7 +38,7 @@ pub(super) fn before_start(
     let node_address = addresses
         .iter()
         .find(|lease| lease.primary && lease.address.is_ipv4());
-    let address_tag = node_address.map(|lease| format!("ip_net0_{}", lease.address));
+    let address_tag = node_address.map(|lease| holders::tag(lease.address));
     let own = [facts.tenancy.tag(), mark::TAG.into()];
     for tag in spec.tags.iter().chain(&address_tag).chain(&own) {
         tags.insert(tag)

@@ -6,11 +6,11 @@
 use capve_proxmox::{ConfigUpdate, PowerState};
 
 use super::{
-    Action, Facts, Flow, Step, VmChange, cloning, configure, delete, disks, drives,
+    Action, Facts, Flow, Step, VmChange, cloning, configure, conflicts, delete, disks, drives,
     facts::vanished, memory::CloneEnd, resize, seed, step::beside,
 };
 use crate::{
-    Reason, domain,
+    Reason, domain, holders,
     identity::{OwnedVm, Verdict},
     record::{Asked, Lease, Record, Sizes, Stage, Transit},
 };
@@ -31,7 +31,9 @@ pub(super) fn next(facts: &Facts<'_>, record: &Record) -> Flow<Step> {
 
     // The spec may have been edited since the VM was placed.
     facts.tenancy.check_spec(facts.spec)?;
-    facts.tenancy.check_network(facts.spec, vm.config())?;
+    facts.tenancy.check_devices(facts.spec, vm.config())?;
+    drives::check_storages(facts, vm.config())?;
+    conflicts::take(facts, record, &vm, &addresses)?;
     resize::reserve(facts, record, &vm, Sizes::wanted(facts.spec, vm.config()))?;
     let update = match configure::unprotect(record, vm.config()) {
         Some(update) => update,
@@ -40,10 +42,10 @@ pub(super) fn next(facts: &Facts<'_>, record: &Record) -> Flow<Step> {
     if facts.answers.is_unwritten(&update) {
         return Ok(VmChange::Configure(update).of(vm));
     }
-    drives::grow(facts, &vm, &Asked::default())?;
     let asked = Asked::of(facts.spec);
     let mut slots = disks::own_slots(facts, record, &vm)?;
     slots.extend(asked.disks.keys().cloned());
+    drives::grow(facts, &vm, &slots, &Asked::default())?;
     let starting = Record {
         asked,
         disks: slots,
@@ -77,9 +79,7 @@ fn stopped_vm(facts: &Facts<'_>, record: &Record) -> Flow<OwnedVm> {
     if record.stage != Stage::Creating || record.clone_call.is_none() {
         return Err(vanished(record.vmid).into());
     }
-    if is_free {
-        delete::leftover_disks(facts, record)?;
-    }
+    delete::leftover_disks(facts, record)?;
     Err(cloning::clone_afresh(facts, Some((record, is_free)))?)
 }
 
@@ -97,7 +97,10 @@ fn ready_to_start(
     if facts.memory.has_started
         || (may_run && is_configured && facts.power(&vm)?.power == PowerState::Running)
     {
-        let started = advanced(record, Stage::Started, &vm, record.addresses.clone());
+        let started = Record {
+            seed_expiry: Some(facts.now + seed::LIFETIME),
+            ..advanced(record, Stage::Started, &vm, record.addresses.clone())
+        };
         return Err(Action::Remember(started).into());
     }
     if let Err(locked) = vm.unlocked() {
@@ -170,6 +173,7 @@ fn advanced(record: &Record, stage: Stage, vm: &OwnedVm, addresses: Vec<Lease>) 
         transit: None,
         space: std::collections::BTreeMap::new(),
         addresses,
+        networks: holders::segments(vm.config()),
         ..record.clone()
     }
 }

@@ -1,10 +1,11 @@
 //! Deletion runs backwards from any step: VM, seed, address claims, finalizer.
 
 use capve_api::v1alpha2::PowerState;
-use capve_proxmox::{GuestKind, VolumeId};
+use capve_proxmox::{GuestKind, NodeName, Vmid, VolumeId};
 
 use super::{
-    Action, Facts, Flow, Job, Question, Step, VmChange, cloning, configure, disks, drives,
+    Action, Facts, Flow, Job, Question, Step, VmChange, cloning, configure, conflicts, disks,
+    drives,
     facts::ask,
     ha, leases, living,
     memory::CloneEnd,
@@ -14,8 +15,9 @@ use super::{
 };
 use crate::{
     Reason, Why, annotation,
+    cluster::{Leftover, Thing},
     identity::{self, Occupant, OwnedVm, Verdict},
-    record::{File, Record},
+    record::Record,
 };
 
 const DEFAULT_SHUTDOWN_TIMEOUT: u32 = 60;
@@ -33,8 +35,8 @@ pub(super) fn next(facts: &Facts<'_>) -> Flow<Step> {
             remove_needless(facts, record).map_err(with_last_way_out)?;
         }
         None if facts.is_given_up(vmid) => {}
-        Some(record) => remove(facts, record).map_err(|step| with_way_out(step, record))?,
-        None => takeover::adopt(facts)?,
+        Some(record) => remove(facts, record).map_err(|step| with_way_out(step, vmid))?,
+        None => takeover::adopt(facts).map_err(|step| with_way_out(step, vmid))?,
     }
     Ok(finish(facts))
 }
@@ -74,9 +76,16 @@ fn remove_needless(facts: &Facts<'_>, record: &Record) -> Flow {
         return Ok(());
     }
     ha::drop_unused(facts, record)?;
-    if host.is_some_and(|host| inventory.reachable(host).is_err())
-        || record.seeds().next().is_none()
-    {
+    if let Some(host) = host.filter(|host| inventory.reachable(host).is_err()) {
+        // No search can reach that host either, so the cluster must be told.
+        let seeds = record.seeds().map(|seed| {
+            let volume = seed.volume.clone();
+            leftover(record, Thing::Seed { volume }, &seed.host)
+        });
+        let vm = leftover(record, Thing::Vm { vmid: record.vmid }, host);
+        return list_on_cluster(facts, seeds.chain([vm]));
+    }
+    if record.seeds().next().is_none() {
         return Ok(());
     }
     if let Occupant::Vm(_, config) = facts.occupant(record.vmid, host)?
@@ -111,10 +120,11 @@ fn with_hint(step: Step, hint: impl Fn(Reason) -> Option<String>) -> Step {
     }
 }
 
-fn with_way_out(step: Step, record: &Record) -> Step {
-    let (vmid, give_up) = (record.vmid, identity::give_up(record.vmid));
+fn with_way_out(step: Step, vmid: Option<Vmid>) -> Step {
     with_hint(step, |reason| {
-        is_lasting(reason).then(|| format!("if VM {vmid} is lost for good, {give_up}"))
+        let vmid = vmid.filter(|_| is_lasting(reason) || reason == Reason::InvalidCredentials)?;
+        let give_up = identity::give_up(vmid);
+        Some(format!("if VM {vmid} is lost for good, {give_up}"))
     })
 }
 
@@ -126,7 +136,7 @@ fn with_last_way_out(step: Step) -> Step {
     with_hint(step, |_| Some(hint.clone()))
 }
 
-/// Succeeds once the VM, its disks and its seeds are gone.
+/// Succeeds once the VM and its seeds are gone, and its addresses may be given back.
 fn remove(facts: &Facts<'_>, record: &Record) -> Flow {
     facts.vm_is_idle()?;
     let clone = beside(cloning::latest_clone(facts, record))?;
@@ -153,13 +163,15 @@ fn remove(facts: &Facts<'_>, record: &Record) -> Flow {
     }
     ha::undo(facts, record, None)?;
     leftover_disks(facts, record)?;
-    remove_own_seeds(facts, record)
+    remove_own_seeds(facts, record)?;
+    conflicts::release(facts, record)
 }
 
 /// CAPMOX named a seed for the VMID alone, so now that ours is gone it may be another VM's.
 fn remove_own_seeds(facts: &Facts<'_>, record: &Record) -> Flow {
     seed::delete(
         facts,
+        record,
         record
             .seeds()
             .filter(|seed| !takeover::is_capmox_seed(seed)),
@@ -179,7 +191,7 @@ pub(super) fn dispose(facts: &Facts<'_>, record: &Record, vm: OwnedVm) -> Flow<S
         );
         return Err(Step::block(Reason::VMProtected, message));
     }
-    disks::spare_foreign(facts, record, &vm)?;
+    let disposable = disks::spare_foreign(facts, record, &vm)?;
     let status = facts.power(&vm)?;
     let power = living::live_power(status);
     if power != PowerState::Stopped {
@@ -192,6 +204,7 @@ pub(super) fn dispose(facts: &Facts<'_>, record: &Record, vm: OwnedVm) -> Flow<S
     }
     seed::delete(
         facts,
+        record,
         record.seeds().filter(|seed| takeover::is_capmox_seed(seed)),
     )?;
     let doomed = Record {
@@ -202,7 +215,7 @@ pub(super) fn dispose(facts: &Facts<'_>, record: &Record, vm: OwnedVm) -> Flow<S
     if doomed != *record {
         return Ok(Action::Remember(doomed).into());
     }
-    Ok(VmChange::Destroy.of(vm))
+    Ok(Action::Destroy(disposable).into())
 }
 
 fn power_off(facts: &Facts<'_>, vm: OwnedVm, can_listen: bool, is_ha_managed: bool) -> Flow<Step> {
@@ -239,35 +252,43 @@ pub(crate) fn own_disks(vm: &OwnedVm) -> Vec<VolumeId> {
         .collect()
 }
 
-/// Deletes the disks that our destroy failed to free, which Proxmox only warns of.
-///
-/// Only while the VMID is free: another VM there would have disks of the same names.
+/// Hands the disks that our destroy failed to free over to the cluster, which removes them.
 pub(super) fn leftover_disks(facts: &Facts<'_>, record: &Record) -> Flow {
-    if record.doomed_disks.is_empty() || facts.memory.destroyed == Some(false) {
+    if record.doomed_disks.is_empty() {
         return Ok(());
     }
-    facts.no_task(|job| matches!(job, Job::Delete(_)))?;
-    if facts.verdict(record)? != Verdict::Free {
-        return Ok(());
-    }
-    facts.inventory()?.reachable(&record.host)?;
-    let question = || {
-        Question::Disks(
-            record.host.clone(),
-            record.vmid,
-            record.doomed_disks.clone(),
-        )
-    };
-    let mut left = ask(facts.answers.disks.as_ref(), question)?
-        .iter()
-        .filter(|volume| volume.owner() == Some(record.vmid))
-        .map(|volume| File {
-            host: record.host.clone(),
-            volume: volume.clone(),
-            shared: false,
+    let removal = &facts.memory.removal;
+    let question =
+        || Question::Unfreed(record.host.clone(), record.vmid, removal.successful_task());
+    let unfreed = ask(removal.unfreed.as_ref(), question)?;
+    let entries = unfreed
+        .among(record.vmid, &record.doomed_disks)
+        .map(|volume| {
+            leftover(
+                record,
+                Thing::disk(volume.clone(), &record.installation),
+                &record.host,
+            )
         });
-    match left.find(|file| !facts.memory.deleted.contains(file)) {
-        Some(file) => Err(Action::DeleteFile(file).into()),
-        None => Ok(()),
+    list_on_cluster(facts, entries)
+}
+
+pub(super) fn leftover(record: &Record, thing: Thing, host: &NodeName) -> Leftover {
+    Leftover {
+        thing,
+        site: record.site.clone(),
+        host: host.clone(),
+        uuid: record.uuid,
     }
+}
+
+/// Succeeds once these have been put on the ProxmoxCluster's list.
+pub(super) fn list_on_cluster(facts: &Facts<'_>, entries: impl Iterator<Item = Leftover>) -> Flow {
+    let new: Vec<_> = entries
+        .filter(|entry| !facts.memory.listed.contains(entry))
+        .collect();
+    if new.is_empty() {
+        return Ok(());
+    }
+    Err(Action::ListLeftovers(new).into())
 }

@@ -5,23 +5,16 @@
 use std::collections::BTreeSet;
 
 use capve_api::v1alpha2::CleanupPolicy;
-use capve_proxmox::{Drive, StorageId, VmConfig, VolumeId};
+use capve_proxmox::{Drive, StorageId, VmConfig};
 
 use super::{Facts, Flow, Question, Step, facts::ask};
 use crate::{
     Reason, Why, annotation,
     identity::OwnedVm,
     list, parsed, placement,
-    record::{Record, Stage},
+    provenance::{Disposable, Owned, freed_with},
+    record::{Asked, Record, Stage},
 };
-
-/// The disks that Proxmox would free with the VM. A cloud-init drive holds nobody's data.
-fn freed_with(vm: &OwnedVm) -> impl Iterator<Item = (String, Drive)> {
-    let vmid = vm.vmid();
-    vm.config().drives().into_iter().filter(move |(_, drive)| {
-        !drive.is_cloud_init() && drive.volume.as_ref().and_then(VolumeId::owner) == Some(vmid)
-    })
-}
 
 /// The slots of the machine's own disks.
 pub(super) fn own_slots(
@@ -83,7 +76,7 @@ pub(super) fn slots_after_edit(
     record: &Record,
     vm: &OwnedVm,
 ) -> Flow<BTreeSet<String>> {
-    let mut edited = crate::record::Asked::of(facts.spec).disks;
+    let mut edited = Asked::of(facts.spec).disks;
     edited.retain(|slot, gib| record.asked.disks.get(slot) != Some(gib));
     if edited.is_empty() {
         return Ok(record.disks.clone());
@@ -91,19 +84,22 @@ pub(super) fn slots_after_edit(
     let mut slots = own_slots(facts, record, vm)?;
     for slot in edited.into_keys() {
         if let Some(drive) = vm.config().drive(&slot) {
-            let is_own = slots.contains(&slot) && freed_with(vm).any(|(own, _)| own == slot);
-            if !is_own {
-                let holds = drive.volume.map_or("a drive".into(), |it| it.to_string());
-                let clash = format_args!(
-                    "{slot} holds {holds}, which capve did not make; choose another slot"
-                );
-                return Err(Why::invalid("spec.disks", clash).into());
-            }
+            Owned::disk(vm, &slots, &slot)?;
             check_storage(facts, record, &slot, &drive)?;
         }
         slots.insert(slot);
     }
     Ok(slots)
+}
+
+/// The slots of the data volumes that are off the list once the spec's disks are `applied`.
+pub(super) fn unlisted(record: &Record, vm: &OwnedVm, applied: &Asked) -> BTreeSet<String> {
+    let boot = placement::first_disk(vm.config());
+    let once_listed = record.asked.disks.keys().chain(&record.unlisted_disks);
+    once_listed
+        .filter(|slot| !applied.disks.contains_key(*slot) && vm.config().drive(slot) != boot)
+        .cloned()
+        .collect()
 }
 
 /// A data volume that was taken off the list stays in its slot, on its storage.
@@ -124,7 +120,7 @@ fn check_storage(facts: &Facts<'_>, record: &Record, slot: &str, drive: &Drive) 
 }
 
 /// Succeeds unless destroying the VM would destroy a disk that is not the machine's own.
-pub(super) fn spare_foreign(facts: &Facts<'_>, record: &Record, vm: &OwnedVm) -> Flow {
+pub(super) fn spare_foreign(facts: &Facts<'_>, record: &Record, vm: &OwnedVm) -> Flow<Disposable> {
     let (vmid, cleanup) = (
         vm.vmid(),
         facts.infra.and_then(|infra| infra.spec.cleanup.as_ref()),
@@ -132,16 +128,13 @@ pub(super) fn spare_foreign(facts: &Facts<'_>, record: &Record, vm: &OwnedVm) ->
     if cleanup.and_then(|cleanup| cleanup.foreign_disks) == Some(CleanupPolicy::Delete)
         || facts.person_says(annotation::DELETE_FOREIGN_DISKS, vmid)
     {
-        return Ok(());
+        return Ok(Disposable::whole(vm));
     }
     let own = own_slots(facts, record, vm)?;
-    let foreign: Vec<_> = freed_with(vm)
-        .filter(|(slot, _)| !own.contains(slot))
-        .filter_map(|(slot, drive)| Some(format!("{} at {slot}", drive.volume?)))
-        .collect();
-    if foreign.is_empty() {
-        return Ok(());
-    }
+    let foreign = match Disposable::check(vm, |slot| own.contains(slot)) {
+        Ok(disposable) => return Ok(disposable),
+        Err(foreign) => foreign,
+    };
     let message = format!(
         "destroying VM {vmid} would destroy {}, which capve did not make; give that to another VM or \
          remove it, or annotate the ProxmoxMachine with {}={vmid} to have it destroyed",

@@ -1,5 +1,7 @@
 //! A VM's disks, and the drive for its seed.
 
+use std::collections::BTreeSet;
+
 use capve_api::v1alpha2::{Architecture, DataVolume, DiskOptions, ProxmoxMachineSpec, SeedBus};
 use capve_proxmox::{
     ConfigUpdate, Drive, ParseError, PropertyString, StorageId, VmConfig, VolumeId,
@@ -11,10 +13,12 @@ use crate::{
     identity::OwnedVm,
     parsed,
     placement::{self, BootDisk, GIB},
+    provenance::Owned,
     record::{Asked, Record},
     vm::hardware::amend,
 };
 
+const DATA_VOLUMES: &str = "spec.disks.dataVolumes";
 /// The only SCSI controller that gives a disk its own thread.
 const THREADED_CONTROLLER: &str = "virtio-scsi-single";
 
@@ -79,11 +83,25 @@ pub(super) fn set_disks(
     Ok(())
 }
 
-fn allocation(volume: &DataVolume, config: &VmConfig) -> Result<PropertyString, Why> {
-    const FIELD: &str = "spec.disks.dataVolumes";
+/// Holds the data volumes that a VM is yet to get against what its site allows.
+pub(super) fn check_storages(facts: &Facts<'_>, config: &VmConfig) -> Result<(), Why> {
+    let volumes = facts.spec.data_volumes().iter();
+    let mut new = volumes.filter(|volume| config.get(&volume.disk).is_none());
+    new.try_for_each(|volume| facts.tenancy.check_storage(&storage(volume, config)?))
+}
+
+fn storage(volume: &DataVolume, config: &VmConfig) -> Result<StorageId, Why> {
     let of_first_disk = || Some(placement::first_disk(config)?.volume?.storage());
-    let storage: StorageId = (parsed(FIELD, volume.storage.as_deref())?.or_else(of_first_disk))
-        .ok_or_else(|| Why::invalid(FIELD, "needs a storage, since the template has no disk"))?;
+    (parsed(DATA_VOLUMES, volume.storage.as_deref())?.or_else(of_first_disk)).ok_or_else(|| {
+        Why::invalid(
+            DATA_VOLUMES,
+            "needs a storage, since the template has no disk",
+        )
+    })
+}
+
+fn allocation(volume: &DataVolume, config: &VmConfig) -> Result<PropertyString, Why> {
+    let storage = storage(volume, config)?;
     let mut disk = PropertyString::default();
     disk.set_default_value(format_args!("{storage}:{}", volume.size_gb))
         .and_then(|()| {
@@ -92,7 +110,7 @@ fn allocation(volume: &DataVolume, config: &VmConfig) -> Result<PropertyString, 
                 .map_or(Ok(()), |format| disk.set("format", format.as_str()))
         })
         .and_then(|()| set_options(&mut disk, &volume.options))
-        .map_err(|error| Why::invalid(FIELD, error))?;
+        .map_err(|error| Why::invalid(DATA_VOLUMES, error))?;
     Ok(disk)
 }
 
@@ -121,7 +139,7 @@ fn set_options(disk: &mut PropertyString, options: &DiskOptions) -> Result<(), P
 }
 
 /// Succeeds once no disk is smaller than the spec says, but for those whose size was `done` before.
-pub(super) fn grow(facts: &Facts<'_>, vm: &OwnedVm, done: &Asked) -> Flow {
+pub(super) fn grow(facts: &Facts<'_>, vm: &OwnedVm, own: &BTreeSet<String>, done: &Asked) -> Flow {
     BootDisk::of(facts.spec, vm.vmid(), vm.config())?;
     for (key, gib) in Asked::of(facts.spec).disks {
         let bytes = u64::from(gib) * GIB;
@@ -132,7 +150,7 @@ pub(super) fn grow(facts: &Facts<'_>, vm: &OwnedVm, done: &Asked) -> Flow {
             && facts.memory.resized.get(&key) != Some(&bytes)
         {
             vm.unlocked()?;
-            return Err(VmChange::Resize(key, bytes).of(vm.clone()));
+            return Err(VmChange::Resize(Owned::disk(vm, own, &key)?, bytes).of(vm.clone()));
         }
     }
     Ok(())

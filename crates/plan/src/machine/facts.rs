@@ -13,16 +13,18 @@ use capve_api::{
     validate,
 };
 use capve_proxmox::{
-    ConfigUpdate, Error, GuestInterface, NodeName, Permissions, VmConfig, VmStatus, Vmid, VolumeId,
+    ConfigUpdate, Error, GuestInterface, NodeName, Permissions, VmConfig, VmStatus, Vmid,
 };
 use uuid::Uuid;
 
-use super::{Flow, HaFacts, Job, Memory, Question, Step};
+use super::{Flow, HaFacts, Job, Memory, Question, Step, VmCopy};
 use crate::{
     Inventory, Key, Reason, Why, annotation, cluster,
+    holders::Holder,
     identity::{self, Occupant, OwnedVm, Proof, Verdict},
     mark::ClusterId,
     placement::{Berth, Capabilities, CapabilityQuery, HostFacts, Mappings, TemplateFacts},
+    privileges::HomePool,
     record::{Record, Stage},
 };
 
@@ -101,8 +103,12 @@ pub struct Answers {
     pub clone_running: Option<Result<bool, Why>>,
     /// To [`Question::UploadRunning`].
     pub upload_running: Option<bool>,
-    /// To [`Question::Disks`].
-    pub disks: Option<Vec<VolumeId>>,
+    /// To [`Question::Addresses`], with what was asked.
+    pub addresses: Option<(Holder, Result<(), Why>)>,
+    /// To [`Question::Copies`].
+    pub copies: Option<Vec<VmCopy>>,
+    /// To [`Question::HomePool`].
+    pub home_pool: Option<HomePool>,
     /// Each change that this pass has made to the VM's configuration.
     pub written: Vec<ConfigUpdate>,
 }
@@ -117,9 +123,12 @@ impl Answers {
 
 /// What is known of an address pool.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "these facts are independent")]
 pub struct PoolFacts {
     /// Whether it is known not to exist.
     pub is_missing: bool,
+    /// Whether it is a global pool that does not serve the machine's namespace.
+    pub is_closed: bool,
     /// Whether it is known to have no free address.
     pub is_full: bool,
     /// The metric of the default route through its gateway.
@@ -178,7 +187,10 @@ impl<'a> Facts<'a> {
     pub(super) fn pool(&self) -> Flow<Option<capve_proxmox::PoolId>> {
         let asked = self.tenancy.pool(self.spec)?;
         if self.infra()?.spec.identity.is_none() {
-            return Ok(asked);
+            return match asked {
+                Some(pool) => Ok(Some(pool)),
+                None => Ok(ask(self.answers.home_pool.clone(), || Question::HomePool)?.0),
+            };
         }
         if asked != self.tenancy.site_pool()? {
             let clash = "must not be set: the ProxmoxCluster has spec.identity, and with it a pool of its own";

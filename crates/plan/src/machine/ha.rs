@@ -15,6 +15,7 @@ use super::{
 use crate::{
     Reason, Why, domain,
     identity::OwnedVm,
+    provenance::Owned,
     record::{Ha, Record},
 };
 
@@ -143,7 +144,7 @@ fn register(facts: &Facts<'_>, record: &Record, hosts: &BTreeSet<NodeName>) -> F
     };
     let Some(change) = next else {
         return match has.confinement {
-            Some(_) if hosts.is_empty() => Err(Action::RemoveConfinement(has.style, name).into()),
+            Some(_) if hosts.is_empty() => remove_confinement(record, has),
             _ => Ok(()),
         };
     };
@@ -179,7 +180,7 @@ pub(super) fn undo(facts: &Facts<'_>, record: &Record, vm: Option<&OwnedVm>) -> 
         return Err(VmChange::Ha(HaChange::Unregister).of(vm.clone()));
     }
     if has.confinement.is_some() {
-        return Err(Action::RemoveConfinement(has.style, has.name.clone()).into());
+        remove_confinement(record, has)?;
     }
     remember(record, None)
 }
@@ -196,9 +197,16 @@ pub(super) fn drop_unused(facts: &Facts<'_>, record: &Record) -> Flow {
         has.style == HaStyle::Rules || resource.group.as_ref() == Some(&name)
     });
     if has.confinement.is_some() && !is_used {
-        return Err(Action::RemoveConfinement(has.style, name).into());
+        remove_confinement(record, has)?;
     }
     Ok(())
+}
+
+fn remove_confinement(record: &Record, has: &HaFacts) -> Flow {
+    match Owned::ha_name(record, &has.name) {
+        Some(name) => Err(Action::RemoveConfinement(has.style, name).into()),
+        None => Ok(()),
+    }
 }
 
 /// A change whose reply was lost could otherwise land on the next VM with this id.

@@ -146,6 +146,7 @@ pub(super) fn pools(facts: &Facts<'_>, slots: &[Slot]) -> Flow<Vec<PoolFacts>> {
             );
             return Err(Step::block(Reason::IPPoolNotFound, message));
         }
+        known.check_open(&slot.pool, &facts.key().namespace)?;
         Ok(*known)
     };
     slots.iter().map(facts_of).collect()

@@ -17,7 +17,7 @@ use super::{
     step::{beside, seconds},
 };
 use crate::{
-    Reason,
+    Reason, holders,
     identity::{OwnedVm, Verdict},
     mark,
     record::Record,
@@ -154,19 +154,21 @@ fn note(facts: &Facts<'_>, record: &Record, verdict: Verdict) -> Flow<Step> {
     let row = inventory.vm(record.vmid);
     let finding = match verdict {
         // Renewing its root CA gives an installation a new name; the VM shows that it is the same.
-        // It also shows whose an older or a restored record is.
-        Verdict::Ours(_)
+        // It also shows whose an older or a restored record is, and which networks it is on.
+        Verdict::Ours(vm)
             if record.installation != inventory.installation
-                || record.machine != Some(facts.key()) =>
+                || record.machine != Some(facts.key())
+                || record.networks != holders::segments(vm.config()) =>
         {
             return Ok(Action::Remember(Record {
                 installation: inventory.installation.clone(),
                 machine: Some(facts.key()),
+                networks: holders::segments(vm.config()),
                 ..record.clone()
             })
             .into());
         }
-        Verdict::Ours(vm) => Finding::Ours(VmView {
+        Verdict::Ours(vm) => Finding::Ours(Box::new(VmView {
             power: power(facts, &vm, row)?,
             host: vm.host().clone(),
             name: vm.config().name().map(Into::into),
@@ -175,11 +177,13 @@ fn note(facts: &Facts<'_>, record: &Record, verdict: Verdict) -> Flow<Step> {
             has_tag: vm.config().tags().contains(mark::TAG),
             has_agent: vm.config().agent_enabled(),
             configured: resize::as_in_row(vm.config()),
-
+            unlisted_disks: (record.unlisted_disks.iter())
+                .filter_map(|slot| vm.config().drive(slot)?.volume)
+                .collect(),
             shown: row.map_or((None, None), |row| (row.cpus, row.memory_bytes)),
             shortfall: resize::shortfall(facts, record, &vm, row)?,
             basis: (record.asked.clone(), record.may_need_restart),
-        }),
+        })),
         Verdict::Free | Verdict::Foreign => Finding::Gone(row.cloned().map(Box::new)),
         Verdict::Unsure(why) => Finding::Unsure(why),
     };
@@ -236,9 +240,21 @@ pub(super) fn write(facts: &Facts<'_>, vm: &OwnedVm, update: proxmox::ConfigUpda
     Err(VmChange::Configure(update).of(vm.clone()))
 }
 
-/// Marks the VM, and removes its seeds once the Node has joined: they hold the cluster's secrets.
+/// Marks the VM, and removes its seeds once the Node has joined or their time is up.
 fn chores(facts: &Facts<'_>, record: &Record, view: &VmView) -> Flow {
-    let remove_seeds = facts.has_joined() && record.seeds().next().is_some();
+    let remove_seeds = match record.seed_expiry {
+        _ if record.seeds().next().is_none() => false,
+        _ if facts.has_joined() => true,
+        Some(expiry) => expiry <= facts.now,
+        None => {
+            let seed_expiry = Some(facts.now + seed::LIFETIME);
+            return Err(Action::Remember(Record {
+                seed_expiry,
+                ..record.clone()
+            })
+            .into());
+        }
+    };
     if view.is_marked && !remove_seeds {
         return Ok(());
     }
@@ -249,11 +265,12 @@ fn chores(facts: &Facts<'_>, record: &Record, view: &VmView) -> Flow {
     if !view.is_marked {
         return Err(note(facts, record, Verdict::Ours(vm))?);
     }
-    seed::delete(facts, record.seeds())?;
+    seed::delete(facts, record, record.seeds())?;
     let (seed, old_seeds) = (None, Vec::new());
     Err(Action::Remember(Record {
         seed,
         old_seeds,
+        seed_expiry: None,
         ..record.clone()
     })
     .into())

@@ -13,6 +13,7 @@ use capve_proxmox::{
 use super::{GuestReport, Recipe, guest::GuestWatch};
 use crate::{
     Reason, Why,
+    cluster::{Leftover, Thing, Unfreed},
     record::{CloneCall, File, Record, Stage},
 };
 
@@ -54,10 +55,7 @@ pub enum Job {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Outcome {
     /// It succeeded.
-    Done {
-        /// Whether its log has warnings.
-        warned: bool,
-    },
+    Done,
     /// Proxmox refused the call, or never got it.
     Refused(Error),
     /// The task failed.
@@ -181,6 +179,23 @@ pub(super) enum Upload {
     Spoiled,
 }
 
+/// How far the VM's destroy has come.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Removal {
+    /// The latest destroy's task.
+    task: Option<Upid>,
+    is_done: bool,
+    /// The disks that it may have left, once that has been asked.
+    pub(super) unfreed: Option<Unfreed>,
+}
+
+impl Removal {
+    /// The task, if it was seen to succeed.
+    pub(super) fn successful_task(&self) -> Option<Upid> {
+        self.task.clone().filter(|_| self.is_done)
+    }
+}
+
 /// What was seen of a started VM, and when.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Sighting {
@@ -190,7 +205,7 @@ pub struct Sighting {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(super) enum Finding {
-    Ours(VmView),
+    Ours(Box<VmView>),
     /// Ours is not there. The inventory showed this row at its id.
     Gone(Option<Box<VmRow>>),
     Unsure(Why),
@@ -210,6 +225,8 @@ pub(super) struct VmView {
     pub(super) shown: (Option<u32>, Option<u64>),
     /// Why it did not run with the spec's sizes.
     pub(super) shortfall: Option<Why>,
+    /// Its disks that were data volumes, and that the spec no longer lists.
+    pub(super) unlisted_disks: Vec<VolumeId>,
     /// What the record then said of its sizes, on which that rests.
     pub(super) basis: (crate::record::Asked, bool),
 }
@@ -242,8 +259,9 @@ pub struct Memory {
     pub(super) has_started: bool,
     /// When the VM was first and last asked to power off.
     pub(super) power_off: Option<(i64, i64)>,
-    /// Whether a destroy succeeded, and if so whether it warned.
-    pub(super) destroyed: Option<bool>,
+    pub(super) removal: Removal,
+    /// What has been put on the ProxmoxCluster's list.
+    pub(super) listed: BTreeSet<Leftover>,
     pub(super) deleted: BTreeSet<File>,
     pub(super) has_followed: bool,
     /// When each claim was last created or released, which the watch takes a moment to show.
@@ -278,7 +296,7 @@ impl Memory {
     }
 
     pub(super) fn has_destroyed(&self) -> bool {
-        self.destroyed.is_some()
+        self.removal.is_done
     }
 
     /// The tags that the datacenter has not let the credentials add or remove.
@@ -301,7 +319,7 @@ impl Memory {
         self.clone_ends
             .retain(|&known, _| replaces.is_some_and(|call| call.at == known));
         self.clone_ends.insert(at, CloneEnd::Nothing);
-        (self.has_moved, self.destroyed, self.power_off) = (false, None, None);
+        (self.has_moved, self.removal, self.power_off) = (false, Removal::default(), None);
         self.resized.clear();
         self.deleted.clear();
     }
@@ -309,6 +327,9 @@ impl Memory {
     /// Proxmox has taken the job, as this task.
     pub fn began(&mut self, job: Job, upid: Upid, now: i64) {
         self.asked(&job, now);
+        if job == Job::Destroy {
+            self.removal.task = Some(upid.clone());
+        }
         self.tasks.push((job, upid));
     }
 
@@ -316,7 +337,7 @@ impl Memory {
     pub fn task_ended(&mut self, upid: &Upid, outcome: &Outcome, now: i64) -> Option<Why> {
         let position = self.tasks.iter().position(|(_, running)| running == upid)?;
         let (job, _) = self.tasks.remove(position);
-        if upid.kind() == "hastart" && matches!(outcome, Outcome::Done { .. }) {
+        if upid.kind() == "hastart" && *outcome == Outcome::Done {
             let message = "the VM is an HA resource; waiting for the HA manager to start it";
             return Some(Why::new(Reason::WaitingForVMPowerUp, message));
         }
@@ -326,8 +347,8 @@ impl Memory {
     /// A job has ended, with or without a task. Says why to back off, if it failed.
     pub fn ended(&mut self, job: Job, outcome: &Outcome, now: i64) -> Option<Why> {
         let error = match outcome {
-            Outcome::Done { warned } => {
-                self.succeeded(job, *warned);
+            Outcome::Done => {
+                self.succeeded(job);
                 return None;
             }
             Outcome::Refused(error) | Outcome::Failed(error) | Outcome::Lost(error) => error,
@@ -361,11 +382,11 @@ impl Memory {
             (job @ Job::PowerOff, Outcome::Lost(_)) => self.asked(&job, now),
             // The storage or the host is no more, and the file with it.
             (job @ Job::Delete(_), Outcome::Refused(_)) if is_missing => {
-                self.succeeded(job, false);
+                self.succeeded(job);
                 return None;
             }
             (job @ Job::Inherited, _) => {
-                self.succeeded(job, false);
+                self.succeeded(job);
                 return None;
             }
             _ => {}
@@ -412,6 +433,21 @@ impl Memory {
         }
     }
 
+    /// Keeps the answer to [`Question::Unfreed`](super::Question::Unfreed).
+    pub fn heard_of_disks(&mut self, unfreed: Unfreed) {
+        self.removal.unfreed = Some(unfreed);
+    }
+
+    /// These have been put on the ProxmoxCluster's list. The next clone avoids a VMID that has a disk.
+    pub fn has_listed(&mut self, leftovers: Vec<Leftover>) {
+        for leftover in &leftovers {
+            if let Thing::Disk { volume, .. } = &leftover.thing {
+                self.failed_ids.extend(volume.owner());
+            }
+        }
+        self.listed.extend(leftovers);
+    }
+
     /// These claims have just been created or released.
     pub fn touched_claims(&mut self, names: impl IntoIterator<Item = String>, now: i64) {
         self.claims_touched
@@ -448,14 +484,14 @@ impl Memory {
         }
     }
 
-    fn succeeded(&mut self, job: Job, warned: bool) {
+    fn succeeded(&mut self, job: Job) {
         match job {
             Job::Clone(at) => drop(self.clone_ends.insert(at, CloneEnd::Vm)),
             Job::Upload(recipe) => self.upload = Upload::Stored(recipe),
             Job::Resize(disk, bytes) => drop(self.resized.insert(disk, bytes)),
             Job::Migrate => self.has_moved = true,
             Job::Start => self.has_started = true,
-            Job::Destroy => self.destroyed = Some(warned),
+            Job::Destroy => self.removal.is_done = true,
             Job::Delete(file) => drop(self.deleted.insert(file)),
             Job::Inherited => self.has_followed = true,
             Job::Configure | Job::Ha | Job::PowerOff => {}
@@ -480,7 +516,7 @@ fn may_be_about_seed(error: &Error) -> bool {
 /// `None` if the clone may yet land.
 fn clone_end(outcome: &Outcome) -> Option<CloneEnd> {
     match outcome {
-        Outcome::Done { .. } => Some(CloneEnd::Vm),
+        Outcome::Done => Some(CloneEnd::Vm),
         Outcome::Refused(_) => Some(CloneEnd::Nothing),
         Outcome::Failed(error) => {
             let lost_the_race = matches!(

@@ -9,6 +9,7 @@
 mod claims;
 mod cloning;
 mod configure;
+mod conflicts;
 mod copies;
 mod create;
 mod delete;
@@ -34,6 +35,7 @@ mod takeover;
 #[cfg(test)]
 mod tests;
 
+pub use conflicts::VmCopy;
 pub(crate) use delete::own_disks;
 pub use facts::{Answers, Facts, Gateway, PoolFacts, Seat};
 pub use guest::GuestReport;

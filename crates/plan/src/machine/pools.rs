@@ -1,5 +1,7 @@
 //! What an address pool's object says of it.
 
+use std::collections::BTreeSet;
+
 use capve_api::{
     capi::{InClusterIPPool, TypedRef},
     keys,
@@ -20,6 +22,7 @@ impl PoolFacts {
         let first = first.and_then(|text| text.parse::<AddressRange>().ok());
         Ok(Self {
             is_missing: false,
+            is_closed: false,
             is_full: usage.is_some_and(|usage| usage.free == 0),
             is_routed,
             subnet: first
@@ -31,6 +34,28 @@ impl PoolFacts {
                 Some(text) => parse_address(text).map_or(Gateway::Unknown, Gateway::At),
             },
         })
+    }
+
+    /// Whether a global pool is closed to a namespace. It serves those that its annotation admits,
+    /// and its `users`: those that have an address from it. With neither, it serves the first to ask.
+    pub fn is_closed_to(namespace: &str, pool: &ObjectMeta, users: &BTreeSet<String>) -> bool {
+        let is_anyones =
+            users.is_empty() && annotation::get(pool, annotation::ALLOWED_NAMESPACES).is_none();
+        !(is_anyones || users.contains(namespace) || annotation::admits(pool, namespace))
+    }
+
+    /// Fails for a pool that is closed to this namespace.
+    pub fn check_open(&self, pool: &TypedRef, namespace: &str) -> Result<(), Why> {
+        if !self.is_closed {
+            return Ok(());
+        }
+        let message = format!(
+            "{} {} serves other namespaces; its owner can annotate it with {}={namespace}",
+            pool.kind,
+            pool.name,
+            annotation::ALLOWED_NAMESPACES
+        );
+        Err(Why::new(Reason::NotAllowed, message))
     }
 
     /// The metric that any provider's pool is annotated with.

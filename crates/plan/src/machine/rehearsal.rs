@@ -179,7 +179,7 @@ fn of_image<'a>(facts: &Facts<'_>, built: &'a Result<Foreseen, Why>) -> Flow<Vec
     let built = built.as_ref().map_err(Clone::clone)?;
     let source = Source::new(facts.spec, (built.host.clone(), Vmid::MIN), &built.config)?;
     source.check_hardware(facts.spec)?;
-    facts.tenancy.check_network(facts.spec, source.config)?;
+    facts.tenancy.check_devices(facts.spec, source.config)?;
     drives::check_ahead(facts.spec, source.config)?;
     Ok(vec![source])
 }

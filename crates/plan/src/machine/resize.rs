@@ -39,6 +39,7 @@ pub(super) fn apply(facts: &Facts<'_>, record: &Record) -> Flow {
         .any(|key| !record.asked.disks.contains_key(key))
     {
         facts.tenancy.check_spec(facts.spec)?;
+        drives::check_storages(facts, vm.config())?;
     }
     // A slot is recorded before its disk is added, so that the disk is known for ours after a crash.
     let disks = disks::slots_after_edit(facts, record, &vm)?;
@@ -74,7 +75,7 @@ pub(super) fn apply(facts: &Facts<'_>, record: &Record) -> Flow {
             .entry(key)
             .and_modify(|wanted| *wanted = gib.min(*wanted));
     }
-    drives::grow(facts, &vm, &not_to_grow)?;
+    drives::grow(facts, &vm, &record.disks, &not_to_grow)?;
 
     // An update that failed to plug the memory has left it pending, and Proxmox does not try again.
     if memory.is_some()
@@ -92,6 +93,7 @@ pub(super) fn apply(facts: &Facts<'_>, record: &Record) -> Flow {
         may_need_restart: record.may_need_restart
             || pending.is_some()
             || sockets.or(cores).or(memory).is_some(),
+        unlisted_disks: disks::unlisted(record, &vm, &applied),
         asked: applied,
         ..record.clone()
     };

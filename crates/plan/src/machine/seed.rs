@@ -15,17 +15,21 @@ use crate::{
     Reason, Why,
     identity::OwnedVm,
     placement,
+    provenance::Owned,
     record::{File, Lease, Record, Stage},
 };
 
 /// What meta-data calls the Proxmox that a cluster's credentials lead to.
 const DEFAULT_SITE: &str = "default";
+/// Seconds from a VM's start until its seed is removed though no Node has joined. A guest reads its
+/// seed in its first minutes, and the seed holds the cluster's secrets.
+pub(super) const LIFETIME: i64 = 3600;
 
 /// All that a seed is made from. The bootstrap data is only named, so none stays in memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Recipe {
     /// Where it goes.
-    pub file: File,
+    pub file: Owned<File>,
     /// Who the guest is.
     pub instance: Instance,
     /// The guest's network.
@@ -112,10 +116,13 @@ pub(super) fn stored(facts: &Facts<'_>, record: &Record, vm: Option<&OwnedVm>) -
     };
     let payload = payload(facts, secret)?;
     let recipe = Recipe {
-        file: File {
-            host: record.host.clone(),
-            ..file
-        },
+        file: Owned::seed(
+            record,
+            File {
+                host: record.host.clone(),
+                ..file
+            },
+        )?,
         instance: instance(facts, record, &payload),
         network: network(facts, record, &addresses)?,
         payload,
@@ -199,8 +206,12 @@ fn no_upload_unseen(facts: &Facts<'_>) -> Flow {
     Ok(())
 }
 
-/// Deletes these files, once no upload can bring one of them back.
-pub(super) fn delete<'a>(facts: &Facts<'_>, files: impl Iterator<Item = &'a File>) -> Flow {
+/// Deletes these seeds, once no upload can bring one of them back.
+pub(super) fn delete<'a>(
+    facts: &Facts<'_>,
+    record: &Record,
+    files: impl Iterator<Item = &'a File>,
+) -> Flow {
     facts.no_task(|job| !job.concerns_vm())?;
     let is_deleted = |file: &&File| facts.memory.deleted.iter().any(|deleted| deleted.is(file));
     let Some(file) = files.into_iter().find(|file| !is_deleted(file)) else {
@@ -228,9 +239,9 @@ pub(super) fn delete<'a>(facts: &Facts<'_>, files: impl Iterator<Item = &'a File
             format!("{}, and {} is there", why.message, file.volume),
         )
     })?;
-    Err(Action::DeleteFile(File {
+    let file = File {
         host: host.clone(),
         ..file.clone()
-    })
-    .into())
+    };
+    Err(Action::DeleteFile(Owned::seed(record, file)?).into())
 }

@@ -19,6 +19,7 @@ use crate::{
         Conditions, GUEST_BOOTSTRAPPED, OLD_VM_PROVISIONED, READY, SIZE_APPLIED, Truth,
         VM_PROVISIONED, VM_SYNCED,
     },
+    list,
     record::{Asked, Lease, Record, Stage},
 };
 
@@ -242,7 +243,21 @@ fn report_sizes(
     {
         match &view.shortfall {
             Some(why) => conditions.set(SIZE_APPLIED, Truth::False, why),
-            None => conditions.set_true(SIZE_APPLIED, Reason::Synced),
+            None if view.unlisted_disks.is_empty() => {
+                conditions.set_true(SIZE_APPLIED, Reason::Synced);
+            }
+            None => {
+                let message = format!(
+                    "the VM keeps {}, which the spec no longer lists, until you remove that in \
+                     Proxmox or delete the machine",
+                    list(&view.unlisted_disks)
+                );
+                conditions.set(
+                    SIZE_APPLIED,
+                    Truth::True,
+                    &Why::new(Reason::Synced, message),
+                );
+            }
         }
     }
 }

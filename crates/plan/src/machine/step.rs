@@ -3,15 +3,16 @@
 use std::{collections::BTreeSet, ops::RangeInclusive, time::Duration};
 
 use capve_api::capi::{IPAddress, IPAddressClaim, TypedRef};
-use capve_proxmox::{
-    CloneRequest, ConfigUpdate, HaStyle, NodeName, StorageId, Upid, Vmid, VolumeId,
-};
+use capve_proxmox::{CloneRequest, ConfigUpdate, HaStyle, NodeName, StorageId, Upid, Vmid};
 
 use super::{HaChange, Payload, Recipe, Sighting, Slot};
 use crate::{
     Key, Reason, Why,
+    cluster::Leftover,
+    holders::Holder,
     identity::OwnedVm,
     placement::{CapabilityQuery, Demand, Growth},
+    provenance::{DiskSlot, Disposable, HaName, Owned},
     record::{CloneCall, File, Record},
 };
 
@@ -136,8 +137,15 @@ pub enum Question {
     CloneRunning(CloneCall, i64),
     /// Does an upload of ours run that began up to this time?
     UploadRunning(i64),
-    /// Which of these disks of this VMID does this host have?
-    Disks(NodeName, Vmid, Vec<VolumeId>),
+    /// Which disks has our destroy of this VMID on this host left, if there was one? Its task is
+    /// given if it is known. The answer goes to [`Memory::heard_of_disks`](super::Memory::heard_of_disks).
+    Unfreed(NodeName, Vmid, Option<Upid>),
+    /// May the VM with this id have these addresses? If so, they are booked for this machine.
+    Addresses(Vmid, Holder),
+    /// Which other VMs have this machine's UUID?
+    Copies(Box<Record>),
+    /// To which pool are the credentials confined?
+    HomePool,
     /// How far is this guest's cloud-init?
     Guest(OwnedVm),
 }
@@ -189,10 +197,14 @@ pub enum Action {
     UploadSeed(Recipe),
     /// Change a VM, which has just been shown to be ours.
     Change(OwnedVm, VmChange),
-    /// Delete a file that the record names.
-    DeleteFile(File),
+    /// Destroy a VM with its disks and its HA entry.
+    Destroy(Disposable),
+    /// Delete a seed.
+    DeleteFile(Owned<File>),
+    /// Put these on the ProxmoxCluster's list.
+    ListLeftovers(Vec<Leftover>),
     /// Delete the HA group or rule that is named for the machine.
-    RemoveConfinement(HaStyle, String),
+    RemoveConfinement(HaStyle, Owned<HaName>),
     /// Release these claims, and then the machine's finalizer.
     Finish(Vec<String>),
 }
@@ -203,7 +215,7 @@ pub enum VmChange {
     /// Change its configuration.
     Configure(ConfigUpdate),
     /// Grow a disk to this many bytes.
-    Resize(String, u64),
+    Resize(Owned<DiskSlot>, u64),
     /// Move it, stopped, to this host, and its local disks to this storage.
     Migrate(NodeName, Option<StorageId>),
     /// Change its HA entries.
@@ -217,8 +229,6 @@ pub enum VmChange {
         /// Whether to end a shutdown that is under way, which Proxmox refuses for an HA resource.
         overrule: bool,
     },
-    /// Destroy it with its disks and its HA entry.
-    Destroy,
 }
 
 impl VmChange {

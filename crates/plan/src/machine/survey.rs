@@ -208,7 +208,7 @@ fn source<'a>(
         Tenancy::check_template(vmid, &read.config)?;
     }
     let source = Source::check(spec, inventory, place, read)?;
-    facts.tenancy.check_network(spec, source.config)?;
+    facts.tenancy.check_devices(spec, source.config)?;
     drives::check_ahead(spec, source.config)?;
     Ok(source)
 }

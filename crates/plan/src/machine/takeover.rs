@@ -185,6 +185,9 @@ fn record_of(facts: &Facts<'_>, inventory: &Inventory, mark: &Mark, vm: &OwnedVm
         } else {
             Vec::new()
         },
+        networks: crate::holders::segments(vm.config()),
+        seed_expiry: None,
+        unlisted_disks: std::collections::BTreeSet::new(),
         disks: std::collections::BTreeSet::new(),
         doomed_disks: Vec::new(),
     })

@@ -21,7 +21,7 @@ pub enum Supply {
     Free(u32),
 }
 
-const MOST_DEVICES: usize = 16;
+pub(crate) const MOST_DEVICES: usize = 16;
 
 /// The name of each of a VM's mapped devices.
 pub(crate) fn mapped_devices(config: &VmConfig) -> Vec<String> {

@@ -13,7 +13,7 @@ mod vmid;
 
 pub use booking::{Booking, Group, Progress, Role};
 pub use capabilities::{Capabilities, CapabilityQuery};
-pub(crate) use devices::mapped_devices;
+pub(crate) use devices::{MOST_DEVICES, mapped_devices};
 pub use devices::{Mappings, Supply};
 pub use host::{Berth, Candidate, HostFacts};
 pub(crate) use host::{Survey, allowed_hosts, hosts_for_image, looked_at, open_host};

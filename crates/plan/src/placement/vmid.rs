@@ -17,8 +17,9 @@ const CHOICES: usize = 1000;
 pub enum IdSpace {
     /// The spec's `vmIDRange`.
     Range(RangeInclusive<u32>),
-    /// Above the id that Proxmox offers next, which is the one that people and other tools take.
-    Above(Vmid),
+    /// Above the id that Proxmox offers next, which is the one that people and other tools take, up
+    /// to the end of the datacenter's range.
+    Above(Vmid, u32),
 }
 
 /// The spec's `vmIDRange`.
@@ -30,7 +31,7 @@ pub fn vmid_range(spec: &ProxmoxMachineSpec) -> Option<RangeInclusive<u32>> {
 pub fn free_ids(space: &IdSpace, inventory: &Inventory, taken: &BTreeSet<Vmid>) -> Vec<Vmid> {
     let range = match space {
         IdSpace::Range(range) => range.clone(),
-        IdSpace::Above(next) => next.get() + 1..=Vmid::MAX.get(),
+        IdSpace::Above(next, last) => next.get() + 1..=*last,
     };
     (*range.start()..=Vmid::MAX.get().min(*range.end()))
         .filter(|&id| id != CSI_VMID)
@@ -48,9 +49,9 @@ pub fn no_free_vmid(space: &IdSpace) -> Why {
             range.start(),
             range.end()
         ),
-        IdSpace::Above(_) => {
-            "no free VMID was found above Proxmox's next; set spec.vmIDRange".into()
-        }
+        IdSpace::Above(_, last) => format!(
+            "no VMID is free between Proxmox's next and {last}; widen the datacenter's range, or set spec.vmIDRange"
+        ),
     };
     Why::new(Reason::NoFreeVMID, message)
 }
@@ -77,7 +78,7 @@ mod tests {
     #[test]
     fn never_offers_the_id_that_others_are_offered() {
         assert_eq!(
-            free(&IdSpace::Above(vmid(100))),
+            free(&IdSpace::Above(vmid(100), 999_999)),
             (101..=1100).collect::<Vec<_>>()
         );
     }

@@ -13,7 +13,7 @@ pub use self::{
     order::{Order, Part},
     status::status,
 };
-use crate::{Reason, Why, mark::ClusterId, placement::Group, record::Sizes};
+use crate::{Key, Reason, Why, mark::ClusterId, placement::Group, record::Sizes};
 
 /// What some machines have together.
 pub type Usage = Amounts<u64>;
@@ -56,6 +56,8 @@ pub struct Account<'a> {
     pub charges: Vec<Charge<'a>>,
     /// Its clusters that have been admitted and are not complete, but for the one that is being judged.
     pub orders: Vec<(ClusterId, &'a Order)>,
+    /// One of its machines whose record cannot be read, so that nobody knows what it takes.
+    pub uncounted: Option<&'a Key>,
 }
 
 fn scope(quota: &ProxmoxQuota) -> Option<&str> {
@@ -90,9 +92,20 @@ impl Account<'_> {
             .map(outstanding))
     }
 
+    fn check_counted(&self) -> Result<(), Why> {
+        let Some(machine) = self.uncounted.filter(|_| !self.quotas.is_empty()) else {
+            return Ok(());
+        };
+        let message = format!(
+            "the tenant's usage is not known while the record of ProxmoxMachine {machine} cannot be read"
+        );
+        Err(Why::new(Reason::QuotaExceeded, message))
+    }
+
     /// Fails if a machine does not fit. One that exists `had` something, and is judged only on what
     /// it gains. A new one may take the place of outgoing machines of its group.
     pub fn admit_machine(&self, machine: &Charge<'_>, had: Option<Usage>) -> Result<(), Why> {
+        self.check_counted()?;
         let own = machine.group.cluster;
         // Should more have been promised than there is, the earlier order goes first.
         let own_turn = self
@@ -138,6 +151,7 @@ impl Account<'_> {
 
     /// Fails unless all of a new cluster fits.
     pub fn admit_cluster(&self, order: &Order) -> Result<(), Why> {
+        self.check_counted()?;
         self.quotas.iter().try_for_each(|quota| {
             let scope = scope(quota);
             fit(

@@ -37,6 +37,7 @@ fn of_orders_that_together_exceed_the_quota_the_earlier_goes_first() {
         ..Order::default()
     });
     let account = Account {
+        uncounted: None,
         quotas: &[Arc::new(serde_json::from_value(quota).unwrap())],
         charges: Vec::new(),
         orders: vec![(ClusterId(2), &orders[0]), (ClusterId(1), &orders[1])],

@@ -14,7 +14,7 @@ use capve_proxmox::PoolId;
 pub use self::{
     delivery::{Delivery, Region, SECRET_TYPE, secret_name},
     ledger::Ledger,
-    steps::{Plan, Seen, Step},
+    steps::{OwnedStep, Plan, Seen, Step},
     tokens::Minted,
     wish::Wish,
 };

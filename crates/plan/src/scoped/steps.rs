@@ -57,13 +57,27 @@ pub enum Step {
     DeletePool(PoolId),
 }
 
+/// A call about something that bears the cluster's mark, or that does not exist yet. Only a look at
+/// what the site has can make one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct OwnedStep(Step);
+
+impl std::ops::Deref for OwnedStep {
+    type Target = Step;
+
+    fn deref(&self) -> &Step {
+        &self.0
+    }
+}
+
 /// What to do at one site.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Plan {
     /// The generation for the ledger, which must be stored first.
     pub delivered: u32,
     /// The calls, in order.
-    pub steps: Vec<Step>,
+    pub steps: Vec<OwnedStep>,
     /// The name of a token to make after them.
     pub mint: Option<String>,
 }
@@ -105,13 +119,13 @@ impl Seen {
         let mint = mint.filter(|_| wish.pool.is_ok());
         Ok(Plan {
             delivered: tokens.delivered(),
-            steps,
+            steps: steps.into_iter().map(OwnedStep).collect(),
             mint,
         })
     }
 
     /// The calls that remove all that is ours. The roles go while something still vouches for them.
-    pub fn removal(&self, owner: &Owner) -> Vec<Step> {
+    pub fn removal(&self, owner: &Owner) -> Vec<OwnedStep> {
         let user = self.our_user(owner);
         // Proxmox keeps the values of a removed user's tokens on its disk.
         let tokens = user.iter().flat_map(|user| user.tokens.keys().cloned());
@@ -125,7 +139,7 @@ impl Seen {
         }
         steps.extend(user.map(|_| Step::DeleteUser));
         steps.extend(self.our_pools(owner).cloned().map(Step::DeletePool));
-        steps
+        steps.into_iter().map(OwnedStep).collect()
     }
 
     fn our_user(&self, owner: &Owner) -> Option<&User> {

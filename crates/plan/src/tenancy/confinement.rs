@@ -2,15 +2,18 @@
 
 use std::fmt::Display;
 
-use capve_api::v1alpha2::{Image, NetworkDevice, ProxmoxMachineSpec, SiteAccess};
-use capve_proxmox::{NetDevice, NodeName, PoolId, StorageId, VmConfig, Vmid, VolumeId};
+use capve_api::v1alpha2::{Image, ProxmoxMachineSpec, SiteAccess};
+use capve_proxmox::{
+    NetDevice, NodeName, PoolId, PropertyString, StorageId, VmConfig, Vmid, VolumeId,
+};
 
 use super::{TAG_PREFIX, Tenancy};
 use crate::{
     Reason, Why, list,
     mark::{self, Marking},
     parsed,
-    placement::Berth,
+    placement::{self, Berth},
+    vm,
 };
 
 impl Tenancy {
@@ -151,24 +154,34 @@ impl Tenancy {
         Ok(())
     }
 
-    /// Checks the devices as they will be, with what they inherit.
-    pub(crate) fn check_network(
+    /// Checks every device that a clone of `template` ends up with, whether the spec names it or not.
+    pub(crate) fn check_devices(
         &self,
         spec: &ProxmoxMachineSpec,
         template: &VmConfig,
     ) -> Result<(), Why> {
-        for device in &spec.network.network_devices {
-            let (bridge, vlan) = attachment(device, template);
-            if let Some(bridge) = bridge {
-                self.within(&format!("{}: bridge", device.name), bridge, |access| {
-                    &access.bridges
-                })?;
+        let Some(access) = self.access()? else {
+            return Ok(());
+        };
+        let config = vm::desired(spec, template)?;
+        for (number, device) in config.nets() {
+            if let Some(bridge) = &device.bridge {
+                self.within(&format!("net{number}: bridge"), bridge, |it| &it.bridges)?;
             }
-            self.within(
-                &format!("{}: the VLAN tag", device.name),
-                vlan.unwrap_or(0),
-                |access| &access.vlans,
-            )?;
+            let mut vlans = [device.vlan.unwrap_or(0)]
+                .into_iter()
+                .chain(trunks(&device));
+            if let Some(vlan) = vlans.find(|vlan| !access.vlans.contains(vlan)) {
+                self.within(&format!("net{number}: the VLAN tag"), vlan, |it| &it.vlans)?;
+            }
+        }
+        for key in (0..placement::MOST_DEVICES).map(|number| format!("hostpci{number}")) {
+            if let Some(text) = config.get(&key) {
+                // A device that is named by its address has no mapping, and so is on no list.
+                let device: PropertyString = text.parse().unwrap_or_default();
+                let name = device.get("mapping").unwrap_or(text);
+                self.within(&format!("{key}: the mapping"), name, |it| &it.pci_mappings)?;
+            }
         }
         Ok(())
     }
@@ -250,21 +263,13 @@ fn covers(allowed: &str, source: &str) -> bool {
     source == allowed || (is_folder && source.strip_prefix(allowed).is_some_and(is_below))
 }
 
-/// A device's bridge and VLAN. The template's VLAN belongs to the template's bridge.
-fn attachment(device: &NetworkDevice, template: &VmConfig) -> (Option<String>, Option<u16>) {
-    let inherited: NetDevice = template
-        .get(&device.name)
-        .and_then(|text| text.parse().ok())
-        .unwrap_or_default();
-    let bridge = device
-        .bridge
-        .as_deref()
-        .map(|name| name.trim().to_owned())
-        .or(inherited.bridge.clone());
-    let vlan = device
-        .vlan
-        .or(inherited.vlan.filter(|_| bridge == inherited.bridge));
-    (bridge, vlan)
+/// The further VLANs that a device carries. What cannot be read counts as all of them.
+fn trunks(device: &NetDevice) -> impl Iterator<Item = u16> {
+    let ranges = device.other.get("trunks").unwrap_or_default();
+    ranges.split_terminator(';').flat_map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        first.parse().unwrap_or(1)..=last.parse().unwrap_or(4094)
+    })
 }
 
 fn forbidden(what: impl Display) -> Why {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    Client, Error,
+    Error, Reader,
     client::Call,
     wire::{Object, Scalar},
 };
@@ -48,14 +48,14 @@ pub struct Permissions {
 
 impl Permissions {
     /// Whether the privilege is listed at exactly this path. To learn what a path inherits, pass
-    /// it to [`Client::permissions`].
+    /// it to [`Reader::permissions`].
     pub fn allows(&self, path: &str, privilege: &str) -> bool {
         let held = self.paths.get(path);
         held.is_some_and(|held| held.contains(privilege))
     }
 }
 
-impl Client {
+impl Reader {
     /// The release of the node that answers. Needs no privilege.
     pub async fn version(&self) -> Result<Version, Error> {
         let reply = self.call(Call::get("/version", &[])).await?;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{
-    Client, Error,
+    Client, Error, Reader,
     client::Call,
     wire::{Object, comma_list},
 };
@@ -49,12 +49,45 @@ impl AclEntry {
     }
 }
 
-impl Client {
+impl Reader {
     /// The privileges of every role, the built-in ones too. Needs no privilege.
     pub async fn roles(&self) -> Result<BTreeMap<String, BTreeSet<String>>, Error> {
         let role = |row: Object| Some((row.get("roleid").string()?, row.get("privs").comma_list()));
         let reply = self.call(Call::get("/access/roles", &[])).await?;
         Ok(reply.rows()?.filter_map(role).collect())
+    }
+
+    /// The entries at the paths where the caller may grant roles, sorted.
+    pub async fn acl(&self) -> Result<BTreeSet<AclEntry>, Error> {
+        let entry = |row: Object| {
+            let name = row.get("ugid").string()?;
+            Some(AclEntry {
+                path: row.get("path").string()?,
+                grantee: match row.get("type").text()? {
+                    "user" => Grantee::User(name),
+                    "token" => Grantee::Token(name),
+                    "group" => Grantee::Group(name),
+                    _ => return None,
+                },
+                role: row.get("roleid").string()?,
+                propagates: row.get("propagate").flag(),
+            })
+        };
+        let reply = self.call(Call::get("/access/acl", &[])).await?;
+        Ok(reply.rows()?.filter_map(entry).collect())
+    }
+}
+
+impl Client {
+    /// Adds an entry; repeating that is harmless. Needs `Permissions.Modify` at its path, or the
+    /// path's `Allocate` privilege together with all of the role's.
+    pub async fn grant(&self, entry: &AclEntry) -> Result<(), Error> {
+        self.call(entry.call()).await?.done()
+    }
+
+    /// Removes an entry, if it is there. Its role and grantee must exist. Needs what granting needs.
+    pub async fn revoke(&self, entry: &AclEntry) -> Result<(), Error> {
+        self.call(entry.call().flag("delete", true)).await?.done()
     }
 
     /// Makes a role, whose name may not begin with `PVE`. Needs `Sys.Modify` on `/access`.
@@ -77,36 +110,5 @@ impl Client {
     /// Removes a role, even one that is granted. Needs `Sys.Modify` on `/access`.
     pub async fn delete_role(&self, name: &str) -> Result<(), Error> {
         self.call(Call::delete(ROLE, &[&name])).await?.done()
-    }
-
-    /// The entries at the paths where the caller may grant roles, sorted.
-    pub async fn acl(&self) -> Result<BTreeSet<AclEntry>, Error> {
-        let entry = |row: Object| {
-            let name = row.get("ugid").string()?;
-            Some(AclEntry {
-                path: row.get("path").string()?,
-                grantee: match row.get("type").text()? {
-                    "user" => Grantee::User(name),
-                    "token" => Grantee::Token(name),
-                    "group" => Grantee::Group(name),
-                    _ => return None,
-                },
-                role: row.get("roleid").string()?,
-                propagates: row.get("propagate").flag(),
-            })
-        };
-        let reply = self.call(Call::get("/access/acl", &[])).await?;
-        Ok(reply.rows()?.filter_map(entry).collect())
-    }
-
-    /// Adds an entry; repeating that is harmless. Needs `Permissions.Modify` at its path, or the
-    /// path's `Allocate` privilege together with all of the role's.
-    pub async fn grant(&self, entry: &AclEntry) -> Result<(), Error> {
-        self.call(entry.call()).await?.done()
-    }
-
-    /// Removes an entry, if it is there. Its role and grantee must exist. Needs what granting needs.
-    pub async fn revoke(&self, entry: &AclEntry) -> Result<(), Error> {
-        self.call(entry.call().flag("delete", true)).await?.done()
     }
 }

@@ -6,7 +6,7 @@ use std::{fmt, net::IpAddr};
 use serde::Deserialize;
 
 use crate::{
-    Client, Error, MacAddr, NodeName, Vmid,
+    Error, MacAddr, NodeName, Reader, Vmid,
     client::Call,
     wire::{Object, Scalar},
 };
@@ -40,7 +40,7 @@ impl fmt::Debug for GuestFile {
     }
 }
 
-impl Client {
+impl Reader {
     /// The guest's network interfaces, in its own order. A guest can claim anything here.
     pub async fn agent_interfaces(
         &self,

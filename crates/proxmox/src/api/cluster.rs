@@ -1,9 +1,9 @@
 //! Cluster-wide state: VMIDs, quorum and device mappings.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::RangeInclusive};
 
 use crate::{
-    Client, Error, ErrorKind, NodeName, Vmid,
+    Error, ErrorKind, NodeName, Reader, Vmid,
     client::Call,
     wire::{Object, Scalar},
 };
@@ -30,12 +30,27 @@ pub struct ClusterMember {
     pub is_local: bool,
 }
 
-impl Client {
+impl Reader {
     /// The lowest free VMID. It is not reserved. Needs no privilege.
     pub async fn next_id(&self) -> Result<Vmid, Error> {
         let reply = self.call(Call::get("/cluster/nextid", &[])).await?;
         let vmid = reply.data::<Scalar>()?.vmid();
         vmid.ok_or_else(|| Error::bad_reply("it has no VMID"))
+    }
+
+    /// The range from which [`Self::next_id`] picks. Without `Sys.Audit` on `/`, Proxmox hides the
+    /// datacenter's own range, and this gives the default.
+    pub async fn next_id_range(&self) -> Result<RangeInclusive<u32>, Error> {
+        #[derive(serde::Deserialize)]
+        struct Options<'a> {
+            #[serde(borrow, default, rename = "next-id")]
+            next_id: Object<'a>,
+        }
+
+        let reply = self.call(Call::get("/cluster/options", &[])).await?;
+        let range = reply.data::<Options>()?.next_id;
+        let end: u32 = range.get("upper").number().unwrap_or(1_000_000);
+        Ok(range.get("lower").number().unwrap_or(100)..=end.saturating_sub(1))
     }
 
     /// Whether no guest on any node has this id, visible to the caller or not. Needs no privilege.

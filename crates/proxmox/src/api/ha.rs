@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    Client, Error, ErrorKind, NodeName, Version, Vmid,
+    Client, Error, ErrorKind, NodeName, Reader, Version, Vmid,
     client::Call,
     wire::{Object, comma_list},
 };
@@ -68,7 +68,7 @@ fn resource(row: &Object) -> Option<HaResource> {
     })
 }
 
-impl Client {
+impl Reader {
     /// The style that the cluster uses now. After an upgrade to release 9 it keeps its groups
     /// until every host has been upgraded.
     pub async fn ha_style(&self) -> Result<HaStyle, Error> {
@@ -96,6 +96,23 @@ impl Client {
         found.ok_or_else(|| Error::bad_reply("it has no HA resource"))
     }
 
+    /// The hosts of a group or node-affinity rule, if there is one of this name.
+    pub async fn ha_confinement(
+        &self,
+        style: HaStyle,
+        name: &str,
+    ) -> Result<Option<BTreeSet<NodeName>>, Error> {
+        let Some(reply) = self.find(Call::get(style.route(), &[&name])).await? else {
+            return Ok(None);
+        };
+        let entries = reply.data::<Object>()?.get("nodes").comma_list();
+        // An entry is a host and perhaps its priority, as in `pve1:2`.
+        let host = |entry: &String| entry.split(':').next()?.parse().ok();
+        Ok(Some(entries.iter().filter_map(host).collect()))
+    }
+}
+
+impl Client {
     /// Puts a VM under HA, which starts it if it is stopped.
     pub async fn add_ha_resource(
         &self,
@@ -124,21 +141,6 @@ impl Client {
     pub async fn delete_ha_resource(&self, vmid: Vmid) -> Result<(), Error> {
         let call = Call::delete(RESOURCE, &[&sid(vmid)]);
         self.call(call).await?.done()
-    }
-
-    /// The hosts of a group or node-affinity rule, if there is one of this name.
-    pub async fn ha_confinement(
-        &self,
-        style: HaStyle,
-        name: &str,
-    ) -> Result<Option<BTreeSet<NodeName>>, Error> {
-        let Some(reply) = self.find(Call::get(style.route(), &[&name])).await? else {
-            return Ok(None);
-        };
-        let entries = reply.data::<Object>()?.get("nodes").comma_list();
-        // An entry is a host and perhaps its priority, as in `pve1:2`.
-        let host = |entry: &String| entry.split(':').next()?.parse().ok();
-        Ok(Some(entries.iter().filter_map(host).collect()))
     }
 
     /// Makes a restricted group, which `vmid` has yet to join, or a strict node-affinity rule for

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Client, Error, Fingerprint, NodeName, client::Call, wire::Object};
+use crate::{Error, Fingerprint, NodeName, Reader, client::Call, wire::Object};
 
 /// Something to which a network device can be attached.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -56,7 +56,7 @@ fn mtu(name: &str, all: &BTreeMap<String, Interface>, layers: u8) -> Option<u16>
     }
 }
 
-impl Client {
+impl Reader {
     /// The node's bridges and SDN vnets that the caller may use or audit, sorted by name.
     pub async fn bridges(&self, node: &NodeName) -> Result<Vec<Bridge>, Error> {
         let call = Call::get("/nodes/{node}/network", &[node]).param("type", "any_bridge");

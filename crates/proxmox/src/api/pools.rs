@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::{Client, Error, PoolId, StorageId, Vmid, client::Call, wire::Object};
+use crate::{Client, Error, PoolId, Reader, StorageId, Vmid, client::Call, wire::Object};
 
 /// A resource pool.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub struct Pool {
     pub storages: BTreeSet<StorageId>,
 }
 
-impl Client {
+impl Reader {
     /// The pools that the caller may audit.
     pub async fn pools(&self) -> Result<BTreeSet<PoolId>, Error> {
         Ok(self.pool_comments().await?.into_keys().collect())
@@ -48,7 +48,9 @@ impl Client {
         }
         Ok(pool)
     }
+}
 
+impl Client {
     /// Makes an empty pool. Needs `Pool.Allocate` on it.
     pub async fn create_pool(&self, id: &PoolId, comment: &str) -> Result<(), Error> {
         let call = Call::post("/pools", &[]).param("poolid", id);

@@ -3,8 +3,8 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use crate::{
-    Client, ConfigUpdate, Error, NodeName, PoolId, PowerState, StorageId, Upid, VmConfig, Vmid,
-    client::Call, wire::Object,
+    Client, ConfigUpdate, Error, NodeName, PoolId, PowerState, Reader, StorageId, Upid, VmConfig,
+    Vmid, client::Call, wire::Object,
 };
 
 /// A VM's state as its node sees it now.
@@ -71,7 +71,7 @@ impl CloneRequest {
     }
 }
 
-impl Client {
+impl Reader {
     /// A VM's configuration, with pending changes shown as if applied. Works while it is locked.
     pub async fn vm_config(&self, node: &NodeName, vmid: Vmid) -> Result<VmConfig, Error> {
         let call = Call::get("/nodes/{node}/qemu/{vmid}/config", &[node, &vmid]);
@@ -91,28 +91,6 @@ impl Client {
             Some(_) => Ok(config),
             None => Err(Error::bad_reply("the configuration has no digest")),
         }
-    }
-
-    /// Changes a VM's configuration. An empty update makes no call.
-    ///
-    /// Proxmox writes the keys one by one, so a failed update may have applied some of them.
-    pub async fn update_vm_config(
-        &self,
-        node: &NodeName,
-        vmid: Vmid,
-        update: &ConfigUpdate,
-    ) -> Result<(), Error> {
-        if update.is_empty() {
-            return Ok(());
-        }
-        let delete: Vec<_> = update.delete.iter().map(String::as_str).collect();
-        let mut call = Call::put("/nodes/{node}/qemu/{vmid}/config", &[node, &vmid])
-            .optional("digest", update.digest.as_ref())
-            .optional("delete", (!delete.is_empty()).then(|| delete.join(",")));
-        for (key, value) in &update.set {
-            call = call.param(key, value);
-        }
-        self.call(call).await?.done()
     }
 
     /// A VM's live state. Costs one of the node's three workers, unlike the inventory.
@@ -154,6 +132,30 @@ impl Client {
             .collect();
         snapshots.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(snapshots)
+    }
+}
+
+impl Client {
+    /// Changes a VM's configuration. An empty update makes no call.
+    ///
+    /// Proxmox writes the keys one by one, so a failed update may have applied some of them.
+    pub async fn update_vm_config(
+        &self,
+        node: &NodeName,
+        vmid: Vmid,
+        update: &ConfigUpdate,
+    ) -> Result<(), Error> {
+        if update.is_empty() {
+            return Ok(());
+        }
+        let delete: Vec<_> = update.delete.iter().map(String::as_str).collect();
+        let mut call = Call::put("/nodes/{node}/qemu/{vmid}/config", &[node, &vmid])
+            .optional("digest", update.digest.as_ref())
+            .optional("delete", (!delete.is_empty()).then(|| delete.join(",")));
+        for (key, value) in &update.set {
+            call = call.param(key, value);
+        }
+        self.call(call).await?.done()
     }
 
     /// Makes a VM with this configuration. The id is taken when this returns; the task makes the

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::Deserialize;
 
-use crate::{Client, Error, NodeName, PoolId, StorageId, Tags, Vmid, client::Call, wire::Scalar};
+use crate::{Error, NodeName, PoolId, Reader, StorageId, Tags, Vmid, client::Call, wire::Scalar};
 
 /// Every node, and the guests and storages that the caller may audit. Others are silently left
 /// out, so a missing row proves nothing.
@@ -218,7 +218,7 @@ impl Row<'_> {
     }
 }
 
-impl Client {
+impl Reader {
     /// The whole inventory, in one call that the asked node answers from memory.
     pub async fn cluster_resources(&self) -> Result<Resources, Error> {
         let reply = self.call(Call::get("/cluster/resources", &[])).await?;

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use sha2::{Digest, Sha256};
 
 use crate::{
-    Client, Error, NodeName, ParseError, StorageId, Upid, Vmid, VolumeId, client::Call,
+    Client, Error, NodeName, ParseError, Reader, StorageId, Upid, Vmid, VolumeId, client::Call,
     wire::Object,
 };
 
@@ -85,7 +85,7 @@ impl fmt::Debug for DownloadRequest {
     }
 }
 
-impl Client {
+impl Reader {
     /// The node's storages for disks, ISO images and imports that the caller may use or audit,
     /// sorted by name. The node probes each in turn, so it is not asked about those for backups.
     pub async fn storages(&self, node: &NodeName) -> Result<Vec<Storage>, Error> {
@@ -149,7 +149,9 @@ impl Client {
         volumes.sort_by(|a, b| a.id.cmp(&b.id));
         Ok(volumes)
     }
+}
 
+impl Client {
     /// Uploads an image as [`VolumeId::iso`], replacing any file of that name. The file may be
     /// partial until the task, which checks its SHA-256, has ended. That task runs on the node
     /// that took the request, which need not be `node`.

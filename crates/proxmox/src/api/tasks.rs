@@ -1,6 +1,6 @@
 //! Tasks: the work that Proxmox does after it has answered.
 
-use crate::{Client, Error, ErrorKind, NodeName, Upid, Vmid, client::Call, wire::Object};
+use crate::{Error, ErrorKind, NodeName, Reader, Upid, Vmid, VolumeId, client::Call, wire::Object};
 
 /// A row of a node's task list.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -88,7 +88,7 @@ fn task(row: &Object) -> Option<Task> {
     })
 }
 
-impl Client {
+impl Reader {
     /// A node's tasks: the caller's own, and with `Sys.Audit` on the node everyone's.
     pub async fn tasks(&self, node: &NodeName, filter: &TaskFilter) -> Result<Vec<Task>, Error> {
         let source = match filter.source {
@@ -129,6 +129,23 @@ impl Client {
         }
         let log = self.task_log(upid, MAX_LINES).await;
         error.with_logged_cause(&log.unwrap_or_default())
+    }
+
+    /// The disks that a destroy has failed to free. Most releases end such a task with `OK`, and say
+    /// so only in its log.
+    pub async fn unfreed_disks(&self, destroy: &Upid) -> Result<Vec<VolumeId>, Error> {
+        // Ceph logs each percent of each disk.
+        const MAX_LINES: u32 = 20_000;
+        const COMPLAINTS: [&str; 2] = ["Could not remove disk '", "path and owner of volume '"];
+        let log = self.task_log(destroy, MAX_LINES).await?;
+        if !log.iter().any(|line| line.starts_with("TASK ")) {
+            return Err(Error::bad_reply("the log does not reach the task's end"));
+        }
+        let disk = |line: &String| {
+            let (_, rest) = COMPLAINTS.iter().find_map(|words| line.split_once(words))?;
+            rest.split('\'').next()?.parse().ok()
+        };
+        Ok(log.iter().filter_map(disk).collect())
     }
 
     /// The first lines of a task's log.

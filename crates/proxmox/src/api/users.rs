@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use secrecy::SecretString;
 
 use crate::{
-    Client, Error,
+    Client, Error, Reader,
     client::Call,
     wire::{Object, Scalar},
 };
@@ -31,7 +31,7 @@ pub struct Token {
     pub expires: Option<i64>,
 }
 
-impl Client {
+impl Reader {
     /// A user, if it exists. Needs `User.Modify` or `Sys.Audit` on `/access/groups`.
     pub async fn find_user(&self, id: &str) -> Result<Option<User>, Error> {
         #[derive(serde::Deserialize)]
@@ -56,7 +56,9 @@ impl Client {
             tokens: tokens.map(|(name, row)| (name, token(row))).collect(),
         }))
     }
+}
 
+impl Client {
     /// Makes a user that has no password. Needs `Realm.AllocateUser` on `/access/realm/<realm>` and
     /// `User.Modify` on `/access/groups`.
     pub async fn create_user(&self, id: &str, comment: &str) -> Result<(), Error> {

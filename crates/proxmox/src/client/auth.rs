@@ -9,7 +9,7 @@ use http::{
 use secrecy::ExposeSecret;
 use tokio::time::Instant;
 
-use super::{Call, Client, Reply, credentials::Scheme};
+use super::{Call, Reader, Reply, credentials::Scheme};
 use crate::{Error, ErrorKind, wire::Object};
 
 /// Half of a ticket's life.
@@ -20,7 +20,7 @@ const CSRF_TOKEN: HeaderName = HeaderName::from_static("csrfpreventiontoken");
 #[derive(Default)]
 pub(super) struct Session(Option<(Instant, Result<HeaderMap, Error>)>);
 
-impl Client {
+impl Reader {
     pub(super) async fn send_authenticated(
         &self,
         call: &Call,

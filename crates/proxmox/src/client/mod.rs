@@ -8,7 +8,7 @@ mod reply;
 #[cfg(test)]
 mod tests;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, ops::Deref, sync::Arc, time::Duration};
 
 use http::HeaderMap;
 use jiff::fmt::rfc2822::DateTimeParser;
@@ -35,8 +35,12 @@ const RETRY_WINDOW: Duration = Duration::from_secs(5);
 /// A connection to one Proxmox cluster as one user. Clones are cheap and share everything.
 ///
 /// Reads are retried when the connection fails. Changes never are: see [`Error::may_have_run`].
+#[derive(Clone, Debug)]
+pub struct Client(Reader);
+
+/// The calls of a [`Client`] that change nothing.
 #[derive(Clone)]
-pub struct Client(Arc<Shared>);
+pub struct Reader(Arc<Shared>);
 
 struct Shared {
     transport: Arc<dyn Transport>,
@@ -51,16 +55,26 @@ struct Shared {
 impl Client {
     /// Makes a client. Nothing is sent until the first call.
     pub fn new(transport: Arc<dyn Transport>, credentials: Credentials, options: Options) -> Self {
-        Self(Arc::new(Shared {
+        Self(Reader(Arc::new(Shared {
             transport,
             credentials,
             slots: Semaphore::new(options.max_in_flight.get().min(Semaphore::MAX_PERMITS)),
             options,
             session: tokio::sync::Mutex::default(),
             server_clock: Mutex::default(),
-        }))
+        })))
     }
+}
 
+impl Deref for Client {
+    type Target = Reader;
+
+    fn deref(&self) -> &Reader {
+        &self.0
+    }
+}
+
+impl Reader {
     /// The user, or the token's full id: what [`Upid::user`](crate::Upid::user) shows.
     pub fn user(&self) -> &str {
         self.0.credentials.user()
@@ -169,9 +183,9 @@ impl Client {
     }
 }
 
-impl fmt::Debug for Client {
+impl fmt::Debug for Reader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Client")
+        f.debug_struct("Reader")
             .field("user", &self.user())
             .finish_non_exhaustive()
     }

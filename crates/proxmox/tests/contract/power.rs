@@ -35,7 +35,12 @@ pub async fn a_vm_is_started_stopped_and_destroyed(site: &Site) {
     site.update(ConfigUpdate::default().delete("protection"))
         .await
         .unwrap();
-    assert_eq!(site.destroy().await, Ok(()));
+    let destroy = client.destroy_vm(node, vmid, true).await;
+    site.succeed(destroy.clone()).await;
+    assert_eq!(
+        client.unfreed_disks(&destroy.unwrap()).await,
+        Ok(Vec::new())
+    );
     assert_eq!(client.is_id_free(vmid).await, Ok(true));
     let pool = client.pool(&site.pool).await.unwrap();
     assert!(!pool.guests.contains(&vmid));

@@ -89,6 +89,7 @@ pub async fn ids_are_free_or_taken(site: &Site) {
     assert_eq!(client.is_id_free(site.template).await, Ok(false));
     let next = client.next_id().await.unwrap();
     assert_eq!(client.is_id_free(next).await, Ok(true));
+    assert!(client.next_id_range().await.unwrap().contains(&next.get()));
 }
 
 pub async fn storages_are_listed_as_they_are_set_up(site: &Site) {

@@ -28,6 +28,7 @@ mod moving;
 mod outages;
 mod placement;
 mod platform;
+mod policies;
 mod process;
 mod snapshot;
 mod tenants;

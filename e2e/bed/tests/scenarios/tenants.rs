@@ -138,8 +138,13 @@ impl Story<'_> {
         add_quota(bed, "green", json!({ "machines": 3 })).await?;
         let pool =
             json!({ "addresses": [subnet.range()], "prefix": 24, "gateway": subnet.gateway() });
-        kube.apply(object(GLOBAL_POOL, "nodes", json!({ "spec": pool })))
-            .await?;
+        let shared = json!({ "annotations": { "capve.cluster.x-k8s.io/allowed-namespaces": "*" } });
+        kube.apply(object(
+            GLOBAL_POOL,
+            "nodes",
+            json!({ "metadata": shared, "spec": pool }),
+        ))
+        .await?;
 
         let defaults = variables([
             (

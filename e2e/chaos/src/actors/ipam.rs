@@ -153,7 +153,9 @@ fn allocate(store: &mut Store, claim: &Object, pool: &Object) -> Option<Object> 
         .flatten()
         .map(|address| Value::from(address.to_string()))
         .find(|it| {
-            *it != spec["gateway"] && taken.iter().all(|used| used["spec"]["address"] != *it)
+            *it != spec["gateway"]
+                && !items(&spec["excludedAddresses"]).contains(it)
+                && taken.iter().all(|used| used["spec"]["address"] != *it)
         })?;
     let mut address = json!({
         "metadata": { "finalizers": [PROTECT_ADDRESS], "labels": claim["metadata"]["labels"] },

@@ -69,6 +69,13 @@ fn answer(
                 .ok()?;
             Some("lifts protection")
         }
+        "ForeignDisks" => take_disks_away(world, &named_vm()?),
+        "AddressInUse" => {
+            let is_copy = |vm: &Vm| vm.created.caller == OPERATOR && vm.running;
+            let vmid = named_vm().filter(is_copy)?.vmid;
+            world.act(Action::Stop { vmid }).ok()?;
+            Some("stops a restored copy")
+        }
         "OwnershipUnsure" => {
             let is_hidden = |vm: &Vm| {
                 world.layout().reach == Reach::Pool && vm.pool.as_deref() != Some(VM_POOL)
@@ -120,6 +127,26 @@ fn replace(management: &Management, machine: &Object) -> Option<&'static str> {
         .add_machine(&format!("{}r", machine.name()), &json!({}))
         .ok();
     Some("replaces a machine")
+}
+
+/// Removes the disks that an administrator added.
+fn take_disks_away(world: &World, vm: &Vm) -> Option<&'static str> {
+    let mut deed = None;
+    for key in ["virtio9", "unused9"] {
+        if let Some(volid) = vm.get(key).map(str::to_owned) {
+            let (vmid, key) = (vm.vmid, key.to_owned());
+            world
+                .act(Action::SetConfig {
+                    vmid,
+                    key,
+                    value: None,
+                })
+                .ok()?;
+            world.act(Action::DeleteVolume { volid }).ok()?;
+            deed = Some("takes added disks away");
+        }
+    }
+    deed
 }
 
 /// Runs the commands that the message gives, if a dead task left the lock.

@@ -8,7 +8,7 @@ use capve_sim::{
 };
 use serde_json::Value;
 
-use super::{Invariant, Violation};
+use super::{Invariant, Violation, people::People};
 use crate::{
     kubernetes::{ApiServer, Change, Kind, Object, items, text},
     recorder, secrets,
@@ -53,6 +53,7 @@ pub(crate) struct Checker {
     machine_of_claim: BTreeMap<String, String>,
     /// The endpoint of each living cluster.
     endpoints: BTreeMap<String, String>,
+    pub people: People,
     violation: Option<Violation>,
 }
 
@@ -66,6 +67,7 @@ impl Checker {
             machine_of_vm: BTreeMap::new(),
             machine_of_claim: BTreeMap::new(),
             endpoints: BTreeMap::new(),
+            people: People::default(),
             violation: None,
         }
     }
@@ -92,6 +94,20 @@ impl Checker {
         self.machines
             .get(machine)
             .is_some_and(|life| life.is_written_off)
+    }
+
+    pub fn has_written_off(&self) -> bool {
+        self.machines.values().any(|life| life.is_written_off)
+    }
+
+    /// Whether a seed or a claim of this name was made for a machine that is written off.
+    pub fn is_of_written_off(&self, name: &str) -> bool {
+        let mut lives = self.machines.iter().filter(|(_, life)| life.is_written_off);
+        lives.any(|(machine, life)| {
+            let uuid = life.provider_id.strip_prefix("proxmox://");
+            name.starts_with(&format!("{machine}-net"))
+                || uuid.is_some_and(|uuid| name.contains(uuid))
+        })
     }
 
     pub fn report_exit(&mut self) {
@@ -130,6 +146,7 @@ impl Checker {
                 self.check_strings(&change.after, &change.after);
             }
             let verdict = self.follow_server(change, site);
+            let verdict = verdict.and_then(|()| self.people.follow_server(change));
             self.record(verdict);
         }
         self.check_secrecy("the log", &recorder::take_logs());
@@ -162,9 +179,13 @@ impl Checker {
         else {
             return Ok(());
         };
-        if change.origin.caller == self.token && creator != self.token {
+        if change.origin.caller == self.token {
             let (call, effect, target) = (&change.origin.call, change.effect, &change.target);
-            return Err(Invariant::NoHarm.broken(format!("{call} {effect:?} {target:?}")));
+            let is_moved = matches!(target, Target::Volume { volid, .. } if self.people.moved_disks.contains(volid));
+            if creator != self.token && !is_moved {
+                return Err(Invariant::NoHarm.broken(format!("{call} {effect:?} {target:?}")));
+            }
+            self.people.check_change(change, site)?;
         }
         match change.target {
             Target::Vm { vmid, serial, .. } if creator == self.token => {
@@ -229,7 +250,7 @@ impl Checker {
                     "was stopped or destroyed while its machine lives",
                 );
             }
-            Effect::Booted => return check_boot(vmid, site),
+            Effect::Booted if !life.is_written_off => return self.check_boot(vmid, site),
             _ => {}
         }
         Ok(())
@@ -258,7 +279,7 @@ impl Checker {
             vms.retain(|vm| {
                 self.machine_of_vm
                     .get(&vm.serial)
-                    .is_some_and(|name| !name.is_empty())
+                    .is_some_and(|name| !name.is_empty() && !self.is_written_off(name))
             });
             vms
         };
@@ -330,10 +351,10 @@ impl Checker {
             }
             Kind::IpAddress
                 if !change.remains
-                    && self
-                        .endpoints
-                        .values()
-                        .any(|host| object["spec"]["address"] == *host) =>
+                    && self.endpoints.iter().any(|(cluster, host)| {
+                        object["spec"]["address"] == *host
+                            && object.name().starts_with(&format!("{cluster}-"))
+                    }) =>
             {
                 return Err(Invariant::OneVm.broken(format!(
                     "the endpoint {} was released while its cluster lives",
@@ -345,7 +366,9 @@ impl Checker {
                     .machine_of_claim
                     .get(text(&object["spec"]["claimRef"]["name"]));
                 let life = machine.and_then(|machine| self.machines.get(machine));
-                if life.is_some_and(|life| life.may_use_address(site) && !life.is_written_off) {
+                if life.is_some_and(|life| life.may_use_address(site) && !life.is_written_off)
+                    || machine.is_some_and(|machine| self.people.has_running_copy(machine, site))
+                {
                     let address = &object["spec"]["address"];
                     let detail = format!(
                         "{address} of {} was released while its VM may use it",
@@ -365,7 +388,7 @@ impl Checker {
             Err(invariant.broken(format!("{} {what}", machine.key())))
         };
         let life = self.machines.entry(machine.name().to_owned()).or_default();
-        life.is_deleted |= machine.is_deleting();
+        life.is_deleted |= machine.is_deleting() || !change.remains;
         let provider_id = text(&machine["spec"]["providerID"]);
         if life.provider_id.is_empty() {
             provider_id.clone_into(&mut life.provider_id);
@@ -389,31 +412,49 @@ impl Checker {
         }
         Ok(())
     }
-}
 
-/// A guest must find a whole seed, with addresses that no other guest has.
-fn check_boot(vmid: u32, site: &Simulator) -> Result<(), Violation> {
-    let guests = site.guests();
-    let Some(guest) = guests.iter().find(|guest| guest.vmid == vmid) else {
-        return Ok(());
-    };
-    let Some(system) = &guest.system else {
-        return Err(Invariant::Progress.broken(format!(
-            "VM {vmid} booted without a seed: {:?}",
-            guest.status
-        )));
-    };
-    let others = guests
-        .iter()
-        .filter(|other| other.vmid != vmid)
-        .filter_map(|other| other.system.as_ref());
-    match others
-        .flat_map(|other| &other.addresses)
-        .find(|address| system.addresses.contains(address))
-    {
-        Some(address) => {
-            Err(Invariant::OneVm.broken(format!("VM {vmid} and another both have {address}")))
+    /// A guest must find a whole seed, with addresses that no other guest on its network has.
+    fn check_boot(&self, vmid: u32, site: &Simulator) -> Result<(), Violation> {
+        let guests = site.guests();
+        let Some(guest) = guests.iter().find(|guest| guest.vmid == vmid) else {
+            return Ok(());
+        };
+        let Some(system) = &guest.system else {
+            return Err(Invariant::Progress.broken(format!(
+                "VM {vmid} booted without a seed: {:?}",
+                guest.status
+            )));
+        };
+        // Only its tag shows such a VM's address, and storms refuse tags and hide rows.
+        let is_written_off = |vmid| {
+            let machine = site
+                .vm(vmid)
+                .and_then(|vm| self.machine_of_vm.get(&vm.serial));
+            machine.is_some_and(|machine| self.is_written_off(machine))
+        };
+        let network = |vmid| {
+            let device = site
+                .vm(vmid)
+                .and_then(|mut vm| vm.config.remove("net0"))
+                .unwrap_or_default();
+            let parts = device
+                .split(',')
+                .filter(|part| part.starts_with("bridge=") || part.starts_with("tag="));
+            parts.collect::<String>()
+        };
+        let others = guests
+            .iter()
+            .filter(|other| other.vmid != vmid && !is_written_off(other.vmid))
+            .filter(|other| network(other.vmid) == network(vmid))
+            .filter_map(|other| other.system.as_ref());
+        match others
+            .flat_map(|other| &other.addresses)
+            .find(|address| system.addresses.contains(address))
+        {
+            Some(address) => {
+                Err(Invariant::OneVm.broken(format!("VM {vmid} and another both have {address}")))
+            }
+            None => Ok(()),
         }
-        None => Ok(()),
     }
 }

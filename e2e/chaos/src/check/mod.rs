@@ -1,6 +1,7 @@
 //! The invariants. They are judged from the simulator's record and the API server alone.
 
 mod history;
+mod people;
 mod quota;
 mod rest;
 
@@ -8,6 +9,7 @@ use std::{fmt, sync::Arc};
 
 pub(crate) use self::{
     history::Checker,
+    people::{INTRUDER, USERS_SECRET},
     rest::{Activity, describe, settled},
 };
 use crate::{

@@ -2,11 +2,11 @@
 
 use capve_sim::state::Vm;
 
-use super::{Invariant, Violation};
+use super::{Invariant, Violation, people};
 use crate::{
     kubernetes::{Kind, Object, items, text},
     wire::Call,
-    world::Management,
+    world::{Management, Reach},
 };
 
 /// Checks that all that should exist is ready, and that nothing else exists.
@@ -45,7 +45,15 @@ pub(crate) fn settled(management: &Management) -> Result<(), Violation> {
             return complaint(Invariant::Progress, object, "has a half-made template");
         }
     }
+    let has_cluster = |object: &Object| {
+        let name = &object["metadata"]["labels"][crate::actors::CLUSTER_NAME];
+        (objects.iter()).any(|it| it.key().kind == Kind::ProxmoxCluster && *name == it.name())
+    };
     for object in &objects {
+        // The address of a VM that has lost its machine stays reserved for as long as its cluster.
+        if management.checker.lock().is_of_written_off(object.name()) && has_cluster(object) {
+            continue;
+        }
         if object.is_deleting() && !is_still_needed(object, &objects) {
             return complaint(
                 Invariant::NoLeak,
@@ -185,11 +193,25 @@ fn check_site(management: &Management, objects: &[Object]) -> Result<(), Violati
                 .values()
                 .any(|drive| drive.ends_with(&volume.volid))
         };
-        if !vms.iter().chain(&templates).any(needs_it) && !templates.iter().any(is_source) {
+        let is_orphans = (vms.iter()).any(|vm| is_written_off(vm) && volume.owner == Some(vm.vmid))
+            || management.checker.lock().is_of_written_off(&volume.volid);
+        if !vms.iter().chain(&templates).any(needs_it)
+            && !templates.iter().any(is_source)
+            && !is_orphans
+            && !is_named_for_a_person(management, objects, &volume.volid)
+        {
             return Err(Invariant::NoLeak.broken(format!("{} is left over", volume.volid)));
         }
     }
     Ok(())
+}
+
+/// Whether the provider cannot remove a disk, and has listed it for as long as its cluster existed.
+fn is_named_for_a_person(management: &Management, objects: &[Object], volid: &str) -> bool {
+    let mut listed = objects.iter().flat_map(people::leftovers);
+    listed.any(|it| {
+        it["volume"] == volid && (management.reach != Reach::Site || it["contested"] == true)
+    }) || management.checker.lock().people.last_named.contains(volid)
 }
 
 /// Checks that a size which is said to be applied is what the VM has now, and not merely pending.
@@ -240,7 +262,11 @@ fn check_entries(management: &Management, objects: &[Object]) -> Result<(), Viol
     // Proxmox deletes only an empty pool, and what others have put there is not ours to take out.
     let is_used_by_others = |pool: &str| {
         let mut all = state.vms.iter().chain(&state.ended);
-        all.any(|vm| vm.pool.as_deref() == Some(pool) && vm.created.caller != management.token)
+        all.any(|vm| {
+            let is_written_off = management.checker.lock().is_written_off(machine_name(vm));
+            vm.pool.as_deref() == Some(pool)
+                && (vm.created.caller != management.token || is_written_off)
+        })
     };
     let mut parts = [
         &state.users,
@@ -277,13 +303,24 @@ impl Activity {
         Self(management.wire.calls(Call::is_write).len())
     }
 
-    pub fn check_unchanged(&self, management: &Management) -> Result<(), Violation> {
-        let Some(call) = management
+    pub fn check_unchanged(
+        &self,
+        management: &Management,
+        may_list: bool,
+    ) -> Result<(), Violation> {
+        let is_listing = |call: &Call| {
+            let body = String::from_utf8_lossy(&call.body);
+            may_list
+                && ["/leftovers", "Leftovers", "Orphan"]
+                    .iter()
+                    .any(|word| body.contains(word))
+        };
+        let mut writes = management
             .wire
             .calls(Call::is_write)
             .into_iter()
-            .nth(self.0)
-        else {
+            .skip(self.0);
+        let Some(call) = writes.find(|call| !is_listing(call)) else {
             return Ok(());
         };
         let (label, body) = (management.label, String::from_utf8_lossy(&call.body));

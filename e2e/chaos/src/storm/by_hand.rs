@@ -15,7 +15,7 @@ use crate::world::HOSTS;
 /// Longer than the gap between a call's reply and the next call, or its task's first step.
 const BETWEEN_CALLS: Duration = Duration::from_secs(1);
 /// Where copies go: above every id that a machine gets.
-const COPIES: u32 = 20_000;
+pub(super) const COPIES: u32 = 20_000;
 
 pub(super) const FAULTS: &[Happening] = &[
     |storm| {

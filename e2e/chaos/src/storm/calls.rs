@@ -13,7 +13,7 @@ use crate::{
     kubernetes::Kind,
     recorder,
     wire::{Fate, Peer},
-    world::{HOME_TOKEN, Reach},
+    world::HOME_TOKEN,
 };
 
 /// No call is held up for longer than Proxmox's proxy would hold it.
@@ -193,9 +193,8 @@ fn lag(storm: &mut Storm) -> Option<()> {
 /// Only where the disks can be cleared: a pool's token cannot see them, and in a tight range a new
 /// VM soon has disks of the same names.
 fn leak_disks(storm: &mut Storm) -> Option<()> {
-    let layout = storm.world.layout();
-    let can_be_cleared = layout.reach == Reach::Site && layout.vmids.is_none();
-    can_be_cleared.then(|| task(storm, &[DESTROY], Fault::DisksLeak))?
+    let has_room = storm.world.layout().vmids.is_none();
+    has_room.then(|| task(storm, &[DESTROY], Fault::DisksLeak))?
 }
 
 /// Holds up a new machine's clone call, breaks its connection or kills the manager meanwhile, and

@@ -2,10 +2,11 @@
 
 mod by_hand;
 mod calls;
+mod careless;
 mod outages;
 mod workload;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::Result;
 use capve_sim::faults::Action;
@@ -30,11 +31,19 @@ pub(crate) struct Storm {
     spare_vmids: u32,
     /// A number for the next thing that needs a new name or id.
     serial: u32,
+    /// The machines that have been copied.
+    copied: BTreeSet<String>,
 }
 
 impl Storm {
     pub fn new(world: Arc<World>, mut rng: fastrand::Rng) -> Self {
-        let mut faults = [calls::FAULTS, outages::FAULTS, by_hand::FAULTS].concat();
+        let mut faults = [
+            calls::FAULTS,
+            outages::FAULTS,
+            by_hand::FAULTS,
+            careless::FAULTS,
+        ]
+        .concat();
         rng.shuffle(&mut faults);
         let most = if rng.u8(..4) == 0 { faults.len() } else { 8 };
         faults.truncate(rng.usize(2..=most));
@@ -46,6 +55,7 @@ impl Storm {
             aftermath: Duration::ZERO,
             spare_vmids: 5,
             serial: 10,
+            copied: BTreeSet::new(),
         }
     }
 

@@ -64,9 +64,13 @@ fn host(storm: &mut Storm, fault: fn(String) -> Action) -> Option<()> {
     storm.for_a_while(fault(node.clone()), Action::HostUp { node })
 }
 
-/// Takes down all storages for backups, or all for ISO images, on one host or everywhere.
+/// Takes down all storages for backups, for ISO images or for disks, on one host or everywhere.
 fn take_storages_down(storm: &mut Storm) -> Option<()> {
-    let content = storm.pick(&["backup", "iso"])?;
+    let content = storm.pick(&["backup", "iso", "images"])?;
+    // Each disk that is left meanwhile keeps a VMID from use, which a small range cannot spare.
+    if content == "images" && storm.world.layout().vmids.is_some() {
+        return None;
+    }
     let node = storm.pick(&HOSTS).filter(|_| storm.rng.bool());
     let mut storages = storm.world.layout().site.storages.clone();
     storages.retain(|storage| storage.content.iter().any(|held| held == content));

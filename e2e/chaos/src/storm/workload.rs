@@ -90,7 +90,7 @@ pub(super) fn delete_everything(storm: &mut Storm) {
     }
 }
 
-fn living(storm: &mut Storm, kind: Kind) -> Option<Object> {
+pub(super) fn living(storm: &mut Storm, kind: Kind) -> Option<Object> {
     let mut objects = storm.world.home.list(kind);
     objects.retain(|object| !object.is_deleting() && object.name() != PLATFORM);
     storm.pick(&objects)
@@ -134,7 +134,7 @@ fn machine_changes(storm: &mut Storm) -> Value {
     storm.pick(&choices).unwrap_or_default()
 }
 
-fn cluster_changes(storm: &mut Storm) -> Value {
+pub(super) fn cluster_changes(storm: &mut Storm) -> Value {
     let layout = storm.world.layout();
     let mut changes = if layout.is_equipped && storm.rng.u8(..4) > 0 {
         self_contained()

@@ -7,16 +7,17 @@ use std::{
 };
 
 use capve_manager::controllers::{self, Clock, Metrics, Platform, Settings};
-use capve_sim::{Simulator, state::Vm};
+use capve_sim::{Simulator, faults::Action, state::Vm};
 use parking_lot::Mutex;
 use prometheus_client::{encoding::text::encode, registry::Registry};
+use serde_json::json;
 use tokio::time::sleep;
 
-use super::{Layout, transport};
+use super::{Layout, Reach, transport};
 use crate::{
     actors,
     check::{Checker, Violation, is_from_image},
-    kubernetes::{ApiServer, Owners},
+    kubernetes::{ApiServer, Kind, Owners},
     recorder,
     wire::Wire,
 };
@@ -34,6 +35,7 @@ pub struct Management {
     pub ipam: actors::Ipam,
     pub(crate) label: &'static str,
     pub(crate) token: &'static str,
+    pub(crate) reach: Reach,
     pub(crate) site: Simulator,
     pub(crate) checker: Mutex<Checker>,
     pub(super) vmids: Option<RangeInclusive<u32>>,
@@ -64,6 +66,7 @@ impl Management {
             ipam: actors::Ipam::default(),
             label,
             token,
+            reach: ground.layout.reach,
             site: ground.site.clone(),
             checker: Mutex::new(Checker::new(token)),
             vmids: ground.layout.vmids.clone(),
@@ -167,6 +170,32 @@ impl Management {
     /// up or by stripping a finalizer, so that it may outlive the machine.
     pub fn write_off(&self, machine: &str) {
         self.checker.lock().write_off(machine);
+    }
+
+    /// Removes a machine behind the provider's back, and so makes an orphan of its VM.
+    pub fn abandon(&self, machine: &str) {
+        self.write_off(machine);
+        for kind in [Kind::ProxmoxMachine, Kind::Machine] {
+            self.merge(
+                kind,
+                machine,
+                &json!({ "metadata": { "finalizers": null } }),
+            );
+            self.delete(kind, machine);
+        }
+    }
+
+    /// Moves a VM's boot disk by hand, and tells the checker that it is still the provider's.
+    pub fn move_disk(&self, vmid: u32, storage: &str) -> anyhow::Result<()> {
+        let (key, storage) = ("scsi0".to_owned(), storage.to_owned());
+        self.site.act(Action::MoveDisk { vmid, key, storage })?;
+        let drive = self
+            .site
+            .vm(vmid)
+            .and_then(|mut vm| vm.config.remove("scsi0"));
+        let volid = drive.and_then(|drive| drive.split(',').next().map(str::to_owned));
+        self.checker.lock().people.moved_disks.extend(volid);
+        Ok(())
     }
 
     /// Brings the checker up to date, and gives the first violation that it ever found.

@@ -218,13 +218,22 @@ impl World {
 
     /// Fails if a settled world changes during this time.
     pub async fn stay_quiet(&self, time: Duration) -> Result<()> {
+        self.watch_writes(time, false).await
+    }
+
+    /// The same, but a search may yet put what people have left on a cluster's list.
+    pub(crate) async fn stay_quiet_but_for_listing(&self, time: Duration) -> Result<()> {
+        self.watch_writes(time, true).await
+    }
+
+    async fn watch_writes(&self, time: Duration, may_list: bool) -> Result<()> {
         let before: Vec<_> = self
             .managements()
             .map(|it| check::Activity::of(it))
             .collect();
         self.pass(time).await?;
         for (management, before) in self.managements().zip(before) {
-            before.check_unchanged(management)?;
+            before.check_unchanged(management, may_list)?;
             check::settled(management)?;
         }
         Ok(())

@@ -44,13 +44,14 @@ fn a_half_made_vm_of_any_name_is_found_and_strangers_are_read_only_until_it_is_g
         world.home.add_cluster_of("alpha", 1)?;
         world.pass(Duration::from_mins(2)).await?;
         let vmid = vm(world, "alpha-0")?.vmid;
+        assert_eq!(reads(), 0);
         abandon(world, "alpha-0");
         world.act(Action::Rename {
             vmid,
             name: "worker".into(),
         })?;
         world.pass(UNTIL_ROWS_ARE_CURRENT).await?;
-        assert_eq!(reads(), 0);
+        assert_eq!(reads(), 1, "the machine's loss starts one search");
 
         // The last cleaner fails, so all of them run again and again.
         world.home.wire.intercept(|call| {

@@ -86,10 +86,12 @@ fn a_machine_is_held_while_it_waits_and_gets_no_vm_once_its_owner_is_going() {
 fn an_error_does_not_prove_that_a_vm_is_gone() {
     play(async |world| {
         let vmid = one_machine(world).await?.vmid;
-        world.site.inject(on(
+        let mut rule = on(
             ("GET", "/nodes/{node}/qemu/{vmid}/config"),
             Fault::FailBefore { status: 500 },
-        ));
+        );
+        rule.vmid = Some(vmid);
+        world.site.inject(rule);
         world.act(Action::HideRow { vmid, on: true })?;
         world.home.delete(Kind::Machine, "alpha-0");
         world.pass(A_WHILE).await?;
@@ -214,18 +216,6 @@ fn foreground_deletion_does_not_free_the_address_of_a_running_vm() {
 }
 
 #[test]
-fn disks_that_a_destroy_failed_to_free_are_removed_afterwards() {
-    play(async |world| {
-        one_machine(world).await?;
-        world.site.inject(on(DESTROY, Fault::DisksLeak));
-        world.home.delete(Kind::Machine, "alpha-0");
-        world.settle().await?;
-        assert_eq!(world.site.fired()["disks_leak"], 1);
-        Ok(())
-    });
-}
-
-#[test]
 fn a_csi_volume_outlives_the_machine_that_it_is_attached_to() {
     play(async |world| {
         let vmid = one_machine(world).await?.vmid;
@@ -243,25 +233,6 @@ fn a_csi_volume_outlives_the_machine_that_it_is_attached_to() {
                 .volumes()
                 .iter()
                 .any(|it| it.volid == "ceph:vm-9999-pvc-1")
-        );
-        Ok(())
-    });
-}
-
-#[test]
-fn disks_that_a_pools_token_cannot_see_are_named_in_a_warning() {
-    let layout = Layout {
-        reach: capve_chaos::world::Reach::Pool,
-        ..Layout::default()
-    };
-    play_in(layout, async |world| {
-        let vmid = one_machine(world).await?.vmid;
-        world.site.inject(on(DESTROY, Fault::DisksLeak));
-        world.home.delete(Kind::Machine, "alpha-0");
-        gone(world, Kind::Machine, "alpha-0").await?;
-        assert_mentions(
-            &events(world).concat(),
-            &[&format!("may not have freed ceph:vm-{vmid}-disk-0")],
         );
         Ok(())
     });

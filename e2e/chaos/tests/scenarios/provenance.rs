@@ -369,3 +369,60 @@ fn a_cluster_that_was_handed_to_another_manager_can_still_be_deleted() {
         world.settle().await
     });
 }
+
+#[test]
+fn a_node_that_someone_has_made_their_own_outlives_the_cluster() {
+    play(async |world| {
+        let vmid = one_machine(world).await?.vmid;
+        world.home.write_off("alpha-0");
+        annotate(world, Kind::ProxmoxMachine, "alpha-0", "give-up-vm", "true");
+        world.act(Action::Stop { vmid })?;
+        for (key, value) in [
+            ("name", "kept"),
+            ("tags", "mine"),
+            ("smbios1", "uuid=00000000-0000-4000-8000-000000000099"),
+        ] {
+            world.act(Action::SetConfig {
+                vmid,
+                key: key.into(),
+                value: Some(value.into()),
+            })?;
+        }
+        world.home.delete(Kind::Machine, "alpha-0");
+        world.pass(A_WHILE).await?;
+        world.home.delete(Kind::Cluster, "alpha");
+        world.settle().await?;
+        assert!(world.site.vm(vmid).is_some());
+        Ok(())
+    });
+}
+
+#[test]
+fn a_disk_that_someone_moved_to_another_storage_is_still_the_machines() {
+    play(async |world| {
+        let vmid = one_machine(world).await?.vmid;
+        world.home.move_disk(vmid, LOCAL_DISKS)?;
+        world.home.delete(Kind::Machine, "alpha-0");
+        world.settle().await?;
+        assert!(world.site.volumes().iter().all(|it| it.owner != Some(vmid)));
+        Ok(())
+    });
+}
+
+#[test]
+fn without_webhooks_nothing_is_made_while_a_deletion_could_still_miss_the_finalizer() {
+    let mut layout = Layout::default().with_identities();
+    layout.settings.has_webhooks = false;
+    play_in(layout, async |world| {
+        add_alpha(world, &json!({ "identity": {} }), &json!({}))?;
+        world.pass(Duration::from_secs(34)).await?;
+        assert_eq!(proxmox_writes(world), [""; 0]);
+        world.settle().await?;
+        let before = proxmox_writes(world);
+        world.home.add_machine("alpha-1", &json!({}))?;
+        machine_says(world, "alpha-1", "WaitingForFinalizer").await?;
+        world.pass(Duration::from_secs(33)).await?;
+        assert_eq!(proxmox_writes(world), before);
+        world.settle().await
+    });
+}

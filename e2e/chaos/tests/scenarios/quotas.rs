@@ -289,3 +289,21 @@ fn room_that_is_kept_for_a_new_cluster_is_not_for_an_older_ones_machines() {
         Ok(())
     });
 }
+
+#[test]
+fn a_record_that_cannot_be_read_frees_no_quota() {
+    play(async |world| {
+        world.home.add_quota(NAMESPACE, &json!({ "machines": 1 }))?;
+        one_machine(world).await?;
+        annotate(world, Kind::ProxmoxMachine, "alpha-0", "record", "{");
+        world.home.wire.crash();
+        world.home.add_machine("alpha-1", &json!({}))?;
+        assert_mentions(
+            machine_says(world, "alpha-1", "QuotaExceeded")
+                .await?
+                .message(),
+            &["team/alpha-0"],
+        );
+        Ok(())
+    });
+}

@@ -1,5 +1,6 @@
 //! A failure says its cause, and the next try does not repeat the choice that failed.
 
+use capve_chaos::world::Reach;
 use capve_sim::config::{Acl, IMAGE_URL};
 
 use crate::support::*;
@@ -7,7 +8,8 @@ use crate::support::*;
 #[test]
 fn a_vmid_with_a_leftover_volume_is_reported_and_another_is_taken() {
     let mut layout = with_template(&[("ide2", "ceph:cloudinit")]);
-    layout.vmids = Some(300..=309);
+    // A token for one pool cannot see these volumes beforehand.
+    (layout.vmids, layout.reach) = (Some(300..=309), Reach::Pool);
     play_in(layout, async |world| {
         let leftovers: Vec<_> = (300..309)
             .map(|vmid| format!("ceph:vm-{vmid}-cloudinit"))

@@ -221,13 +221,7 @@ pub fn stranger(vmid: u32, host: &str, name: &str) -> Action {
 
 /// Removes a machine behind the provider's back, and so makes an orphan of its VM.
 pub fn abandon(world: &World, name: &str) {
-    world.home.write_off(name);
-    for kind in [Kind::ProxmoxMachine, Kind::Machine] {
-        world
-            .home
-            .merge(kind, name, &json!({ "metadata": { "finalizers": null } }));
-        world.home.delete(kind, name);
-    }
+    world.home.abandon(name);
 }
 
 #[track_caller]

@@ -206,3 +206,55 @@ fn a_mark_in_a_tenants_description_does_not_reach_its_vm() {
         Ok(())
     });
 }
+
+#[test]
+fn confinement_judges_what_a_vm_inherits_from_its_template() {
+    let access = json!([{ "namespaces": ["*"], "bridges": ["vmbr0"], "vlans": [0, 7], "pciMappings": ["nic"] }]);
+    for (setting, refused) in [
+        (("net1", "virtio,bridge=vmbr1"), "net1: bridge vmbr1"),
+        (
+            ("net1", "virtio,bridge=vmbr0,tag=8"),
+            "net1: the VLAN tag 8",
+        ),
+        (
+            ("net0", "virtio,bridge=vmbr0,trunks=7-9"),
+            "net0: the VLAN tag 8",
+        ),
+        (("hostpci0", "mapping=gpu"), "hostpci0: the mapping gpu"),
+    ] {
+        play_in(with_template(&[setting]).equipped(), async |world| {
+            world.add_site("east", &access)?;
+            add_alpha(world, &at_site("east"), &json!({}))?;
+            assert_mentions(
+                machine_says(world, "alpha-0", "NotAllowed")
+                    .await?
+                    .message(),
+                &[refused],
+            );
+            assert_eq!(proxmox_writes(world), [""; 0]);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_data_volume_that_is_added_later_stays_off_another_tenants_storage() {
+    play_in(equipped(), async |world| {
+        world.add_site(
+            "east",
+            &json!([{ "tenants": ["red"], "csiStorage": LOCAL_DISKS }, { "namespaces": ["*"] }]),
+        )?;
+        add_alpha(world, &at_site("east"), &json!({}))?;
+        world.settle().await?;
+        let volumes = json!([{ "disk": "scsi3", "sizeGb": 1, "storage": LOCAL_DISKS }]);
+        edit(
+            world,
+            Kind::ProxmoxMachine,
+            "alpha-0",
+            &json!({ "disks": { "dataVolumes": volumes } }),
+        );
+        condition_says(world, "alpha-0", "VirtualMachineSynced", "NotAllowed").await?;
+        assert_eq!(vm(world, "alpha-0")?.get("scsi3"), None);
+        Ok(())
+    });
+}

@@ -8,13 +8,15 @@ use capve_api::{capi::InClusterIPPool, v1alpha2::ProxmoxMachine};
 use capve_plan::{
     Key, Reason, Why,
     annotation::{self, ADDRESS_HOLD},
-    cluster::{self, POOL_KIND, Search},
+    cluster::{self, Leftovers, POOL_KIND, Search},
     list,
     machine::machine_of_claim,
+    provenance::Owned,
     record::Record,
 };
 use futures::{FutureExt, future::BoxFuture};
 use kube::api::ObjectMeta;
+use tokio::time::Instant;
 
 use super::{Pass, volumes::csi_volumes};
 use crate::controllers::{
@@ -25,9 +27,10 @@ use crate::controllers::{
 
 type Cleaner = for<'a> fn(&'a mut Pass<'_>) -> BoxFuture<'a, Result<(), Halt>>;
 
-const CLEANERS: [Cleaner; 6] = [
+const CLEANERS: [Cleaner; 7] = [
     |pass| half_made_vms_and_seeds(pass).boxed(),
     |pass| image_templates(pass).boxed(),
+    |pass| unfreed_disks(pass).boxed(),
     |pass| csi_volumes(pass).boxed(),
     |pass| identity(pass).boxed(),
     |pass| address_claims(pass).boxed(),
@@ -76,6 +79,10 @@ impl Pass<'_> {
         for cleaner in CLEANERS {
             cleaner(self).await?;
         }
+        // The list is about to go with the cluster, so this is the last chance to tell of it.
+        for entry in &Leftovers::of(&self.infra.metadata).unwrap_or_default().0 {
+            self.context.tell_of_leftover(&self.infra, entry);
+        }
         Ok(())
     }
 }
@@ -84,29 +91,31 @@ fn not_yet(message: String) -> Result<(), Halt> {
     Err(Why::new(Reason::Deleting, message).into())
 }
 
+/// How far the search of a deleted cluster's sites has come.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sweep {
+    /// When it began, by which time every machine was gone.
+    began: Option<Instant>,
+    /// Whether a thorough search has found nothing to remove, so that later passes need not repeat it.
+    is_done: bool,
+}
+
 /// A whole VM with no machine was given up or had its finalizer removed, by a person's choice. It is
-/// reported and left, with its seed.
+/// left, with its seed.
 async fn half_made_vms_and_seeds(pass: &mut Pass<'_>) -> Result<(), Halt> {
-    let Some(id) = cluster::id_of(&pass.infra).filter(|_| !is_given_up(pass)) else {
+    let is_needless = is_given_up(pass) || pass.sweep.is_done;
+    let Some(id) = cluster::id_of(&pass.infra).filter(|_| !is_needless) else {
         return Ok(());
     };
-    let search = if pass.is_swept {
-        Search::Quick
-    } else {
-        Search::Thorough
-    };
+    let began = *pass.sweep.began.get_or_insert_with(Instant::now);
     let removal = async {
         let mut going = Vec::new();
         for site in pass.sites().iter().filter(|site| !is_missing(site)) {
-            let found = pass.leftovers(site, id, search).await?;
-            for orphan in &found.vms {
-                let vm = format!("VM {}", orphan.vm.vmid());
-                if orphan.is_half_made && pass.destroy_if_stopped(&found, orphan).await? {
-                    going.push(vm);
-                } else {
-                    pass.tell_of_orphan(&format!(
-                        "{vm} bears this cluster's mark, and is left as it is"
-                    ));
+            pass.await_clones(site, began).await?;
+            let found = pass.search(site, id, Search::Thorough).await?;
+            for orphan in found.vms.iter().filter(|orphan| orphan.is_half_made) {
+                if pass.destroy_if_stopped(&found, orphan).await? {
+                    going.push(format!("VM {}", orphan.vm.vmid()));
                 }
             }
             for (_, seed) in found.loose_seeds() {
@@ -118,26 +127,33 @@ async fn half_made_vms_and_seeds(pass: &mut Pass<'_>) -> Result<(), Halt> {
     };
     match removal.await {
         Ok(going) if going.is_empty() => {
-            pass.is_swept = true;
+            pass.sweep.is_done = true;
             Ok(())
         }
         Ok(going) => not_yet(format!("waiting for Proxmox to remove {}", list(going))),
-        Err(halt) => Err(with_way_out(halt)),
+        Err(halt) => Err(with_way_out(pass, halt)),
     }
+}
+
+async fn unfreed_disks(pass: &mut Pass<'_>) -> Result<(), Halt> {
+    if is_given_up(pass) {
+        return Ok(());
+    }
+    let outcome = pass.remove_disks().await;
+    outcome.map_err(|halt| with_way_out(pass, halt))
 }
 
 async fn image_templates(pass: &mut Pass<'_>) -> Result<(), Halt> {
     if is_given_up(pass) || cluster::id_of(&pass.infra).is_none() {
         return Ok(());
     }
-    pass.remove_images().await.map_err(with_way_out)
+    let outcome = pass.remove_images().await;
+    outcome.map_err(|halt| with_way_out(pass, halt))
 }
 
 async fn identity(pass: &mut Pass<'_>) -> Result<(), Halt> {
-    if is_given_up(pass) || cluster::id_of(&pass.infra).is_none() {
-        return Ok(());
-    }
-    pass.remove_identity().await.map_err(with_way_out)
+    let outcome = pass.remove_identity(is_given_up(pass)).await;
+    outcome.map_err(|halt| with_way_out(pass, halt))
 }
 
 /// A site cannot go while the cluster has anything there, so one that is missing was mistyped.
@@ -149,13 +165,17 @@ fn is_given_up(pass: &Pass<'_>) -> bool {
     annotation::get(&pass.infra.metadata, annotation::GIVE_UP_VM) == Some("true")
 }
 
-fn with_way_out(halt: Halt) -> Halt {
+fn with_way_out(pass: &Pass<'_>, halt: Halt) -> Halt {
+    let left = match pass.infra.spec.identity {
+        Some(_) => "leftovers from Proxmox, which may leave the cluster's token valid",
+        None => "leftovers from Proxmox",
+    };
     match halt {
         Halt::Failed(why)
             if ![Reason::WaitingForProxmox, Reason::Deleting].contains(&why.reason) =>
         {
             let message = format!(
-                "{}; to finish without clearing leftovers from Proxmox, annotate the ProxmoxCluster \
+                "{}; to finish without clearing {left}, annotate the ProxmoxCluster \
                  with {}=true",
                 why.message,
                 annotation::GIVE_UP_VM
@@ -223,12 +243,10 @@ async fn address_pools(pass: &Pass<'_>) -> Result<(), Halt> {
         }
     }
     for pool in pools {
-        let name = Key::of(&pool.metadata).name;
-        let mut owners = pool.metadata.owner_references.iter().flatten();
-        let is_ours = match owners.find(|owner| owner.controller == Some(true)) {
-            Some(owner) => owner.kind == "ProxmoxCluster" && owner.name == pass.key.name,
-            None => named.contains(&name) && is_of_cluster(&pool.metadata, &pass.cluster_key),
+        let Some(owned) = Owned::pool(&pool, &pass.infra, &pass.cluster_key) else {
+            continue;
         };
+        let name = Key::of(&pool.metadata).name;
         let mut in_use = caches.addresses.in_namespace(namespace);
         in_use.retain(|address| {
             address.spec.pool_ref.kind == POOL_KIND && address.spec.pool_ref.name == name
@@ -238,18 +256,17 @@ async fn address_pools(pass: &Pass<'_>) -> Result<(), Halt> {
                 || claim == cluster::endpoint::claim_name(&pass.infra))
                 && is_of_cluster(metadata, &pass.cluster_key)
         };
-        if is_ours
-            && in_use
-                .iter()
-                .any(|address| is_ours_to_return(&address.spec.claim_ref.name, &address.metadata))
+        if in_use
+            .iter()
+            .any(|address| is_ours_to_return(&address.spec.claim_ref.name, &address.metadata))
         {
             end_reuse_grace(pass, &pool).await?;
             return not_yet(format!(
                 "waiting for the IPAM provider to take back the addresses of InClusterIPPool {name}"
             ));
         }
-        if is_ours && in_use.is_empty() && pool.metadata.deletion_timestamp.is_none() {
-            pass.context.kubernetes.delete(&*pool).await?;
+        if in_use.is_empty() && pool.metadata.deletion_timestamp.is_none() {
+            pass.context.kubernetes.delete(owned).await?;
         }
     }
     Ok(())

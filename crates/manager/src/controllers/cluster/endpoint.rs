@@ -15,7 +15,7 @@ use kube::api::ObjectMeta;
 use super::Pass;
 use crate::controllers::{
     context::Halt,
-    machine::{hold_address, release_claim},
+    machine::{hold_address, pool_facts, release_claim},
     runtime::{Edit, controller_reference},
 };
 
@@ -36,7 +36,15 @@ impl Pass<'_> {
             Some(claim) => self.hold_claim(&claim, &pool).await?,
             // Another claim would get another address, unless its IPAddress has outlived the first.
             None if address.is_none() && endpoint::given(&self.infra, Some(cluster)).is_some() => {}
-            None => drop(context.kubernetes.create(&self.claim(&name, &pool)).await?),
+            None => {
+                let source = pool.typed();
+                // A pool of a kind that is not installed yet shows as a claim that is not served.
+                match pool_facts(&context.kubernetes, &context.caches, self.key, &source).await {
+                    Err(Halt::Failed(why)) if why.reason == Reason::IPPoolNotFound => {}
+                    facts => facts?.check_open(&source, &self.key.namespace)?,
+                }
+                context.kubernetes.create(&self.claim(&name, &pool)).await?;
+            }
         }
         if let Some(address) = address
             .as_ref()

@@ -16,13 +16,14 @@ use crate::controllers::{context::Halt, proxmox::Connection};
 const MARKS_TO_READ: usize = 3;
 
 /// What a ProxmoxCluster stores about the things that bear its id.
-const STORED: [&str; 6] = [
+const STORED: [&str; 7] = [
     annotation::ADMITTED,
     annotation::CLEANED,
     annotation::CLUSTER_ID,
     annotation::CSI_VOLUMES,
     annotation::IDENTITY,
     annotation::IMAGES,
+    annotation::LEFTOVERS,
 ];
 
 impl Pass<'_> {
@@ -43,18 +44,31 @@ impl Pass<'_> {
 
     /// Whether another ProxmoxCluster had this id first.
     fn is_anothers(&self, id: ClusterId) -> bool {
+        let caches = &self.context.caches;
+        // A restore gives every object a new age, but a machine's record names its own machine.
+        let has_made_vms = |infra: &ProxmoxCluster| {
+            let mut machines =
+                (caches.cluster_key(infra).into_iter()).flat_map(|key| caches.machines_of(&key));
+            machines.any(|machine| {
+                let record = Record::of(&machine.metadata).ok().flatten();
+                record.is_some_and(|it| {
+                    it.cluster == id && it.machine == Some(Key::of(&machine.metadata))
+                })
+            })
+        };
         // Within one second, the one that has been reconciled came first.
         let seniority = |infra: &ProxmoxCluster| {
             let is_holder = cluster::id_of(infra) == Some(id);
             let created = infra.metadata.creation_timestamp.clone();
             (
                 !is_holder,
+                !has_made_vms(infra),
                 created,
                 !infra.is_provisioned(),
                 Key::of(&infra.metadata),
             )
         };
-        let mut all = self.context.caches.infras.all().into_iter();
+        let mut all = caches.infras.all().into_iter();
         all.any(|other| {
             cluster::id_of(&other) == Some(id)
                 && Key::of(&other.metadata) != *self.key

@@ -3,6 +3,7 @@
 
 mod admission;
 mod cleaners;
+mod disks;
 mod endpoint;
 mod identity;
 mod images;
@@ -18,13 +19,13 @@ use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use capve_api::{capi::Cluster, keys, v1alpha2::ProxmoxCluster, validate};
 use capve_plan::{
     Key, Reason, Why, annotation,
-    cluster::{self, Report},
+    cluster::{self, Leftovers, Report},
     conditions::stays_paused,
     list, tenancy,
 };
 use capve_proxmox::Trust;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
+use tokio::{sync::Semaphore, time::Instant};
 
 use super::{
     context::{Context, Halt, is_paused},
@@ -50,7 +51,10 @@ struct State {
     volumes: volumes::Volumes,
     images: images::Images,
     identity: scoped::Identity,
-    is_swept: bool,
+    disks: disks::Disks,
+    sweep: cleaners::Sweep,
+    /// When it was first seen with its finalizer.
+    held_since: Option<Instant>,
 }
 
 /// One pass over a cluster.
@@ -68,8 +72,8 @@ struct Pass<'a> {
     identity: scoped::Identity,
     /// The outcome of the check of its networks, once this pass has made it.
     networks: Option<Result<(), Why>>,
-    /// Whether a thorough search has found nothing to remove, so that later passes need not repeat it.
-    is_swept: bool,
+    disks: disks::Disks,
+    sweep: cleaners::Sweep,
 }
 
 impl<'a> Controller<'a> {
@@ -129,11 +133,15 @@ impl<'a> Controller<'a> {
             images: std::mem::take(&mut state.images),
             identity: std::mem::take(&mut state.identity),
             networks: None,
-            is_swept: state.is_swept,
+            disks: std::mem::take(&mut state.disks),
+            sweep: state.sweep,
         };
         let delay = Box::pin(pass.run(&mut state)).await;
         (state.volumes, state.images, state.identity) = (pass.volumes, pass.images, pass.identity);
-        state.is_swept = pass.is_swept;
+        (state.disks, state.sweep) = (pass.disks, pass.sweep);
+        if let Ok(leftovers) = Leftovers::of(&pass.infra.metadata) {
+            context.metrics.objects.found_orphans(&key, &leftovers);
+        }
         self.states.lock().insert(key, state);
         let resync = context.entropy.jitter(context.settings.sync_period);
         Some(delay.map_or(resync, |delay| delay.min(resync)))
@@ -181,16 +189,20 @@ impl Pass<'_> {
         let outcome = if is_deleting {
             self.delete().await.map(|()| None)
         } else {
-            self.provide().await
+            self.provide(&mut state.held_since).await
         };
         match outcome {
             Ok(_) if is_deleting => Ok(None),
             Ok(delay) => {
                 self.report(None).await?;
-                let next_round = state.orphans.make_round(self).await;
-                Ok(Some(
-                    delay.map_or(next_round, |delay| delay.min(next_round)),
-                ))
+                let next_round = Some(state.orphans.make_round(self).await);
+                // A disk that stays is on the list, and holds nothing up.
+                Box::pin(self.remove_disks()).await.ok();
+                self.report(None).await?;
+                Ok([delay, next_round, self.next_disk_try()]
+                    .into_iter()
+                    .flatten()
+                    .min())
             }
             Err(Halt::Failed(why)) => {
                 self.report(Some(&why)).await?;
@@ -201,7 +213,10 @@ impl Pass<'_> {
     }
 
     /// Says when to look again.
-    async fn provide(&mut self) -> Result<Option<Duration>, Halt> {
+    async fn provide(
+        &mut self,
+        held_since: &mut Option<Instant>,
+    ) -> Result<Option<Duration>, Halt> {
         let is_owned = annotation::capi_owner(&self.infra.metadata, "Cluster").is_some()
             || self.infra.is_provisioned();
         let cluster = self.cluster.clone().filter(|_| is_owned);
@@ -213,6 +228,11 @@ impl Pass<'_> {
         })?;
         self.edit(|edit| edit.hold(keys::finalizer::CLUSTER))
             .await?;
+        if cluster::id_of(&self.infra).is_none()
+            && let Some((why, _)) = self.context.settings.finalizer_wait(held_since)
+        {
+            return Err(why.into());
+        }
         self.hold_secret().await?;
         // With its own site away, a cluster that has an id still has work at the others.
         let identified = self.identify().await;
@@ -268,6 +288,8 @@ impl Pass<'_> {
             if !machines.is_empty() {
                 // Machines that CAPMOX made need the id to be taken over, even for their deletion.
                 self.identify().await?;
+                // A full list would hold the machines up.
+                Box::pin(self.remove_disks()).await.ok();
                 let message = format!(
                     "waiting for the ProxmoxMachines {} to be deleted",
                     list(machines)
@@ -284,7 +306,7 @@ impl Pass<'_> {
             .await?)
     }
 
-    async fn report(&self, waiting: Option<&Why>) -> Result<(), KubernetesError> {
+    async fn report(&mut self, waiting: Option<&Why>) -> Result<(), KubernetesError> {
         let at_home = self.site.view(&self.infra);
         let proxmox = self.site.connection.clone().and_then(|connection| {
             let is_insecure = connection.access.trust == Trust::Insecure;
@@ -321,9 +343,14 @@ impl Pass<'_> {
             images: self.images.status.clone(),
         };
         let status = cluster::status(&self.infra, &report, self.context.clock.now());
-        self.context
+        let written = self
+            .context
             .report(&*self.infra, self.infra.status.as_ref(), &status)
-            .await
+            .await?;
+        if let Some(infra) = written {
+            self.infra = infra;
+        }
+        Ok(())
     }
 
     async fn edit(
@@ -343,6 +370,7 @@ fn is_routine(reason: Reason) -> bool {
     matches!(
         reason,
         Reason::WaitingForOwner
+            | Reason::WaitingForFinalizer
             | Reason::WaitingForProxmox
             | Reason::WaitingForAdmission
             | Reason::WaitingForMachines

@@ -1,9 +1,10 @@
 //! Keeps the cluster's address pools as its spec describes them.
 
-use capve_api::keys;
+use capve_api::{capi::InClusterIPPoolSpec, keys, net::parse_address};
 use capve_plan::{
     Reason, Why,
-    cluster::{self, Pool},
+    cluster::{self, Pool, endpoint},
+    provenance::Owned,
 };
 
 use super::Pass;
@@ -22,20 +23,21 @@ impl Pass<'_> {
                 }
                 continue;
             };
-            let us = controller_reference(&*self.infra);
-            let mut owners = stored.metadata.owner_references.iter().flatten();
-            if let Some(other) = owners.find(|owner| {
-                owner.controller == Some(true) && (owner.kind != us.kind || owner.name != us.name)
-            }) {
+            if Owned::pool(&stored, &self.infra, &self.cluster_key).is_none() {
                 let message = format!(
-                    "InClusterIPPool {} belongs to {} {}; rename the cluster or its zone",
-                    pool.name, other.kind, other.name
+                    "InClusterIPPool {} exists, and was not made for this cluster; name it in \
+                     ipv4PoolRef or ipv6PoolRef, or rename the cluster or its zone",
+                    pool.name
                 );
                 return Err(Why::new(Reason::InvalidSpec, message).into());
             }
+            let spec = InClusterIPPoolSpec {
+                excluded_addresses: self.exclusions(&pool, &stored.spec.excluded_addresses),
+                ..pool.spec(is_ending)
+            };
             let mut edit = Edit::of(&stored.metadata)
-                .owner(us)
-                .spec(&stored.spec, &pool.spec(is_ending));
+                .owner(controller_reference(&*self.infra))
+                .spec(&stored.spec, &spec);
             for (key, value) in pool.annotations() {
                 edit = edit.annotation(key, value.as_deref());
             }
@@ -43,6 +45,30 @@ impl Pass<'_> {
             written.map_err(|error| explain(&pool, error))?;
         }
         Ok(())
+    }
+
+    /// What a pool has `excluded` already, and the endpoint if it lies there and no claim reserves it.
+    fn exclusions(&self, pool: &Pool<'_>, excluded: &[String]) -> Vec<String> {
+        let is_claimed = self.infra.spec.control_plane_endpoint_pool_ref.is_some();
+        let given = endpoint::given(&self.infra, self.cluster.as_deref()).filter(|_| !is_claimed);
+        // The IPAM provider refuses to exclude an address that it has handed out.
+        let is_free = |address| {
+            let all = self
+                .context
+                .caches
+                .addresses
+                .in_namespace(&self.key.namespace);
+            all.iter().all(|it| {
+                it.spec.pool_ref.name != pool.name
+                    || parse_address(&it.spec.address).ok() != Some(address)
+            })
+        };
+        let address = given.and_then(|endpoint| endpoint.host.parse().ok());
+        let new = address.filter(|&address| pool.contains(address) && is_free(address));
+        let new = new
+            .map(|address| address.to_string())
+            .filter(|it| !excluded.contains(it));
+        excluded.iter().cloned().chain(new).collect()
     }
 
     async fn create_pool(&self, pool: &Pool<'_>) -> Result<(), Halt> {
@@ -58,6 +84,7 @@ impl Pass<'_> {
         let labels = labels.into_iter();
         let labels = labels.filter_map(|(key, value)| Some((key.into(), value?)));
         let mut object = pool.object();
+        object.spec.excluded_addresses = self.exclusions(pool, &[]);
         object.metadata.namespace = Some(self.key.namespace.clone());
         object.metadata.labels = Some(labels.collect());
         object.metadata.owner_references = Some(vec![controller_reference(&*self.infra)]);

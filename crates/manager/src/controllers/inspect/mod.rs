@@ -6,4 +6,4 @@ mod proxmox;
 pub use objects::{ClusterObjects, Objects};
 pub use proxmox::Proxmox;
 
-pub use super::proxmox::{Destroy, Leftovers, facts};
+pub use super::proxmox::{Destroy, Found, Query, facts};

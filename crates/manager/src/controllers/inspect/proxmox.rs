@@ -3,15 +3,12 @@
 use std::sync::Arc;
 
 use capve_plan::{
-    Inventory, Key, Reason, Why,
-    cluster::{Residents, Search},
-    credentials::Access,
-    machine::Outcome,
+    Inventory, Key, Reason, Why, cluster::Search, credentials::Access, machine::Outcome,
 };
-use capve_proxmox::{Client, Upid};
+use capve_proxmox::{Reader, Upid};
 use tokio::sync::{Mutex, mpsc};
 
-use super::Leftovers;
+use super::{Found, Query};
 use crate::controllers::{
     Metrics, Platform, Settings,
     proxmox::{Connection, ConnectionId, Signal, Waiter},
@@ -47,7 +44,7 @@ impl Proxmox {
     }
 
     /// Its client.
-    pub fn client(&self) -> &Client {
+    pub fn client(&self) -> &Reader {
         &self.connection.client
     }
 
@@ -66,15 +63,13 @@ impl Proxmox {
             .await
     }
 
-    /// Searches for the orphans of the Cluster with this key.
-    pub async fn leftovers(&self, cluster: &Key, known: Residents) -> Result<Leftovers, Why> {
+    /// Searches for a cluster's leftovers.
+    pub async fn search(&self, query: Query<'_>) -> Result<Found, Why> {
         self.inventory().await?;
-        let connection = self.connection.clone();
-        Leftovers::find(
-            connection,
+        Found::search(
+            self.connection.clone(),
             &self.kubernetes,
-            cluster,
-            known,
+            query,
             Search::Thorough,
         )
         .await

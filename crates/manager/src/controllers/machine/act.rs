@@ -12,13 +12,13 @@ use capve_plan::{
     identity::OwnedVm,
     list,
     machine::{Action, CloneOrder, Job, Outcome, Recipe, Step, VmChange},
-    record::{self, Record, Stage},
+    record::{self, File, Record, Stage},
 };
 use capve_proxmox::{Error, Upid};
 use capve_seed::Seed;
 
 use super::{
-    claims, ha,
+    claims,
     pass::{End, Pass},
     payload::invalid_bootstrap,
     story::Removal,
@@ -68,6 +68,9 @@ impl Pass<'_> {
             }
             Action::Finish(names) => {
                 self.release_claims(&names).await?;
+                if annotation::get(&self.machine.metadata, annotation::GIVE_UP_VM).is_none() {
+                    self.state.has_cleaned_up = true;
+                }
                 let edit = Edit::of(&self.machine.metadata).release(keys::finalizer::MACHINE);
                 context.edit(&self.machine, edit).await?;
                 return Ok(Some(End::Finished));
@@ -75,72 +78,55 @@ impl Pass<'_> {
             Action::Clone(order) => self.clone_vm(*order).await?,
             Action::UploadSeed(recipe) => return self.upload(recipe).await,
             Action::Change(vm, change) => self.change_vm(&vm, change).await?,
+            Action::Destroy(disposable) => {
+                let reply = self.connection()?.changes.destroy(&disposable).await;
+                if reply.is_ok() {
+                    self.tell_of_removal(Removal::Destroying, disposable.vm());
+                }
+                self.answers.occupant = None;
+                self.called(Job::Destroy, reply.map(Some))?;
+            }
             Action::RemoveConfinement(style, name) => {
                 let reply = self
                     .connection()?
-                    .client
-                    .delete_ha_confinement(style, &name)
+                    .changes
+                    .remove_confinement(style, &name)
                     .await;
                 self.answers.ha = None;
                 self.called(Job::Ha, reply.map(|()| None))?;
             }
             Action::DeleteFile(file) => {
-                let reply = self
-                    .connection()?
-                    .client
-                    .delete_volume(&file.host, &file.volume)
-                    .await;
-                self.called(Job::Delete(file), reply.map(Some))?;
+                let reply = self.connection()?.changes.delete(&file).await;
+                self.called(Job::Delete(File::clone(&file)), reply.map(Some))?;
+            }
+            Action::ListLeftovers(entries) => {
+                let infra = self.infra_key().ok_or_else(Why::no_cluster)?;
+                context.hand_over(infra, entries.clone()).await?;
+                self.state.memory.has_listed(entries);
             }
         }
         Ok(None)
     }
 
     async fn change_vm(&mut self, vm: &OwnedVm, change: VmChange) -> Result<(), Halt> {
-        let connection = self.connection()?;
-        let (client, host, vmid) = (&connection.client, vm.host(), vm.vmid());
-        let removal = Removal::of(&change);
-        let (job, reply) = match change {
-            VmChange::Configure(update) => {
-                let reply = client.update_vm_config(host, vmid, &update).await;
-                self.answers.written.extend(reply.is_ok().then_some(update));
-                (Job::Configure, reply.map(|()| None))
-            }
-            VmChange::Resize(disk, bytes) => {
-                let reply = client.resize_disk(host, vmid, &disk, bytes, vm.config().digest());
-                let reply = reply.await;
-                (Job::Resize(disk, bytes), reply)
-            }
-            VmChange::Migrate(target, storage) => {
-                let reply = client
-                    .migrate_vm(host, vmid, &target, storage.as_ref())
-                    .await;
-                (Job::Migrate, reply.map(Some))
-            }
-            VmChange::Ha(change) => {
-                (self.answers.ha, self.answers.power) = (None, None);
-                (
-                    Job::Ha,
-                    ha::change(client, vmid, change).await.map(|()| None),
-                )
-            }
-            VmChange::Start => (Job::Start, client.start_vm(host, vmid).await.map(Some)),
-            VmChange::Shutdown(timeout) => {
-                let reply = client.shutdown_vm(host, vmid, timeout, true).await;
-                (Job::PowerOff, reply.map(Some))
-            }
-            VmChange::Stop { overrule } => {
-                let reply = client.stop_vm(host, vmid, overrule).await;
-                (Job::PowerOff, reply.map(Some))
-            }
-            VmChange::Destroy => {
-                let reply = client.destroy_vm(host, vmid, true).await;
-                (Job::Destroy, reply.map(Some))
-            }
-        };
-        if let Some(removal) = removal.filter(|_| reply.is_ok()) {
-            self.tell_of_removal(removal, &format!("VM {vmid} on {host}"));
+        let reply = self.connection()?.changes.change_vm(vm, &change).await;
+        if let Some(removal) = Removal::of(&change).filter(|_| reply.is_ok()) {
+            self.tell_of_removal(removal, vm);
         }
+        let job = match change {
+            VmChange::Configure(update) => {
+                self.answers.written.extend(reply.is_ok().then_some(update));
+                Job::Configure
+            }
+            VmChange::Resize(disk, bytes) => Job::Resize(disk.as_str().into(), bytes),
+            VmChange::Migrate(..) => Job::Migrate,
+            VmChange::Ha(_) => {
+                (self.answers.ha, self.answers.power) = (None, None);
+                Job::Ha
+            }
+            VmChange::Start => Job::Start,
+            VmChange::Shutdown(_) | VmChange::Stop { .. } => Job::PowerOff,
+        };
         (self.answers.occupant, self.answers.running_config) = (None, None);
         Ok(self.called(job, reply)?)
     }
@@ -161,7 +147,7 @@ impl Pass<'_> {
                 let failure = outcome.and_then(|outcome| self.task_ended(&upid, &outcome, now));
                 return failure.map_or(Ok(()), Err);
             }
-            Ok(None) => Outcome::Done { warned: false },
+            Ok(None) => Outcome::Done,
             Err(error) => error.into(),
         };
         let activity = Activity::of_job(&job);
@@ -196,10 +182,7 @@ impl Pass<'_> {
         );
         self.remember(record).await?;
 
-        let reply = connection
-            .client
-            .clone_vm(&call.host, call.template, &request)
-            .await;
+        let reply = connection.changes.clone_vm(&call, &request).await;
         (self.answers.occupant, self.answers.clone_running) = (None, None);
         let names_no_pool = |pool| {
             reply.as_ref().is_err_and(|error| {

@@ -11,6 +11,7 @@ use capve_plan::{
     Key,
     annotation::{self, ADDRESS_HOLD, RELEASED},
     machine::Slot,
+    provenance::Owned,
 };
 use kube::api::ObjectMeta;
 
@@ -83,9 +84,15 @@ pub(crate) async fn hold_address(
     context.edit(address, edit).await.map(drop)
 }
 
-/// Lets go of a claim and its address, and deletes the claim.
+/// Lets go of a claim and its address, and deletes the claim, unless it is someone else's.
 pub(crate) async fn release(context: &Context, key: &Key) -> Result<(), KubernetesError> {
     let claim = latest::<IPAddressClaim>(context, key).await?;
+    if claim
+        .as_ref()
+        .is_some_and(|claim| Owned::claim(claim).is_none())
+    {
+        return Ok(());
+    }
     let name = claim
         .as_ref()
         .and_then(|claim| claim.address_name())
@@ -104,7 +111,9 @@ pub(crate) async fn release(context: &Context, key: &Key) -> Result<(), Kubernet
             // claim is deleted while we hold it.
             let edit = Edit::of(&claim.metadata).hold(ADDRESS_HOLD);
             let held = context.edit(&claim, edit).await?;
-            context.kubernetes.delete(&*held).await?;
+            if let Some(owned) = Owned::claim(&held) {
+                context.kubernetes.delete(owned).await?;
+            }
             context.kubernetes.get(key).await?.map(Arc::new)
         }
         claim => claim,

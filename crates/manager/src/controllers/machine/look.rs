@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use capve_api::{capi::TypedRef, v1alpha2::ProxmoxMachine};
 use capve_plan::{
     Key, Why,
+    cluster::Leftovers,
     identity::OwnedVm,
     machine::{GuestReport, Question, Seat, SeatRequest},
     placement::{CapabilityQuery, free_ids, no_free_vmid},
     record::{CloneCall, Record},
 };
-use capve_proxmox::{Error, ErrorKind, NodeName, Vmid, VolumeId};
+use capve_proxmox::{Error, ErrorKind, NodeName, Vmid};
 use futures::future::join_all;
 use tokio::time::Instant;
 
@@ -104,8 +105,17 @@ impl Pass<'_> {
             Question::UploadRunning(until) => {
                 self.answers.upload_running = Some(self.is_upload_running(until).await?);
             }
-            Question::Disks(host, vmid, disks) => {
-                self.answers.disks = Some(self.existing(&host, vmid, &disks).await?);
+            Question::Unfreed(host, vmid, task) => {
+                let unfreed = self.connection()?.unfreed(&host, vmid, task).await?;
+                self.state.memory.heard_of_disks(unfreed);
+            }
+            Question::Addresses(vmid, holder) => {
+                let answer = self.book_addresses(vmid, &holder).await?;
+                self.answers.addresses = Some((holder, answer));
+            }
+            Question::Copies(record) => self.answers.copies = Some(self.copies(&record).await?),
+            Question::HomePool => {
+                self.answers.home_pool = Some(self.connection()?.home_pool().await?);
             }
             Question::Guest(vm) => self.hear_from_guest(&vm).await?,
         }
@@ -188,7 +198,11 @@ impl Pass<'_> {
     async fn seat(&self, request: &SeatRequest) -> Result<Result<Seat, Why>, Why> {
         let connection = self.connection()?;
         let space = connection.id_space(request.range.clone()).await?;
-        let mut hidden = BTreeSet::new();
+        let listed = self
+            .infra
+            .as_ref()
+            .and_then(|infra| Leftovers::of(&infra.metadata).ok());
+        let mut hidden: BTreeSet<_> = listed.unwrap_or_default().disk_owners().collect();
         for _ in 0..Connection::MOST_VMID_TRIES {
             let inventory = connection.inventory()?;
             let pick = |mut taken: BTreeSet<Vmid>| {
@@ -210,14 +224,18 @@ impl Pass<'_> {
                 Ok(booked) => booked,
                 Err(why) => return Ok(Err(why)),
             };
-            if request.keep.is_some() || connection.is_free(vmid).await? {
+            let booked = || self.context.ledger.vmids(&inventory.installation);
+            if request.keep.is_some()
+                || connection
+                    .is_unused((&berth.host, vmid), &mut hidden, booked)
+                    .await?
+            {
                 return Ok(Ok(Seat {
                     berth,
                     vmid,
                     uuid: self.context.entropy.uuid(),
                 }));
             }
-            hidden.insert(vmid);
         }
         Ok(Err(no_free_vmid(&space)))
     }
@@ -272,37 +290,6 @@ impl Pass<'_> {
             }
         }
         Ok(false)
-    }
-
-    async fn existing(
-        &self,
-        host: &NodeName,
-        vmid: Vmid,
-        disks: &[VolumeId],
-    ) -> Result<Vec<VolumeId>, Why> {
-        let (connection, mut existing) = (self.connection()?, Vec::new());
-        for storage in disks.iter().map(VolumeId::storage).collect::<BTreeSet<_>>() {
-            let volumes = match connection
-                .client
-                .storage_content(host, &storage, "images", Some(vmid))
-                .await
-            {
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                other => other.map_err(|error| {
-                    Why::call_failed(
-                        format_args!("look for disks of VM {vmid} on {storage}"),
-                        &error,
-                    )
-                })?,
-            };
-            existing.extend(
-                volumes
-                    .into_iter()
-                    .map(|volume| volume.id)
-                    .filter(|id| disks.contains(id)),
-            );
-        }
-        Ok(existing)
     }
 
     async fn ask_guest(&self, vm: &OwnedVm) -> Result<GuestReport, Why> {

@@ -2,6 +2,7 @@
 
 mod act;
 mod claims;
+mod conflicts;
 mod ha;
 mod look;
 mod pass;
@@ -33,6 +34,7 @@ pub(super) struct Controller<'a> {
 
 /// What is kept of a machine between its passes. Losing it costs time, and nothing else.
 #[derive(Default)]
+#[expect(clippy::struct_excessive_bools, reason = "these facts are independent")]
 struct State {
     uid: Option<String>,
     memory: Memory,
@@ -48,6 +50,12 @@ struct State {
     /// The last milestone of its VM's removal that was told of.
     removal: Option<Removal>,
     has_told_of_tags: bool,
+    /// When it was first seen with its finalizer.
+    held_since: Option<Instant>,
+    /// Its ProxmoxCluster, once something may have been made for it.
+    infra: Option<Key>,
+    /// Whether its deletion has removed all of that.
+    has_cleaned_up: bool,
 }
 
 /// What a person changes to mend a failure. A change cuts the backoff short.
@@ -97,6 +105,13 @@ impl<'a> Controller<'a> {
             context
                 .machine_queue
                 .wake_all(context.clone_slots.release(&key));
+            if let Some(infra) = state
+                .filter(|it| !it.has_cleaned_up)
+                .and_then(|it| it.infra)
+            {
+                context.to_search.lock().insert(infra.clone());
+                context.cluster_queue.wake(infra);
+            }
             return None;
         };
         let uid = machine.metadata.uid.clone();

@@ -86,6 +86,7 @@ impl<'a> Pass<'a> {
             };
             pass.give_back(&end);
             pass.state.inputs = pass.inputs();
+            pass.state.infra = pass.infra_key().filter(|_| pass.record.is_some());
             pass.report(end).await
         })
         .await
@@ -165,9 +166,6 @@ impl<'a> Pass<'a> {
             let outcome = connection
                 .tasks
                 .outcome(&upid, Waiter::Machine(self.key.clone()));
-            if upid.kind() == "qmdestroy" && outcome == Some(Outcome::Done { warned: true }) {
-                self.warn_of_disks();
-            }
             if let Some(why) = outcome.and_then(|outcome| self.task_ended(&upid, &outcome, now)) {
                 self.back_off(why);
             }
@@ -188,26 +186,10 @@ impl<'a> Pass<'a> {
     pub(super) fn task_ended(&mut self, upid: &Upid, outcome: &Outcome, now: i64) -> Option<Why> {
         let why = self.state.memory.task_ended(upid, outcome, now);
         if let Some(timeline) = &mut self.state.timeline {
-            let failure = why
-                .as_ref()
-                .filter(|_| !matches!(outcome, Outcome::Done { .. }));
+            let failure = why.as_ref().filter(|_| *outcome != Outcome::Done);
             timeline.task_ended(self.context, upid, failure);
         }
         why
-    }
-
-    /// Disks that a destroy failed to free are removed afterwards, but not every token can see
-    /// them, and once the VMID is taken again their names prove nothing.
-    fn warn_of_disks(&mut self) {
-        let disks = self.record.iter().flat_map(|record| &record.doomed_disks);
-        let message = format!(
-            "destroying the VM ended with warnings, so Proxmox may not have freed {}; without \
-             Datastore.Allocate on their storage, or once the VMID is reused, capve cannot remove them",
-            capve_plan::list(disks)
-        );
-        let why = Why::new(Reason::DeletionFailed, message);
-        self.context
-            .warn(&*self.machine, &why, &mut self.state.warned);
     }
 
     async fn work(&mut self) -> Result<End, Halt> {
@@ -224,6 +206,15 @@ impl<'a> Pass<'a> {
         }
         if let Err(why) = Record::of(&self.machine.metadata) {
             return Ok(End::At(Step::Block(why)));
+        }
+        if self.record.is_none()
+            && self.machine.metadata.deletion_timestamp.is_none()
+            && let Some((why, left)) = self
+                .context
+                .settings
+                .finalizer_wait(&mut self.state.held_since)
+        {
+            return Ok(End::At(Step::Wait(why, Some(left))));
         }
         if self
             .state
@@ -299,6 +290,10 @@ impl<'a> Pass<'a> {
             .filter(|name| !name.starts_with(&prefix));
         addresses.extend(names.filter_map(|name| caches.addresses.get(&self.key.sibling(name))));
         (claims, addresses)
+    }
+
+    pub(super) fn infra_key(&self) -> Option<Key> {
+        Some(Key::of(&self.infra.as_ref()?.metadata))
     }
 
     pub(super) fn connection(&self) -> Result<Arc<Connection>, Why> {

@@ -1,6 +1,6 @@
 //! What can be learnt of an address pool, whichever IPAM provider's it is.
 
-use capve_api::capi::{IPAM_GROUP, TypedRef};
+use capve_api::capi::{IPAM_GROUP, InClusterIPPool, TypedRef};
 use capve_plan::{
     Key, Reason, Why,
     cluster::{GLOBAL_POOL_KIND, POOL_KIND},
@@ -8,7 +8,7 @@ use capve_plan::{
 };
 use kube::{
     Api,
-    api::{ApiResource, DynamicObject, GroupVersionKind},
+    api::{ApiResource, DynamicObject, GroupVersionKind, ObjectMeta},
 };
 
 use crate::controllers::{
@@ -32,12 +32,12 @@ pub(in crate::controllers) async fn facts(
     }
     if !is_in_cluster {
         let found = of_another_provider(kubernetes, machine, pool).await?;
-        let metric = found
-            .map(|found| PoolFacts::metric_of(pool, &found.metadata))
-            .transpose()?
-            .flatten();
+        let Some(found) = found else {
+            return Ok(PoolFacts::default());
+        };
         return Ok(PoolFacts {
-            metric,
+            metric: PoolFacts::metric_of(pool, &found.metadata)?,
+            is_closed: is_closed(caches, &machine.namespace, pool, &found.metadata),
             ..PoolFacts::default()
         });
     }
@@ -50,9 +50,12 @@ pub(in crate::controllers) async fn facts(
     // The two kinds differ only in scope.
     match get(kubernetes, &kind, namespace, pool)
         .await?
-        .map(DynamicObject::try_parse)
+        .map(DynamicObject::try_parse::<InClusterIPPool>)
     {
-        Some(Ok(found)) => Ok(PoolFacts::of(pool, &found)?),
+        Some(Ok(found)) => Ok(PoolFacts {
+            is_closed: is_closed(caches, &machine.namespace, pool, &found.metadata),
+            ..PoolFacts::of(pool, &found)?
+        }),
         Some(Err(_)) => Ok(PoolFacts::default()),
         None => Ok(PoolFacts {
             is_missing: true,
@@ -61,7 +64,20 @@ pub(in crate::controllers) async fn facts(
     }
 }
 
-/// Only the metric is wanted of such a pool, so one that we may not read is taken to have none.
+fn is_closed(caches: &Caches, namespace: &str, pool: &TypedRef, metadata: &ObjectMeta) -> bool {
+    let users = || {
+        let mut addresses = caches.addresses.all();
+        addresses
+            .retain(|it| it.spec.pool_ref.kind == pool.kind && it.spec.pool_ref.name == pool.name);
+        let namespaces = addresses
+            .iter()
+            .filter_map(|it| it.metadata.namespace.clone());
+        namespaces.collect()
+    };
+    metadata.namespace.is_none() && PoolFacts::is_closed_to(namespace, metadata, &users())
+}
+
+/// Only the metadata is wanted of such a pool, so one that we may not read is taken to have none.
 async fn of_another_provider(
     kubernetes: &Kubernetes,
     machine: &Key,

@@ -144,7 +144,7 @@ impl Pass<'_> {
             .report(&*self.machine, self.machine.status.as_ref(), status)
             .await
         {
-            Ok(()) => None,
+            Ok(_) => None,
             Err(KubernetesError::Outdated(_)) => Some(AFTER_CONFLICT),
             Err(error) => {
                 self.context

@@ -1,6 +1,7 @@
 //! The events that tell a machine's story. Each is a write, so only milestones have one.
 
 use capve_plan::{
+    identity::OwnedVm,
     list,
     machine::VmChange,
     record::{Record, Stage},
@@ -21,7 +22,6 @@ impl Removal {
         match change {
             VmChange::Shutdown(_) => Some(Self::ShuttingDown),
             VmChange::Stop { .. } => Some(Self::Stopping),
-            VmChange::Destroy => Some(Self::Destroying),
             _ => None,
         }
     }
@@ -40,7 +40,13 @@ impl Pass<'_> {
                 let Some(seed) = before.seeds().next() else {
                     return;
                 };
-                let note = format!("the Node has joined; deleted the seed {}", seed.volume);
+                let has_joined = self.owner.as_ref().and_then(|it| it.node_name()).is_some();
+                let cause = if has_joined {
+                    "the Node has joined"
+                } else {
+                    "no Node has joined within an hour"
+                };
+                let note = format!("{cause}; deleted the seed {}", seed.volume);
                 ("SeedRemoved", note)
             }
             _ => return,
@@ -64,7 +70,7 @@ impl Pass<'_> {
     }
 
     /// Tells of a call that Proxmox has accepted, unless it only repeats the last.
-    pub(super) fn tell_of_removal(&mut self, removal: Removal, place: &str) {
+    pub(super) fn tell_of_removal(&mut self, removal: Removal, vm: &OwnedVm) {
         if self.state.removal.replace(removal) == Some(removal) {
             return;
         }
@@ -73,7 +79,7 @@ impl Pass<'_> {
             Removal::Stopping => ("Stopping", "powering off"),
             Removal::Destroying => ("Destroying", "destroying"),
         };
-        self.context
-            .tell(&*self.machine, reason, &format!("{verb} {place}"));
+        let note = format!("{verb} VM {} on {}", vm.vmid(), vm.host());
+        self.context.tell(&*self.machine, reason, &note);
     }
 }

@@ -4,7 +4,11 @@ use capve_api::{
     keys,
     v1alpha2::{Condition, ProxmoxCluster, ProxmoxMachine},
 };
-use capve_plan::{Key, Reason, annotation, conditions};
+use capve_plan::{
+    Key, Reason, annotation,
+    cluster::{Leftovers, Thing},
+    conditions,
+};
 use prometheus_client::metrics::{family::Family, gauge::Gauge};
 
 use super::{
@@ -12,8 +16,6 @@ use super::{
     catalogue::{Catalogue, Labels, gauge_value},
 };
 
-/// The kinds of thing that can be an orphan.
-const ORPHAN_KINDS: [&str; 2] = ["vm", "seed"];
 /// For a reason or a phase that is missing, or that another writer made up.
 const UNKNOWN: &str = "Unknown";
 
@@ -39,7 +41,7 @@ impl Objects {
             ),
             orphans: catalogue.add(
                 "capve_orphans",
-                "VMs and seeds that bear a cluster's mark but have no machine",
+                "What is left of a cluster in Proxmox that no machine looks after",
                 Family::default(),
             ),
         }
@@ -55,8 +57,13 @@ impl Objects {
         shift(&self.clusters, versions.map(|it| it.map(cluster_labels)));
     }
 
-    pub(crate) fn found_orphans(&self, cluster: &Key, vms: usize, seeds: usize) {
-        for (kind, count) in ORPHAN_KINDS.into_iter().zip([vms, seeds]) {
+    pub(crate) fn found_orphans(&self, cluster: &Key, leftovers: &Leftovers) {
+        for kind in Thing::KINDS {
+            let count = leftovers
+                .0
+                .iter()
+                .filter(|it| it.thing.kind() == kind)
+                .count();
             self.orphans
                 .get_or_create(&orphan_labels(cluster, kind))
                 .set(gauge_value(count));
@@ -64,7 +71,7 @@ impl Objects {
     }
 
     pub(crate) fn forget_orphans(&self, cluster: &Key) {
-        for kind in ORPHAN_KINDS {
+        for kind in Thing::KINDS {
             self.orphans.remove(&orphan_labels(cluster, kind));
         }
     }

@@ -102,7 +102,7 @@ impl Proxmox {
 
     pub(crate) fn task_ended(&self, task: &RunningTask, outcome: &Outcome) {
         let result = match outcome {
-            Outcome::Done { .. } => "ok",
+            Outcome::Done => "ok",
             Outcome::Failed(_) | Outcome::Refused(_) => "failed",
             Outcome::Lost(_) => "lost",
         };

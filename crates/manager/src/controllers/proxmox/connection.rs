@@ -3,23 +3,28 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use capve_plan::{
-    Inventory, Reason, Why,
+    Inventory, Key, Reason, Why,
     credentials::Access,
-    placement::{Capabilities, CapabilityQuery, HostFacts, Mappings, TemplateFacts},
+    placement::{Capabilities, CapabilityQuery, HostFacts, IdSpace, Mappings, TemplateFacts},
+    privileges::HomePool,
 };
 use capve_proxmox::{
-    Client, Error, NodeName, Options, Permissions, TaskFilter, TaskSource, Upid, Vmid,
+    Client, Error, ErrorKind, NodeName, Options, Permissions, Reader, StorageId, TaskFilter,
+    TaskSource, Upid, Vmid,
 };
+use futures::future::join_all;
 use tokio::{sync::Semaphore, task::JoinSet};
 
 use super::{
-    Signals, facts, inventory::InventoryWatch, leftovers::Strangers, memo::Memo,
+    Signals, changes::Changes, facts, inventory::InventoryWatch, memo::Memo, search::Strangers,
     tasks::TaskTracker, uploads::Uploader,
 };
 use crate::controllers::{Clock, Platform, Settings};
 
 /// Long enough to serve a whole scale-up, short enough that a correction in Proxmox is soon seen.
 const FACTS_LIFETIME: Duration = Duration::from_secs(10);
+/// Listing a large storage keeps one of its host's three workers busy for seconds.
+const CONTENT_LIFETIME: Duration = Duration::from_mins(1);
 const TASKS_LIFETIME: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,7 +33,8 @@ pub(crate) struct ConnectionId(pub(crate) u64);
 pub(crate) struct Connection {
     pub(crate) id: ConnectionId,
     pub(crate) access: Access,
-    pub(crate) client: Client,
+    pub(crate) client: Reader,
+    pub(crate) changes: Changes,
     pub(crate) tasks: Arc<TaskTracker>,
     /// Limits the machines that are worked on at once.
     pub(crate) passes: Semaphore,
@@ -41,7 +47,9 @@ pub(crate) struct Connection {
     privileges: Memo<String, Result<Permissions, Error>>,
     mappings: Memo<(), Result<Mappings, Error>>,
     templates: Memo<(NodeName, Vmid, bool), Result<TemplateFacts, Error>>,
-    next_id: Memo<(), Result<Vmid, Error>>,
+    next_ids: Memo<(), Result<IdSpace, Error>>,
+    home_pool: Memo<(), Result<HomePool, Error>>,
+    pub(super) owners: Memo<(Option<NodeName>, StorageId), BTreeSet<Vmid>>,
     uploads: Memo<NodeName, Result<Vec<Upid>, Error>>,
     _watchers: JoinSet<()>,
 }
@@ -77,7 +85,8 @@ impl Connection {
             observer: Some(Arc::new(move |call| metrics.called(call))),
             ..Options::default()
         };
-        let client = Client::new(transport, access.credentials.clone(), options);
+        let (client, changes) =
+            Changes::split(Client::new(transport, access.credentials.clone(), options));
         let inventory = Arc::new(InventoryWatch::new(
             id,
             client.clone(),
@@ -92,6 +101,7 @@ impl Connection {
             id,
             access,
             client,
+            changes,
             tasks,
             passes: Semaphore::new(
                 settings
@@ -108,7 +118,9 @@ impl Connection {
             privileges: Memo::new(FACTS_LIFETIME),
             mappings: Memo::new(FACTS_LIFETIME),
             templates: Memo::new(FACTS_LIFETIME),
-            next_id: Memo::new(FACTS_LIFETIME),
+            next_ids: Memo::new(FACTS_LIFETIME),
+            home_pool: Memo::new(FACTS_LIFETIME),
+            owners: Memo::new(CONTENT_LIFETIME),
             uploads: Memo::new(TASKS_LIFETIME),
             _watchers: watchers,
         })
@@ -163,8 +175,40 @@ impl Connection {
             .await
     }
 
-    pub(crate) async fn next_id(&self) -> Result<Vmid, Error> {
-        self.next_id.get((), self.client.next_id()).await
+    pub(super) async fn next_ids(&self) -> Result<IdSpace, Error> {
+        let read = async {
+            let (next, range) =
+                futures::try_join!(self.client.next_id(), self.client.next_id_range())?;
+            Ok(IdSpace::Above(next, *range.end()))
+        };
+        self.next_ids.get((), Box::pin(read)).await
+    }
+
+    pub(crate) async fn home_pool(&self) -> Result<HomePool, Why> {
+        let read = async { Ok(HomePool::of(&self.client.permissions(None).await?)) };
+        let pool = self.home_pool.get((), Box::pin(read)).await;
+        pool.map_err(|error| Why::call_failed("ask for the privileges", &error))
+    }
+
+    /// Our clones that run, and that no machine which `exists` is known to wait for.
+    pub(crate) async fn stray_clones(
+        &self,
+        exists: impl Fn(&Key) -> bool,
+    ) -> Result<Vec<Upid>, Why> {
+        let (inventory, mut clones) = (self.inventory()?, Vec::new());
+        let hosts = inventory.online_hosts();
+        for running in join_all(hosts.map(|host| self.running(host, "qmclone", None))).await {
+            match running {
+                Ok(running) => clones.extend(running),
+                Err(error) if error.kind() == ErrorKind::HostUnreachable => {}
+                Err(error) => return Err(Why::call_failed("list the running clones", &error)),
+            }
+        }
+        clones.retain(|upid| {
+            upid.user() == self.client.user()
+                && !self.tasks.machine_of(upid).is_some_and(|key| exists(&key))
+        });
+        Ok(clones)
     }
 
     /// The uploads that run on a host.
@@ -204,6 +248,14 @@ impl Connection {
         self.privileges
             .get(path.into(), self.client.permissions(Some(path)))
             .await
+    }
+
+    /// Whether the credentials have this privilege on this path. It is asked afresh, since a list
+    /// that they may not see in full would be taken for proof of absence.
+    pub(crate) async fn may(&self, path: &str, privilege: &str) -> Result<bool, Why> {
+        let held = self.client.permissions(Some(path)).await;
+        let held = held.map_err(|error| Why::call_failed("read the privileges", &error))?;
+        Ok(held.allows(path, privilege))
     }
 
     /// Unix seconds on Proxmox's clock, by which its tasks are dated; on ours until it has answered.

@@ -8,14 +8,14 @@ use capve_plan::{
     privileges::{self, FOR_SEEDS},
 };
 use capve_proxmox::{
-    Client, Error, ErrorKind, GuestKind, NodeName, Permissions, PowerState, Storage, StorageId,
+    Error, ErrorKind, GuestKind, NodeName, Permissions, PowerState, Reader, Storage, StorageId,
     StorageSettings, Vmid, VolumeId,
 };
 use futures::future::join_all;
 
 /// What a host has for this client. `held_on` gives the privileges on a path, which hosts share.
 pub async fn host<F: Future<Output = Result<Permissions, Error>>>(
-    client: &Client,
+    client: &Reader,
     name: &NodeName,
     held_on: impl Fn(String) -> F,
 ) -> Result<HostFacts, Error> {
@@ -41,7 +41,7 @@ pub async fn host<F: Future<Output = Result<Permissions, Error>>>(
 
 /// A host's storages. Its list probes each in turn, and a few dead ones make that time out; then
 /// each is asked by itself, which says whether it is active but not how full it is.
-pub async fn storages(client: &Client, host: &NodeName) -> Result<Vec<Storage>, Error> {
+pub async fn storages(client: &Reader, host: &NodeName) -> Result<Vec<Storage>, Error> {
     let failure = match client.storages(host).await {
         Err(error) if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Interrupted) => error,
         listed => return listed,
@@ -71,7 +71,7 @@ pub async fn storages(client: &Client, host: &NodeName) -> Result<Vec<Storage>, 
     }
 }
 
-async fn thick_zfs(client: &Client, storages: &[Storage]) -> Result<BTreeSet<StorageId>, Error> {
+async fn thick_zfs(client: &Reader, storages: &[Storage]) -> Result<BTreeSet<StorageId>, Error> {
     let is_zfs = |kind: &str| matches!(kind, "zfspool" | "zfs");
     if !storages.iter().any(|storage| is_zfs(&storage.kind)) {
         return Ok(BTreeSet::new());
@@ -83,7 +83,7 @@ async fn thick_zfs(client: &Client, storages: &[Storage]) -> Result<BTreeSet<Sto
 
 /// What a host answers to the query. These only refine a check, so a failed call is left out.
 pub async fn capabilities(
-    client: &Client,
+    client: &Reader,
     host: &NodeName,
     query: &CapabilityQuery,
 ) -> Capabilities {
@@ -103,7 +103,7 @@ pub async fn capabilities(
     has
 }
 
-async fn denied_cpu_mapping(client: &Client, cpu_type: &str) -> Option<String> {
+async fn denied_cpu_mapping(client: &Reader, cpu_type: &str) -> Option<String> {
     let path = privileges::cpu_mapping(cpu_type)?;
     let version = client.version().await.ok()?;
     let held = client.permissions(Some(&path)).await.ok()?;
@@ -113,7 +113,7 @@ async fn denied_cpu_mapping(client: &Client, cpu_type: &str) -> Option<String> {
 }
 
 /// The bridges of some running VMs.
-pub async fn bridges_in_use(client: &Client, inventory: &Inventory) -> BTreeSet<String> {
+pub async fn bridges_in_use(client: &Reader, inventory: &Inventory) -> BTreeSet<String> {
     const MAX_READS: usize = 20;
     let running = inventory.resources.vms.iter().filter(|row| {
         row.kind == GuestKind::Vm
@@ -130,7 +130,7 @@ pub async fn bridges_in_use(client: &Client, inventory: &Inventory) -> BTreeSet<
 
 /// A template's configuration, and its snapshots if they are wanted.
 pub async fn template(
-    client: &Client,
+    client: &Reader,
     host: &NodeName,
     vmid: Vmid,
     with_snapshots: bool,
@@ -146,7 +146,7 @@ pub async fn template(
 }
 
 /// Whether a host has this disk or file to import.
-pub async fn has_volume(client: &Client, host: &NodeName, volume: &VolumeId) -> Result<bool, Why> {
+pub async fn has_volume(client: &Reader, host: &NodeName, volume: &VolumeId) -> Result<bool, Why> {
     let (storage, owner) = (volume.storage(), volume.owner());
     let content = if owner.is_some() { "images" } else { "import" };
     match client.storage_content(host, &storage, content, owner).await {

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use capve_plan::{Inventory, Reason, Why};
-use capve_proxmox::{Client, Endpoint, Error, ErrorKind, NodeName, NodeState, Resources};
+use capve_proxmox::{Endpoint, Error, ErrorKind, NodeName, NodeState, Reader, Resources};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -18,12 +18,12 @@ const INSTALLATION_LIFETIME: Duration = Duration::from_mins(10);
 
 pub(super) struct InventoryWatch {
     connection: ConnectionId,
-    client: Client,
+    client: Reader,
     endpoint: Endpoint,
     signals: Signals,
     latest: Mutex<Latest>,
     /// Held through a read, so that those who ask meanwhile share the next one.
-    reader: tokio::sync::Mutex<Reader>,
+    reader: tokio::sync::Mutex<Progress>,
 }
 
 struct Latest {
@@ -32,7 +32,7 @@ struct Latest {
 }
 
 #[derive(Default)]
-struct Reader {
+struct Progress {
     last: Option<(u64, Result<Arc<Inventory>, Why>)>,
     installation: Option<(String, Instant)>,
     failures: u32,
@@ -41,7 +41,7 @@ struct Reader {
 impl InventoryWatch {
     pub(super) fn new(
         connection: ConnectionId,
-        client: Client,
+        client: Reader,
         endpoint: Endpoint,
         signals: Signals,
     ) -> Self {
@@ -111,7 +111,7 @@ impl InventoryWatch {
         read
     }
 
-    async fn read(&self, reader: &mut Reader) -> Result<Inventory, Error> {
+    async fn read(&self, reader: &mut Progress) -> Result<Inventory, Error> {
         let resources = self.client.cluster_resources().await?;
         let known = reader
             .installation

@@ -28,6 +28,8 @@ struct State {
     /// The machines whose record is left from a try that made nothing. They count in no quota, or two
     /// of them could wait for each other.
     vacant: BTreeSet<Key>,
+    /// The machines whose record cannot be read.
+    unreadable: BTreeSet<Key>,
     /// By ProxmoxCluster.
     orders: BTreeMap<Key, (ClusterId, Order)>,
 }
@@ -36,8 +38,14 @@ impl Ledger {
     /// Makes a machine's booking what its record says. If that frees room, gives the machines that
     /// wait for some.
     pub(crate) fn follow(&self, key: &Key, machine: Option<&ProxmoxMachine>) -> BTreeSet<Key> {
-        let record = machine.and_then(|machine| Record::of(&machine.metadata).ok().flatten());
+        let record = machine.map(|machine| Record::of(&machine.metadata));
         let mut state = self.0.lock();
+        state.unreadable.remove(key);
+        if matches!(record, Some(Err(_))) {
+            state.unreadable.insert(key.clone());
+            return BTreeSet::new();
+        }
+        let record = record.and_then(Result::ok).flatten();
         let before = state.remove(key);
         match machine.zip(record) {
             Some((machine, record)) => {
@@ -249,6 +257,7 @@ impl State {
         let orders = self.orders.iter().filter(|(key, _)| is_tenants(key));
         Account {
             quotas: &tenant.quotas,
+            uncounted: self.unreadable.iter().find(|key| is_tenants(key)),
             charges: counted
                 .map(|(key, booking)| booking.charge(tenant.outgoing.contains(key)))
                 .collect(),

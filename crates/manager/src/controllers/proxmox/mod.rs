@@ -3,28 +3,32 @@
 //! All clusters with the same endpoint and credentials share one [`Connection`], so the cost of
 //! watching does not grow with the number of machines, and one dead site slows no other.
 
+mod address_book;
+mod changes;
 mod connection;
 mod connections;
 pub mod facts;
 mod inventory;
 mod ledger;
-mod leftovers;
 mod memo;
 mod occupant;
 mod pace;
+mod search;
 mod secret_watch;
 mod slots;
 mod tasks;
 mod uploads;
+mod volumes;
 
 use std::collections::BTreeSet;
 
+pub(super) use address_book::AddressBook;
 use capve_plan::Key;
 use capve_proxmox::Vmid;
 pub(super) use connection::{Connection, ConnectionId};
 pub(super) use connections::Connections;
 pub(super) use ledger::Ledger;
-pub use leftovers::{Destroy, Leftovers};
+pub use search::{Destroy, Found, Query};
 pub(super) use slots::CloneSlots;
 use tokio::sync::mpsc;
 

@@ -4,7 +4,7 @@
 //! credentials with rights only on a pool are refused whatever is outside it. Only Proxmox calling
 //! the id free does, and only with quorum.
 
-use std::ops::RangeInclusive;
+use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use capve_plan::{Inventory, Reason, Why, identity::Occupant, placement::IdSpace};
 use capve_proxmox::{ErrorKind, GuestKind, NodeName, NodeState, Vmid};
@@ -19,13 +19,32 @@ impl Connection {
         &self,
         range: Option<RangeInclusive<u32>>,
     ) -> Result<IdSpace, Why> {
-        Ok(match range {
-            Some(range) => IdSpace::Range(range),
-            None => IdSpace::Above(
-                (self.next_id().await)
-                    .map_err(|error| Why::call_failed("ask for a free VMID", &error))?,
-            ),
-        })
+        match range {
+            Some(range) => Ok(IdSpace::Range(range)),
+            None => (self.next_ids().await)
+                .map_err(|error| Why::call_failed("ask for a free VMID", &error)),
+        }
+    }
+
+    /// Whether a new VM on this host may take this id: no guest has it, and no volume is named for it.
+    /// Adds what it finds to be in use to `taken`. `booked` gives the ids of our own VMs.
+    pub(crate) async fn is_unused(
+        &self,
+        (host, vmid): (&NodeName, Vmid),
+        taken: &mut BTreeSet<Vmid>,
+        booked: impl Fn() -> BTreeSet<Vmid>,
+    ) -> Result<bool, Why> {
+        let others = || {
+            booked()
+                .into_iter()
+                .filter(|other| *other != vmid)
+                .collect()
+        };
+        let (is_free, owners) =
+            futures::join!(self.is_free(vmid), self.volume_owners(host, others));
+        taken.extend(owners);
+        taken.extend((!is_free?).then_some(vmid));
+        Ok(!taken.contains(&vmid))
     }
 
     pub(crate) async fn occupant(

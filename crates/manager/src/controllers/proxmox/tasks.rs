@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use capve_plan::machine::Outcome;
-use capve_proxmox::{Client, Error, ErrorKind, NodeName, TaskFilter, TaskSource, TaskState, Upid};
+use capve_plan::{Key, machine::Outcome};
+use capve_proxmox::{Error, ErrorKind, NodeName, Reader, TaskFilter, TaskSource, TaskState, Upid};
 use futures::{StreamExt, channel::mpsc};
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -21,7 +21,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 const KEEP_ENDS: Duration = Duration::from_mins(10);
 
 pub(crate) struct TaskTracker {
-    client: Client,
+    client: Reader,
     signals: Signals,
     metrics: Metrics,
     busy_hosts: mpsc::UnboundedSender<NodeName>,
@@ -46,7 +46,7 @@ struct Running {
 impl TaskTracker {
     /// The tracker, and the future that does its polling.
     pub(super) fn new(
-        client: Client,
+        client: Reader,
         signals: Signals,
         metrics: Metrics,
     ) -> (Arc<Self>, impl Future<Output = ()>) {
@@ -83,6 +83,21 @@ impl TaskTracker {
             counted: self.metrics.proxmox.follow(upid),
         });
         None
+    }
+
+    /// The machine for which a running task is followed.
+    pub(super) fn machine_of(&self, upid: &Upid) -> Option<Key> {
+        match &self
+            .state
+            .lock()
+            .running
+            .get(upid.node())?
+            .get(upid)?
+            .waiter
+        {
+            Waiter::Machine(key) => Some(key.clone()),
+            Waiter::Cluster(_) => None,
+        }
     }
 
     async fn poll(&self, host: NodeName) {
@@ -168,9 +183,7 @@ impl TaskTracker {
                 task.last_seen = Instant::now();
                 return;
             }
-            Ok(TaskState::Ok { warnings }) => Outcome::Done {
-                warned: warnings > 0,
-            },
+            Ok(TaskState::Ok { .. }) => Outcome::Done,
             Ok(TaskState::Failed(error)) => Outcome::Failed(error),
             Err(error) if is_unknown_task(&error) || task.last_seen.elapsed() > PATIENCE => {
                 Outcome::Lost(error)
@@ -179,7 +192,7 @@ impl TaskTracker {
         };
         if let Some(task) = tasks.remove(&upid) {
             self.metrics.proxmox.task_ended(&task.counted, &outcome);
-            if matches!(outcome, Outcome::Done { .. }) {
+            if outcome == Outcome::Done {
                 let took = task.followed_since.elapsed();
                 state.pace.learn(upid.kind(), took);
             }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use bytes::Bytes;
-use capve_plan::record::File;
+use capve_plan::{provenance::Owned, record::File};
 use capve_proxmox::{Error, NodeName, StorageId, Upid};
 use parking_lot::Mutex;
 use tokio::time::timeout;
@@ -24,7 +24,11 @@ pub(super) struct Uploader {
 
 impl Connection {
     /// Uploads a seed, or gives `None` if its turn has not come.
-    pub(crate) async fn upload(&self, file: &File, image: Bytes) -> Option<Result<Upid, Error>> {
+    pub(crate) async fn upload(
+        &self,
+        file: &Owned<File>,
+        image: Bytes,
+    ) -> Option<Result<Upid, Error>> {
         let (storage, here) = (file.volume.storage(), NodeName::localhost());
         let is_direct = file.shared && self.has_storage(&here, &storage).await;
         let (host, _turn) = if is_direct {
@@ -33,15 +37,14 @@ impl Connection {
             let turn = timeout(MAX_WAIT, self.uploader.relay.lock()).await.ok()?;
             (file.host.clone(), Some(turn))
         };
-        let name = file.volume.iso_file_name().unwrap_or_default();
         let place = (host.clone(), storage.clone());
         if self.uploader.refusing.lock().contains(&place) {
-            if let Err(error) = self.client.probe_upload(&host, &storage, name).await {
+            if let Err(error) = self.changes.upload(&host, file, None).await {
                 return Some(Err(error));
             }
             self.uploader.refusing.lock().remove(&place);
         }
-        let reply = self.client.upload_iso(&host, &storage, name, image).await;
+        let reply = self.changes.upload(&host, file, Some(image)).await;
         if reply.as_ref().is_err_and(|error| error.status().is_some()) {
             self.uploader.refusing.lock().insert(place);
         }

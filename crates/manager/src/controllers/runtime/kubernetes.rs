@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use capve_plan::{Key, Reason, Why};
+use capve_plan::{Key, Reason, Why, provenance::Owned};
 use kube::{
     Api, Client, ResourceExt,
     api::{
@@ -140,7 +140,7 @@ impl Kubernetes {
     }
 
     /// Deletes this object, and never a later one of its name. One that is gone already is fine.
-    pub(crate) async fn delete<K: Object>(&self, object: &K) -> Result<(), KubernetesError> {
+    pub(crate) async fn delete<K: Object>(&self, object: Owned<&K>) -> Result<(), KubernetesError> {
         let key = Key::of(object.meta());
         let api = self.api::<K>(&key.namespace);
         let params = DeleteParams::default().preconditions(Preconditions {

@@ -81,8 +81,11 @@ pub struct Workload {
 /// The volumes that are known to be a cluster's, and not to be retained.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Proof {
-    /// The Proxmox installation that they are in.
+    /// The Proxmox installation that they are in, unless `elsewhere` has their region.
     pub installation: String,
+    /// The installation of each other region.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub elsewhere: BTreeMap<String, String>,
     /// The volumes.
     pub volumes: BTreeSet<Handle>,
 }
@@ -97,18 +100,44 @@ enum Stored {
 impl Proof {
     /// The proof on a ProxmoxCluster, which is empty if there is none.
     pub fn of(cluster: &ObjectMeta) -> Result<Self, Why> {
-        let Some(text) = annotation::get(cluster, annotation::CSI_VOLUMES) else {
-            return Ok(Self::default());
-        };
-        let Stored::Format1(proof) = serde_json::from_str(text).map_err(|error| {
-            let message = format!(
-                "annotation {} cannot be read ({error}); restore it, run the release that wrote \
-                 it, or remove it",
-                annotation::CSI_VOLUMES
-            );
-            Why::new(Reason::RecordUnreadable, message)
-        })?;
-        Ok(proof)
+        let stored = annotation::parsed(cluster, annotation::CSI_VOLUMES)?;
+        Ok(stored.map_or_else(Self::default, |Stored::Format1(proof)| proof))
+    }
+
+    /// The installation that a volume is in.
+    pub fn installation_of(&self, handle: &Handle) -> &str {
+        self.elsewhere
+            .get(&handle.region)
+            .unwrap_or(&self.installation)
+    }
+
+    /// Learns each region's installation from the cluster's Nodes there, and gives those regions. A
+    /// machine follows the renewal of its installation's root CA, and so then does its region.
+    fn locate<'a>(
+        &mut self,
+        workload: &'a Workload,
+        nodes: &BTreeMap<String, String>,
+    ) -> BTreeSet<&'a String> {
+        if let Some(installation) = nodes.values().next().filter(|_| self.volumes.is_empty()) {
+            self.installation.clone_from(installation);
+            self.elsewhere.clear();
+        }
+        let mut regions = BTreeMap::<_, BTreeSet<_>>::new();
+        for (name, installation) in nodes {
+            if let Some(region) = workload.regions.get(name) {
+                regions.entry(region).or_default().insert(installation);
+            }
+        }
+        for (&region, installations) in &regions {
+            let known = self.elsewhere.get(region).unwrap_or(&self.installation);
+            if let Some(&first) = installations
+                .first()
+                .filter(|_| !installations.contains(known))
+            {
+                self.elsewhere.insert(region.clone(), first.clone());
+            }
+        }
+        regions.into_keys().collect()
     }
 
     /// The annotation's value. An empty proof needs none.
@@ -124,21 +153,14 @@ impl Proof {
         self.volumes.retain(|handle| disposable.contains(handle));
     }
 
-    /// Adds the volumes made for the workload's claims in the region of the cluster's own Nodes.
+    /// Adds the volumes made for the workload's claims in the regions of the cluster's own Nodes.
     /// `nodes` has the installation of each of those, by name. Fails if not all of them fit.
     pub fn admit(
         &mut self,
         workload: &Workload,
         nodes: &BTreeMap<String, String>,
     ) -> Result<(), Why> {
-        if let Some(installation) = nodes.values().next().filter(|_| self.volumes.is_empty()) {
-            self.installation.clone_from(installation);
-        }
-        let regions: BTreeSet<_> = nodes
-            .iter()
-            .filter(|(_, installation)| **installation == self.installation)
-            .filter_map(|(name, _)| workload.regions.get(name))
-            .collect();
+        let regions = self.locate(workload, nodes);
         let size = |handle: &Handle| handle.to_string().len() + r#""","#.len();
         let mut bytes: usize = self.volumes.iter().map(size).sum();
         for handle in disposable(workload) {

@@ -90,6 +90,27 @@ fn a_volume_leaves_the_proof_only_with_its_persistent_volume_or_to_be_kept() {
 }
 
 #[test]
+fn each_region_has_the_installation_of_its_nodes_and_follows_a_renewed_ca() {
+    let west = changed(
+        "/spec/csi/volumeHandle",
+        json!(format!("west//lvm/vm-9999-pvc-{UID}")),
+    );
+    let (workload, mut proof) = (workload([provisioned(UID), west]), Proof::default());
+    for installations in [["first", "second"], ["renewed", "second"]] {
+        let nodes = ["ours", "theirs"].map(String::from).into_iter();
+        let nodes = nodes.zip(installations.map(String::from)).collect();
+        proof.admit(&workload, &nodes).unwrap();
+        proof = read(&proof.to_annotation().unwrap()).unwrap();
+        let found: Vec<_> = proof
+            .volumes
+            .iter()
+            .map(|it| proof.installation_of(it))
+            .collect();
+        assert_eq!(found, installations);
+    }
+}
+
+#[test]
 fn a_full_proof_says_so_and_keeps_what_it_has() {
     let uids: Vec<_> = (0..3000)
         .map(|n| uuid::Uuid::from_u128(n).to_string())

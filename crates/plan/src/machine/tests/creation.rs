@@ -128,10 +128,7 @@ fn what_a_failed_clone_left_is_destroyed_and_not_started() {
     let mut case = Case::at(Stage::Creating)
         .after_clone(&failed)
         .with_our_vm(&[("smbios1", "")]);
-    assert!(matches!(
-        case.action(),
-        Action::Change(_, VmChange::Destroy)
-    ));
+    assert!(matches!(case.action(), Action::Destroy(_)));
 }
 
 #[test]

@@ -18,13 +18,15 @@ fn it_runs_backwards() {
     );
     assert!(matches!(
         deleting().with_our_vm(&[]).action(),
-        Action::Change(_, VmChange::Destroy)
+        Action::Destroy(_)
     ));
     let Action::DeleteFile(seed) = deleting().action() else {
         panic!("expected the seed's deletion")
     };
     assert_eq!(
-        deleting().after(Job::Delete(seed), &DONE).action(),
+        deleting()
+            .after(Job::Delete(File::clone(&seed)), &DONE)
+            .action(),
         Action::Finish(vec!["web-1-net0-00-inet".into()])
     );
 }
@@ -80,27 +82,39 @@ fn what_is_not_known_to_be_gone_keeps_the_finalizer() {
             let Action::DeleteFile(seed) = case.action() else {
                 panic!("a seed that no VM has attached must go");
             };
-            case = case.after(Job::Delete(seed), &Outcome::Done { warned: false });
+            case = case.after(Job::Delete(File::clone(&seed)), &DONE);
         }
         assert!(matches!(case.action(), Action::Finish(_)));
     }
 }
 
 #[test]
-fn a_disk_that_was_not_freed_is_deleted_only_while_the_id_is_free() {
-    let left = |case: Case| {
-        let mut case = case.after(Job::Destroy, &Outcome::Done { warned: true });
-        let disks = vec!["ceph:vm-500-disk-0".parse().unwrap()];
-        case.record
-            .as_mut()
-            .unwrap()
-            .doomed_disks
-            .clone_from(&disks);
-        case.answers.disks = Some(disks);
-        matches!(case.action(), Action::DeleteFile(file) if file.volume.owner().is_some())
+fn the_disks_that_a_destroy_may_have_left_go_on_the_clusters_list() {
+    use crate::cluster::Unfreed;
+    let disks = [
+        "ceph:vm-500-disk-0",
+        "ceph:vm-500-disk-1",
+        "ceph:vm-100-disk-0",
+    ];
+    let disks = disks.map(|name| name.parse::<capve_proxmox::VolumeId>().unwrap());
+    let listed = |unfreed| {
+        let mut case = deleting().after(Job::Destroy, &DONE);
+        case.record.as_mut().unwrap().doomed_disks = disks.to_vec();
+        case.memory.heard_of_disks(unfreed);
+        match case.action() {
+            Action::ListLeftovers(entries) => crate::list(entries),
+            _ => String::new(),
+        }
     };
-    assert!(left(deleting()));
-    assert!(!left(deleting().with_strangers_vm()));
+    assert_eq!(listed(Unfreed::Only(Vec::new())), "");
+    assert_eq!(
+        listed(Unfreed::Only(disks[1..].to_vec())),
+        "disk ceph:vm-500-disk-1 on pve1"
+    );
+    assert_eq!(
+        listed(Unfreed::Unknown),
+        "disk ceph:vm-500-disk-0 on pve1, disk ceph:vm-500-disk-1 on pve1"
+    );
 }
 
 #[test]

@@ -25,7 +25,7 @@ use crate::{
 };
 
 const NOW: i64 = 10_000;
-const DONE: Outcome = Outcome::Done { warned: false };
+const DONE: Outcome = Outcome::Done;
 
 /// A machine whose every question has a good answer. A test changes what it is about.
 struct Case {
@@ -113,6 +113,8 @@ impl Case {
             })),
             clone_running: Some(Ok(false)),
             upload_running: Some(false),
+            copies: Some(Vec::new()),
+            home_pool: Some(crate::privileges::HomePool(None)),
             ..Answers::default()
         };
         Self {
@@ -160,6 +162,9 @@ impl Case {
             old_seeds: Vec::new(),
             addresses: Vec::new(),
             machine: Some(mark.machine),
+            networks: std::collections::BTreeMap::new(),
+            seed_expiry: None,
+            unlisted_disks: std::collections::BTreeSet::new(),
             disks: std::collections::BTreeSet::new(),
             doomed_disks: Vec::new(),
             site: None,
@@ -286,8 +291,16 @@ impl Case {
     /// The next step that reaches Proxmox, or waits. Those before it are carried out, and succeed.
     fn work(&mut self) -> Step {
         for _ in 0..10 {
-            let Step::Act(action) = self.step() else {
-                break;
+            let action = match self.step() {
+                Step::Act(action) => action,
+                Step::Look(question) => {
+                    let Question::Addresses(_, holder) = *question else {
+                        break;
+                    };
+                    self.answers.addresses = Some((holder, Ok(())));
+                    continue;
+                }
+                _ => break,
             };
             match *action {
                 Action::Remember(record) => self.record = Some(record),

@@ -27,6 +27,7 @@ fn ready(case: &Case) -> (String, String) {
 #[test]
 fn a_settled_machine_asks_nothing() {
     let mut case = settled().later(86_400);
+    case.record.as_mut().unwrap().seed = None;
     case.answers = Answers::default();
     assert_eq!(case.step(), Step::Rest(None));
     assert_eq!(ready(&case), ("True".into(), "Ready".into()));
@@ -73,7 +74,7 @@ fn the_seed_is_ejected_before_it_is_deleted_and_only_after_the_join() {
         case.update().set,
         [("ide0".into(), "none,media=cdrom".into())].into()
     );
-    assert_eq!(case.with_our_vm(&[]).action(), Action::DeleteFile(seed));
+    assert!(matches!(case.with_our_vm(&[]).action(), Action::DeleteFile(file) if *file == seed));
 }
 
 #[test]

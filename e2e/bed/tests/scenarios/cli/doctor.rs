@@ -16,7 +16,11 @@ fn doctor_checks_what_the_management_cluster_has() -> Result<()> {
         let sound = capve(s, &["doctor"]).await?;
         sound.says(
             0,
-            &["No problems in 1 cluster", s.site.server.fingerprint()],
+            &[
+                "No problems, 1 warning in 1 cluster",
+                "ExcessPrivileges",
+                s.site.server.fingerprint(),
+            ],
         )?;
         assert!(!sound.out.contains("CAPMOX"), "{sound:?}");
 

@@ -60,15 +60,21 @@ fn orphans_removes_only_what_is_proven_stopped_and_agreed_to() -> Result<()> {
             ensure!(
                 ["vm", "seed"]
                     .iter()
-                    .all(|kind| states(&report, kind) == ["found"; 3]),
+                    .all(|kind| states(&report, kind) == ["found"; 3])
+                    && states(&report, "copy") == ["found"],
                 "{report}"
             );
             Ok(())
         })
         .await?;
-        capve(s, &["orphans"])
-            .await?
-            .says(1, &[&format!("VM {stopped} stopped"), "seed "])?;
+        capve(s, &["orphans"]).await?.says(
+            1,
+            &[
+                &format!("VM {stopped} stopped"),
+                "seed ",
+                &format!("copy {COPY} stopped"),
+            ],
+        )?;
         capve(s, &DELETE[..2])
             .await?
             .says(2, &["no terminal", "--yes"])?;
@@ -104,7 +110,9 @@ fn orphans_removes_only_what_is_proven_stopped_and_agreed_to() -> Result<()> {
         let ran = capve(s, &[&DELETE[..], &["-o", "json"]].concat()).await?;
         ran.says(1, &["it runs", "no longer", "its VM needs it"])?;
         assert_eq!(states(&ran.json()?, "vm"), ["deleted", "kept", "kept"]);
-        assert_eq!(states(&ran.json()?, "seed"), ["deleted", "kept", "kept"]);
+        // The copy has the seed of the VM that was destroyed in its drive.
+        assert_eq!(states(&ran.json()?, "seed"), ["kept"; 3]);
+        assert_eq!(states(&ran.json()?, "copy"), ["kept"]);
         assert_eq!(exist(), [true, false, true, true, true]);
 
         for vmid in [replaced, COPY] {
@@ -120,5 +128,35 @@ fn orphans_removes_only_what_is_proven_stopped_and_agreed_to() -> Result<()> {
             .filter(|it| it.content == "iso");
         assert_eq!(seeds.count(), 1, "only the living machine's");
         Ok(())
+    })
+}
+
+#[test]
+fn orphans_names_a_disk_that_the_manager_may_not_remove() -> Result<()> {
+    Scenario::light().run(async |s| {
+        let sim = &s.site.sim;
+        s.add_cluster(json!({})).await?;
+        s.add_machine("one", json!({})).await?;
+        s.provisioned("one").await?;
+        let vmid = s.site.vm("one")?.vmid;
+        sim.inject(Rule::new(Fault::DisksLeak).on("DELETE", "/nodes/{node}/qemu/{vmid}"));
+        let refusal = Rule::new(Fault::FailBefore { status: 500 });
+        let content = "/nodes/{node}/storage/{storage}/content";
+        sim.inject(Rule {
+            vmid: Some(vmid),
+            ..refusal.on("GET", content)
+        });
+        s.kube.delete(Kind::MACHINE, "one").await?;
+        s.gone(Kind::PROXMOX_MACHINE, "one").await?;
+
+        let disk = format!("disk ceph:vm-{vmid}-disk-0");
+        capve(s, &["orphans"]).await?.says(1, &[&disk])?;
+        capve(s, &DELETE)
+            .await?
+            .says(1, &["kept", "Datastore.Allocate"])?;
+        sim.clear_rules();
+        // The next try is minutes away.
+        let volid = disk.replace("disk ceph", "ceph");
+        Ok(sim.act(Action::DeleteVolume { volid })?)
     })
 }

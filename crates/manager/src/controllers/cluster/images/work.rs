@@ -1,9 +1,10 @@
 //! Carries out the plan's steps for the builds of one image.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, ops::RangeInclusive, sync::Arc, time::Duration};
 
 use capve_plan::{
     Reason, Why, annotation,
+    cluster::Leftovers,
     image::{
         self, Action, Answers, Blueprint, Build, Builds, Facts, Job, Memory, Question, Step, Wishes,
     },
@@ -11,7 +12,7 @@ use capve_plan::{
     mark::ClusterId,
     placement::{free_ids, no_free_vmid},
 };
-use capve_proxmox::{Error, Upid, Vmid};
+use capve_proxmox::{Error, NodeName, Upid, Vmid};
 use uuid::Uuid;
 
 use super::Standing;
@@ -181,26 +182,56 @@ impl Work<'_, '_> {
                 }
                 answers.is_busy = Some(is_busy);
             }
-            Question::Vmid(range) => answers.vmid = Some(self.free_vmid(range).await?),
+            Question::Vmid(host, range) => answers.vmid = Some(self.free_vmid(&host, range).await?),
+            Question::Unfreed(host, vmid) => {
+                answers.unfreed = Some(connection.unfreed(&host, vmid, None).await?);
+            }
+            Question::HomePool => answers.home_pool = Some(connection.home_pool().await?),
         }
         Ok(())
     }
 
-    async fn free_vmid(&self, range: Option<std::ops::RangeInclusive<u32>>) -> Result<Vmid, Why> {
+    async fn free_vmid(
+        &self,
+        host: &NodeName,
+        range: Option<RangeInclusive<u32>>,
+    ) -> Result<Vmid, Why> {
         let (context, inventory) = (self.pass.context, self.connection.inventory()?);
         let space = self.connection.id_space(range).await?;
-        let mut taken = context.ledger.vmids(&inventory.installation);
-        taken.extend(self.builds.0.iter().filter_map(|build| build.vmid));
+        let booked = || {
+            let mut booked = context.ledger.vmids(&inventory.installation);
+            booked.extend(self.builds.0.iter().filter_map(|build| build.vmid));
+            booked
+        };
+        let mut taken = booked();
+        taken.extend(
+            Leftovers::of(&self.pass.infra.metadata)
+                .unwrap_or_default()
+                .disk_owners(),
+        );
         for _ in 0..Connection::MOST_VMID_TRIES {
             let Some(vmid) = context.entropy.pick(&free_ids(&space, &inventory, &taken)) else {
                 break;
             };
-            if self.connection.is_free(vmid).await? {
+            if self
+                .connection
+                .is_unused((host, vmid), &mut taken, booked)
+                .await?
+            {
                 return Ok(vmid);
             }
-            taken.insert(vmid);
         }
         Err(no_free_vmid(&space))
+    }
+
+    async fn remember(&mut self, build: Build) -> Result<(), Halt> {
+        let (uuid, has_no_vm) = (build.uuid, build.vmid.is_none());
+        self.builds.put(build);
+        // Before the write, which may land though its reply is lost.
+        self.memories.entry(uuid).or_default();
+        self.store().await?;
+        self.memories.entry(uuid).or_default().is_vacated &= !has_no_vm;
+        Ok(())
     }
 
     async fn act(&mut self, uuid: Uuid, action: Action) -> Result<(), Halt> {
@@ -208,16 +239,16 @@ impl Work<'_, '_> {
             self.connection.clone(),
             self.find(uuid).map(|build| build.host.clone()),
         );
-        let client = &connection.client;
+        let changes = &connection.changes;
         let (job, reply) = match (action, &host) {
-            (Action::Remember(build), _) => {
-                let has_no_vm = build.vmid.is_none();
-                self.builds.put(build);
-                // Before the write, which may land though its reply is lost.
-                self.memories.entry(uuid).or_default();
-                self.store().await?;
-                self.memories.entry(uuid).or_default().is_vacated &= !has_no_vm;
-                return Ok(());
+            (Action::Remember(build), _) => return self.remember(build).await,
+            (Action::LeaveDisks(disks, build), _) => {
+                let pass = &mut *self.pass;
+                pass.infra = pass
+                    .context
+                    .edit_leftovers(&pass.infra, |_| false, disks)
+                    .await?;
+                return self.remember(build).await;
             }
             (Action::Forget, _) | (_, None) => {
                 self.builds.0.retain(|build| build.uuid != uuid);
@@ -234,40 +265,26 @@ impl Work<'_, '_> {
                     "Downloading",
                     &format!("downloading {} on {host}", request.volume),
                 );
-                let reply = client.download_image(host, &request).await;
+                let reply = changes.download(host, &request).await;
                 (Job::Download(request.url), reply.map(Some))
             }
             (Action::Import(vmid, pool, config), Some(host)) => {
                 self.announce("Importing", &format!("building template {vmid} on {host}"));
-                (
-                    Job::Import,
-                    client
-                        .create_vm(host, vmid, pool.as_ref(), &config)
-                        .await
-                        .map(Some),
-                )
+                let reply = changes
+                    .create_vm((host, vmid), pool.as_ref(), &config)
+                    .await;
+                (Job::Import, reply.map(Some))
             }
-            (Action::Convert(vm), _) => (
-                Job::Convert,
-                client.make_template(vm.host(), vm.vmid()).await,
-            ),
-            (Action::Destroy(vm), _) => {
+            (Action::Convert(vm), _) => (Job::Convert, changes.make_template(&vm).await),
+            (Action::Destroy(disposable), _) => {
+                let (vmid, host) = (disposable.vm().vmid(), disposable.vm().host());
                 self.announce(
                     "Destroying",
-                    &format!("destroying template {} on {}", vm.vmid(), vm.host()),
+                    &format!("destroying template {vmid} on {host}"),
                 );
-                (
-                    Job::Destroy,
-                    client
-                        .destroy_vm(vm.host(), vm.vmid(), true)
-                        .await
-                        .map(Some),
-                )
+                (Job::Destroy, changes.destroy(&disposable).await.map(Some))
             }
-            (Action::Delete(file), Some(host)) => (
-                Job::Delete,
-                client.delete_volume(host, &file).await.map(Some),
-            ),
+            (Action::Delete(file), _) => (Job::Delete, changes.delete(&file).await.map(Some)),
         };
         Ok(self.called(uuid, job, reply)?)
     }
@@ -293,7 +310,7 @@ impl Work<'_, '_> {
                 };
                 outcome
             }
-            Ok(None) => Outcome::Done { warned: false },
+            Ok(None) => Outcome::Done,
             Err(error) => error.into(),
         };
         memory.ended(&job, &outcome, now).map_or(Ok(()), Err)

@@ -10,9 +10,10 @@ use std::{
 
 use capve_plan::{
     Reason, Why, annotation, cluster,
+    provenance::Owned,
     scoped::{self, Delivery, Ledger, Minted, Owner, Plan, Region, Wish},
 };
-use capve_proxmox::Trust;
+use capve_proxmox::{PowerState, Trust};
 use futures::future::join_all;
 use tokio::time::Instant;
 
@@ -102,30 +103,60 @@ impl Pass<'_> {
         }
     }
 
-    /// Succeeds once nothing is left of the identity.
-    pub(super) async fn remove_identity(&mut self) -> Result<(), Halt> {
+    /// Succeeds once nothing is left of the identity. If the cluster is given up, what cannot be
+    /// removed at once is named and left.
+    pub(super) async fn remove_identity(&mut self, is_given_up: bool) -> Result<(), Halt> {
         let Some(owner) = self.identity_owner() else {
             return Ok(());
         };
         let (ledger, mut sites) = (Ledger::of(&self.infra.metadata), self.sites());
         sites.retain(|site| !is_missing(site));
-        let outcomes = join_all(sites.iter().map(|site| clear(site, &owner))).await;
+        let remove = async |site| {
+            if is_given_up {
+                self.check_unused(site, &owner)?;
+            }
+            clear(site, &owner).await
+        };
+        let outcomes = join_all(sites.iter().map(remove)).await;
         for (site, outcome) in sites.iter().zip(outcomes) {
+            let name = site.name.as_deref();
             match outcome {
                 Ok(kept) => kept.iter().for_each(|note| self.tell_of_orphan(note)),
                 // Credentials that could never make an identity must not hold up the deletion.
-                Err(why)
-                    if why.reason == Reason::MissingPrivilege
-                        && ledger.get(site.name.as_deref()).is_none() => {}
-                Err(why) => return Err(at(site.name.as_deref(), why).into()),
+                Err(why) if why.reason == Reason::MissingPrivilege && ledger.get(name).is_none() => {}
+                Err(why) if is_given_up => self.tell_of_orphan(&format!(
+                    "the token of user {user} stays valid until you run `pveum user delete {user}`: {}",
+                    at(name, why).message,
+                    user = owner.user()
+                )),
+                Err(why) => return Err(at(name, why).into()),
             }
         }
         // A ClusterResourceSet becomes an owner too, and would keep it from being collected.
         let secret = self.identity_secret().await?;
-        if let Some(secret) = secret.filter(|secret| Delivery::is_ours(secret, &owner)) {
-            self.context.kubernetes.delete(&secret).await?;
+        if let Some(owned) = secret
+            .as_ref()
+            .and_then(|it| Owned::identity_secret(it, &owner))
+        {
+            self.context.kubernetes.delete(owned).await?;
         }
         Ok(())
+    }
+
+    /// People also give up a copy of a cluster, whose identity is the original's, and a cluster whose
+    /// VMs they want to keep.
+    fn check_unused(&self, site: &AtSite, owner: &Owner) -> Result<(), Why> {
+        let inventory = site.connection.clone()?.inventory()?;
+        let pool = Wish::pool(owner.id, &site.tenancy)?;
+        let mut rows = inventory.resources.vms.iter();
+        let running =
+            rows.find(|row| row.pool.as_ref() == Some(&pool) && row.power == PowerState::Running);
+        let message = match running {
+            Some(row) => format!("VM {} still runs in its pool", row.vmid),
+            None if self.cluster.is_none() => "the Cluster is gone, so this may be a copy".into(),
+            None => return Ok(()),
+        };
+        Err(Why::new(Reason::IdentityConflict, message))
     }
 
     fn identity_owner(&self) -> Option<Owner> {

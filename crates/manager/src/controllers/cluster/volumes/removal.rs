@@ -7,6 +7,7 @@ use capve_plan::{
     cluster::volumes::{self, Handle, Place, Proof},
     identity::Occupant,
     list,
+    provenance::Owned,
     record::File,
 };
 use capve_proxmox::{TaskState, VmRow};
@@ -18,6 +19,7 @@ use crate::controllers::{
     context::Halt,
     proxmox::Connection,
     runtime::{Edit, Severity},
+    standing::AtSite,
 };
 
 /// Removals queue for their storage's lock, and fail if they wait too long.
@@ -46,31 +48,50 @@ pub(in super::super) async fn csi_volumes(pass: &Pass<'_>) -> Result<(), Halt> {
 
 async fn remove(pass: &Pass<'_>) -> Result<(), Halt> {
     let proof = Proof::of(&pass.infra.metadata)?;
-    if proof.volumes.is_empty() {
-        return Ok(());
+    let installations = proof.volumes.iter().map(|it| proof.installation_of(it));
+    for installation in installations.collect::<BTreeSet<_>>() {
+        let mut there = proof.clone();
+        there
+            .volumes
+            .retain(|it| proof.installation_of(it) == installation);
+        remove_from(pass, &site_of(pass, installation)?, &there).await?;
     }
-    let connection = pass.site.connection.clone()?;
-    let inventory = connection.fresh_inventory().await?;
-    if inventory.installation != proof.installation {
-        let message = "the credentials lead to another Proxmox than the CSI volumes are in";
-        return Err(Why::new(Reason::WrongInstallation, message).into());
-    }
-    for handle in &proof.volumes {
-        pass.site
-            .tenancy
-            .check_csi_storage(&handle.volume().storage())?;
-    }
-    await_removals(pass, &connection).await?;
-    require_privileges(&connection, &proof).await?;
+    Ok(())
+}
 
-    let (present, mut spared) = find(&connection, &inventory, &proof).await?;
+/// The cluster's site that leads to this installation.
+fn site_of(pass: &Pass<'_>, installation: &str) -> Result<AtSite, Why> {
+    let message = "the credentials lead to another Proxmox than the CSI volumes are in";
+    let mut problem = Why::new(Reason::WrongInstallation, message);
+    for site in pass.sites() {
+        match site.connection.clone().and_then(|it| it.inventory()) {
+            Ok(inventory) if inventory.installation == installation => return Ok(site),
+            Ok(_) => {}
+            Err(why) => problem = why,
+        }
+    }
+    Err(problem)
+}
+
+async fn remove_from(pass: &Pass<'_>, site: &AtSite, proof: &Proof) -> Result<(), Halt> {
+    let connection = site.connection.clone()?;
+    let inventory = connection.fresh_inventory().await?;
+    for handle in &proof.volumes {
+        site.tenancy.check_csi_storage(&handle.volume().storage())?;
+    }
+    await_removals(pass, &connection, proof).await?;
+    require_privileges(&connection, proof).await?;
+
+    let (present, mut spared) = find(&connection, &inventory, proof).await?;
     spared.extend(in_use(&connection, &inventory, &present).await?);
     if !spared.is_empty() {
-        return strike_off(pass, proof, &spared).await;
+        return strike_off(pass, &spared).await;
     }
     for (handle, file) in present.iter().take(MOST_AT_ONCE) {
-        let File { host, volume, .. } = file;
-        let task = connection.client.delete_volume(host, volume).await;
+        let (volume, Some(file)) = (handle.volume(), Owned::csi_volume(proof, file.clone())) else {
+            continue;
+        };
+        let task = connection.changes.delete(&file).await;
         let task =
             task.map_err(|error| Why::call_failed(format_args!("delete {volume}"), &error))?;
         pass.volumes.tasks.lock().insert(handle.clone(), task);
@@ -91,8 +112,13 @@ fn going<'a>(handles: impl ExactSizeIterator<Item = &'a Handle>) -> Result<(), W
 }
 
 /// A task that cannot be found is forgotten, since the storage's content has the last word.
-async fn await_removals(pass: &Pass<'_>, connection: &Connection) -> Result<(), Why> {
-    let tasks = std::mem::take(&mut *pass.volumes.tasks.lock());
+async fn await_removals(
+    pass: &Pass<'_>,
+    connection: &Connection,
+    proof: &Proof,
+) -> Result<(), Why> {
+    let is_here = |handle: &Handle, _: &mut _| proof.volumes.contains(handle);
+    let tasks: Vec<_> = pass.volumes.tasks.lock().extract_if(.., is_here).collect();
     let (mut running, mut outcome) = (BTreeMap::new(), Ok(()));
     for (handle, task) in tasks {
         match connection.client.task_status(&task).await {
@@ -105,7 +131,7 @@ async fn await_removals(pass: &Pass<'_>, connection: &Connection) -> Result<(), 
         }
     }
     let outcome = outcome.and(going(running.keys()));
-    *pass.volumes.tasks.lock() = running;
+    pass.volumes.tasks.lock().extend(running);
     outcome
 }
 
@@ -120,9 +146,7 @@ async fn require_privileges(connection: &Connection, proof: &Proof) -> Result<()
         ]);
     }
     for (path, privilege) in needed {
-        let held = connection.client.permissions(Some(&path)).await;
-        let held = held.map_err(|error| Why::call_failed("read the privileges", &error))?;
-        if !held.allows(&path, privilege) {
+        if !connection.may(&path, privilege).await? {
             let message = format!("removing CSI volumes needs {privilege} on {path}");
             return Err(Why::new(Reason::MissingPrivilege, message));
         }
@@ -216,7 +240,8 @@ async fn in_use(
 }
 
 /// Whoever uses a volume now may detach it for a moment, so it leaves the proof for good.
-async fn strike_off(pass: &Pass<'_>, mut proof: Proof, spared: &Spared) -> Result<(), Halt> {
+async fn strike_off(pass: &Pass<'_>, spared: &Spared) -> Result<(), Halt> {
+    let mut proof = Proof::of(&pass.infra.metadata)?;
     proof.volumes.retain(|handle| !spared.contains_key(handle));
     let text = proof.to_annotation();
     let edit = Edit::of(&pass.infra.metadata).annotation(annotation::CSI_VOLUMES, text.as_deref());
