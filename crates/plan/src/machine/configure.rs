@@ -121,7 +121,7 @@ fn set_tags(update: &mut ConfigUpdate, facts: &Facts<'_>, config: &VmConfig, mut
             tags.remove(refused);
         }
     }
-    if tags != has {
+    if tags != has && !facts.memory.has_stuck_tags {
         update.set("tags", tags);
     }
 }

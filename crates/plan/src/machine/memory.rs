@@ -252,6 +252,9 @@ pub struct Memory {
     missing_media: BTreeSet<VolumeId>,
     missing_storages: BTreeSet<StorageId>,
     refused_tags: BTreeSet<String>,
+    /// A tag was refused though it was left as it read. A failed call has then left it pending, and
+    /// Proxmox judges each new list of tags against the one before that.
+    pub(super) has_stuck_tags: bool,
     /// The last moment at which a change to the HA entries may have been sent whose end nobody saw.
     pub(super) ha_in_doubt: Option<i64>,
     /// When the guest was last asked for its addresses, and why it did not answer.
@@ -398,7 +401,10 @@ impl Memory {
     /// the next try, which leaves it out, can follow at once.
     fn can_do_without(&mut self, job: &Job, error: &Error) -> bool {
         match (job, error.refused_tag(), error.iso()) {
-            (Job::Configure, Some(tag), _) => self.refused_tags.insert(tag.into()),
+            (Job::Configure, Some(tag), _) => {
+                self.refused_tags.insert(tag.into())
+                    || !std::mem::replace(&mut self.has_stuck_tags, true)
+            }
             (Job::Start, _, Some(iso)) if !is_seed(&iso) => self.missing_media.insert(iso),
             // The storage may be that of a disk, so this failure is still reported.
             (Job::Start, ..) => {

@@ -204,6 +204,32 @@ fn a_backup_that_runs_at_another_vmid_is_named_before_its_address_is_free() {
 }
 
 #[test]
+fn so_is_one_of_a_vm_that_was_renamed_and_has_no_tags() {
+    play(async |world| {
+        let vmid = one_machine(world).await?.vmid;
+        for (key, value) in [("name", "db"), ("tags", "mine")] {
+            let (key, value) = (key.into(), Some(value.into()));
+            world.act(Action::SetConfig { vmid, key, value })?;
+        }
+        world.act(Action::Copy {
+            vmid,
+            new_vmid: 5000,
+            keep_uuid: true,
+        })?;
+        world.act(Action::Delete { vmid })?;
+        world.act(Action::Start { vmid: 5000 })?;
+        world.pass(Duration::from_mins(1)).await?;
+        world.home.delete(Kind::Machine, "alpha-0");
+        world.pass(A_WHILE).await?;
+        assert_mentions(
+            machine(world, "alpha-0")?.message(),
+            &["VM 5000", "is a copy"],
+        );
+        Ok(())
+    });
+}
+
+#[test]
 fn the_address_of_a_vm_that_was_given_up_is_not_used_while_that_runs() {
     play(async |world| {
         let vmid = one_machine(world).await?.vmid;

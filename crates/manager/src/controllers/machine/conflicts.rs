@@ -1,6 +1,6 @@
 //! Finds who else has a machine's addresses.
 
-use capve_plan::{Why, holders::Holder, identity::Occupant, machine::VmCopy, record::Record};
+use capve_plan::{Why, holders::Holder, identity::Occupant, machine::VmCopy, mark, record::Record};
 use capve_proxmox::{GuestKind, NodeName, PowerState, VmConfig, VmRow, Vmid};
 
 use super::pass::Pass;
@@ -29,15 +29,24 @@ impl Pass<'_> {
         )
     }
 
-    /// A restored backup has its VM's name and tags, so only VMs with either are read.
+    /// A restored backup has its VM's name and tags, so VMs with either are read. A VM may have
+    /// been renamed and have no tags, so if it went by other hands, untagged ones are read too.
     pub(super) async fn copies(&self, record: &Record) -> Result<Vec<VmCopy>, Why> {
         let is_tagged = record.holder().tag_matcher();
+        let strangers = &self.connection()?.strangers;
+        let has_vanished = record.doomed_disks.is_empty();
+        let is_unknown = |row: &VmRow| {
+            row.power == PowerState::Running && !row.tags.contains(mark::TAG) && !strangers.has(row)
+        };
         let is_suspect = |row: &VmRow| {
-            row.vmid != record.vmid && (row.name.as_ref() == Some(&self.key.name) || is_tagged(row))
+            let is_alike = row.name.as_ref() == Some(&self.key.name) || is_tagged(row);
+            row.vmid != record.vmid && (is_alike || has_vanished && is_unknown(row))
         };
         let mut copies = Vec::new();
         for (host, vmid, config) in self.read_vms(is_suspect).await? {
-            if config.smbios_uuid() == Some(record.uuid) {
+            if config.smbios_uuid() != Some(record.uuid) {
+                strangers.note(vmid, &config);
+            } else {
                 let status = self.connection()?.client.vm_status(&host, vmid).await;
                 let failed =
                     |error| Why::call_failed(format_args!("ask whether VM {vmid} runs"), &error);

@@ -39,7 +39,7 @@ pub(crate) struct Connection {
     /// Limits the machines that are worked on at once.
     pub(crate) passes: Semaphore,
     pub(super) uploader: Uploader,
-    pub(super) strangers: Strangers,
+    pub(crate) strangers: Strangers,
     pub(super) inventory: Arc<InventoryWatch>,
     hosts: Memo<NodeName, Result<HostFacts, Error>>,
     capabilities: Memo<(NodeName, CapabilityQuery), Capabilities>,

@@ -28,18 +28,18 @@ use crate::controllers::runtime::Kubernetes;
 
 /// The VMs that were found to have nothing of capve's, so that searches need not read each again.
 #[derive(Default)]
-pub(super) struct Strangers(Mutex<BTreeMap<Vmid, (String, Instant)>>);
+pub(crate) struct Strangers(Mutex<BTreeMap<Vmid, (String, Instant)>>);
 
 impl Strangers {
     const LIFETIME: Duration = Duration::from_hours(24);
 
-    fn has(&self, row: &VmRow) -> bool {
+    pub(crate) fn has(&self, row: &VmRow) -> bool {
         (self.0.lock().get(&row.vmid)).is_some_and(|(name, read)| {
             row.name.as_ref() == Some(name) && read.elapsed() < Self::LIFETIME
         })
     }
 
-    fn note(&self, vmid: Vmid, config: &VmConfig) {
+    pub(crate) fn note(&self, vmid: Vmid, config: &VmConfig) {
         if let Some(name) = config.name()
             && Marking::of(config.description()) == Marking::None
             && attached_seeds(config).next().is_none()

@@ -182,6 +182,18 @@ fn one_call_configures_the_clone_and_keeps_the_templates_other_settings() {
 }
 
 #[test]
+fn no_tags_are_written_once_proxmox_objects_to_one_that_the_vm_seems_to_have() {
+    let refusal = failure("Permission check failed (/, Sys.Modify for modifying tag 'pending')");
+    let refused = |case: Case| {
+        let case = case.after(Job::Configure, &Outcome::Refused(refusal.clone()));
+        case.with_our_vm(&[("tags", "pending")])
+    };
+    let mut case = refused(Case::at(Stage::Creating).after_clone(&DONE));
+    assert!(case.update().set["tags"].contains("pending"));
+    assert!(!refused(case).update().set.contains_key("tags"));
+}
+
+#[test]
 fn inherited_protection_ends_in_a_call_of_its_own() {
     let mut case = Case::at(Stage::Creating).after_clone(&DONE).with_our_vm(&[
         ("smbios1", "uuid=00000000-0000-4000-8000-000000000099"),
