@@ -72,7 +72,7 @@ pub(crate) fn spec_schema(crd: &Value) -> Result<(String, String)> {
     let (kind, schema) = stored_schema(crd)?;
     let mut schema = schema["properties"]["spec"].clone();
     if let Some(fields) = schema["properties"].as_object_mut() {
-        // These identify one VM, so no template may set them.
+        // These fields identify one VM, so no template may set them.
         fields.remove("providerID");
         fields.remove("virtualMachineID");
     }

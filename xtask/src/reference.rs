@@ -49,7 +49,7 @@ fn reference() -> Result<String> {
 }
 
 struct Page<'a> {
-    /// The kind that this one is a template of.
+    /// The kind that this kind is a template for.
     instance: Option<&'a str>,
 }
 

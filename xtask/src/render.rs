@@ -47,7 +47,7 @@ impl Renderer {
         Ok(Self(jinja))
     }
 
-    /// `path` is relative to the root of the repository.
+    /// Renders the file at `path`, which is relative to the root of the repository.
     pub(crate) fn render(&self, path: &str) -> Result<String> {
         self.0
             .get_template(path)

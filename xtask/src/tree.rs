@@ -59,7 +59,7 @@ fn header(kind: EntryType, mode: u32, size: usize) -> Header {
     header
 }
 
-/// The fastest level, as this runs unoptimised and the programs are small.
+/// Compresses at the fastest level, because this runs unoptimised and the programs are small.
 pub(crate) fn gzip(contents: &[u8]) -> Result<Vec<u8>> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
     encoder.write_all(contents)?;

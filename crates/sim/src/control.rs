@@ -71,7 +71,7 @@ fn skip(request: &Request<Bytes>) -> Result<usize> {
         .map_err(|_| Failure::new(400, "skip must be a whole number"))
 }
 
-/// A rule that can never fire is a mistake, and would let a test pass untested.
+/// Rejects a rule that can never fire, because a test would then pass without its fault.
 fn checked(rule: Rule) -> Result<Rule> {
     if let Some(route) = rule
         .route

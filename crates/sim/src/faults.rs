@@ -29,9 +29,9 @@ pub struct Rule {
     /// How many matching calls pass before the rule may fire.
     #[serde(default)]
     pub skip: u64,
-    /// How often it fires at most.
+    /// How often the rule fires at most.
     pub count: Option<u64>,
-    /// The chance that it fires on a call; certain if unset.
+    /// The chance that the rule fires on a call; certain if unset.
     pub probability: Option<f64>,
 }
 
@@ -50,7 +50,7 @@ impl Rule {
         }
     }
 
-    /// Only calls with this method and route.
+    /// Strikes only calls with this method and route.
     #[must_use]
     pub fn on(self, method: &str, route: &str) -> Self {
         Self {
@@ -60,7 +60,7 @@ impl Rule {
         }
     }
 
-    /// Only calls by this user or token.
+    /// Strikes only calls by this user or token.
     #[must_use]
     pub fn by(self, caller: &str) -> Self {
         Self {
@@ -69,7 +69,7 @@ impl Rule {
         }
     }
 
-    /// Only the `n`th matching call, counted from 1.
+    /// Strikes only the `n`th matching call, counted from 1.
     #[must_use]
     pub fn nth(self, n: u64) -> Self {
         Self {
@@ -79,7 +79,7 @@ impl Rule {
         }
     }
 
-    /// At most this often.
+    /// Fires at most `count` times.
     #[must_use]
     pub fn times(self, count: u64) -> Self {
         Self {
@@ -88,7 +88,7 @@ impl Rule {
         }
     }
 
-    /// With this chance.
+    /// Fires with this probability.
     #[must_use]
     pub fn chance(self, probability: f64) -> Self {
         Self {
@@ -112,9 +112,9 @@ pub enum Fault {
         /// The HTTP status, such as 500 or 596 to 599.
         status: u16,
     },
-    /// The caller hears nothing for a time, and then 596.
+    /// The caller gets no reply for a time, and then 596.
     Hang {
-        /// For how long.
+        /// How long the call hangs.
         #[serde(with = "seconds")]
         duration: Duration,
         /// Whether the call takes effect, which it does at once.
@@ -122,7 +122,7 @@ pub enum Fault {
     },
     /// The call is held up on its way, and is served even if its caller has given up by then.
     Delay {
-        /// For how long.
+        /// How long the call is delayed.
         #[serde(with = "seconds")]
         duration: Duration,
     },
@@ -144,11 +144,11 @@ pub enum Fault {
     TaskWarns,
     /// The task takes longer.
     TaskSlow {
-        /// By how much.
+        /// The extra time that the task takes.
         #[serde(with = "seconds")]
         duration: Duration,
     },
-    /// The task waits for its first lock in vain.
+    /// The task times out waiting for its first lock.
     LockTimeout,
     /// A destroy task cannot free the disks, which leak. It ends `OK` on 8, and in warnings on 9.
     DisksLeak,
@@ -157,9 +157,9 @@ pub enum Fault {
     /// The clean-up of an earlier stop finds the VM started, and holds its file lock for three
     /// times as long as others wait for it.
     LateCleanup,
-    /// A stranger creates a VM at a clone's or create's new VMID, just before the call.
+    /// Another client creates a VM at a clone's or create's new VMID, just before the call.
     VmidTaken,
-    /// The same, but between a clone's reply and its first step.
+    /// Like `VmidTaken`, but between a clone's reply and its first step.
     VmidTakenInTask,
     /// An operator acts just before the call is served.
     Before {
@@ -173,7 +173,7 @@ pub enum Fault {
     },
 }
 
-/// Something that a person, another tool or bad luck does, at once and without the API.
+/// Something that an operator, another tool or bad luck does, at once and without the API.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 #[expect(missing_docs, reason = "each variant's text covers its fields")]
@@ -210,7 +210,7 @@ pub enum Action {
     },
     /// Sets or clears the protection flag.
     Protect { vmid: u32, on: bool },
-    /// Sets the config lock, to `backup` for one.
+    /// Sets the config lock, for example to `backup`.
     Lock { vmid: u32, lock: String },
     /// Runs `qm unlock`.
     Unlock { vmid: u32 },
@@ -247,9 +247,9 @@ pub enum Action {
     },
     /// Puts a disk of 4 MiB that no config names at `volid`, such as `ceph:vm-100-cloudinit`.
     PutDisk { node: String, volid: String },
-    /// Has a URL serve an image, in place of what it served.
+    /// Makes a URL serve an image, in place of what it served.
     ServeImage { image: Image },
-    /// Has a URL serve nothing.
+    /// Makes a URL serve nothing.
     WithdrawImage { url: String },
     /// Replaces a bridge's DHCP servers and router. Running guests follow at once.
     SetNetwork { bridge: String, network: Network },
@@ -289,7 +289,7 @@ pub enum Action {
         node: Option<String>,
         on: bool,
     },
-    /// Has each probe of a storage take this long.
+    /// Makes each probe of a storage take this long.
     SlowStorage {
         storage: String,
         #[serde(with = "seconds")]
@@ -299,7 +299,7 @@ pub enum Action {
     SetTagPolicy { policy: TagPolicy },
     /// Upgrades from version 8 to 9. Each HA group in use becomes the rule `ha-group-<name>`.
     Upgrade,
-    /// The same, but the HA groups stay in force, and rules are refused, until an `Upgrade`.
+    /// Like `Upgrade`, but HA groups stay in force, and rules are refused, until an `Upgrade`.
     UpgradeKeepingHaGroups,
     /// Makes a user or token fail authentication, as if removed.
     Revoke { who: String },
@@ -328,14 +328,14 @@ pub enum Action {
 }
 
 impl Fault {
-    /// The name under which it is counted.
+    /// The name under which this kind is counted.
     pub fn name(&self) -> String {
         kind_of(self)
     }
 }
 
 impl Action {
-    /// The name under which it is counted.
+    /// The name under which this kind is counted.
     pub fn name(&self) -> String {
         kind_of(self)
     }

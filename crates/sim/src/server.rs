@@ -1,4 +1,4 @@
-//! HTTPS, with pveproxy's habits of closing connections.
+//! HTTPS, with pveproxy's ways of closing connections.
 
 use std::{io, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -34,7 +34,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Where it listens.
+    /// Where the server listens.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
@@ -44,12 +44,12 @@ impl Server {
         format!("https://{}", self.address)
     }
 
-    /// The CA that signed its certificate, which is for `localhost`, `127.0.0.1` and `::1`.
+    /// The CA that signed the certificate, which is for `localhost`, `127.0.0.1` and `::1`.
     pub fn ca_pem(&self) -> &str {
         self.certificates.root.pem.as_deref().unwrap_or_default()
     }
 
-    /// The SHA-256 fingerprint of its own certificate, as Proxmox prints one: `AB:CD:...`.
+    /// The SHA-256 fingerprint of the server's own certificate, as Proxmox prints one: `AB:CD:...`.
     pub fn fingerprint(&self) -> &str {
         &self.certificates.leaves[self.host].fingerprint
     }
@@ -117,7 +117,7 @@ impl Identity {
             let key = KeyPair::generate()?;
             let leaf = leaf.signed_by(&key, &root)?;
 
-            // Like pveproxy, it presents its own certificate without the CA.
+            // Like pveproxy, the server presents its own certificate without the CA.
             let tls = rustls::ServerConfig::builder_with_provider(provider.clone())
                 .with_safe_default_protocol_versions()?
                 .with_no_client_auth()
@@ -151,7 +151,7 @@ async fn accept(
             Ok((stream, _)) => {
                 connections.spawn(converse(stream, tls.clone(), simulator.clone(), host, idle));
             }
-            // Out of file descriptors, most likely: idle connections will give some back.
+            // The likely cause is a lack of file descriptors, and idle connections will free some.
             Err(_) => tokio::time::sleep(Duration::from_millis(50)).await,
         }
         while connections.try_join_next().is_some() {}

@@ -37,7 +37,7 @@ pub struct ConnectionDropped;
 struct Shared {
     started: Instant,
     world: Mutex<World>,
-    /// Tells the driver that the next event is earlier than it thought.
+    /// Notifies the driver that the next event is earlier than it expected.
     sooner: Arc<Notify>,
     driver: Mutex<Option<JoinHandle<()>>>,
     identity: Mutex<Option<Identity>>,
@@ -80,8 +80,8 @@ impl Simulator {
         reply.await.unwrap_or_else(|_| wire::dropped())
     }
 
-    /// Serves HTTPS on a loopback address (port 0 picks one) until the [`Server`] is dropped.
-    /// It is the first host that answers.
+    /// Serves HTTPS on a loopback address (port 0 picks one) until the [`Server`] is dropped. The
+    /// first host answers.
     pub async fn serve(&self, address: SocketAddr) -> Result<Server, Error> {
         self.listen(0, address).await
     }
@@ -112,7 +112,8 @@ impl Simulator {
         Server::start(self.clone(), host, address, identity, idle).await
     }
 
-    /// Waits, making no call, until a task ends. Gives its exit status, or `None` if it is unknown.
+    /// Waits, without a call, until a task ends. Returns its exit status, or `None` if it is
+    /// unknown.
     pub async fn task_end(&self, upid: &str) -> Option<String> {
         self.with(|world| world.watch_task(upid))?.await.ok()
     }
@@ -183,7 +184,7 @@ impl Simulator {
         self.with(|world| world.hardware(vmid))
     }
 
-    /// Tells that an [external](crate::guests::Behaviour::External) guest has bootstrapped, and
+    /// Reports that an [external](crate::guests::Behaviour::External) guest has bootstrapped, and
     /// what is in it. Its agent answers from `system` until it stops or reboots.
     pub fn report_boot(&self, vmid: u32, system: System) -> Result<(), Error> {
         self.with(|world| world.report_boot(vmid, system))
@@ -211,7 +212,7 @@ impl Simulator {
         self.with(|world| world.journal_length.subscribe())
     }
 
-    /// Brings the world up to the present and lends it out.
+    /// Advances the world to the current time, and runs `work` on it.
     fn with<T>(&self, work: impl FnOnce(&mut World) -> T) -> T {
         let mut world = self.0.world.lock();
         let now = self.now();
@@ -230,7 +231,7 @@ impl Simulator {
         result
     }
 
-    /// Without a runtime nobody can be waiting, and the next look catches up.
+    /// Starts the driver. Without a runtime nothing can be waiting, and the next access catches up.
     fn ensure_driver(&self) {
         let mut driver = self.0.driver.lock();
         if driver.as_ref().is_none_or(JoinHandle::is_finished)
@@ -241,7 +242,7 @@ impl Simulator {
     }
 }
 
-/// Runs events as they fall due, so that those who wait for them wake.
+/// Runs events as they fall due, so that waiting callers resume.
 async fn drive(shared: Weak<Shared>, sooner: Arc<Notify>) {
     while let Some(next) = shared.upgrade().map(|shared| shared.catch_up()) {
         match next {

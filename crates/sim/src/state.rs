@@ -22,7 +22,7 @@ pub const OPERATOR: &str = "operator";
 /// Everything but the journal, at one moment.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct State {
-    /// The moment.
+    /// The time of this snapshot.
     #[serde(with = "seconds")]
     pub now: Duration,
     /// Whether the cluster has quorum.
@@ -31,7 +31,7 @@ pub struct State {
     pub nodes: Vec<Node>,
     /// The VMs, templates and containers that exist, by VMID.
     pub vms: Vec<Vm>,
-    /// Those that existed once, in the order of their ends.
+    /// The VMs that no longer exist, in the order of their removal.
     pub ended: Vec<Vm>,
     /// The disks, ISO images and files to import.
     pub volumes: Vec<Volume>,
@@ -49,7 +49,7 @@ pub struct State {
     pub acls: BTreeMap<String, Origin>,
     /// The HA groups of version 8, or the node-affinity rules of 9, by name.
     pub ha_confinements: BTreeMap<String, HaConfinement>,
-    /// What URLs serve.
+    /// The images that URLs serve.
     pub images: Vec<Image>,
     /// Every task, oldest first.
     pub tasks: Vec<Task>,
@@ -107,15 +107,15 @@ impl State {
 /// An HA group or a node-affinity rule.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct HaConfinement {
-    /// Its hosts, each with its priority.
+    /// The group or rule's hosts, each with its priority.
     pub nodes: BTreeMap<String, u32>,
-    /// Whether its VMs may run nowhere else: `restricted` or `strict`.
+    /// Whether the group or rule's VMs may run nowhere else: `restricted` or `strict`.
     pub strict: bool,
     /// A rule's VMs. A group has none: see [`Vm::ha_group`].
     pub resources: BTreeSet<u32>,
-    /// Its notes.
+    /// The group or rule's notes.
     pub comment: Option<String>,
-    /// Who made it.
+    /// Who made the group or rule.
     pub created: Origin,
 }
 
@@ -134,13 +134,13 @@ pub struct Origin {
 /// A host.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Node {
-    /// Its name.
+    /// The host's name.
     pub name: String,
-    /// Whether it can be reached.
+    /// Whether the host can be reached.
     pub online: bool,
-    /// Whether the HA manager has it in maintenance.
+    /// Whether the HA manager has the host in maintenance.
     pub maintenance: bool,
-    /// Its memory.
+    /// The host's memory.
     pub memory_mib: u64,
 }
 
@@ -149,33 +149,33 @@ pub struct Node {
 pub struct Vm {
     /// A number that no other incarnation has.
     pub serial: u64,
-    /// Its id.
+    /// The VM's id.
     pub vmid: u32,
-    /// Its host.
+    /// The VM's host.
     pub node: String,
-    /// What it is.
+    /// Whether this is a VM, a template or a container.
     pub kind: Kind,
-    /// Its config, without pending changes.
+    /// The VM's config, without pending changes.
     pub config: BTreeMap<String, String>,
-    /// The changes that wait until it is stopped or started; `None` removes the key.
+    /// The changes that wait until the VM is stopped or started; `None` removes the key.
     pub pending: BTreeMap<String, Option<String>>,
-    /// Whether it runs.
+    /// Whether the VM runs.
     pub running: bool,
-    /// Its pool.
+    /// The VM's pool.
     pub pool: Option<String>,
-    /// The state that HA is asked to keep it in, if it is under HA.
+    /// The state that HA is asked to keep the VM in, if it is under HA.
     pub ha: Option<String>,
-    /// Its HA group, on version 8.
+    /// The VM's HA group, on version 8.
     pub ha_group: Option<String>,
-    /// The notes of its HA resource.
+    /// The notes of the VM's HA resource.
     pub ha_comment: Option<String>,
-    /// Who made it.
+    /// Who made the VM.
     pub created: Origin,
     /// The parameters of the call that made it, which a clone's placeholder does not show.
     pub created_with: BTreeMap<String, String>,
-    /// How often it was started.
+    /// How often the VM was started.
     pub starts: u32,
-    /// Who removed it; here `at` is when it vanished.
+    /// Who removed the VM; here `at` is when it vanished.
     pub ended: Option<Origin>,
 }
 
@@ -185,7 +185,7 @@ impl Vm {
         self.config.get(key).map(String::as_str)
     }
 
-    /// Its name, which a placeholder lacks.
+    /// The VM's name, which a placeholder lacks.
     pub fn name(&self) -> Option<&str> {
         self.get(if self.kind == Kind::Container {
             "hostname"
@@ -201,7 +201,7 @@ impl Vm {
             .find_map(|part| part.strip_prefix("uuid="))
     }
 
-    /// The processors that its sockets can hold.
+    /// The processors that the VM's sockets can hold.
     pub fn max_cpus(&self) -> u64 {
         let sockets = self.number("sockets").or(self.number("smp")).unwrap_or(1);
         self.number("cores").unwrap_or(1).saturating_mul(sockets)
@@ -216,7 +216,7 @@ impl Vm {
         self.get(key)?.parse().ok()
     }
 
-    /// Its memory.
+    /// The VM's memory.
     pub fn memory_mib(&self) -> u64 {
         let memory = self
             .get("memory")
@@ -228,54 +228,54 @@ impl Vm {
 /// A disk or a file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Volume {
-    /// Its id: `ceph:vm-100-disk-0` or `isos:iso/seed.iso`.
+    /// The volume's id: `ceph:vm-100-disk-0` or `isos:iso/seed.iso`.
     pub volid: String,
-    /// Its host, unless the storage is shared.
+    /// The volume's host, unless the storage is shared.
     pub node: Option<String>,
     /// `images`, `iso`, `vztmpl` or `import`.
     pub content: String,
-    /// Its size in bytes so far.
+    /// The volume's size in bytes so far.
     pub size: u64,
-    /// The VMID in its name.
+    /// The VMID in the volume's name.
     pub owner: Option<u32>,
-    /// Who made it.
+    /// Who made the volume.
     pub created: Origin,
 }
 
 /// The temporary file of an upload that was refused before its task began.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RefusedUpload {
-    /// The host that received it.
+    /// The host that received the upload.
     pub node: String,
-    /// The name that it was to have.
+    /// The name that the file was to have.
     pub filename: String,
-    /// Its size in bytes.
+    /// The file's size in bytes.
     pub size: usize,
-    /// Who sent it.
+    /// Who sent the upload.
     pub created: Origin,
 }
 
 /// A task.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Task {
-    /// Its UPID.
+    /// The task's UPID.
     pub upid: String,
-    /// The host that runs it.
+    /// The host that runs the task.
     pub node: String,
-    /// Its type, such as `qmclone`.
+    /// The task's type, such as `qmclone`.
     pub kind: String,
-    /// The id in its UPID: for a clone, the source.
+    /// The id in the task's UPID: for a clone, the source.
     pub id: String,
-    /// Who started it, and when.
+    /// Who started the task, and when.
     pub origin: Origin,
-    /// How it ended.
+    /// How the task ended.
     pub end: Option<TaskEnd>,
 }
 
 /// The end of a task.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TaskEnd {
-    /// When.
+    /// When the task ended.
     #[serde(with = "seconds")]
     pub at: Duration,
     /// `OK`, `WARNINGS: <n>`, or the error.
@@ -291,21 +291,21 @@ pub struct CallCount {
     pub method: String,
     /// The route, as in `/nodes/{node}/tasks`; `unknown` for those that do not exist.
     pub route: String,
-    /// How many arrived.
+    /// How many calls arrived.
     pub count: u64,
 }
 
 /// One entry of the journal.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Change {
-    /// When it took effect.
+    /// When the change took effect.
     #[serde(with = "seconds")]
     pub at: Duration,
-    /// Who caused it.
+    /// Who caused the change.
     pub origin: Origin,
     /// What changed.
     pub target: Target,
-    /// How.
+    /// The kind of change.
     pub effect: Effect,
     /// The keys set, the new host or size, and the like.
     pub detail: String,
@@ -338,18 +338,18 @@ pub enum Target {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
-    /// It came to exist.
+    /// The target was created.
     Created,
-    /// Its config, size, content, pool or HA state changed.
+    /// The target's config, size, content, pool or HA state changed.
     Changed,
-    /// It moved to another host.
+    /// The target moved to another host.
     Moved,
-    /// It began to run.
+    /// The target started running.
     Started,
-    /// It ceased to run.
+    /// The target stopped running.
     Stopped,
-    /// It ceased to exist.
+    /// The target was removed.
     Removed,
-    /// Its guest finished booting, well or badly. The origin is that of the start.
+    /// The VM's guest finished booting, or failed to. The origin is that of the start.
     Booted,
 }

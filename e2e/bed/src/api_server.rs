@@ -10,10 +10,10 @@ use tokio::sync::Mutex;
 use crate::{host::Host, objects::Kube, pki::Authority, process::Process, wait::until};
 
 pub(crate) struct Settings<'a> {
-    /// Names the log.
+    /// The name of the log file.
     pub(crate) name: &'a str,
     pub(crate) address: SocketAddr,
-    /// What clients call the server, besides its address.
+    /// The host name that clients use for the server, besides its address.
     pub(crate) public_host: &'a str,
     /// Signs the server's certificate, and is trusted for clients and webhooks.
     pub(crate) ca: &'a Authority,

@@ -52,15 +52,15 @@ pub fn feature_gates() -> Variables {
 pub struct Options {
     /// capve's manager. The default is `CAPVE_MANAGER`, or else the one that Cargo built.
     pub manager: Option<PathBuf>,
-    /// Further programs, each with a text that the name of its image contains. They come before
-    /// the bed's own.
+    /// Extra programs, each with a substring of its image's name. They take precedence over the
+    /// bed's own programs.
     pub images: Vec<(String, Program)>,
     /// Installs the CRDs of Cluster API and the IPAM provider, but runs neither their managers
     /// and webhooks nor a garbage collector: the caller plays them.
     pub manager_only: bool,
 }
 
-/// etcd, an API server and what is installed there. Dropping it, and its sites, ends them all.
+/// etcd, an API server and the installed providers. Dropping the bed and its sites ends them all.
 pub struct Bed {
     _tasks: JoinSet<()>,
     controller_manager: Mutex<Option<Process>>,
@@ -242,7 +242,7 @@ impl Bed {
         output(command.envs(variables), None).await
     }
 
-    /// What keeps clusterctl off the network.
+    /// The environment variables that keep clusterctl off the network.
     pub fn clusterctl_environment(&self) -> [(&str, &str); 3] {
         [
             ("CLUSTERCTL_DISABLE_VERSIONCHECK", "true"),
@@ -311,7 +311,7 @@ impl Bed {
         self.api_server.stop().await
     }
 
-    /// Brings the API server back, if it is away, and waits until it serves the providers' kinds.
+    /// Restarts the API server, if it is down, and waits until it serves the providers' kinds.
     pub async fn start_api_server(&self) -> Result<()> {
         self.api_server.start(&self.host).await?;
         until("custom resources to be served", || {
@@ -322,8 +322,8 @@ impl Bed {
     }
 }
 
-/// The bed issues webhook certificates itself. These empty CRDs make clusterctl take cert-manager
-/// for installed.
+/// The bed issues webhook certificates itself. These empty CRDs make clusterctl believe that
+/// cert-manager is installed.
 pub fn cert_manager_crd(kind: &str) -> Value {
     let plural = format!("{}s", kind.to_lowercase());
     let schema = json!({ "openAPIV3Schema": { "type": "object", "x-kubernetes-preserve-unknown-fields": true } });

@@ -88,7 +88,7 @@ pub async fn nothing_left(kube: &Kube, site: &Site) -> Result<()> {
         .collect();
     left.extend(site.volumes().into_iter().map(|volume| volume.volid));
     for kind in CLUSTER_KINDS {
-        // The kinds that go first spare the API server the other lists.
+        // Failing at the first kind with objects left saves listing the other kinds.
         ensure!(left.is_empty(), "still there: {}", left.join(", "));
         left.extend(
             kube.list(kind)

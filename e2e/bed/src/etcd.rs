@@ -22,7 +22,7 @@ pub(crate) struct Etcd {
     peer: SocketAddr,
     /// Where clients with a certificate connect.
     pub(crate) secure: SocketAddr,
-    /// The members it first joined, itself included. `None` founds a cluster.
+    /// The members at the time of joining, including this one. `None` starts a new cluster.
     joined: Option<String>,
     process: Option<Process>,
 }

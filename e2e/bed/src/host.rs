@@ -30,8 +30,8 @@ type Routes = Arc<Mutex<BTreeMap<String, SocketAddr>>>;
 pub(crate) struct Host {
     pub(crate) tools: Tools,
     pub(crate) logs: PathBuf,
-    /// For `HTTPS_PROXY`. Go bypasses it for loopback, and it dials nothing else, so an address
-    /// in a manifest is never reached.
+    /// The value of `HTTPS_PROXY`. Go bypasses the proxy for loopback, and the proxy dials only
+    /// loopback, so an address in a manifest is never reached.
     pub(crate) proxy_url: String,
     /// Where the proxy sends each `host:port`.
     pub(crate) routes: Routes,
@@ -80,7 +80,7 @@ impl Host {
         Process::spawn(command, self.log(name))
     }
 
-    /// A new directory that goes with the bed. Its path is short enough for a Unix socket.
+    /// A new directory that is removed with the bed. Its path is short enough for a Unix socket.
     pub(crate) fn dir(&self) -> Result<PathBuf> {
         let dir = self
             .group
@@ -125,8 +125,8 @@ pub fn binaries() -> Result<PathBuf> {
     Ok(dir.context("this program has no directory")?.to_owned())
 }
 
-/// A new folder for logs. They outlive their bed, so that a failure can be studied, until a later
-/// bed finds them old.
+/// A new folder for logs. The logs outlive their bed, so that a failure can be studied. A later bed
+/// removes old logs.
 pub fn log_dir(name: &str) -> Result<PathBuf> {
     let all = repository().join("target/bed-logs");
     fs::create_dir_all(&all)?;

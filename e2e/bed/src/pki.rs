@@ -9,7 +9,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject as _};
 /// A certificate authority.
 pub struct Authority {
     issuer: Issuer<'static, KeyPair>,
-    /// Its certificate.
+    /// The authority's certificate.
     pub pem: String,
 }
 
@@ -91,9 +91,9 @@ fn crypto() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-/// Must come before the first HTTP client is built.
+/// Installs the rustls provider. Call this before building the first HTTP client.
 pub(crate) fn install_crypto() {
-    // The other outcome is that a provider is installed already.
+    // An error only means that a provider is already installed.
     let _ = crypto().install_default();
 }
 

@@ -15,13 +15,13 @@ use tokio::{
     process::{Child, Command},
 };
 
-/// Waits for the end of its input, which comes however the parent dies, then clears up.
+/// A script that cleans up when its input ends, which happens however the parent dies.
 const WATCHDOG: &str =
     r#"read -r _; kill -s KILL -- "-$1"; rm -rf -- "$2" || { sleep 1; rm -rf -- "$2"; }"#;
 
 /// A process group and a scratch directory, which both end with this value or with this process.
 pub(crate) struct Group {
-    /// Leads the group, so that it exists while it has no other member.
+    /// The group's leader, which keeps the group alive while it has no other member.
     leader: std::process::Child,
     watchdog: std::process::Child,
     scratch: PathBuf,
@@ -31,7 +31,7 @@ impl Group {
     pub(crate) fn new() -> Result<Self> {
         let scratch = tempfile::Builder::new().prefix("capve-").tempdir()?.keep();
         let detached = |command: &mut std::process::Command| {
-            // Outside the terminal's group, so that Ctrl-C does not reach them first.
+            // Both shells run outside the terminal's group, so Ctrl-C does not kill them first.
             command.process_group(0).stdin(Stdio::piped());
             command.stdout(Stdio::null()).stderr(Stdio::null());
             command.spawn().context("cannot start sh")
@@ -66,7 +66,7 @@ impl Group {
     pub(crate) fn command(&self, program: &Path) -> Command {
         let mut command = self.inheriting(program);
         command.env_clear().env("HOME", &self.scratch);
-        // Go's collector would otherwise take much of a small machine.
+        // Go's garbage collector would otherwise use much of a small machine's CPU.
         command.env("GOGC", "200");
         command
     }

@@ -32,11 +32,11 @@ const ROLE: &str = "Capve";
 pub struct Site {
     /// The simulator, to inspect and to disturb.
     pub sim: Simulator,
-    /// Its HTTPS server.
+    /// The simulator's HTTPS server.
     pub server: Server,
     /// The secret of [`TOKEN`].
     pub secret: String,
-    /// Where the reasons are written why a guest did not become a Node.
+    /// The log that explains why a guest did not become a Node.
     pub(crate) guest_log: PathBuf,
     hosts: Vec<String>,
     guests: Option<Arc<Mutex<Guests>>>,
@@ -71,7 +71,7 @@ impl Site {
         self
     }
 
-    /// As [`Self::start`], but nobody looks at the guests.
+    /// As [`Self::start`], but guests do not become Nodes.
     pub async fn without_nodes(config: Config) -> Result<Self> {
         let secret = uuid::Uuid::new_v4().to_string();
         let manual = std::fs::read_to_string(repository().join("docs/credentials.md"))
@@ -110,7 +110,7 @@ impl Site {
         json!({ "url": self.server.url(), "token": TOKEN, "secret": self.secret, "root_ca": self.server.ca_pem() })
     }
 
-    /// The same as variables for `clusterctl init`.
+    /// The credentials as variables for `clusterctl init`.
     pub fn credential_variables(&self) -> Variables {
         variables([
             ("PROXMOX_URL", self.server.url()),
@@ -151,7 +151,7 @@ impl Site {
             .collect()
     }
 
-    /// Those of them that are no templates.
+    /// The VMs that were made through the API, except templates.
     pub fn machine_vms(&self) -> Vec<Vm> {
         let mut vms = self.vms();
         vms.retain(|vm| vm.get("template") != Some("1"));

@@ -27,8 +27,8 @@ const CONFIGURATION: Kind<'_> = Kind(
 );
 const LOOPBACK: &str = "127.0.0.1";
 
-/// While this lasts, the deletion of a scenario's ProxmoxMachine stops after the API server has
-/// looked at its finalizers, for up to 30 s.
+/// While a `Stall` exists, the deletion of a scenario's ProxmoxMachine pauses for up to 30 s after
+/// the API server has checked its finalizers.
 pub struct Stall {
     kube: Kube,
     name: String,

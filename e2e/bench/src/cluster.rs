@@ -12,9 +12,9 @@ use tokio::time::Instant;
 
 use crate::{ipam, progress::State, site::Layout, stage::Stage};
 
-/// Twice the template's, so that each machine needs a resize.
+/// Twice the template's disk size, so that each machine needs a resize.
 pub const DISK_GIB: u64 = 20;
-/// As many as Cluster API's core controller works on at once.
+/// As many writers as Cluster API's core controller has workers.
 const WRITERS: usize = 10;
 const BOOTSTRAP: &str = "bootstrap";
 const CREDENTIALS: &str = "credentials";
@@ -41,7 +41,7 @@ impl<'a> Cluster<'a> {
             name: name.into(),
             template: TEMPLATE_VMID,
         };
-        // About the size of a worker's kubeadm configuration.
+        // The script is about the size of a worker's kubeadm configuration.
         let script = format!("#cloud-config\nruncmd:\n- echo {}\n", "x".repeat(2000));
         let bootstrap = json!({ "format": "cloud-config", "value": script });
         let credentials = stage.contender.credentials(site);
@@ -77,7 +77,7 @@ impl<'a> Cluster<'a> {
     }
 
     /// Adds machines that lack bootstrap data, waits until the contender has noticed them, and
-    /// gives their names.
+    /// returns their names.
     pub async fn add_machines(&self, count: u32) -> Result<Vec<String>> {
         let name = |number| format!("{}-{number:04}", self.name);
         let names: Vec<_> = (0..count).map(name).collect();
@@ -116,7 +116,7 @@ impl<'a> Cluster<'a> {
         .await
     }
 
-    /// The time from before the first has its bootstrap data until the last is provisioned.
+    /// Gives the machines their bootstrap data, and returns the time until the last is provisioned.
     pub async fn provision(&self, names: &[String]) -> Result<Duration> {
         let began = Instant::now();
         self.bootstrap(names).await?;
@@ -124,7 +124,7 @@ impl<'a> Cluster<'a> {
         progress.all(State::Provisioned, names, began).await
     }
 
-    /// Says of each Machine that its Node has joined.
+    /// Marks each Machine's Node as joined.
     pub async fn join(&self, names: &[String]) -> Result<()> {
         each(names, async |name| {
             let status = json!({ "nodeRef": { "name": name } });

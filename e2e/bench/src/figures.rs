@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde_json::{Map, Value};
 
-/// Upper bounds.
+/// The upper bound for each figure.
 const TARGETS: [(&str, f64); 18] = [
     ("overhead_p50_s", 0.5),
     ("overhead_p99_s", 1.5),
@@ -81,7 +81,7 @@ impl fmt::Display for Figures {
     }
 }
 
-/// By the nearest rank. Not a number if there are no samples.
+/// The percentile by the nearest-rank method, or NaN if there are no samples.
 pub fn percentile(samples: &[f64], percent: usize) -> f64 {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);

@@ -39,14 +39,14 @@ impl Floor {
         })
     }
 
-    /// Makes and starts these machines, and says how long that took.
+    /// Makes and starts these machines, and returns how long that took.
     pub async fn create(&self, machines: impl Iterator<Item = u32>) -> Result<Duration> {
         let began = Instant::now();
         try_join_all(machines.map(|number| self.create_one(number))).await?;
         Ok(began.elapsed())
     }
 
-    /// Shuts down and destroys these machines, and says how long that took.
+    /// Shuts down and destroys these machines, and returns how long that took.
     pub async fn delete(&self, machines: impl Iterator<Item = u32>) -> Result<Duration> {
         let began = Instant::now();
         try_join_all(machines.map(|number| self.delete_one(number))).await?;

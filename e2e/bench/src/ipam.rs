@@ -1,4 +1,4 @@
-//! Plays the IPAM provider: each claim gets an address of its own, which goes with the claim.
+//! Plays the IPAM provider: each claim gets an address of its own, which is deleted with the claim.
 
 use std::{collections::BTreeSet, net::Ipv4Addr};
 

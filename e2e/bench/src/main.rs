@@ -71,7 +71,7 @@ async fn main() -> Result<ExitCode> {
     })
 }
 
-/// The figures, and whether every run came to its end. One that fails does not stop the next.
+/// Returns the figures, and whether every run finished. A failed run does not stop the next.
 async fn make(runs: &[Run], contender: Option<Contender>, seed: u64) -> (Figures, bool) {
     let (mut figures, mut finished) = (Figures::default(), true);
     let Some(contender) = contender else {

@@ -41,14 +41,14 @@ pub struct Writes {
 }
 
 impl Writes {
-    /// Every write of the benchmark to those kinds goes through here.
+    /// Runs and counts a write. Every write of the benchmark to those kinds must go through here.
     pub async fn own<T>(&self, write: impl Future<Output = T>) -> T {
         let reply = write.await;
         self.own.fetch_add(1, Ordering::Relaxed);
         reply
     }
 
-    /// Only the difference of two readings means anything.
+    /// Reads the counter. Only the difference between two readings is meaningful.
     pub async fn read(&self, kube: &Kube) -> Result<f64> {
         let request = http::Request::get("/metrics").body(Vec::new())?;
         let metrics = kube.client().request_text(request).await?;

@@ -17,15 +17,15 @@ const PATIENCE: Duration = Duration::from_mins(45);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
-    /// It has a status.
+    /// The machine has a status.
     Noticed,
     Provisioned,
-    /// Its `Ready` condition says that its VM is stopped.
+    /// The machine's `Ready` condition says that its VM is stopped.
     Stopped,
     Gone,
 }
 
-/// By state, then by name. No two machines of a run have the same name.
+/// The times, by state and then by machine name, which is unique within a run.
 #[derive(Clone, Default)]
 pub struct Progress(Arc<Mutex<BTreeMap<State, BTreeMap<String, Instant>>>>);
 
@@ -53,7 +53,7 @@ impl Progress {
         machines.entry(name).or_insert_with(Instant::now);
     }
 
-    /// Those of these machines that have reached the state, with when they did.
+    /// The times at which these machines reached the state, for those that have so far.
     pub fn so_far(&self, state: State, names: &[String]) -> Vec<Instant> {
         let mut seen = self.0.lock();
         let machines = seen.entry(state).or_default();
@@ -61,7 +61,7 @@ impl Progress {
         times.copied().collect()
     }
 
-    /// Waits until all have reached the state, and says when each did.
+    /// Waits until all these machines have reached the state, and returns when each did.
     pub async fn each(&self, state: State, names: &[String]) -> Result<Vec<Instant>> {
         wait::within(PATIENCE, &format!("machines to be {state:?}"), || async {
             let times = self.so_far(state, names);
@@ -72,7 +72,7 @@ impl Progress {
         .await
     }
 
-    /// The time from `began` until the last had reached the state.
+    /// The time from `began` until the last machine reached the state.
     pub async fn all(&self, state: State, names: &[String], began: Instant) -> Result<Duration> {
         let last = self.each(state, names).await?.into_iter().max();
         Ok(last.unwrap_or(began) - began)

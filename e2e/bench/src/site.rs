@@ -1,4 +1,4 @@
-//! The simulated installation of a run, and what its record says of a client.
+//! The simulated installation of a run, and what it records about a client.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -11,7 +11,7 @@ const FOREIGN_VMS: u32 = 2000;
 /// Room for 5,000 machines on 20 hosts.
 const HOST_MEMORY_MIB: u64 = 2 << 20;
 
-/// What a contender's site and the floor's have in common, which is all.
+/// The layout of a site. A contender's site and the floor's are identical.
 #[derive(Clone, Copy)]
 pub struct Layout {
     pub hosts: usize,

@@ -14,9 +14,9 @@ use tokio::{
 use crate::{cluster::each, ipam, meters::Writes, progress::Progress, site::Calls};
 
 const UNRELATED_SECRETS: u32 = 5000;
-/// As long as capve's inventory takes to come round.
+/// The period of capve's inventory.
 const QUIET: Duration = Duration::from_secs(5);
-/// A contender may never fall quiet.
+/// The limit on waiting, because a contender may never become idle.
 const LONGEST_SETTLING: Duration = Duration::from_mins(1);
 
 pub enum Contender {
@@ -121,7 +121,7 @@ impl<'a> Stage<'a> {
         .await
     }
 
-    /// Fails if the manager has exited, even if it runs again: that spoils every figure.
+    /// The manager's PID. Fails if the manager has ever exited, which invalidates every figure.
     pub fn pid(&self) -> Result<u32> {
         let replica = self.bed.manager().replicas().pop();
         let first_life = replica.filter(|replica| replica.exits.is_empty());

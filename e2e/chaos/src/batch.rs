@@ -15,16 +15,16 @@ use crate::{recorder::Tally, world::Outcome};
 /// When a batch ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Until {
-    /// When all its runs have ended.
+    /// The batch ends when all its runs have ended.
     Done,
-    /// When one has failed. The runs under way finish, so the lowest failure is always found.
+    /// The batch ends at a failure. Runs in progress finish, so the lowest failure is always found.
     FirstFailure,
 }
 
 /// What a batch found.
 #[derive(Debug, Default)]
 pub struct Summary {
-    /// How many runs it made.
+    /// The number of runs.
     pub runs: u64,
     /// What went wrong, by the run's number.
     pub failures: BTreeMap<u64, String>,

@@ -20,7 +20,7 @@ const FATES: [Fate; 3] = [Fate::CrashBefore, Fate::CrashAfter, Fate::LosesReply]
 pub struct Schedule {
     reach: Reach,
     is_equipped: bool,
-    /// The step's place among all, and its call in a run without faults.
+    /// The step's index, and the call that it makes in a run without faults.
     step: (usize, Call),
     fate: Fate,
 }
@@ -51,12 +51,12 @@ impl Schedule {
         Ok(schedules)
     }
 
-    /// Whether its step changes something.
+    /// Whether the schedule's step is a write.
     pub fn strikes_a_write(&self) -> bool {
         self.step.1.is_write()
     }
 
-    /// Plays it. Nobody helps: none of these faults may need a person.
+    /// Runs the schedule. No operator helps, because none of these faults may need one.
     pub fn run(&self, tracing: Tracing) -> Outcome {
         World::run(
             layout(self.reach, self.is_equipped),
@@ -115,10 +115,10 @@ fn is_step(call: &Call) -> bool {
     call.peer == Peer::Proxmox || call.is_write()
 }
 
-/// Creates a cluster of two machines and deletes it. Gives the steps that this took.
+/// Creates a cluster of two machines and deletes it. Returns the steps that this took.
 async fn live(world: &Arc<World>) -> Result<Vec<Call>> {
     if world.layout().is_equipped {
-        // Each goes to another host, so at least one VM is moved there from the template's.
+        // Each machine gets a different host, so at least one VM migrates from the template's host.
         let mut extras = with_extras();
         extras["image"] = from_image()["image"].take();
         (extras["sourceNode"], extras["templateID"]) = (Value::Null, Value::Null);

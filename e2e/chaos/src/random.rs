@@ -11,12 +11,12 @@ use crate::{
     world::{Layout, Outcome, Reach, TIGHT_RANGE, Tracing, World},
 };
 
-/// The period at which every object is looked at again.
+/// The period at which every object is reconciled again.
 const SYNC_PERIOD: Duration = Duration::from_mins(2);
-/// Long enough for a manager to start and look at everything, and for any late call to arrive.
+/// Long enough for a manager to start and reconcile everything, and for late calls to arrive.
 pub(crate) const A_RESTART: Duration = Duration::from_mins(2);
 
-/// What people leave in a template, and a machine must not inherit.
+/// Settings that operators leave in a template, and that a machine must not inherit.
 const LIVED_IN_TEMPLATE: [(&str, &str); 3] = [
     ("protection", "1"),
     ("ide2", "ceph:cloudinit"),
@@ -33,7 +33,7 @@ pub fn run(seed: u64, tracing: Tracing) -> Outcome {
         world.settle().await?;
         world.pass(A_RESTART).await?;
         world.settle().await?;
-        // With this policy, each search may remove what a person has left.
+        // With this policy, each garbage collection may remove what an operator left behind.
         let removes = world.layout().settings.orphan_policy == OrphanPolicy::Delete;
         if !removes || !world.home.checker.lock().has_written_off() {
             world.stay_quiet_but_for_listing(SYNC_PERIOD).await?;

@@ -1,6 +1,6 @@
 //! What a run writes down: logs, panics, the faults that fired and, on request, a trace.
 //!
-//! A run has its thread to itself, so the record is the thread's.
+//! Each run has its own thread, so the recording is thread-local.
 
 use std::{cell::RefCell, collections::BTreeMap, fmt::Write as _, io, panic, sync::Once};
 
@@ -25,14 +25,14 @@ thread_local! {
     static RECORD: RefCell<Record> = RefCell::default();
 }
 
-/// Starts this thread's record afresh.
+/// Resets this thread's recording.
 pub(crate) fn begin(traced: bool) {
     static HOOKS: Once = Once::new();
     HOOKS.call_once(|| {
         let levels = Targets::new().with_default(Level::TRACE).with_targets([
             ("tower", Level::INFO),
             ("kube", Level::DEBUG),
-            // Its lines show the machine's own clock, which no replay could repeat.
+            // This module logs wall-clock times, which a replay could not repeat.
             ("kube_runtime::utils::stream_backoff", Level::INFO),
         ]);
         let lines = fmt::layer()

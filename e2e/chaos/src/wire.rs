@@ -1,4 +1,4 @@
-//! The way from a manager to Kubernetes and Proxmox, on which calls are delayed, lost and counted.
+//! The link from a manager to Kubernetes and Proxmox, on which calls are delayed, lost and counted.
 
 use std::{fmt, future, sync::Arc, time::Duration};
 
@@ -12,10 +12,10 @@ use tokio::{
 
 use crate::recorder;
 
-/// Whom a manager calls.
+/// The server that a manager calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Peer {
-    /// Its API server.
+    /// The manager's API server.
     Kubernetes,
     /// Proxmox.
     Proxmox,
@@ -24,15 +24,15 @@ pub enum Peer {
 /// One call of a manager.
 #[derive(Clone, Debug)]
 pub struct Call {
-    /// Whom it goes to.
+    /// The server that receives the call.
     pub peer: Peer,
-    /// Its HTTP method.
+    /// The HTTP method.
     pub method: Method,
-    /// Its path, and for Proxmox its query.
+    /// The path, with the query for Proxmox.
     pub path: String,
-    /// Its body.
+    /// The request body.
     pub body: Bytes,
-    /// When it had been served or dropped.
+    /// When the call was served or dropped.
     ended: Option<Instant>,
 }
 
@@ -47,7 +47,7 @@ impl Call {
         }
     }
 
-    /// Whether it asks for a change. Questions to a guest agent are posted, but change nothing.
+    /// Whether the call asks for a change. Guest agent queries are POSTs, but change nothing.
     pub fn is_write(&self) -> bool {
         self.method != Method::GET && !self.path.contains("/agent/")
     }
@@ -59,24 +59,24 @@ impl fmt::Display for Call {
     }
 }
 
-/// What can befall a call.
+/// What can happen to a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
-    /// It fails and has no effect.
+    /// The call fails and has no effect.
     Fails,
     /// Kubernetes answers that the object has changed.
     Conflicts,
-    /// It takes effect, and the reply is lost.
+    /// The call takes effect, and the reply is lost.
     LosesReply,
-    /// It vanishes, and no answer ever comes.
+    /// The call is dropped, and no reply ever comes.
     Hangs,
-    /// It is held up, and arrives even if the manager has died by then.
+    /// The call is delayed, and arrives even if the manager has died by then.
     Delayed(Duration),
-    /// Its connection breaks at once, and yet it arrives after this time.
+    /// The connection breaks at once, but the call still arrives after this time.
     Lingers(Duration),
-    /// The manager dies just before making it.
+    /// The manager dies just before making the call.
     CrashBefore,
-    /// It takes effect, and the manager dies before hearing so.
+    /// The call takes effect, and the manager dies before the reply arrives.
     CrashAfter,
 }
 
@@ -95,7 +95,7 @@ impl Fate {
     }
 }
 
-/// Why a call has no reply. The number is for choosing among the forms that the error can take.
+/// Why a call has no reply. The number selects one of the forms that the error can take.
 pub(crate) enum Mishap {
     Failed(u8),
     Lost(u8),
@@ -187,7 +187,7 @@ impl Wire {
     }
 }
 
-/// The use of a [`Wire`] by one manager process.
+/// One manager process's connection to a [`Wire`].
 #[derive(Clone)]
 pub(crate) struct Line {
     wire: Wire,
@@ -228,7 +228,7 @@ impl Line {
         if fate == Some(Fate::CrashBefore) {
             self.wire.crash();
         }
-        // A task of its own, because a peer serves a call whether or not its caller still waits.
+        // The call runs in its own task, because a peer serves it even if the caller has given up.
         let journey = tokio::spawn(self.clone().travel(call, fate, index, dice, serve, summary));
         if let Some(Fate::Lingers(_)) = fate {
             return Err(Mishap::Lost(dice));

@@ -42,7 +42,7 @@ impl Agent {
         })
     }
 
-    /// The output of a command that must succeed. It is split at spaces, and meets no shell.
+    /// The output of a command that must succeed. It is split at spaces, and runs without a shell.
     pub async fn run(&self, command: &str) -> Result<String> {
         let words: Vec<_> = command.split(' ').collect();
         let Exit {
@@ -63,7 +63,7 @@ impl Agent {
         self.run(&format!("cat {path}")).await
     }
 
-    /// Waits until the guest has finished its first boot, well or badly.
+    /// Waits until the guest has finished its first boot, successfully or not.
     pub async fn booted(&self) -> Result<()> {
         self.booted_since("").await
     }
@@ -91,7 +91,7 @@ impl Agent {
         self.read("/proc/sys/kernel/random/boot_id").await
     }
 
-    /// Gives `{"pid": ...}`.
+    /// Starts a program in the guest, and returns `{"pid": ...}`.
     async fn spawn(&self, command: &[&str], input: &str) -> Result<Value> {
         let (program, arguments) = command.split_first().context("the command is empty")?;
         let mut request = json!({ "path": program, "arg": arguments, "capture-output": true });

@@ -38,7 +38,7 @@ impl Channel {
         }))
     }
 
-    /// A call may be given up: its reply, should it come, is skipped.
+    /// Sends a command. The caller may cancel the call, and a late reply is then skipped.
     pub async fn call(&self, command: &str, arguments: Value) -> Result<Value> {
         let mut connection = self.0.lock().await;
         let reply = tokio::time::timeout(PATIENCE, connection.call(command, arguments)).await;

@@ -59,7 +59,7 @@ impl fmt::Display for Check {
     }
 }
 
-/// Who the guest should be, by its ProxmoxMachine and its VM.
+/// The guest's expected identity, from its ProxmoxMachine and its VM.
 pub struct Expected<'a> {
     pub hostname: &'a str,
     pub provider_id: &'a str,
@@ -84,11 +84,11 @@ pub async fn all(agent: &Agent, expected: &Expected<'_>) -> Result<Vec<Check>> {
 }
 
 async fn boot(agent: &Agent) -> Result<[Check; 4]> {
-    // Its exit code says no more than its report.
+    // cloud-init's exit code adds nothing to its JSON report.
     let status = ["cloud-init", "status", "--format=json"];
     let status: Value = serde_json::from_str(&agent.exit_of(&status, "").await?.output)?;
     let verdict = ["extended_status", "errors", "recoverable_errors"].map(|it| &status[it]);
-    // A stall is this unit running into its timeout.
+    // A stalled boot shows as this unit running into its timeout.
     let wait = "systemctl show systemd-networkd-wait-online --property=ActiveState,Result";
     let runs = format!("cat /var/log/vendor-runs {KUBEADM_RUNS}");
     let failed = "systemctl list-units --failed --plain --no-legend";
@@ -132,7 +132,7 @@ async fn identity(agent: &Agent, expected: &Expected<'_>) -> Result<[Check; 4]> 
     ])
 }
 
-/// Logs in to the guest's sshd over the guest's own loopback. Gives the user, or the refusal.
+/// Logs in to the guest's sshd over the guest's own loopback. Returns the user, or the refusal.
 async fn log_in(agent: &Agent, key: &KeyPair) -> Result<String> {
     let store = ["sh", "-c", "umask 077; cat > /run/test-key"];
     agent.exit_of(&store, &key.private).await?;
@@ -144,7 +144,7 @@ async fn log_in(agent: &Agent, key: &KeyPair) -> Result<String> {
 
 /// The labels of the discs in the guest's CD drives, as read now.
 pub async fn discs(agent: &Agent) -> Result<Vec<String>> {
-    // blkid fails if it finds none.
+    // blkid fails if it finds no disc.
     let blkid = "blkid --cache-file /dev/null -t TYPE=iso9660 -s LABEL -o value";
     let words: Vec<_> = blkid.split(' ').collect();
     let labels = agent.exit_of(&words, "").await?.output;

@@ -22,7 +22,7 @@ pub struct KeyPair {
     pub private: String,
 }
 
-/// A key for each way in which one reaches a guest.
+/// One SSH key for each way in which a key gets into a guest.
 pub struct Keys {
     /// The ProxmoxMachine's `sshAuthorizedKeys`, through the vendor-data.
     pub machine: KeyPair,

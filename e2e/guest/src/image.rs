@@ -42,7 +42,7 @@ fn overlay() -> [(&'static str, u32, String); 4] {
     ]
 }
 
-/// What is run in the new system.
+/// The commands that prepare the new system.
 const PREPARATION: [&str; 3] = [
     "systemctl enable systemd-networkd",
     "systemctl mask apt-daily.timer apt-daily-upgrade.timer",

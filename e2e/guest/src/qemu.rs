@@ -24,11 +24,11 @@ const PROGRAM: &str = "qemu-system-x86_64";
 const MONITOR: &str = "monitor.sock";
 const AGENT: &str = "agent.sock";
 
-/// Dropping it kills QEMU.
+/// A running QEMU process. Dropping it kills QEMU.
 pub struct Qemu {
     process: Child,
     monitor: Channel,
-    /// What QEMU has now.
+    /// The hardware that QEMU currently has.
     hardware: Hardware,
     _files: TempDir,
 }

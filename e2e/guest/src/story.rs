@@ -100,7 +100,7 @@ impl Story<'_> {
         s.delete_clusters().await
     }
 
-    /// Shows every check, and then fails if one did.
+    /// Prints every check, and then fails if any check failed.
     async fn judge(
         &self,
         boot: &str,
@@ -128,7 +128,7 @@ impl Story<'_> {
     }
 }
 
-/// How long the boot took, and its wait for the network. Shown, and not judged.
+/// How long the boot took, and its wait for the network. Both are printed, but not checked.
 async fn durations(agent: &Agent) -> Result<String> {
     let whole = agent.run("systemd-analyze time").await?;
     let whole = whole.lines().find_map(|line| line.split_once("= "));
@@ -143,7 +143,7 @@ async fn durations(agent: &Agent) -> Result<String> {
     ))
 }
 
-/// What the bed's kubeadm and the manager's guest check go by, all read from the real guest.
+/// Reads from the real guest what the bed's kubeadm and the manager's guest check need.
 async fn system(agent: &Agent) -> Result<System> {
     let mut system = System::new(
         Format::CloudConfig,

@@ -86,7 +86,7 @@ pub fn addresses(object: &Object) -> Vec<&str> {
     addresses
 }
 
-/// IPv4 first, as in the flavors.
+/// A Node's pod ranges, IPv4 first, as in the flavors.
 pub fn pod_ranges(node: &Object) -> Vec<&str> {
     node.items("/spec/podCIDRs")
         .iter()
@@ -94,7 +94,7 @@ pub fn pod_ranges(node: &Object) -> Vec<&str> {
         .collect()
 }
 
-/// Has a Pod on one worker fetch a page from a Pod on another, through each address of a Service
+/// Makes a Pod on one worker fetch a page from a Pod on another, through each address of a Service
 /// and through its name. Returns what it fetched from.
 pub async fn pod_reaches_service(
     workload: &Kube,

@@ -14,9 +14,9 @@ use crate::{
     say,
 };
 
-/// Ends only when a node fails.
+/// Keeps a node running for each running VM. Returns only when a node fails.
 pub async fn run(host: &Host<'_>, site: &Site) -> Result<Infallible> {
-    // VMIDs are used again, so nodes are kept by their VMs' UUIDs.
+    // VMIDs are reused, so nodes are keyed by their VMs' UUIDs.
     let mut nodes: BTreeMap<String, Node> = BTreeMap::new();
     let mut reported = BTreeSet::new();
     loop {
@@ -28,7 +28,7 @@ pub async fn run(host: &Host<'_>, site: &Site) -> Result<Infallible> {
             .collect();
         for (_, node) in nodes.extract_if(.., |uuid, _| !running.contains_key(uuid)) {
             say(&format!("  {} is off", node.name));
-            // Waiting here would delay the other nodes, and outdate `running`.
+            // Waiting here would delay the other nodes, and make `running` stale.
             tokio::spawn(node.destroy());
         }
         for (uuid, (vm, hardware)) in running {
@@ -56,7 +56,7 @@ fn start(host: &Host<'_>, name: &str, hardware: &Hardware) -> Result<Node> {
     Node::start(host, name, &nic.mac, seed)
 }
 
-/// What the simulator's guest agent answers from, all read from the node.
+/// Reads from the node the data that the simulator's guest agent replies with.
 fn system(node: &Node) -> Result<System> {
     let mut system = System::new(
         Format::CloudConfig,

@@ -95,7 +95,7 @@ impl Images {
         }
         let digest = pack(root.path(), &work.join("programs.tar")).await?;
         let entrypoint = programs.first().map(|it| Path::new("/").join(&it.path));
-        // Go's collector would otherwise take much of a small host.
+        // Go's garbage collector would otherwise use much of a small host's CPU.
         let environment = ["PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin", "GOGC=200"];
         let config = json!({
             "os": "linux",

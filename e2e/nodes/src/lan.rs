@@ -37,7 +37,7 @@ impl<'a> Lan<'a> {
         ] {
             ip(packages, &command).await?;
         }
-        // These are the namespace's own.
+        // These settings affect only the run's network namespace.
         fs::write("/proc/sys/net/ipv4/ip_forward", "1")?;
         fs::write("/proc/sys/net/ipv6/conf/all/forwarding", "1")?;
         let mut proxy = JoinSet::new();

@@ -75,7 +75,7 @@ async fn main() -> Result<()> {
             Ok(())
         }
         Command::Run { scratch: None, .. } => {
-            // No registry can be reached from inside.
+            // The tools are installed first, because the sandbox can reach no registry.
             Tools::install().await?;
             template::Packages::install().await?;
             Sandbox::new()?.rerun_inside().await

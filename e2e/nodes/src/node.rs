@@ -14,7 +14,7 @@ use tokio::process::{Child, Command};
 
 use crate::{lan, template::asset};
 
-/// kubeadm's own waits are shorter, so only a node that is stuck before it takes this long.
+/// kubeadm's own timeouts are shorter, so only a node that is stuck before kubeadm hits this one.
 const BOOT_TIMEOUT: Duration = Duration::from_mins(6);
 pub const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -26,7 +26,7 @@ pub struct Host<'a> {
     pub layers: String,
 }
 
-/// Dropping it cuts the node's power.
+/// A running node. Dropping it cuts the node's power.
 pub struct Node {
     pub name: String,
     pub started: Instant,

@@ -9,9 +9,9 @@ use std::{
 use anyhow::{Context as _, Result, ensure};
 use tokio::process::Command;
 
-/// Waits for the end of its input, which comes however the parent dies. Processes, mounts and NICs
-/// end with their namespaces, which leaves files and cgroups. A cgroup is busy until its last
-/// process has gone.
+/// A cleanup script that runs when its input ends, which happens however the parent dies.
+/// Processes, mounts and NICs end with their namespaces, which leaves files and cgroups. A cgroup
+/// is busy until its last process has gone.
 const WATCHDOG: &str = r#"read -r _
 for _ in $(seq 60); do
     find /sys/fs/cgroup -depth -type d -path "*/${1##*/}-*" -delete && break
@@ -35,7 +35,7 @@ impl Sandbox {
             .keep();
         let mut watchdog = std::process::Command::new("sh");
         watchdog.args(["-c", WATCHDOG, "watchdog"]).arg(&scratch);
-        // Outside the terminal's group, so that Ctrl-C does not reach it.
+        // The watchdog runs outside the terminal's group, so that Ctrl-C does not reach it.
         watchdog.process_group(0).stdin(Stdio::piped());
         let watchdog = watchdog.stdout(Stdio::null()).stderr(Stdio::null());
         Ok(Self {

@@ -26,7 +26,7 @@ use crate::{
 
 const CONTROL_PLANES: usize = 3;
 const WORKERS: usize = 2;
-/// For a step in which machines come or go, and for one in which none does.
+/// The timeouts for a step that adds or removes machines, and for any other step.
 const MACHINES_TIMEOUT: Duration = Duration::from_mins(12);
 const TIMEOUT: Duration = Duration::from_mins(2);
 /// kube-vip's lease lasts 15 s. A gap of several leases is no handover, but an outage.
@@ -39,7 +39,7 @@ pub enum Flavor {
 }
 
 impl Flavor {
-    /// Also the name of its cluster.
+    /// The flavor's name, which is also the name of its cluster.
     fn name(self) -> &'static str {
         match self {
             Self::Default => "default",
@@ -143,7 +143,7 @@ impl Cluster<'_> {
         let manifest = management
             .clusterctl(&generate, &flavor_variables()?)
             .await?;
-        // A ready Pod's webhook is reached only once kube-proxy has seen that.
+        // A Pod's webhook is reachable only once kube-proxy has seen that the Pod is ready.
         within(TIMEOUT, "the webhooks", || self.kube.apply_yaml(&manifest)).await?;
         within(MACHINES_TIMEOUT, "the Machines", || self.is_running()).await?;
         let secret = self
@@ -227,7 +227,7 @@ impl Cluster<'_> {
     }
 }
 
-/// Only what the flavors require, so that their own defaults are what runs.
+/// Sets only the variables that the flavors require, so that their own defaults are tested.
 fn flavor_variables() -> Result<Variables> {
     let mut all = xtask::example_variables()?;
     all.extend(variables([

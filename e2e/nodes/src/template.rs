@@ -17,7 +17,7 @@ use crate::{
     node::{Host, Node},
 };
 
-/// A change to the packages needs a new name.
+/// The cache entry's name, which must change whenever the packages do.
 const DEBIAN_ENTRY: &str = "nodes-debian-trixie-1";
 const DEBIAN_PACKAGES: &str = "systemd-sysv,udev,dbus,systemd-resolved,iproute2,cloud-init,\
     netplan.io,openssh-server,containerd,runc,containernetworking-plugins,etcd-server,iptables,\

@@ -10,8 +10,8 @@ use capve_proxmox::{
 
 use crate::settings::Target;
 
-/// Proxmox leaves out of its lists what the caller may not see, so with fewer privileges than
-/// these a used range could pass for a free one, or a leak go unnoticed.
+/// Proxmox omits from its lists what the caller may not see. With fewer privileges than these, a
+/// used range could look free, or a leak go unnoticed.
 const PRIVILEGES: [&str; 10] = [
     "Datastore.Allocate",
     "Permissions.Modify",
@@ -95,7 +95,7 @@ impl Admin {
         cells.with_context(|| format!("a row of {path} has no {key}"))
     }
 
-    /// Waits for a task, and fails if it does.
+    /// Waits for a task, and fails if the task fails.
     pub async fn finish(&self, task: Upid) -> Result<()> {
         let ended = until("a task to end", || async {
             let state = self.client.task_status(&task).await?;

@@ -13,7 +13,7 @@ const CONTENT: [&str; 4] = ["images", "rootdir", "iso", "import"];
 pub struct Inventory {
     pub vms: Vec<VmRow>,
     pub volumes: Vec<(NodeName, Volume)>,
-    /// A line for each thing. A guest goes by its id alone, since a line may be published.
+    /// One line for each resource. A guest is named by its id alone, since a line may be published.
     lines: BTreeSet<String>,
 }
 
@@ -72,7 +72,7 @@ impl Inventory {
         })
     }
 
-    /// Fails, with each difference, unless Proxmox holds exactly this again.
+    /// Fails, listing each difference, unless Proxmox matches this inventory again.
     pub async fn compare(&self, admin: &Admin) -> Result<String> {
         let now = Self::read(admin).await?.lines;
         let new = now.difference(&self.lines).map(|it| format!("new: {it}"));

@@ -58,7 +58,7 @@ pub async fn prepare(
     prepared
 }
 
-/// Ends at the first failure that later steps depend on. Dropping it ends the manager.
+/// Runs the job, up to the first failure that later steps depend on. Dropping it ends the manager.
 pub async fn run(
     admin: &Admin,
     settings: &Settings,
@@ -99,7 +99,7 @@ pub async fn run(
         job.exercise(report).await;
     }
     if report.step("delete cluster", job.delete()).await {
-        // This comes before the clean-up, which would hide what the manager has left.
+        // This check comes before the clean-up, which would hide what the manager has left.
         report.step("nothing left", before.compare(admin)).await;
     }
 }
@@ -108,7 +108,7 @@ pub async fn run(
 struct Template {
     host: NodeName,
     disk: String,
-    /// The size for its clones' disks, which is larger than its own.
+    /// The disk size for clones, which is larger than the template's.
     disk_gib: u64,
     storage: Storage,
 }
@@ -246,7 +246,7 @@ impl Job<'_> {
         let volume = self.boot_disk(&vm.await?)?.volume;
         let volume = volume.context("the disk has no volume")?;
         let base = format!("base-{}-", self.settings.template);
-        // Only on LVM-thin does a linked disk's name not tell its base.
+        // A linked disk's name contains its base, except on LVM-thin.
         ensure!(
             volume.name().contains(&base) || self.template.storage.kind == "lvmthin",
             "{volume} is not linked to the template"
@@ -292,7 +292,7 @@ impl Job<'_> {
         Ok(format!("VM {} on {host}", vm.vmid))
     }
 
-    /// It comes last, because a failure domain keeps new machines off all other hosts.
+    /// This step comes last, because a failure domain keeps new machines off all other hosts.
     async fn high_availability(&self) -> Result<String> {
         let (cluster, host) = (&self.cluster, &self.template.host);
         let domain = json!({ "name": "ha", "nodes": [host], "controlPlane": false });

@@ -27,7 +27,7 @@ use crate::{
     settings::{Settings, Target},
 };
 
-/// The exit code when nothing has been changed. It is also that of a mistake in the arguments.
+/// The exit code when nothing has been changed. Invalid arguments give the same code.
 const REFUSED: u8 = 2;
 
 /// Tests capve on a Proxmox, in a pool and a range of VMIDs of its own. See docs/proxmox-test.md.
@@ -70,7 +70,7 @@ async fn run(settings: &Settings, report: &Report) -> Result<()> {
     let mut interruptions = Interruptions::listen()?;
     run.make(&admin).await?;
 
-    // Commands on a host would go on behind the clean-up, so one interruption lets them finish.
+    // Commands on a host would run on during the clean-up, so one signal lets them finish.
     let insisting = async {
         let _ = ctrl_c().await;
         eprintln!("Waiting for pveum. Ctrl-C again stops that");

@@ -18,7 +18,7 @@ const NOTES: &str = "capve e2e-proxmox run ";
 const ATTEMPTS: usize = 3;
 
 pub struct Reservation {
-    /// 16 hex digits. It is the cluster's id too.
+    /// The run's id, as 16 hex digits. It is the cluster's id too.
     pub id: String,
     pub pool: PoolId,
     pub vmids: Range<u32>,
@@ -49,7 +49,7 @@ impl Reservation {
         })
     }
 
-    /// Of two runs that want one pool, Proxmox refuses the second here.
+    /// Creates the pool. If two runs want the same pool, Proxmox refuses the second here.
     pub async fn make(&self, admin: &Admin) -> Result<()> {
         let notes = format!("{NOTES}{} {}", self.id, self.vmids);
         Ok(admin.client.create_pool(&self.pool, &notes).await?)
@@ -79,7 +79,7 @@ impl Reservation {
         format!("capve-e2e-{}@pve", self.id)
     }
 
-    /// Removes all that the run made, and says how much of that was the manager's to remove.
+    /// Removes all that the run made, and returns how much of that was the manager's to remove.
     pub async fn release(&self, admin: &Admin) -> Result<String> {
         let client = &admin.client;
         // Without its user, a manager that still runs can begin nothing more.

@@ -1,4 +1,4 @@
-//! Has `capve setup` say what the manager's token needs, and carries that out.
+//! Asks `capve setup` what the manager's token needs, and applies that.
 
 use std::process::Stdio;
 
@@ -51,7 +51,7 @@ impl Advice {
         // The shell shares the terminal, for ssh's prompts, and must outlive a Ctrl-C there.
         let shell = format!("trap '' INT HUP; {shell}");
         let (is_ok, out, err) = run(Command::new("sh").args(["-c", &shell]), &script).await?;
-        // What it printed may hold the secret, so an error quotes only its error output.
+        // The shell's output may hold the secret, so an error quotes only its error output.
         ensure!(is_ok, "CAPVE_E2E_SHELL failed: {err}");
         let secret = out
             .split_whitespace()

@@ -10,7 +10,7 @@ use crate::wire::{Failure, Result, header, unescape};
 
 const TICKET_LIFETIME_SECONDS: u64 = 2 * 3600;
 
-/// What a request claims.
+/// The credentials that a request presents.
 pub enum Credentials {
     None,
     Token {
@@ -85,7 +85,7 @@ impl Access {
         Ok(())
     }
 
-    /// Gives a ticket and its CSRF token for a password, or for a ticket that is still valid.
+    /// Returns a ticket and its CSRF token for a password, or for a ticket that is still valid.
     pub fn log_in(&self, user: &str, password: &str, now: u64) -> Result<(String, String)> {
         let known = user == user_of(user) && self.is_in_good_standing(user);
         if known && (self.has_secret(user, password) || self.is_valid_ticket(user, password, now)) {
@@ -129,7 +129,7 @@ impl Access {
         format!("{at:08X}:{}", self.sign("csrf", user, at))
     }
 
-    /// In base64, so that clients meet the `+`, `/` and `=` of real tickets.
+    /// The signature is base64, so that clients meet the `+`, `/` and `=` of real tickets.
     fn sign(&self, purpose: &str, user: &str, at: u64) -> String {
         let digest = Sha256::digest(format!("{}/{purpose}/{user}/{at}", self.key));
         STANDARD.encode(digest)

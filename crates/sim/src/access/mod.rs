@@ -24,7 +24,7 @@ pub struct Access {
     version: Version,
     /// Users and tokens, by full id.
     pub accounts: BTreeMap<String, Account>,
-    /// The built-in ones too.
+    /// All roles, including the built-in ones.
     pub roles: BTreeMap<String, Privileges>,
     pub acls: Vec<Acl>,
     /// Who made each entry that the configuration did not.
@@ -39,9 +39,9 @@ pub struct Account {
     pub secret: Option<String>,
     pub privsep: bool,
     pub comment: Option<String>,
-    /// The Unix time after which it is refused; 0 for never.
+    /// The Unix time after which the account is refused; 0 for never.
     pub expire: u64,
-    /// Whether an operator has revoked it or let it expire, which Proxmox does not tell apart.
+    /// Whether the account is revoked or expired. Proxmox does not distinguish the two.
     pub is_refused: bool,
     pub withheld: Privileges,
 }

@@ -83,7 +83,7 @@ pub fn remove_role(world: &mut World, call: &mut Call) -> Result<Answer> {
     let role = custom_role(&call.params, "deleted")?;
     change(world, "delete role", |world| {
         find_role(world, role)?;
-        // Proxmox passes over such entries when it next reads the file.
+        // Proxmox skips such entries when it next reads the file.
         world.revoke(|acl| acl.role == role);
         world.access.roles.remove(role);
         world.note_access(&Entry::Role(role.into()), Effect::Removed);
@@ -131,7 +131,7 @@ pub fn list(world: &mut World, _: &mut Call) -> Result<Answer> {
     data(rows.collect::<Vec<_>>())
 }
 
-/// Without `Permissions.Modify`, a caller passes on only what it has, and only as far as it has it.
+/// Without `Permissions.Modify`, a caller may grant only its own privileges, and no more widely.
 fn may_pass_on(world: &World, acl: &Acl, is_removal: bool) -> Result<()> {
     let (privileges, role) = (find_role(world, &acl.role)?, &acl.role);
     let lacks_at = |path: &str| privileges.names().any(|name| !world.may(path, &[name]));

@@ -1,4 +1,4 @@
-//! Cloning, with each of the states that an onlooker can catch it in.
+//! Cloning, with each intermediate state that a client can observe.
 
 use std::sync::Arc;
 
@@ -163,7 +163,7 @@ fn check_rights(world: &World, request: &Request, config: &Settings) -> Result<(
     cpu::require_model(world, config.get("cpu").map(String::as_str), None)
 }
 
-/// The same for every clone by anyone.
+/// Writes the placeholder config, which is the same for every clone by any caller.
 fn write_placeholder(world: &mut World, request: &Request) -> Result<u64> {
     let Request {
         node, vmid, params, ..
@@ -276,7 +276,7 @@ fn copy(world: &mut World, request: &Request, plan: Plan, made: &Made) -> Result
     Ok(script)
 }
 
-/// The lock goes first, then the VM moves, and last it joins its pool.
+/// Finishes the clone: removes the lock, then moves the VM, and last adds it to its pool.
 fn finish(world: &World, request: &Request) -> Script {
     let (vmid, step) = (request.vmid, world.timing.step);
     let mut script = Script::default()
@@ -300,7 +300,7 @@ fn finish(world: &World, request: &Request) -> Script {
     script
 }
 
-/// Looks for the config only on the source's host, so one that has moved stays, without disks.
+/// Proxmox seeks the config only on the source's host, so a VM that has moved stays, without disks.
 fn undo(world: &mut World, request: &Request, serial: u64, made: &Made) {
     for (_, drive) in made.lock().iter() {
         // A disk on a storage that is down stays.

@@ -114,12 +114,12 @@ pub fn resources(world: &mut World, call: &mut Call) -> Result<Answer> {
     data(rows)
 }
 
-/// Tells which VMs the caller may audit. VMs without ACL entries of their own differ only by
+/// Decides which VMs the caller may audit. VMs without ACL entries of their own differ only by
 /// pool, so thousands of them cost one look-up for each pool.
 pub struct Auditor<'a> {
     world: &'a World,
     with_own_acl: BTreeSet<u32>,
-    /// Whether its members may be audited, and whether the pool itself may.
+    /// For each pool, whether the caller may audit its members, and the pool itself.
     pools: BTreeMap<Option<&'a str>, (bool, bool)>,
 }
 

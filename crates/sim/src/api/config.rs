@@ -175,7 +175,7 @@ impl Update {
             let current = world.vm(self.vmid)?.record.get("boot");
             let order = |count| boot_order(current, &self.changes[..count]);
             let (before, after) = (order(index), order(index + 1));
-            // This overwrites a `boot` that the same call set earlier.
+            // Writing the new order overwrites a `boot` that the same call set earlier.
             if after != before {
                 let boot = (!after.is_empty()).then(|| format!("order={}", after.join(";")));
                 world.stage(self.vmid, "boot", boot.as_deref())?;

@@ -74,7 +74,7 @@ fn finish(world: &mut World, vmid: u32, params: &Params, mut settings: Settings)
     settings.insert("meta".into(), meta);
     world.install(vmid, settings)?;
     if let Some(tags) = params.get("tags").filter(|_| world.version == Version::V8) {
-        // Only an update sorts them there.
+        // On version 8, only an update sorts the tags.
         world.set_key(vmid, "tags", Some(tags.into()))?;
     }
     if params.flag("template") {

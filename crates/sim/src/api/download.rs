@@ -56,7 +56,7 @@ pub fn download(world: &mut World, call: &mut Call) -> Result<Answer> {
                 log.map(String::from),
             ));
         };
-        // It has a temporary name until it is verified, so nobody sees it partial.
+        // The file has a temporary name until it is verified, so a partial file is never listed.
         worker.next(Script::default().work(duration).run(move |world, _| {
             if let Some((algorithm, expected)) = checksum(&params) {
                 mismatch(&image.digest(algorithm)?, expected).map_or(Ok(()), Err)?;

@@ -131,7 +131,7 @@ fn write(world: &mut World, kind: &str, params: &Params, mut it: HaConfinement) 
     data(())
 }
 
-/// Groups get no such checks.
+/// Validates a rule. Proxmox runs no such checks on groups.
 fn check_rule(world: &World, name: &str, rule: &HaConfinement) -> Result<()> {
     if rule.resources.is_empty() {
         die!("no resources were specified");

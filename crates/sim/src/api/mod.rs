@@ -1,4 +1,4 @@
-//! The Proxmox API: a call's way from its arrival, through a host's workers, to its answer.
+//! The Proxmox API: the path of a call from its arrival, through a host's workers, to its reply.
 
 mod access;
 mod acl;
@@ -57,14 +57,14 @@ const DIGEST: &str = "0000000000000000000000000000000000000000";
 const PROXY_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub struct Call {
-    /// The host at which it arrived.
+    /// The host at which the call arrived.
     entry: usize,
     subject: Subject,
     route: Result<&'static Route>,
     credentials: Credentials,
     params: Params,
     file: Option<Bytes>,
-    /// A handler that answers later takes this, and what it returns is then ignored.
+    /// The reply channel. A handler that replies later takes it, and its return value is ignored.
     responder: Option<Responder>,
 }
 
@@ -242,7 +242,7 @@ fn serve(world: &mut World, mut call: Call) {
             .get_or_insert(Fault::FailAfter { status: 596 });
     }
     match responder.fault.clone() {
-        // An action that does not apply is not counted, which is how a test learns of it.
+        // An action that does not apply is not counted, so a test can detect that.
         Some(Fault::Before { action }) => drop(world.act(action)),
         Some(Fault::VmidTaken) => {
             let [vmid, newid] = call.subject.vmids;
@@ -281,7 +281,7 @@ fn execute(world: &mut World, call: &mut Call) -> Result<Answer> {
             .authenticate(&call.credentials, world.unix(world.now))?;
     }
     if call.file.is_some() {
-        // This is checked before the file is read, so its refusal leaves nothing.
+        // Privileges are checked before the file is read, so a refusal leaves no temporary file.
         rights::check(world, &call.route.clone()?.need, &call.params)
             .map_err(Failure::without_body)?;
     }
@@ -367,7 +367,7 @@ fn injected(status: u16) -> Failure {
 }
 
 impl World {
-    /// Frees the call's worker, and sends its answer, or what a fault makes of that.
+    /// Frees the call's worker, and sends its answer, or the reply that a fault substitutes.
     pub fn respond(&mut self, responder: Responder, result: Result<Answer>) {
         let Responder {
             connection,

@@ -71,7 +71,7 @@ impl Spec {
             && index.parse().is_ok_and(|index: u32| index < slots)
     }
 
-    /// Whether a config shows its value as a JSON number.
+    /// Whether a config shows the parameter's value as a JSON number.
     pub fn is_number(self) -> bool {
         self.kind == "bool" || self.kind.contains("..")
     }

@@ -42,7 +42,7 @@ pub fn mappings(world: &mut World, _: &mut Call) -> Result<Answer> {
     data(rows.collect::<Vec<_>>())
 }
 
-/// Cards fill in order. Asked by a mapping's name, Proxmox tells only of its first card.
+/// Cards fill in order. For a mapping's name, Proxmox reports only its first card.
 pub fn mediated_types(world: &mut World, call: &mut Call) -> Result<Answer> {
     let (node, id) = (call.node(), call.params.text("pci-id-or-mapping"));
     let card =

@@ -17,7 +17,7 @@ fn find<'a>(world: &'a World, id: &str) -> Result<&'a Pool> {
         .ok_or_else(|| format!("pool '{id}' does not exist").into())
 }
 
-/// Asked for by name in the query, a pool and its members are shown without any privilege.
+/// A pool that the query names is shown with its members, without any privilege.
 fn describe(world: &World, params: &Params) -> Result<Value> {
     let id = params.text("poolid");
     let pool = find(world, id)?;

@@ -21,7 +21,7 @@ pub fn is_under_ha(world: &World, vmid: u32) -> bool {
     })
 }
 
-/// A task that only files a request, so its `OK` says nothing about the VM.
+/// Starts a task that only files an HA request, so its `OK` says nothing about the VM.
 fn ask_ha(world: &mut World, call: &Call, kind: &str, state: &'static str) -> Result<Answer> {
     let vmid = call.vmid();
     let script = Script::default()

@@ -1,4 +1,4 @@
-//! A second opinion on each request, from Proxmox's published API schema.
+//! Checks each request independently against Proxmox's published API schema.
 
 use std::{
     collections::BTreeMap,
@@ -159,7 +159,7 @@ impl Property {
             .map(|(_, problem)| problem)
     }
 
-    /// `None` also for a Perl pattern that this engine cannot read.
+    /// The compiled pattern. `None` if there is none, or this engine cannot read its Perl syntax.
     fn regex(&self) -> Option<&Regex> {
         let compile = || {
             Regex::new(&format!(

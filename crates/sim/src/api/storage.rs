@@ -40,7 +40,7 @@ fn is_visible(world: &World, storage: &Storage) -> bool {
     world.may(&path, &["Datastore.Audit", "Datastore.AllocateSpace"])
 }
 
-/// The storages' definitions, for which none is probed.
+/// Lists the storages' definitions without probing any storage.
 pub fn definitions(world: &mut World, call: &mut Call) -> Result<Answer> {
     let shown = world.storages.iter().filter(|storage| {
         is_visible(world, storage)

@@ -63,7 +63,7 @@ fn check_reachable(world: &World, params: &Params) -> Result<()> {
     world.activate(node, storage).map(drop)
 }
 
-/// Only the task removes an upload's temporary file, so one that is refused earlier stays.
+/// Only the task removes an upload's temporary file, so an earlier refusal leaves it behind.
 pub fn keep_refused(world: &mut World, node: String, params: &Params, file: &Bytes) {
     let upload = RefusedUpload {
         node,
@@ -148,7 +148,7 @@ pub fn checksum(params: &Params) -> Option<(&str, &str)> {
     params.get("checksum-algorithm").zip(params.get("checksum"))
 }
 
-/// A checksum and its algorithm go together.
+/// Requires a checksum and its algorithm to be given together.
 pub fn require_both(world: &World, params: &Params) -> Result<()> {
     let (given, missing) = match (params.get("checksum-algorithm"), params.get("checksum")) {
         (None, Some(_)) => ("checksum", "checksum-algorithm"),

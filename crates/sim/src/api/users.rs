@@ -37,7 +37,7 @@ fn may_allocate(world: &World, params: &Params) -> Result<()> {
     world.require(&format!("/access/realm/{realm}"), &["Realm.AllocateUser"])
 }
 
-/// Anyone learns that a user does not exist: that is looked at before the privilege.
+/// Proxmox checks existence before the privilege, so anyone learns that a user does not exist.
 pub fn may_read(world: &World, params: &Params) -> Result<()> {
     find(world, params)?;
     allowed_if(world.may(GROUPS, &["User.Modify", "Sys.Audit"]))

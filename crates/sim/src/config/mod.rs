@@ -16,11 +16,11 @@ use crate::guests::Behaviour;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// The cluster's name. With `seed`, it tells one installation from another.
+    /// The cluster's name. With `seed`, it identifies the installation.
     pub name: String,
     /// The Proxmox VE release to behave as.
     pub version: Version,
-    /// The source of all chance: jitter, MAC addresses, UUIDs and random faults.
+    /// The seed of all random choices: jitter, MAC addresses, UUIDs and random faults.
     pub seed: u64,
     /// The Unix time at which the simulated clock starts.
     pub epoch: u64,
@@ -33,7 +33,7 @@ pub struct Config {
     pub nodes: Vec<Node>,
     /// The storages.
     pub storages: Vec<Storage>,
-    /// What URLs serve. The simulator never dials one.
+    /// The images that URLs serve. The simulator never dials a URL.
     pub images: Vec<Image>,
     /// The DHCP servers and routers, by bridge or vnet.
     pub networks: BTreeMap<String, Network>,
@@ -55,7 +55,7 @@ pub struct Config {
     pub roles: BTreeMap<String, Vec<String>>,
     /// The access control list.
     pub acls: Vec<Acl>,
-    /// How the value of each token made through the API ends, so that a test can find a leak.
+    /// The suffix of each token value made through the API, so that a test can find a leak.
     pub minted_suffix: String,
     /// How a guest behaves unless its VM or template says otherwise.
     pub guest: Behaviour,
@@ -96,24 +96,24 @@ impl From<Version> for u8 {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Node {
-    /// Its name.
+    /// The host's name.
     pub name: String,
-    /// Its memory.
+    /// The host's memory.
     pub memory_mib: u64,
-    /// Its logical processors. No VM with more can start on it.
+    /// The host's logical processors. No VM with more can start on it.
     pub cores: u32,
-    /// Its Linux bridges.
+    /// The host's Linux bridges.
     pub bridges: Vec<String>,
-    /// Its bridges that work but that the API does not list, as when a sourced file defines them.
+    /// Bridges that work but that the API does not list, as when a sourced file defines them.
     pub unlisted_bridges: Vec<String>,
-    /// The MTU of its bridges, vnets and its port `eno1`, where that is not 1500. The first bridge
-    /// has that port, and takes its MTU unless it has its own.
+    /// The MTU of the host's bridges, vnets and port `eno1`, where that is not 1500. The first
+    /// bridge has that port, and takes its MTU unless it has its own.
     pub mtu: BTreeMap<String, u32>,
-    /// Its SDN vnets, each with its zone.
+    /// The host's SDN vnets, each with its zone.
     pub vnets: BTreeMap<String, String>,
-    /// Its processors' architecture, and that of its VMs unless they set `arch`.
+    /// The architecture of the host's processors, and of its VMs unless they set `arch`.
     pub arch: Arch,
-    /// How many devices it has of each PCI resource mapping.
+    /// How many devices the host has of each PCI resource mapping.
     pub pci: BTreeMap<String, u8>,
 }
 
@@ -135,9 +135,9 @@ pub struct TagPolicy {
 pub enum UserAllow {
     /// No tags.
     None,
-    /// Those on the list.
+    /// The tags on the list.
     List,
-    /// Those on the list, and those of the guests that the caller may audit.
+    /// The tags on the list, and those of the guests that the caller may audit.
     Existing,
     /// Any tag.
     #[default]
@@ -160,9 +160,9 @@ pub enum Arch {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Image {
-    /// Where it is.
+    /// Where the image is.
     pub url: String,
-    /// Its checksum in hex. The length tells the algorithm, and a check by any other fails.
+    /// The checksum in hex. Its length gives the algorithm, and a check by any other fails.
     pub checksum: String,
     /// What the file really is: `qcow2`, `raw`, `vmdk`, or something that QEMU cannot read.
     pub format: String,
@@ -178,7 +178,7 @@ pub struct Image {
 pub struct Network {
     /// The subnet whose upper half a DHCP server leases.
     pub dhcp4: Option<Ipv4Net>,
-    /// The same for DHCPv6, whose addresses have the prefix length 128.
+    /// The subnet for DHCPv6, whose addresses have the prefix length 128.
     pub dhcp6: Option<Ipv6Net>,
     /// The /64 that a router advertises.
     pub slaac: Option<Ipv6Net>,
@@ -188,26 +188,26 @@ pub struct Network {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Storage {
-    /// Its id.
+    /// The storage's id.
     pub name: String,
-    /// Its plugin: `dir`, `nfs`, `cifs` and `cephfs` hold files; `rbd`, `lvmthin`, `zfspool` and
-    /// `lvm` hold block devices, and `lvm` has no linked clones.
+    /// The storage's plugin: `dir`, `nfs`, `cifs` and `cephfs` hold files; `rbd`, `lvmthin`,
+    /// `zfspool` and `lvm` hold block devices, and `lvm` has no linked clones.
     #[serde(rename = "type")]
     pub kind: String,
-    /// What it may hold: `images`, `iso`, `rootdir`, `vztmpl`, `import`, `snippets`, `backup`.
+    /// The content types: `images`, `iso`, `rootdir`, `vztmpl`, `import`, `snippets`, `backup`.
     pub content: Vec<String>,
-    /// Whether all hosts see the same volumes. If not, each has a storage of its own.
+    /// Whether all hosts see the same volumes. If not, each has a storage of the storage's own.
     #[serde(default)]
     pub shared: bool,
-    /// Its capacity.
+    /// The storage's capacity.
     pub size_gib: u64,
-    /// The hosts that have it; all if empty.
+    /// The hosts that have the storage; all if empty.
     #[serde(default)]
     pub nodes: Vec<String>,
     /// Whether a `zfspool` makes thin disks. Without it, as on `lvm`, a disk takes its whole size.
     #[serde(default)]
     pub sparse: bool,
-    /// Whether it is defined but switched off.
+    /// Whether the storage is defined but switched off.
     #[serde(default)]
     pub disabled: bool,
 }
@@ -216,26 +216,26 @@ pub struct Storage {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct VmSpec {
-    /// Its id.
+    /// The VM's id.
     pub vmid: u32,
-    /// Its host; the first if empty.
+    /// The VM's host; the first if empty.
     pub node: String,
-    /// Its name.
+    /// The VM's name.
     pub name: String,
-    /// What it is.
+    /// Whether this is a VM, a template or a container.
     pub kind: Kind,
-    /// Whether it runs.
+    /// Whether the VM runs.
     pub running: bool,
-    /// Its pool.
+    /// The VM's pool.
     pub pool: Option<String>,
-    /// Its tags.
+    /// The VM's tags.
     pub tags: Vec<String>,
-    /// The names of its snapshots.
+    /// The names of the VM's snapshots.
     pub snapshots: Vec<String>,
     /// Further config keys as the API takes them: `scsi0: ceph:10` makes a 10 GiB disk. A CD
     /// drive may name an ISO that does not exist.
     pub config: BTreeMap<String, String>,
-    /// How its guest, and that of each clone, behaves.
+    /// How the VM's guest, and that of each clone, behaves.
     pub guest: Option<Behaviour>,
 }
 
@@ -256,11 +256,11 @@ pub enum Kind {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct User {
-    /// Its id, `name@realm`.
+    /// The user's id, `name@realm`.
     pub id: String,
-    /// Its password, if it may log in.
+    /// The user's password, if it may log in.
     pub password: Option<String>,
-    /// Its API tokens.
+    /// The user's API tokens.
     pub tokens: Vec<Token>,
 }
 
@@ -268,11 +268,11 @@ pub struct User {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Token {
-    /// The part of its id after `!`.
+    /// The part of the token's id after `!`.
     pub name: String,
-    /// Its secret.
+    /// The token's secret.
     pub secret: String,
-    /// Whether it is limited to what both its own ACL entries and its user's allow.
+    /// Whether the token is limited to what both its own ACL entries and its user's allow.
     #[serde(default = "yes")]
     pub privsep: bool,
 }
@@ -281,13 +281,13 @@ pub struct Token {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Acl {
-    /// Where it applies, such as `/pool/capi`.
+    /// Where the entry applies, such as `/pool/capi`.
     pub path: String,
     /// A user's or a token's full id.
     pub who: String,
     /// The role granted.
     pub role: String,
-    /// Whether it reaches the paths below.
+    /// Whether the entry reaches the paths below.
     #[serde(default = "yes")]
     pub propagate: bool,
 }

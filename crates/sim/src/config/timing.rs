@@ -66,7 +66,7 @@ pub struct Timing {
     /// From a VM's start until its guest has read its seed and its agent answers.
     #[serde(with = "seconds")]
     pub boot: Duration,
-    /// From then until cloud-init is done.
+    /// From the end of `boot` until cloud-init is done.
     #[serde(with = "seconds")]
     pub bootstrap: Duration,
     /// The period of the statistics behind `/cluster/resources`, and of the HA manager.

@@ -102,7 +102,7 @@ impl Config {
         self
     }
 
-    /// Has a URL serve an image.
+    /// Makes a URL serve an image.
     #[must_use]
     pub fn with_image(mut self, image: Image) -> Self {
         self.images.push(image);
@@ -258,7 +258,7 @@ impl Storage {
         }
     }
 
-    /// Makes it one storage that all hosts see.
+    /// Makes the storage one storage that all hosts see.
     #[must_use]
     pub fn shared(self) -> Self {
         Self {

@@ -10,7 +10,7 @@ const SUCCESS_FILE: &str = "/run/cluster-api/bootstrap-success.complete";
 const LINK_LOCAL: Ipv6Addr = Ipv6Addr::new(0xfe80, 0, 0, 0, 0, 0, 0, 0);
 const DATASOURCE: &str = "DataSourceNoCloud [seed=/dev/sr0]";
 
-/// A guest that could not use its seed is taken to be a cloud-init image.
+/// A guest that could not use its seed is treated as a cloud-init image.
 fn format(guest: &Guest) -> Format {
     guest
         .system
@@ -63,7 +63,7 @@ fn problems(status: &Status) -> (Value, Value) {
 }
 
 pub fn read(guest: &Guest, path: &str) -> Option<String> {
-    // An external guest brings its own, and they win over those made up below.
+    // An external guest's own files take precedence over those made up below.
     let own = guest.system.as_ref().and_then(|it| it.files.get(path));
     if path.starts_with("/run/cloud-init/") && own.is_some() {
         return own.cloned();

@@ -14,7 +14,7 @@ const TALOS_CONFIG: &str = "/system/state/config.yaml";
 pub struct Installed {
     pub system: System,
     pub warning: Option<String>,
-    /// Whether it keeps its settings whatever it finds, or does not find, at later boots.
+    /// Whether the guest keeps its settings whatever it finds, or does not find, at later boots.
     settled: bool,
 }
 
@@ -29,7 +29,7 @@ impl Installed {
     }
 }
 
-/// Boots a guest whose NICs have `macs`. An error is the cause for which no Node would appear.
+/// Boots a guest whose NICs have `macs`. An error is the reason why no Node would appear.
 pub fn boot(
     discs: &[bytes::Bytes],
     macs: &[String],
@@ -50,7 +50,7 @@ pub fn boot(
     }
 }
 
-/// Without its seed, cloud-init takes the guest for a new instance.
+/// Without its seed, cloud-init treats the guest as a new instance.
 fn fall_back_to_dhcp(before: &Installed, macs: &[String]) -> Installed {
     let mut system = before.system.clone();
     system.instance_id = "iid-datasource-none".into();

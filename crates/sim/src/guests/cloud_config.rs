@@ -43,7 +43,7 @@ pub fn keeps_cache(vendor_data: &str) -> bool {
         && yaml("vendor-data", vendor_data).is_ok_and(|config| config["manual_cache_clean"] == true)
 }
 
-/// Gives the warning that makes the run degraded, if there is one.
+/// Applies user-data, and returns the warning that makes the run degraded, if there is one.
 pub fn apply(
     user_data: &str,
     meta_data: &Value,
@@ -141,7 +141,7 @@ fn render(template: &str, meta_data: &Value, system: &System) -> Result<String, 
     jinja.render_str(template, scope).map_err(failed)
 }
 
-/// Instance data, in which `_` may stand for a key's `-`. It remembers the last key that it lacked.
+/// Instance data, in which `_` may stand for a key's `-`. It records the last missing key.
 #[derive(Debug)]
 struct Scope {
     data: Value,

@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 
 /// The decoded parts, or the text itself if it is not MIME. `None` if it is broken.
 pub fn parts(text: &str) -> Option<Vec<String>> {
-    // This is how cloud-init tells MIME from the rest.
+    // cloud-init uses the same test to recognise MIME.
     let start = text.chars().take(4096).collect::<String>().to_lowercase();
     if text.starts_with('#') || !start.contains("mime-version:") {
         return Some(vec![text.into()]);

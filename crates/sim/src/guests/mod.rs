@@ -20,42 +20,42 @@ pub use self::external::{Card, Hardware};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Behaviour {
-    /// It boots, bootstraps and answers.
+    /// The guest boots, bootstraps and answers.
     #[default]
     Ok,
     /// cloud-init ends with recoverable errors.
     Degraded,
     /// The bootstrap command fails.
     Failed,
-    /// It has no guest agent.
+    /// The guest has no guest agent.
     NoAgent,
-    /// Its agent refuses to run programs and to read files.
+    /// The guest's agent refuses to run programs and to read files.
     NoExec,
-    /// It ignores requests to shut down.
+    /// The guest ignores requests to shut down.
     IgnoresShutdown,
-    /// It does not give back memory, so a memory module cannot be unplugged.
+    /// The guest does not give back memory, so a memory module cannot be unplugged.
     KeepsMemory,
-    /// Its kernel has no AHCI driver, so it sees no CD on SATA, nor on the IDE slots of q35.
+    /// The guest's kernel has no AHCI driver, so it sees no CD on SATA or on q35's IDE slots.
     NoAhci,
-    /// Another program runs it on the VM's [`Hardware`]. It is silent until that program calls
-    /// [`Simulator::report_boot`](crate::Simulator::report_boot).
+    /// Another program runs the guest on the VM's [`Hardware`]. The guest is silent until that
+    /// program calls [`Simulator::report_boot`](crate::Simulator::report_boot).
     External,
 }
 
 /// The guest of a running VM, once it has tried its seed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Guest {
-    /// Its VM's id.
+    /// The guest's VM's id.
     pub vmid: u32,
-    /// Its VM's incarnation.
+    /// The guest's VM's incarnation.
     pub serial: u64,
-    /// Its VM's host.
+    /// The guest's VM's host.
     pub node: String,
-    /// The SMBIOS UUID that it was started with.
+    /// The SMBIOS UUID that the guest was started with.
     pub uuid: String,
-    /// How far it got.
+    /// How far the guest got.
     pub status: Status,
-    /// What it made of its seed; `None` if that was missing or wrong.
+    /// The system that the guest built from its seed; `None` if the seed was missing or wrong.
     pub system: Option<System>,
 }
 
@@ -72,13 +72,13 @@ impl Guest {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "state", content = "cause", rename_all = "snake_case")]
 pub enum Status {
-    /// It is under way.
+    /// The bootstrap is under way.
     Running,
-    /// It succeeded.
+    /// The bootstrap succeeded.
     Done,
-    /// It succeeded, with this warning.
+    /// The bootstrap succeeded, with this warning.
     Degraded(String),
-    /// It failed, for this cause.
+    /// The bootstrap failed, for this cause.
     Failed(String),
 }
 
@@ -97,51 +97,51 @@ pub enum Format {
 /// A guest's settings, all taken from its seed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct System {
-    /// The kind of its user-data.
+    /// The kind of the guest's user-data.
     pub format: Format,
-    /// Its hostname.
+    /// The guest's hostname.
     pub hostname: String,
     /// The instance id of its meta-data, or of Ignition's `/etc/proxmox-env`.
     pub instance_id: String,
     /// The provider id from the same place.
     pub provider_id: Option<String>,
-    /// Its static and leased addresses, in the order of its NICs.
+    /// The guest's static and leased addresses, in the order of its NICs.
     pub addresses: Vec<IpNet>,
-    /// The next hops of its default routes.
+    /// The next hops of the guest's default routes.
     pub gateways: Vec<IpAddr>,
-    /// Its NICs.
+    /// The guest's NICs.
     pub interfaces: Vec<Interface>,
-    /// The files that its user-data wrote, by path, after templating. Ignition's units are under
-    /// `/etc/systemd/`; a Talos config is `/system/state/config.yaml`. cloud-init also writes its
-    /// network-config to `/etc/netplan/50-cloud-init.yaml`.
+    /// The files that the guest's user-data wrote, by path, after templating. Ignition's units are
+    /// under `/etc/systemd/`; a Talos config is `/system/state/config.yaml`. cloud-init also writes
+    /// its network-config to `/etc/netplan/50-cloud-init.yaml`.
     pub files: BTreeMap<String, String>,
     /// The `runcmd` lines of a cloud-config.
     pub commands: Vec<String>,
-    /// The parts of its vendor-data, decoded. Vendor-data that is not MIME is one part.
+    /// The parts of the guest's vendor-data, decoded. Vendor-data that is not MIME is one part.
     pub vendor_data: Vec<String>,
 }
 
 /// A NIC as the guest sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Interface {
-    /// The kernel's name for it.
+    /// The kernel's name for the NIC.
     pub name: String,
-    /// Its MAC address, in lower case.
+    /// The NIC's MAC address, in lower case.
     pub mac: String,
-    /// Its static addresses.
+    /// The NIC's static addresses.
     pub addresses: Vec<IpNet>,
-    /// The next hops of its default routes.
+    /// The next hops of the NIC's default routes.
     pub gateways: Vec<IpAddr>,
-    /// Whether it asks for an address by DHCP, in either family.
+    /// Whether the NIC asks for an address by DHCP, in either family.
     pub dhcp: bool,
-    /// Whether it asks for an IPv4 address.
+    /// Whether the NIC asks for an IPv4 address.
     pub dhcp4: bool,
-    /// Whether it asks for an IPv6 address.
+    /// Whether the NIC asks for an IPv6 address.
     pub dhcp6: bool,
-    /// Whether it takes addresses from router advertisements. If nothing says, it does.
+    /// Whether the NIC takes addresses from router advertisements, which it does by default.
     pub accept_ra: Option<bool>,
-    /// The addresses that it got by DHCP and SLAAC.
+    /// The addresses that the NIC got by DHCP and SLAAC.
     pub leased: Vec<IpNet>,
-    /// The routers that it learnt of with them.
+    /// The routers that the NIC learnt from DHCP and SLAAC.
     pub routers: Vec<IpAddr>,
 }

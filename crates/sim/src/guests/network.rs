@@ -168,7 +168,7 @@ impl Interface {
         self.accept_ra = accept_ra;
     }
 
-    /// The address that its MAC address gives it in a /64, by modified EUI-64.
+    /// The NIC's address in a /64, derived from its MAC address by modified EUI-64.
     pub(crate) fn address_in(&self, prefix: Ipv6Addr) -> Ipv6Addr {
         let mac = u128::from_str_radix(&self.mac.replace(':', ""), 16).unwrap_or_default();
         let (vendor, device) = ((mac >> 24) & 0xff_ffff, mac & 0xff_ffff);

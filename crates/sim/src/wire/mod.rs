@@ -25,7 +25,7 @@ pub struct Failure {
     errors: BTreeMap<String, String>,
     /// What a task prints before it fails. Its exit status has none of this.
     pub log: Vec<String>,
-    /// Raised by the HTTP layer, which sends no JSON.
+    /// Whether the HTTP layer raised the error, in which case no JSON is sent.
     bare: bool,
 }
 
@@ -87,7 +87,7 @@ impl Failure {
         self.text().replace('\n', " ").trim_end().into()
     }
 
-    /// The whole error as Perl prints it, for one that quotes it.
+    /// The whole error as Perl prints it, for another error to quote.
     pub fn text(&self) -> String {
         let mut parts = vec![match self.status {
             500 => self.message.clone(),
@@ -246,7 +246,7 @@ impl Params {
     }
 }
 
-/// Applies the HTTP layer's rules, and gives the parameters and any uploaded file.
+/// Applies the HTTP layer's rules, and returns the parameters and any uploaded file.
 pub fn decode(request: &Request<Bytes>) -> Result<(Params, Option<Bytes>)> {
     let (method, body) = (request.method(), request.body());
     if !matches!(

@@ -7,7 +7,7 @@ use super::{Failure, Params, Result};
 const DISPOSITION: &str = "Content-Disposition: form-data; name=\"";
 const TEXT_FIELDS: [&str; 3] = ["content", "checksum-algorithm", "checksum"];
 
-/// Adds the text fields and `filename` to `params`, and gives the file.
+/// Adds the text fields and `filename` to `params`, and returns the file.
 pub fn parse(content_type: &str, body: &Bytes, params: &mut Params) -> Result<Bytes> {
     let failed = || Failure::bare(500, "upload failed");
     let (_, boundary) = content_type.split_once("boundary=").ok_or_else(failed)?;

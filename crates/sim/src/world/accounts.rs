@@ -42,7 +42,7 @@ impl World {
         }
     }
 
-    /// Its ACL entries go with it.
+    /// Removes a user or token, with its ACL entries.
     pub fn remove_account(&mut self, id: &str) {
         self.revoke(|acl| acl.who == id);
         self.access.accounts.remove(id);

@@ -36,7 +36,7 @@ impl World {
         result
     }
 
-    /// A stranger makes a VM at this id, if it is free. Their VM has the name that ours would have.
+    /// Creates a foreign VM at this VMID, if it is free, with the name that our VM would have.
     pub fn take_vmid(&mut self, vmid: u32, name: Option<&str>) {
         let host = self.rng.usize(..self.hosts.len());
         let vm = VmSpec::new(
@@ -248,7 +248,7 @@ impl World {
     fn upgrade(&mut self) {
         if self.version == Version::V8 {
             self.version = Version::V9;
-            // The schema was that of version 8.
+            // The loaded schema describes version 8, so it no longer applies.
             self.schema = None;
             self.access.upgrade(self.version);
             self.has_ha_groups = !self.ha_confinements.is_empty();

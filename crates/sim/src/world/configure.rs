@@ -176,7 +176,7 @@ impl World {
         }
     }
 
-    /// Writes `template` into the config. The disks are not yet fit for linked clones.
+    /// Writes `template` into the config. The disks are not yet ready for linked clones.
     pub fn mark_template(&mut self, vmid: u32) -> Result<()> {
         self.edit(vmid, "template", |vm| {
             vm.kind = Kind::Template;
@@ -184,7 +184,7 @@ impl World {
         })
     }
 
-    /// Renames a template's disks to base volumes, on the storages that have such.
+    /// Renames a template's disks to base volumes, on the storages that support them.
     pub fn make_base_volumes(&mut self, vmid: u32) -> Result<()> {
         let record = self.vm(vmid)?.record.clone();
         for (key, drive) in drives(&record.config).filter(|(key, _)| is_drive(key)) {
@@ -207,7 +207,7 @@ impl World {
     }
 }
 
-/// Keeps a VM's own disk as `unusedN` once it is off its slot. Gives a volume that is to be freed.
+/// Keeps a VM's own disk as `unusedN` once it leaves its slot. Returns any volume to be freed.
 fn detach(config: &mut Settings, vmid: u32, key: &str, old: Option<&str>) -> Option<String> {
     if let Some(attached) = config
         .get(key)

@@ -110,7 +110,7 @@ impl Drive {
             && !self.is_cloud_init()
     }
 
-    /// The size in bytes, if it asks for a new volume as in `store:32`.
+    /// The size in bytes, if the drive asks for a new volume as in `store:32`.
     pub fn requested_size(&self) -> Option<u64> {
         parse_size(&format!("{}G", self.volume()?.1))
     }

@@ -142,7 +142,7 @@ impl World {
         }
     }
 
-    /// Has the HA manager look at all its VMs, after something kept it from acting.
+    /// Makes the HA manager reconcile all its VMs, after something kept it from acting.
     pub(super) fn enforce_all_ha(&mut self) {
         let managed = self.vms.iter().filter(|(_, vm)| vm.record.ha.is_some());
         for vmid in managed.map(|(vmid, _)| *vmid).collect::<Vec<_>>() {

@@ -64,7 +64,7 @@ impl World {
         Ok(())
     }
 
-    /// Proxmox looks at the bridge only where it passes an MTU on, which version 9 always does.
+    /// Proxmox checks the bridge only where it passes an MTU on, which version 9 always does.
     fn check_mtu(&self, host: &Host, key: &str, nic: &Nic) -> Result<()> {
         let mtu = nic
             .options

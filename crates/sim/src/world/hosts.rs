@@ -20,22 +20,22 @@ pub struct Host {
     pub spec: Node,
     pub power: Power,
     pub maintenance: bool,
-    /// When it last came up, or went out of reach.
+    /// When the host last came up, or went out of reach.
     pub since: Duration,
-    /// The guests that there were when it was isolated.
+    /// The guests that existed when the host was isolated.
     pub last_known_guests: Vec<Row>,
     pub busy_workers: usize,
     pub waiting_calls: VecDeque<Call>,
     /// Indices into the world's tasks.
     pub running_tasks: BTreeSet<usize>,
-    /// The same, latest first.
+    /// The indices of finished tasks, latest first.
     pub finished_tasks: VecDeque<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Power {
     Up,
-    /// Clients reach it, but the other hosts do not.
+    /// Clients reach the host, but the other hosts do not.
     Isolated,
     Unreachable,
     Down,
@@ -60,12 +60,12 @@ impl Host {
         self.power == Power::Up
     }
 
-    /// Whether a client that calls it directly gets an answer.
+    /// Whether a client that calls the host directly gets an answer.
     pub fn answers(&self) -> bool {
         matches!(self.power, Power::Up | Power::Isolated)
     }
 
-    /// The MTU of a bridge or vnet that it has.
+    /// The MTU of a bridge or vnet that the host has.
     pub fn mtu_of(&self, bridge: &str) -> Option<u32> {
         self.zone_of(bridge)?;
         let mtu = |name: &str| self.spec.mtu.get(name).copied();
@@ -77,7 +77,7 @@ impl Host {
         (self.spec.bridges.first()? == bridge).then_some(PORT)
     }
 
-    /// How many devices it has of a PCI mapping.
+    /// How many devices the host has of a PCI mapping.
     pub fn devices(&self, mapping: &str) -> usize {
         self.spec
             .pci
@@ -85,7 +85,7 @@ impl Host {
             .map_or(0, |count| (*count).into())
     }
 
-    /// The SDN zone of a bridge or vnet that it has.
+    /// The SDN zone of a bridge or vnet that the host has.
     pub fn zone_of(&self, bridge: &str) -> Option<&str> {
         let plain = self
             .spec
@@ -101,14 +101,14 @@ impl Host {
 #[derive(Clone, Debug)]
 pub struct Certificates {
     pub root: Certificate,
-    /// One for each host.
+    /// One certificate for each host.
     pub leaves: Vec<Certificate>,
 }
 
 #[derive(Clone, Debug)]
 pub struct Certificate {
     pub fingerprint: String,
-    /// Absent until the simulator serves HTTPS: making keys is slow, and cannot be replayed.
+    /// The PEM is absent until HTTPS is served: making keys is slow, and cannot be replayed.
     pub pem: Option<String>,
 }
 
@@ -148,7 +148,7 @@ impl World {
         self.quorate && self.isolated_host.is_none()
     }
 
-    /// Whether the host that acts now can reach this one.
+    /// Whether the acting host can reach `host`.
     pub fn reaches(&self, host: &Host) -> bool {
         match self.isolated_host {
             Some(index) => self.hosts[index].spec.name == host.spec.name,
@@ -156,12 +156,12 @@ impl World {
         }
     }
 
-    /// The guests that the host that acts now believes in, if it is isolated.
+    /// The acting host's stale list of guests, if that host is isolated.
     pub fn stale_guests(&self) -> Option<&[Row]> {
         Some(&self.hosts[self.isolated_host?].last_known_guests)
     }
 
-    /// Whether the host that acts now knows of a guest with this VMID.
+    /// Whether the acting host knows of a guest with this VMID.
     pub fn knows_vmid(&self, vmid: u32) -> bool {
         match self.stale_guests() {
             Some(rows) => rows.iter().any(|row| row.vmid == vmid),

@@ -18,11 +18,11 @@ const COLD_DISK_OPTIONS: [&str; 9] = [
 ];
 
 pub enum Plug {
-    /// It applies now, with this value.
+    /// The change applies now, with this value.
     Now(Option<String>),
-    /// It waits for the next start, and nobody is told.
+    /// The change waits for the next start, and the call succeeds.
     Later,
-    /// It waits too, and the call that asked for it fails.
+    /// The change waits for the next start, and the call fails.
     Refused(String),
 }
 
@@ -90,7 +90,7 @@ impl Machine {
         }
     }
 
-    /// Whole modules come or go until the size is reached or passed.
+    /// Adds or removes whole modules until the size is reached or passed.
     fn plug_memory(&self, value: Option<&str>, guest: Behaviour) -> Plug {
         let mib = value.and_then(|mib| mib.trim_start_matches("current=").parse().ok());
         let Some(mib) = mib.filter(|mib| *mib >= STATIC_MIB) else {

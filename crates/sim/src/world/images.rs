@@ -28,7 +28,7 @@ pub fn digest(algorithm: &str, bytes: &[u8]) -> Result<String> {
 }
 
 impl Image {
-    /// Its checksum if that is of this algorithm, and else one that nobody expects.
+    /// The image's checksum if it uses this algorithm, or else a value that matches nothing.
     pub(crate) fn digest(&self, algorithm: &str) -> Result<String> {
         if algorithm == "md5" && self.checksum.len() == 32 {
             return Ok(self.checksum.to_lowercase());
@@ -50,7 +50,7 @@ impl Stored {
         }
     }
 
-    /// The size of the disk in it. Any file passes for a raw disk of its own size.
+    /// The size of the disk in the image. Any file counts as a raw disk of its own size.
     pub fn virtual_size(&self) -> u64 {
         let image = self.image.as_ref();
         image

@@ -21,7 +21,7 @@ use crate::{
 const MOST_LEASES: u32 = 1 << 16;
 
 impl Network {
-    /// How many leases there are. A NIC's has the same number in both families.
+    /// The number of leases. A NIC's lease has the same number in both address families.
     fn capacity(&self) -> u32 {
         let upper_half = |net: ipnet::Ipv4Net| net.hostmask().to_bits() / 2;
         self.dhcp4.map_or(MOST_LEASES, upper_half).min(MOST_LEASES)
@@ -97,7 +97,7 @@ impl World {
         Ok(())
     }
 
-    /// Leases again, and tells whether that changed an address.
+    /// Renews a guest's leases, and returns whether an address changed.
     fn renew(&mut self, vmid: u32) -> bool {
         let addresses = |world: &mut Self| world.system_mut(vmid).map(|it| it.addresses.clone());
         let before = addresses(self);
@@ -145,7 +145,7 @@ impl World {
         Some(())
     }
 
-    /// A NIC keeps its lease. A new one is the next that is free, so an address returns late.
+    /// A NIC keeps its lease. A new lease is the next free one, so an address is reused late.
     fn lease_number(&mut self, vmid: u32, bridge: &str, mac: &str) -> Option<u32> {
         let key = (bridge.to_owned(), mac.to_owned());
         if let Some(number) = self.vms.get(&vmid)?.leases.get(&key) {

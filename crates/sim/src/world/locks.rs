@@ -7,7 +7,7 @@ use crate::wire::Failure;
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lock {
-    /// It is local to its host.
+    /// A VM's file lock, which is local to its host.
     Vm {
         node: String,
         vmid: u32,
@@ -62,14 +62,14 @@ fn holders(claims: &VecDeque<Claim>) -> impl Iterator<Item = u64> {
 }
 
 impl Locks {
-    /// Joins the queue, and tells whether the lock is held at once.
+    /// Joins the queue, and returns whether the lock is held at once.
     pub fn claim(&mut self, lock: Lock, worker: u64, shared: bool) -> bool {
         let claims = self.0.entry(lock).or_default();
         claims.push_back(Claim { worker, shared });
         holders(claims).any(|holder| holder == worker)
     }
 
-    /// Gives up a lock or the wait for it. Gives the workers that hold it as a result.
+    /// Releases a lock or stops waiting for it. Returns the workers that acquire it as a result.
     pub fn release(&mut self, lock: &Lock, worker: u64) -> Vec<u64> {
         let Some(claims) = self.0.get_mut(lock) else {
             return Vec::new();

@@ -24,9 +24,9 @@ pub struct Machine {
     pub snapshots: BTreeMap<String, Settings>,
     pub behaviour: Option<Behaviour>,
     pub run: Option<Run>,
-    /// What a finished first boot left on its disk.
+    /// What a finished first boot left on the VM's disk.
     pub installed: Option<Installed>,
-    /// The numbers of its DHCP leases, by bridge and MAC address.
+    /// The numbers of the VM's DHCP leases, by bridge and MAC address.
     pub leases: BTreeMap<(String, String), u32>,
 }
 
@@ -105,7 +105,7 @@ impl Machine {
             .map_or(0, |(_, drive)| drive.size())
     }
 
-    /// The volumes that go with it when it is destroyed.
+    /// The volumes that are removed when the VM is destroyed.
     pub fn owned_volumes(&self) -> Vec<String> {
         let pending = self.record.pending.iter().filter(|(key, _)| is_drive(key));
         let pending = pending.filter_map(|(_, value)| value.as_deref().map(Drive::parse));
@@ -154,7 +154,7 @@ impl World {
         })
     }
 
-    /// The same, for the calls that first ask whether it runs, and so word its absence otherwise.
+    /// Like `qemu`, for calls that first check whether the VM runs, and so give another error.
     pub fn qemu_to_run(&self, node: &str, vmid: u32) -> Result<&Machine> {
         self.qemu(node, vmid).map_err(|_| {
             format!("unable to find configuration file for VM {vmid} on node '{node}'").into()
@@ -172,7 +172,7 @@ impl World {
         Ok(())
     }
 
-    /// Writes a new config file, and gives the incarnation's serial.
+    /// Writes a new config file, and returns the incarnation's serial.
     pub fn register(
         &mut self,
         node: &str,

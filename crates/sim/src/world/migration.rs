@@ -46,7 +46,7 @@ impl StorageMap {
 }
 
 impl World {
-    /// The local disks that a migration would copy, or why there can be none.
+    /// The local disks that a migration would copy, or why the VM cannot migrate.
     pub fn migratable_disks(
         &self,
         vmid: u32,

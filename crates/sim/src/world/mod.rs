@@ -67,7 +67,7 @@ pub struct World {
     pub now: Duration,
     events: BTreeMap<(Duration, u64), Event>,
     last_id: u64,
-    /// Who the journal blames for what happens now. An event inherits it from its scheduler.
+    /// The origin that the journal records now. An event inherits it from its scheduler.
     pub cause: Arc<Origin>,
 
     pub hosts: Vec<Host>,
@@ -81,9 +81,9 @@ pub struct World {
     pub access: Access,
     pub pools: BTreeMap<String, Pool>,
     pub ha_confinements: BTreeMap<String, HaConfinement>,
-    /// Whether those are groups, as on version 8 and on 9 until they are migrated, or rules.
+    /// Whether HA uses groups, as on version 8 and on 9 until they are migrated, or rules.
     pub has_ha_groups: bool,
-    /// By URL.
+    /// The downloadable images, by URL.
     pub images: BTreeMap<String, Image>,
     networks: BTreeMap<String, Network>,
     /// Where each bridge's DHCP server looks for its next free lease.
@@ -104,7 +104,7 @@ pub struct World {
     ended: Vec<Vm>,
     pub journal: Vec<Change>,
     pub journal_length: watch::Sender<usize>,
-    /// By caller, method and route.
+    /// The number of calls, by caller, method and route.
     pub calls: BTreeMap<(String, String, &'static str), u64>,
     pub violations: BTreeSet<String>,
 }
@@ -206,7 +206,7 @@ impl World {
         self.access.privileges(who, path, pool.map(String::as_str))
     }
 
-    /// Whether the present caller has any of these privileges.
+    /// Whether the current caller has any of these privileges.
     pub fn may(&self, path: &str, any_of: &[&str]) -> bool {
         let held = self.privileges(&self.cause.caller, path);
         any_of.iter().any(|name| held.has(name))

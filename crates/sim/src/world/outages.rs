@@ -13,7 +13,7 @@ use crate::{
 
 #[derive(Default)]
 pub struct Outages {
-    /// By storage and host.
+    /// The storages that are down, each with its host.
     pub down: BTreeSet<(String, String)>,
     pub slow: BTreeMap<String, Duration>,
 }
@@ -24,7 +24,7 @@ impl World {
         self.outages.down.contains(&key)
     }
 
-    /// A storage that a host can use now. Several plugins word an outage as a thing's absence.
+    /// A storage that a host can use now. Several plugins report an outage as "not found".
     pub fn activate(&self, node: &str, name: &str) -> Result<&Storage> {
         let storage = self.storage_on(node, name)?;
         match storage.kind.as_str() {

@@ -24,7 +24,7 @@ pub struct Run {
     pub since: Duration,
     pub paused: bool,
     pub pid: u64,
-    /// Tells the events of this boot from those of an earlier one.
+    /// Distinguishes the events of this boot from those of an earlier one.
     boot: u64,
     pub uuid: String,
     /// The images that QEMU opened, which it can read even after they are deleted.
@@ -78,7 +78,7 @@ impl World {
         self.check_startable(vmid)?;
         self.apply_pending(vmid, &[])?;
         let vm = self.vm(vmid)?;
-        // Version 8 builds QEMU's command line before it looks at the volumes.
+        // Version 8 builds QEMU's command line before it checks the volumes.
         if self.version == Version::V8 {
             self.check_command_line(vm)?;
         }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use crate::faults::{Fault, Rule};
 
 pub struct Faults {
-    /// Each with the number of calls that it has matched and struck.
+    /// The rules, each with the number of calls that it has matched and struck.
     rules: Vec<(Rule, u64, u64)>,
-    /// Apart from the world's, so that adding a rule does not change any duration.
+    /// A generator separate from the world's, so that adding a rule changes no duration.
     rng: fastrand::Rng,
     pub fired: BTreeMap<String, u64>,
     /// The call being served, whose task a rule may strike.

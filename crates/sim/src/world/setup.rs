@@ -242,7 +242,7 @@ impl World {
         self.discard_except(vmid, &[]);
     }
 
-    /// The same, but the disks in `spared` stay.
+    /// Like `discard`, but the disks in `spared` stay.
     pub fn discard_except(&mut self, vmid: u32, spared: &[String]) {
         let Ok(node) = self.vm(vmid).map(|vm| vm.record.node.clone()) else {
             return;

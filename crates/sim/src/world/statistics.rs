@@ -17,7 +17,7 @@ const CACHE_DIVISOR: u32 = 5;
 
 #[derive(Default)]
 pub struct Statistics {
-    /// Keyed by VMID alone, so a new VM can show its predecessor's.
+    /// The samples are keyed by VMID alone, so a new VM can show its predecessor's.
     samples: BTreeMap<u32, Sample>,
     /// Only VMs that changed are sampled, so an idle world has no events.
     changed: BTreeSet<u32>,
@@ -29,11 +29,11 @@ struct Sample {
     host: usize,
     usage: Usage,
     running_since: Option<Duration>,
-    /// When its VM was found to be gone.
+    /// When the sample's VM was found to be gone.
     orphaned: Option<Duration>,
 }
 
-/// What a VM reports of itself.
+/// What a VM reports about itself.
 #[derive(Clone, Serialize)]
 pub struct Usage {
     pub name: String,
@@ -90,7 +90,7 @@ impl Machine {
 }
 
 impl World {
-    /// Has the next pass look at this VMID.
+    /// Makes the next round of statistics sample this VMID.
     pub fn resample(&mut self, vmid: u32) {
         if self.statistics.changed.is_empty() {
             let period = self.timing.statistics;
@@ -112,7 +112,7 @@ impl World {
         self.statistics.changed.insert(vmid);
     }
 
-    /// Samples and publishes at once, for what is meant to have been there all along.
+    /// Samples and publishes at once, for VMs that should appear to have always existed.
     pub(super) fn settle_statistics(&mut self) {
         let samples = self.take_samples();
         self.publish(samples);

@@ -12,7 +12,7 @@ use crate::{
     wire::{Result, data},
 };
 
-/// About what a host's two index files hold.
+/// About as many tasks as a host's two index files hold.
 const ARCHIVED_TASKS: usize = 1000;
 
 pub struct TaskEntry {
@@ -36,7 +36,7 @@ impl World {
             .collect())
     }
 
-    /// Forks a task for the present call, and gives its UPID.
+    /// Forks a task for the current call, and returns its UPID.
     pub fn spawn(
         &mut self,
         node: &str,

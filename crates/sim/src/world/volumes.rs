@@ -29,7 +29,7 @@ pub struct Volumes {
 
 #[derive(Default)]
 struct Rack {
-    /// By owner and volume id.
+    /// The volumes, by owner and volume id.
     volumes: BTreeMap<(Option<u32>, String), Stored>,
     used: u64,
 }

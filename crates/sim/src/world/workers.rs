@@ -17,7 +17,7 @@ pub struct Worker {
     node: String,
     cause: Arc<Origin>,
     script: Script,
-    /// Counts its suspensions, so that a wake-up or timeout meant for an earlier one is ignored.
+    /// Counts the worker's suspensions, so that an event meant for an earlier one is ignored.
     turn: u64,
     locks: Vec<Lock>,
     undo: Option<Undo>,
@@ -25,7 +25,7 @@ pub struct Worker {
     pub fault: Option<Fault>,
     pub log: Vec<String>,
     pub warnings: u32,
-    /// A caller who waits for its end, and the data to give them.
+    /// The caller that waits for the worker to end, and the data to reply with.
     pub responder: Option<Responder>,
     pub reply: Option<String>,
     pub(super) error_prefix: String,
@@ -34,7 +34,7 @@ pub struct Worker {
 pub enum Ending {
     Done,
     Failed(Failure),
-    /// It had no chance to clean up.
+    /// The worker had no chance to clean up.
     Killed,
 }
 
@@ -85,7 +85,7 @@ impl World {
         }
     }
 
-    /// Parks a worker, to go on after `delay`. Gives its id.
+    /// Suspends a worker until `delay` has passed, and returns its id.
     pub(super) fn suspend(&mut self, worker: Worker, delay: Duration) -> u64 {
         let id = worker.id;
         self.park(worker, delay, Self::resume);

@@ -14,7 +14,7 @@ const META_DATA: (&str, &str) = (
 const NETWORK: &str = "network:\n  version: 2\n  ethernets:\n    eth0:\n      match:\n        macaddress: '52:54:00:12:34:56'\n      \
     addresses: [10.0.0.5/24]\n      routes: [{to: 0.0.0.0/0, via: 10.0.0.1}]\n";
 const USER_DATA: &str = "## template: jinja\n#cloud-config\nwrite_files:\n- path: /id\n  content: '{{ ds.meta_data.provider_id }}'\n";
-/// Its second part sets `manual_cache_clean`.
+/// Vendor-data whose second part sets `manual_cache_clean`.
 const MULTIPART: &str = "Content-Type: multipart/mixed;\r\n boundary=\"B\"\r\nMIME-Version: 1.0\r\n\r\n\
     --B\r\nContent-Type: text/x-shellscript\r\n\r\n#!/bin/sh\r\n\r\ntrue\r\n\
     --B\r\nContent-Type: text/cloud-config\r\nContent-Transfer-Encoding: base64\r\n\r\n\

@@ -24,7 +24,7 @@ fn site() -> Site {
     Site::with(config.with_pci("pve1", "gpu", 1))
 }
 
-/// The cause that only the log has.
+/// The cause of a refused migration, which only the task's log has.
 async fn refusal(site: &Site, vm: &str, form: &str) -> String {
     let started = site.call("POST", &format!("{vm}/migrate"), form).await;
     assert_eq!(site.end(&started).await, "migration aborted");

@@ -145,12 +145,12 @@ impl Site {
             .unwrap()
     }
 
-    /// Starts a task, and gives its exit status.
+    /// Starts a task, and returns its exit status.
     pub async fn task(&self, method: &str, path: &str, form: &str) -> String {
         self.end(&self.call(method, path, form).await).await
     }
 
-    /// Starts a task, and gives its whole log.
+    /// Starts a task, and returns its whole log.
     pub async fn log(&self, method: &str, path: &str, form: &str) -> String {
         let started = self.call(method, path, form).await;
         self.end(&started).await;

@@ -1,4 +1,4 @@
-//! What a clone inherits from templates as people keep them.
+//! What a clone inherits from realistic, untidy templates.
 
 use capve_sim::{Config, config::Version, faults::Action};
 

@@ -1,4 +1,4 @@
-//! A test's hold on one provider's Deployment and processes.
+//! A test's handle on one provider's Deployment and processes.
 
 use std::{process::ExitStatus, sync::Arc};
 
@@ -45,7 +45,7 @@ impl Provider {
             .collect()
     }
 
-    /// All that its replicas, past and present, have logged.
+    /// Everything that the provider's past and present replicas have logged.
     pub fn log(&self) -> String {
         self.pods()
             .iter()
@@ -53,7 +53,7 @@ impl Provider {
             .collect()
     }
 
-    /// Its Deployment.
+    /// The provider's Deployment.
     pub async fn deployment(&self) -> Result<Object> {
         let selector = format!("{LABEL}={}", self.label);
         let mut found = self
@@ -67,7 +67,7 @@ impl Provider {
             .with_context(|| format!("{} has no Deployment", self.label))
     }
 
-    /// Waits until the replicas that its Deployment asks for, and no others, are ready.
+    /// Waits until the replicas that the Deployment asks for, and no others, are ready.
     pub async fn ready(&self) -> Result<()> {
         let what = format!("{} to be ready", self.label);
         let ready = until(&what, || async {
@@ -93,7 +93,7 @@ impl Provider {
         })
     }
 
-    /// Merges `spec` into its Deployment's spec, and waits until the result is ready.
+    /// Merges `spec` into the Deployment's spec, and waits until the result is ready.
     pub async fn change(&self, spec: Value) -> Result<()> {
         let deployment = self.deployment().await?;
         let kube = self
@@ -111,7 +111,7 @@ impl Provider {
         self.change(json!({ "replicas": replicas })).await
     }
 
-    /// Restarts it with these flags, written `--name=value`, in place of any of the same name.
+    /// Restarts the provider with these `--name=value` flags, replacing any of the same name.
     pub async fn set_flags(&self, flags: &[&str]) -> Result<()> {
         let mut template = self.deployment().await?["spec"]["template"].clone();
         let args = &mut template["spec"]["containers"][0]["args"];

@@ -31,7 +31,7 @@ pub(crate) struct Context {
     host: Arc<Host>,
     api_server: Arc<ApiServer>,
     ca: Authority,
-    /// Each program, with a text that its image's name contains. The first match counts.
+    /// Each program, with a substring of its image's name. The first match counts.
     images: Vec<(String, Program)>,
     /// Every Pod there has been, so that logs and exits can be read afterwards.
     pods: Mutex<Vec<Arc<Pod>>>,
@@ -117,7 +117,7 @@ impl Context {
                 }
             }
             for deployment in deployments.iter() {
-                // A failure, such as an API server that is away, is tried again on the next round.
+                // A failure, such as an API server outage, is retried in the next round.
                 let _ = self.sync(deployment, &mut tasks).await;
             }
         }

@@ -25,21 +25,21 @@ const RESTART_DELAY: Duration = Duration::from_secs(1);
 /// A replica at one moment. Its name and addresses stay the same when its process restarts.
 #[derive(Clone, Debug)]
 pub struct Replica {
-    /// Its Pod name.
+    /// The Pod name.
     pub name: String,
-    /// Its process, while there is one.
+    /// The process ID, while a process runs.
     pub pid: Option<u32>,
-    /// Whether its readiness probe passes.
+    /// Whether the readiness probe passes.
     pub ready: bool,
     /// How each earlier process ended.
     pub exits: Vec<ExitStatus>,
-    /// Where it serves its probes.
+    /// Where the replica serves its probes.
     pub health: SocketAddr,
-    /// Where it serves its webhooks.
+    /// Where the replica serves its webhooks.
     pub webhook: SocketAddr,
-    /// Where it serves its metrics.
+    /// Where the replica serves its metrics.
     pub metrics: SocketAddr,
-    /// Its output.
+    /// The file with the replica's output.
     pub log: PathBuf,
 }
 
@@ -123,7 +123,7 @@ impl Pod {
         }
     }
 
-    /// Ends only with an error.
+    /// Polls the readiness probe forever, and returns only with an error.
     async fn probe<T>(&self) -> Result<T> {
         let path = self
             .deployment

@@ -12,7 +12,7 @@ pub struct Program {
     pub flags: Vec<String>,
     /// The webhook port, for a program with no flag for it. Only one of those can run at a time.
     pub webhook_port: Option<u16>,
-    /// Whether it gets an `HTTPS_PROXY` that keeps it from dialling anything but loopback.
+    /// Whether the program gets an `HTTPS_PROXY` that lets it dial only loopback.
     pub proxied: bool,
 }
 
@@ -62,7 +62,7 @@ impl Program {
     }
 
     fn controller_runtime(path: PathBuf, own: &[&str]) -> Self {
-        // Its leader election reads the namespace from a file that only a Pod has.
+        // Upstream's leader election reads the namespace from a file that only a Pod has.
         let common = ["--leader-elect=false", "--diagnostics-address=0"];
         let flags = common.iter().chain(own).map(ToString::to_string).collect();
         Self {

@@ -42,9 +42,9 @@ pub struct Scenario<'a> {
     pub namespace: String,
     /// A client in that namespace.
     pub kube: Kube,
-    /// Its Proxmox.
+    /// The scenario's Proxmox.
     pub site: Site,
-    /// Its addresses.
+    /// The scenario's addresses.
     pub subnet: Subnet,
 }
 

@@ -68,8 +68,8 @@ impl Scenario<'_> {
         }
     }
 
-    /// A scenario that disturbs the manager or the API server. These take turns on a second bed,
-    /// which is put back in order after each.
+    /// A scenario that disturbs the manager or the API server. Such scenarios take turns on a
+    /// second bed, which is reset after each.
     pub fn alone() -> Setup {
         Setup {
             weight: Weight::Alone,
@@ -116,8 +116,8 @@ impl<'a> Scenario<'a> {
         })
     }
 
-    /// Runs `test`, then deletes its clusters and checks that nothing is left, that Proxmox's
-    /// schema was kept to and that no secret was logged. A failure comes with a report.
+    /// Runs `test`, then deletes its clusters and checks that nothing is left, that requests
+    /// followed Proxmox's schema and that no secret was logged. A failure comes with a report.
     pub async fn check(&self, test: impl AsyncFnOnce(&Self) -> Result<()>) -> Result<()> {
         let whole = async {
             test(self).await?;
@@ -131,7 +131,7 @@ impl<'a> Scenario<'a> {
         let outcome = AssertUnwindSafe(whole).catch_unwind().await;
         if !matches!(outcome, Ok(Ok(()))) {
             eprintln!("{}", report(self.bed, &self.namespace, &self.site).await);
-            // So that what the test left does not burden those that follow.
+            // The namespace is deleted so that its objects do not slow down later tests.
             let _ = self.kube.delete(Kind::NAMESPACE, &self.namespace).await;
         }
         outcome.unwrap_or_else(|panic| resume_unwind(panic))
@@ -181,7 +181,7 @@ async fn start(name: &str) -> Result<Bed> {
     let bed = Box::pin(Bed::start(name, Options::default())).await?;
     bed.install(&feature_gates()).await?;
     if name == COMMON {
-        // On a crowded machine a renewal can be late, and the exit would hit every scenario.
+        // On a busy machine a lease renewal can be late, and an exit would fail every scenario.
         let patient = [
             "--leader-elect-lease-duration=5m",
             "--leader-elect-renew-deadline=4m",

@@ -33,13 +33,13 @@ const IPAM: Module = Module {
 /// What a provider is called, and where it is built from.
 #[derive(Debug)]
 pub struct Source {
-    /// Its name in clusterctl's configuration.
+    /// The provider's name in clusterctl's configuration.
     pub name: &'static str,
-    /// Its type there.
+    /// The provider's type in clusterctl's configuration.
     pub kind: &'static str,
-    /// Its `cluster.x-k8s.io/provider` label.
+    /// The provider's `cluster.x-k8s.io/provider` label.
     pub label: &'static str,
-    /// The name of its image, and of its program on `PATH`.
+    /// The name of the provider's image, and of its program on `PATH`.
     pub image: &'static str,
     module: Module,
     folder: &'static str,
@@ -85,9 +85,9 @@ static SOURCES: [Source; 4] = [
 pub struct Provider {
     /// Which provider it is.
     pub source: &'static Source,
-    /// Its manager.
+    /// The provider's manager.
     pub program: PathBuf,
-    /// Its components, in a local clusterctl repository.
+    /// The provider's components, in a local clusterctl repository.
     pub components: PathBuf,
 }
 
@@ -189,7 +189,7 @@ impl<'a> Installer<'a> {
                 ("gitMinor", minor),
             ]
             .map(|(key, value)| format!("-X {}/version.{key}={value}", CORE.path));
-            // Unoptimised, because compiling costs far more than the bed's use of the programs.
+            // The build is unoptimised, because compiling takes far longer than the bed's runs.
             module
                 .go(&[
                     "build",

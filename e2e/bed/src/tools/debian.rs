@@ -28,7 +28,7 @@ const DIRECTORIES: [&str; 6] = [
 pub struct DebianProgram {
     /// The program's file.
     pub path: PathBuf,
-    /// Where its packages were unpacked, unless it is the system's.
+    /// Where the program's packages were unpacked, or `None` for a system program.
     root: Option<PathBuf>,
 }
 

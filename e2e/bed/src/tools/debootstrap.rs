@@ -12,7 +12,7 @@ use crate::process::output;
 /// Needs root.
 pub async fn debootstrap(root: &Path, packages: &str) -> Result<()> {
     let program = DebianProgram::install("debootstrap", "debootstrap").await?;
-    // In a namespace of their own, its mounts cannot outlive an interrupted build.
+    // A separate mount namespace keeps debootstrap's mounts from outliving an interrupted build.
     let mut command = Command::new("unshare");
     command.kill_on_drop(true).arg("--mount").arg(&program.path);
     // An unpacked debootstrap would look for its scripts among the system's.

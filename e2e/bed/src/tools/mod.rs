@@ -37,7 +37,7 @@ impl Tools {
     /// Finds every program, and installs those that are missing. Safe to run concurrently.
     pub async fn install() -> Result<Self> {
         let cache = Cache::open()?;
-        // Checked before any download, so that a missing Go is the first and only message.
+        // Go is checked before any download, so that a missing Go is the first and only error.
         let capi = cluster_api::Installer::new(&cache)?;
         let find = async |name: &str| match on_path(name) {
             Some(path) => Ok(path),

@@ -27,11 +27,11 @@ const COMPONENTS: [&str; 4] = [
 ];
 
 pub(super) struct Cluster {
-    /// Stands for those of all control plane nodes behind their shared address. It stores in the
-    /// bed's etcd, so that the members below can come and go without stalling it.
+    /// One API server that stands in for those of all control plane nodes. It uses the bed's etcd,
+    /// so that the members below can come and go without stalling it.
     api_server: ApiServer,
     kube: Kube,
-    /// By node name.
+    /// The etcd members, by node name.
     members: BTreeMap<String, Etcd>,
     pods: port_forward::Pods,
     _kubelets: JoinSet<()>,
@@ -168,7 +168,7 @@ impl Cluster {
         bail!("no etcd member accepts a new one: {failures:?}")
     }
 
-    /// Ends what a node ran. The API server goes with the last control plane node.
+    /// Stops what a node ran. The API server stops with the last control plane node.
     pub(super) async fn halt(&mut self, name: &str, has_control_plane: bool) -> Result<()> {
         if let Some(member) = self.members.get_mut(name) {
             member.stop();

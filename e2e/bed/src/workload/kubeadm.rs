@@ -40,7 +40,7 @@ pub(super) struct Kubeadm {
 }
 
 impl Kubeadm {
-    /// `None` for a guest that does not run kubeadm.
+    /// Reads kubeadm's configuration, or returns `None` for a guest that does not run kubeadm.
     pub(super) fn read(system: &System) -> Result<Option<Self>> {
         let Some(text) = CONFIG_FILES.iter().find_map(|path| system.files.get(*path)) else {
             return Ok(None);

@@ -31,17 +31,17 @@ struct Node {
     up: bool,
 }
 
-/// Plays kubeadm and the kubelet for VMs that no simulator runs. Their clusters end with it.
+/// Plays kubeadm and the kubelet for VMs that no simulator runs. Dropping it stops their clusters.
 pub struct StandInNodes(Mutex<Guests>);
 
 impl StandInNodes {
-    /// Their clusters are stored in `bed`'s etcd.
+    /// Creates the stand-in, which stores its clusters in `bed`'s etcd.
     pub fn new(bed: &Bed) -> Self {
         let guests = Guests::new(bed.host.clone(), bed.etcd.url(), bed.host.log("guests"));
         Self(Mutex::new(guests))
     }
 
-    /// Makes a Node of `system`, unless the one with this `serial` has been made.
+    /// Registers `system` as a Node, unless this `serial` is already registered.
     pub async fn register(&self, serial: u64, system: &System) -> Result<()> {
         self.0.lock().await.register((0, serial), system).await
     }
@@ -52,7 +52,7 @@ pub(crate) struct Guests {
     host: Arc<Host>,
     etcd_url: String,
     log: PathBuf,
-    /// By control plane endpoint.
+    /// The clusters, by control plane endpoint.
     clusters: BTreeMap<String, Cluster>,
     nodes: BTreeMap<Serial, Node>,
     /// What was last logged about each VM.
@@ -71,13 +71,13 @@ impl Guests {
         }
     }
 
-    /// Follows one site. `site` tells it from the others.
+    /// Follows one site's guests. `site` is a number that identifies the site.
     pub(crate) async fn follow(all: Arc<Mutex<Self>>, site: u16, sim: Simulator) {
         let mut changes = sim.changes();
         loop {
             changes.mark_unchanged();
             all.lock().await.catch_up(site, &sim).await;
-            // The timeout is for what failed and is worth another try.
+            // The timeout makes the loop retry failed work even if nothing changes.
             let _ = tokio::time::timeout(Duration::from_secs(1), changes.changed()).await;
             tokio::time::sleep(Duration::from_millis(50)).await;
         }

@@ -54,7 +54,7 @@ pub(super) async fn register(
     kube.patch_status(Kind::NODE, name, status).await.map(drop)
 }
 
-/// Does what the node controller does when a kubelet falls silent.
+/// Does what the node controller does when a kubelet stops reporting.
 pub(super) async fn mark_unreachable(kube: &Kube, name: &str) -> Result<()> {
     if kube.find(Kind::NODE, name).await?.is_some() {
         let status = json!({ "conditions": conditions("Unknown", "Unknown", "NodeStatusUnknown") });

@@ -19,13 +19,13 @@ const CSI_DRIVER: &str = "csi.proxmox.sinextra.dev";
 pub enum Case {
     /// The default flavor.
     Plain,
-    /// From the ClusterClass.
+    /// A cluster from the ClusterClass.
     Class,
-    /// From an image's URL, on local storage, with the manager's credentials.
+    /// A cluster from an image's URL, on local storage, with the manager's credentials.
     Image,
-    /// With data volumes, a CSI volume, and a Secret in another namespace.
+    /// A cluster with data volumes, a CSI volume, and a Secret in another namespace.
     Volumes,
-    /// With a pool, a user and a token of its own.
+    /// A cluster with a pool, a user and a token of its own.
     Identity,
 }
 

@@ -56,7 +56,7 @@ fn upgrade() -> Result<()> {
         bed.install_infrastructure(&old, &variables).await?;
         println!("installed {old}");
 
-        // All wait here twice: before the upgrade and after it.
+        // All scenarios wait here twice: before the upgrade and after it.
         let barrier = &Barrier::new(scenarios.len() + 1);
         let clusters = scenarios.iter().map(async |(case, s)| {
             let checked =
@@ -132,7 +132,7 @@ async fn outlives_the_upgrade(s: &Scenario<'_>, case: Case, barrier: &Barrier) -
     assert_eq!(s.site.sim.state().holdings(), found);
     let secrets = s.kube.namespace(case.secret_namespace(s));
     let secret = secrets.get(Kind::SECRET, CREDENTIALS).await?;
-    // With an owner, the garbage collector would still come for it.
+    // With an owner, the garbage collector would still delete the object.
     for field in ["ownerReferences", "finalizers", "deletionTimestamp"] {
         assert_eq!(secret["metadata"].get(field), None, "the Secret's {field}");
     }
@@ -144,8 +144,8 @@ fn serials(s: &Scenario<'_>) -> Vec<u64> {
     s.site.machine_vms().iter().map(|vm| vm.serial).collect()
 }
 
-/// A manager that had not yet looked at a VM would not have changed it either. Only the new one
-/// can report that a pause has ended, and it does so at the end of a whole pass.
+/// An unchanged VM proves nothing until the new manager has reconciled it. Only the new manager can
+/// report that a pause has ended, and it does so at the end of a full reconcile.
 async fn reconcile_everything(s: &Scenario<'_>) -> Result<()> {
     for (paused, status) in [(true, "True"), (false, "False")] {
         s.set_paused(paused).await?;

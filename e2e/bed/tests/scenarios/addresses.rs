@@ -31,7 +31,7 @@ fn an_address_whose_claim_is_gone_holds_up_no_deletion() -> Result<()> {
 #[test]
 fn routed_machines_get_every_address_of_the_range_alone() -> Result<()> {
     Scenario::light().run(async |s| {
-        // They are the first and the last address of the smallest subnet that holds them.
+        // These are the first and the last address of the smallest subnet that holds them.
         let addresses = [16, 31].map(|last| s.subnet.address(last));
         let ipv6 = json!({ "addresses": ["2001:db8::8-2001:db8::9"], "prefix": 128, "gateway": "fe80::1" });
         let spec = json!({ "ipv4Config": { "addresses": addresses, "prefix": 32 }, "ipv6Config": ipv6 });

@@ -20,7 +20,7 @@ const VERSION: &str = "v0.9.0";
 const OLD_API: &str = "infrastructure.cluster.x-k8s.io/v1alpha1";
 const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
 
-/// capve's components bear CAPMOX's names, so under its version they stand in for them.
+/// capve's components have CAPMOX's names, so with CAPMOX's version they can stand in for it.
 pub async fn install(bed: &Bed, variables: &Variables) -> Result<()> {
     let release = bed.releases().join(VERSION);
     fs::create_dir(&release)?;
@@ -110,7 +110,7 @@ fn condition(kind: &str, reason: &str) -> Value {
     })
 }
 
-/// A patch to CAPMOX's status. The old machine has also lost its addresses, as one does in a move.
+/// A patch to CAPMOX's status. The old machine has also lost its addresses, as happens in a move.
 fn status(machine: &Object, is_old: bool) -> Value {
     let mut status = json!({
         "network": null, "powerState": null,
@@ -130,7 +130,7 @@ fn status(machine: &Object, is_old: bool) -> Value {
     status
 }
 
-/// Takes capve's finalizer off a machine's claim and address. An old machine's get their old name.
+/// Removes capve's finalizer from a claim and its address. An old machine's get their old name.
 async fn reshape_claim(s: &Scenario<'_>, machine: &Object, is_old: bool) -> Result<()> {
     let name = format!("{}-net0-00-inet", machine.name());
     let mut objects = Vec::new();
@@ -181,7 +181,7 @@ async fn store_at_old_version(s: &Scenario<'_>, kind: Kind<'_>) -> Result<()> {
         Ok(())
     };
     until("the API server to take up the stored version", follows).await?;
-    // A template needs its conversion data to stay as it is, which it must.
+    // A template must not change, and it needs its conversion data for that.
     let is_template = kind == Kind::PROXMOX_MACHINE_TEMPLATE;
     let is_removed =
         |key: &str| key.starts_with("capve.") || !is_template && key.ends_with("/conversion-data");
@@ -192,7 +192,7 @@ async fn store_at_old_version(s: &Scenario<'_>, kind: Kind<'_>) -> Result<()> {
             .filter(|key| is_removed(key))
             .map(|key| (key.as_str(), Value::Null))
             .collect();
-        // So that an object with nothing to remove is written too.
+        // The annotation forces a write even for an object with nothing to remove.
         removed["example.com/stored-at"] = "v1alpha1".into();
         let patch = json!({ "metadata": { "annotations": removed } });
         s.kube.patch(old, object.name(), patch).await?;

@@ -1,4 +1,4 @@
-//! The `capve` binary, run against the bed as a person would run it.
+//! The `capve` binary, run against the bed as the operator would run it.
 
 mod doctor;
 mod orphans;

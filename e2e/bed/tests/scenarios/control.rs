@@ -1,4 +1,4 @@
-//! How people hold the manager back, and what they see.
+//! How operators pause and restrict the manager, and what they see.
 
 use std::time::Duration;
 

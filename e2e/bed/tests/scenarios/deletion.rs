@@ -21,7 +21,7 @@ const RESIZE: &str = "/nodes/{node}/qemu/{vmid}/resize";
 const UPLOAD: &str = "/nodes/{node}/storage/{storage}/upload";
 const START: &str = "/nodes/{node}/qemu/{vmid}/status/start";
 
-/// Deletes the Machine, and checks that by the time it is gone all that it had is gone for good.
+/// Deletes the Machine, and checks that all its resources are gone for good by the time it is.
 async fn delete_and_find_nothing(s: &Scenario<'_>) -> Result<()> {
     s.kube.delete(Kind::MACHINE, "doomed").await?;
     s.gone(Kind::PROXMOX_MACHINE, "doomed").await?;

@@ -32,7 +32,7 @@ async fn leader(s: &Scenario<'_>, former: &str) -> Result<(String, Replica)> {
     .await
 }
 
-/// Has the API server refuse this one process's renewals, while all else works for it.
+/// Makes the API server refuse this one process's renewals, while all else works for it.
 async fn refuse_renewals(s: &Scenario<'_>, identity: &str) -> Result<()> {
     let rule = json!({ "apiGroups": ["coordination.k8s.io"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["leases"] });
     let expression = format!("object.spec.?holderIdentity.orValue('') != '{identity}'");
@@ -96,7 +96,7 @@ fn one_of_two_replicas_acts_and_stops_before_the_other_starts() -> Result<()> {
 
         refuse_renewals(s, &first).await?;
         let exit = until("the leader to give up", || async {
-            // In this order: if it lives after another was elected, two have led at once.
+            // Order matters: if the old leader outlives a new election, two have led at once.
             let (holder, _) = lease(s).await?;
             let mut replicas = manager.replicas().into_iter();
             let exit = replicas

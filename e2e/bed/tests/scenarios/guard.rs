@@ -1,4 +1,4 @@
-//! What capve stores on a tenant's objects is not the tenant's to change.
+//! A tenant cannot change what capve stores on the tenant's objects.
 
 use anyhow::{Result, ensure};
 use capve_bed::{CLUSTER, Kind, Scenario, wait::until};
@@ -72,7 +72,7 @@ fn a_tenant_can_neither_write_capves_annotations_nor_strip_its_finalizers() -> R
         assert_refused(tenant.create(&claimant).await, "spec.providerID");
 
         cluster_api_does_not_carry_it_over(s, &tenant, &machine).await?;
-        // The platform team may.
+        // The platform team may change the annotation.
         for value in [Some("1"), None] {
             s.kube
                 .patch(Kind::PROXMOX_MACHINE, &machine, annotated(GIVE_UP, value))

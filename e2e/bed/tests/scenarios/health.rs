@@ -36,7 +36,7 @@ fn a_control_plane_that_never_bootstrapped_and_a_vanished_worker_are_replaced() 
         })
         .await?;
         set_guests(s, Behaviour::Ok)?;
-        // The least that Cluster API allows. The replacement is given its time again.
+        // Cluster API allows no shorter timeout. It is raised again for the replacement.
         change_check(
             s,
             "control-plane",

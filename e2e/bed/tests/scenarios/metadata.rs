@@ -1,4 +1,4 @@
-//! Owner references and finalizers come back after a backup tool, or a person, has wiped them.
+//! Owner references and finalizers come back after a backup tool, or the operator, has wiped them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -31,7 +31,7 @@ async fn pause(s: &Scenario<'_>, paused: bool) -> Result<()> {
         OWNED[1],
     ] {
         if kind == Kind::MACHINE {
-            // Cluster API does not wake a Machine for this while its cluster has no control plane.
+            // Cluster API enqueues no Machine for this while the cluster has no control plane.
             let nudge = json!({ "metadata": { "annotations": { "nudge": wanted } } });
             s.kube.patch(kind, name, nudge).await?;
         }
@@ -48,7 +48,7 @@ async fn pause(s: &Scenario<'_>, paused: bool) -> Result<()> {
     Ok(())
 }
 
-/// Damages `field` of each object while the cluster is paused, and waits for exactly what it was.
+/// Damages `field` of each object while the cluster is paused, and waits until it is restored.
 async fn comes_back(
     s: &Scenario<'_>,
     objects: &[(Kind<'_>, &str)],
@@ -103,7 +103,7 @@ fn owner_references_and_finalizers_come_back_exactly() -> Result<()> {
         comes_back(s, &OWNED, "ownerReferences", with_old_versions).await?;
         comes_back(s, &HELD, "finalizers", |_| Value::Null).await?;
 
-        // The Secret is the user's, and an owner would take it along when deleted.
+        // The Secret is the user's, and deleting an owner would delete it too.
         let secret = s.kube.get(Kind::SECRET, CREDENTIALS).await?;
         assert!(secret.items("/metadata/ownerReferences").is_empty());
 

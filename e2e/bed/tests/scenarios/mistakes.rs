@@ -1,4 +1,4 @@
-//! A mistake gives a condition that names it and creates nothing. Correcting it resumes the work.
+//! An error in a spec creates nothing, and a condition names it. Fixing it resumes the work.
 
 use anyhow::Result;
 use capve_bed::{CLUSTER, CREDENTIALS, Kind, Scenario, TOKEN};

@@ -11,7 +11,7 @@ use crate::{
 
 const SITE: &str = "moved";
 
-/// One test, since the second management cluster takes long to set up.
+/// This is one test, because the second management cluster takes long to set up.
 #[test]
 fn a_cluster_is_moved_there_and_back_and_restored_with_no_vm_touched() -> Result<()> {
     Scenario::heavy().run(async |s| {
@@ -40,7 +40,7 @@ fn a_cluster_is_moved_there_and_back_and_restored_with_no_vm_touched() -> Result
         drop(away);
 
         assert_eq!(s.site.sim.journal(journal), []);
-        // The deletion that ends every scenario shows that the cluster is still in hand.
+        // The deletion that ends every scenario shows that the cluster is still managed.
         s.set_paused(false).await?;
         s.delete_clusters().await?;
         s.kube.delete(Kind::PROXMOX_QUOTA, &s.namespace).await?;
@@ -73,7 +73,7 @@ async fn run_move(s: &Scenario<'_>, on: &Bed, [flag, value]: [&str; 2]) -> Resul
     on.clusterctl(&args, &Variables::new()).await.map(drop)
 }
 
-/// Waits until the cluster is as it was, and fit to be moved again.
+/// Waits until the cluster is as it was, and ready to be moved again.
 async fn is_rebuilt(s: &Scenario<'_>, on: &Bed, before: &Snapshot) -> Result<()> {
     let kube = on.kube().namespace(&s.namespace);
     until("the status to be rebuilt", || async {

@@ -16,7 +16,7 @@ const SHUTDOWN: (&str, &str) = ("POST", "/nodes/{node}/qemu/{vmid}/status/shutdo
 const DESTROY: (&str, &str) = ("DELETE", "/nodes/{node}/qemu/{vmid}");
 const WORKERS: &str = "workers";
 
-/// Draws these tasks out, so that the blow falls within them.
+/// Slows these tasks down, so that the outage happens while they run.
 fn slow_down(s: &Scenario<'_>, calls: &[(&str, &str)]) {
     for (method, route) in calls {
         let duration = Duration::from_secs(4);
@@ -93,7 +93,7 @@ async fn settled(s: &Scenario<'_>, count: usize) -> Result<()> {
     .await
 }
 
-/// So that a successor need not wait for the Lease.
+/// Turns leader election off, so that a restarted manager need not wait for the Lease.
 async fn without_election(s: &Scenario<'_>) -> Result<()> {
     s.bed.manager().set_flags(&["--leader-elect=false"]).await
 }

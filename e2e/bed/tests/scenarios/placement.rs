@@ -25,7 +25,7 @@ fn twenty_machines_at_once_share_nothing_and_overbook_no_host() -> Result<()> {
         let spec = json!({ "memoryMiB": MACHINE_MIB, "vmIDRange": { "start": 200, "end": 220 } });
         let names: Vec<_> = (0..20).map(|n| format!("m{n}")).collect();
         try_join_all(names.iter().map(|name| s.add_machine(name, spec.clone()))).await?;
-        // They all wait for their cluster, and so set off together.
+        // The machines all wait for their cluster, and so start together.
         s.add_cluster(json!({ "allowedNodes": ["pve1", "pve2", "pve3"] }))
             .await?;
         for name in &names {

@@ -42,7 +42,7 @@ pub async fn add_site(
     .await
 }
 
-/// Deletes a site and its Secret, and waits until nothing holds either.
+/// Deletes a site and its Secret, and waits until both are gone.
 pub async fn remove_site(bed: &Bed, name: &str) -> Result<()> {
     let kube = bed.kube().namespace(MANAGERS);
     for kind in [Kind::PROXMOX_SITE, Kind::SECRET] {
@@ -57,7 +57,7 @@ pub async fn remove_site(bed: &Bed, name: &str) -> Result<()> {
     Ok(())
 }
 
-/// Applies a ProxmoxQuota that is named as its tenant.
+/// Applies a ProxmoxQuota with the name of its tenant.
 pub async fn add_quota(bed: &Bed, tenant: &str, limits: Value) -> Result<()> {
     let spec = json!({ "spec": { "tenant": tenant, "limits": limits } });
     bed.kube()
@@ -101,7 +101,7 @@ pub struct Member<'a> {
 }
 
 impl<'a> Member<'a> {
-    /// One who may do anything to these resources of these groups.
+    /// A member who may do anything to these resources of these groups.
     pub async fn of(
         bed: &'a Bed,
         namespace: &str,

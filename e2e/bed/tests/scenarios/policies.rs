@@ -59,7 +59,7 @@ fn a_sites_secret_is_not_collected_with_the_site() -> Result<()> {
         let owners = json!({ "ownerReferences": secret["metadata"]["ownerReferences"] });
         kube.apply(object(WITNESS, SITE, json!({ "metadata": owners }))).await?;
 
-        // With this annotation the manager keeps its hands off, as it would if it were away.
+        // With this annotation the manager ignores the object, as if it were down.
         let stripped = json!({ "finalizers": null, "annotations": { "clusterctl.cluster.x-k8s.io/delete-for-move": "" } });
         kube.patch(Kind::PROXMOX_SITE, SITE, json!({ "metadata": stripped })).await?;
         kube.delete(Kind::PROXMOX_SITE, SITE).await?;

@@ -37,7 +37,7 @@ async fn serves_only(
         );
     }
     assert_eq!(other.site.sim.calls(), []);
-    // Without the flag it is served, so the flag was all that held it back.
+    // Without the flag the cluster is reconciled, so only the flag excluded it.
     manager.set_flags(&[&format!("--{flag}=")]).await?;
     other
         .check(async |other| other.provisioned("one").await.map(drop))

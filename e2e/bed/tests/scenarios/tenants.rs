@@ -345,7 +345,7 @@ impl Story<'_> {
         Ok(())
     }
 
-    /// They are at west, and one has a VMID that Blue has at east.
+    /// Green's machines are at west, and one has a VMID that Blue has at east.
     async fn green_has_two_machines(&self) -> Result<()> {
         let (green, east) = (&self.green, &self.blue.site);
         green

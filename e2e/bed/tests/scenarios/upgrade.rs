@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::{capmox, snapshot::Snapshot};
 
-/// One test, since an installation can be upgraded only once and takes long to set up.
+/// This is one test, because an installation is slow to set up and can be upgraded only once.
 #[test]
 fn an_upgrade_carries_on_a_running_cluster() -> Result<()> {
     block_on(async {
@@ -76,7 +76,7 @@ async fn waits_for_credentials(s: &Scenario<'_>) -> Result<()> {
             ensure!(reason == "CredentialsNotFound", "its reason is {reason}");
             Ok(())
         });
-        // Otherwise a health check would replace it.
+        // Otherwise a health check would replace the machine.
         machine.await?.require("Ready")?;
     }
     Ok(())

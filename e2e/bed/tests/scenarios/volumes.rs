@@ -79,7 +79,7 @@ async fn recorded(s: &Scenario<'_>, reason: &str, names: &[&String]) -> Result<O
 }
 
 async fn set_kubeconfig(s: &Scenario<'_>, user: Value) -> Result<()> {
-    // Nothing listens there.
+    // Nothing listens at this address.
     let server = format!("https://{}:6443", s.subnet.address(200));
     let kubeconfig = json!({
         "clusters": [{ "name": "c", "cluster": { "server": server, "insecure-skip-tls-verify": true } }],
@@ -137,7 +137,7 @@ fn only_the_clusters_own_disposable_volumes_go_with_it() -> Result<()> {
                 .await?;
             anyhow::Ok(name)
         };
-        // Written by hand, in the plugin's manner, for a volume of some other cluster.
+        // A hand-written PersistentVolume, like the plugin's, for another cluster's volume.
         let copied = provision(format!("pvc-{}", uuid::Uuid::new_v4()), handle).await?;
         let in_the_west = |name: &str| handle(name).replace("east", "west");
         let elsewhere = provision(claim(&workload, "elsewhere").await?, in_the_west).await?;

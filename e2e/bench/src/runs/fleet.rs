@@ -1,4 +1,4 @@
-//! 0 to thousands of machines, and life with them: idling, drift and a restart.
+//! 0 to thousands of machines, and then idling, drift and a restart.
 
 use std::time::Duration;
 
@@ -67,8 +67,8 @@ async fn idle(run: &ScaleUp<'_>, suffix: &str, out: &mut Figures) -> Result<()> 
     Ok(())
 }
 
-/// The machines are checked when the last VM's configuration has been read. Meanwhile someone else
-/// uses Proxmox, and notes how long each answer takes.
+/// Restarts the manager, and times it until it has read the last VM's configuration. Meanwhile
+/// another client uses Proxmox, and records how long each call takes.
 async fn restart(run: &ScaleUp<'_>, size: u32, out: &mut Figures) -> Result<()> {
     let (stage, manager) = (run.stage, run.stage.bed.manager());
     manager.scale(0).await?;
@@ -104,7 +104,7 @@ async fn restart(run: &ScaleUp<'_>, size: u32, out: &mut Figures) -> Result<()> 
     Ok(())
 }
 
-/// Stops VMs by hand, and says how long each machine took to report it.
+/// Stops VMs by hand, and returns how long each machine took to report it.
 async fn drift(run: &ScaleUp<'_>, names: &[String]) -> Result<Vec<f64>> {
     let (mut names, vms, mut stops) = (names.to_vec(), run.site.vms(), Vec::new());
     fastrand::Rng::with_seed(0).shuffle(&mut names);

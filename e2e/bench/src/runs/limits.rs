@@ -1,4 +1,4 @@
-//! What a cap on clones buys and risks: 1,000 machines by the bare client under each.
+//! The benefit and risk of a cap on clones: the bare client makes 1,000 machines under each cap.
 
 use anyhow::Result;
 use futures::future::join_all;

@@ -1,4 +1,4 @@
-//! 0 to 100 machines while two other clusters ask for as many in vain.
+//! 0 to 100 machines, while two other clusters ask for as many and cannot get them.
 
 use std::time::Duration;
 
@@ -26,7 +26,7 @@ pub async fn run(contender: &Contender, seed: u64, out: &mut Figures) -> Result<
     let healthy = ScaleUp::prepare(&stage, layout, MOST_CLONES).await?;
     let mut blocked = Cluster::create(&stage, "blocked", &healthy.site, layout).await?;
     blocked.template = NO_SUCH_TEMPLATE;
-    // Another seed makes it another installation.
+    // A different random seed makes this a different installation.
     let elsewhere = Layout {
         seed: !seed,
         ..layout
@@ -37,7 +37,7 @@ pub async fn run(contender: &Contender, seed: u64, out: &mut Figures) -> Result<
     let of_dead = dead.add_machines(MACHINES).await?;
     let of_blocked = blocked.add_machines(MACHINES).await?;
     let names = healthy.cluster.add_machines(MACHINES).await?;
-    // Silence is the worst way to die: each call holds on to what it has until it times out.
+    // A hang is the worst outage, because each call holds its resources until it times out.
     dead_site.sim.inject(Rule::new(Fault::Hang {
         duration: Duration::from_hours(1),
         takes_effect: false,

@@ -23,7 +23,7 @@ pub struct ScaleUp<'a> {
 }
 
 impl<'a> ScaleUp<'a> {
-    /// An empty cluster at a site that has foreign VMs, and the floor at its twin.
+    /// Prepares an empty cluster at a site with foreign VMs, and the floor at an identical site.
     pub async fn prepare(stage: &'a Stage<'a>, layout: Layout, most_clones: u32) -> Result<Self> {
         let site = Site::without_nodes(layout.config()).await?;
         let floor = Floor::new(layout, most_clones)?;

@@ -14,7 +14,7 @@ pub(crate) const CLUSTER_FINALIZER: &str = "cluster.cluster.x-k8s.io";
 pub(crate) const MACHINE_FINALIZER: &str = "machine.cluster.x-k8s.io";
 const PRE_TERMINATE_HOOK: &str = "pre-terminate.delete.hook.machine.cluster.x-k8s.io";
 
-/// Takes each Cluster and Machine a step on. Tells whether a Machine waits for its Node.
+/// Advances each Cluster and Machine by one step. Returns whether a Machine waits for its Node.
 pub(super) fn reconcile(store: &mut Store, site: &Simulator) -> bool {
     let mut awaits_nodes = false;
     for cluster in store.list(Kind::Cluster) {

@@ -1,7 +1,7 @@
 //! The in-cluster IPAM provider: it hands out the lowest free address, and reuses one at once.
 //!
-//! The real one reads from a cache and writes without a resource version. This one loses the two
-//! races that follow from that: see [`Ipam::reconcile`].
+//! The real provider reads from a cache and writes without a resource version. This model loses the
+//! same two races: see [`Ipam::reconcile`].
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
@@ -22,7 +22,7 @@ pub struct Ipam(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     is_behind: bool,
-    /// How many of the API server's changes it has seen.
+    /// How many of the API server's changes the provider has seen.
     seen: usize,
 }
 
@@ -97,7 +97,7 @@ fn addresses_of(store: &Store, pool: &Object) -> Vec<Object> {
     addresses
 }
 
-/// `cached` has the addresses that changed since the last pass, as they were before.
+/// `cached` has the addresses that changed since the last reconcile, as they were before.
 fn reconcile_claim(store: &mut Store, claim: &Object, cached: &BTreeMap<Key, Object>) {
     let labelled = &claim["metadata"]["labels"][super::CLUSTER_NAME];
     let cluster = claim["spec"].get("clusterName").unwrap_or(labelled);
@@ -108,9 +108,9 @@ fn reconcile_claim(store: &mut Store, claim: &Object, cached: &BTreeMap<Key, Obj
         return;
     }
     let address = claim.sibling(Kind::IpAddress, claim.name());
-    // The provider frees the address as soon as the claim is marked, whoever else holds the claim.
+    // The provider frees the address once the claim is being deleted, despite other finalizers.
     if claim.is_deleting() {
-        // It writes the whole list of finalizers from its cache, and so puts back any that just went.
+        // The provider writes the whole finalizer list from its cache, which restores removed ones.
         for finalizer in cached
             .get(&address)
             .into_iter()

@@ -1,4 +1,4 @@
-//! Those around the provider: Cluster API's core, an IPAM provider, and a person.
+//! The actors around the provider: Cluster API's core, an IPAM provider, and the operator.
 
 mod cluster_api;
 mod ipam;
@@ -17,7 +17,7 @@ use crate::kubernetes::{ApiServer, collect};
 
 const NODE_POLL: Duration = Duration::from_secs(3);
 
-/// Plays the other controllers of a management cluster, each pass a moment after the last change.
+/// Runs the other controllers of a management cluster, a moment after each change.
 pub(crate) async fn run_controllers(
     server: ApiServer,
     site: Simulator,

@@ -1,7 +1,7 @@
 //! An operator on call, who also stands in for a MachineHealthCheck.
 //!
-//! They act only on what an object says, and only if the site's record shows a cause that no token
-//! can mend. A provider that blocks for any other reason gets no help, and so fails the run.
+//! The operator acts only on what an object reports, and only if the simulator shows a cause that
+//! no token can fix. A provider that blocks for any other reason gets no help, and fails the run.
 
 use std::{sync::Arc, time::Duration};
 
@@ -88,8 +88,8 @@ fn answer(
     }
 }
 
-/// Whether a stranger's VM has taken the place of a machine's, and has the very same row in
-/// Proxmox's list. Only the loss of the Node shows that.
+/// Whether a foreign VM has replaced a machine's VM, with an identical row in Proxmox's list. Only
+/// the loss of the Node reveals that.
 fn has_a_twin(world: &World, machine: &Object) -> bool {
     let vmid = machine["spec"]["virtualMachineID"]
         .as_u64()
@@ -178,7 +178,7 @@ fn destroy(world: &World, vmid: u32) -> Option<()> {
     Some(())
 }
 
-/// Looks, with an administrator's eyes, at a VM that the provider's token may not read.
+/// Inspects, as an administrator, a VM that the provider's token may not read.
 fn settle_hidden(
     world: &World,
     management: &Management,

@@ -14,7 +14,7 @@ use crate::{
     recorder, secrets,
 };
 
-/// What has become of a machine so far.
+/// The history of one machine.
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "these facts are independent")]
 struct Life {
@@ -26,13 +26,13 @@ struct Life {
     is_deleted: bool,
     /// Something other than the provider stopped or removed its latest VM.
     was_struck: bool,
-    /// A person has taken its VM off the provider's hands.
+    /// The operator has taken over responsibility for the machine's VM.
     is_written_off: bool,
 }
 
 impl Life {
-    /// Whether a VM exists that has run, or has a seed to boot from. Until then an address is not
-    /// the VM's, and no provider can hold one that it has yet to see.
+    /// Whether a VM exists that has run, or has a seed to boot from. Until then the VM uses no
+    /// address, and no provider can protect an address that it has not seen yet.
     fn may_use_address(&self, site: &Simulator) -> bool {
         let has_seed = |vm: &state::Vm| vm.config.values().any(|drive| drive.contains(":iso/"));
         let mut vms = site
@@ -425,7 +425,7 @@ impl Checker {
                 guest.status
             )));
         };
-        // Only its tag shows such a VM's address, and storms refuse tags and hide rows.
+        // Only a tag shows a written-off VM's address, and storms refuse tags and hide rows.
         let is_written_off = |vmid| {
             let machine = site
                 .vm(vmid)

@@ -17,7 +17,7 @@ use crate::{
     world::{Management, World},
 };
 
-/// The annotation with which a person gives up a machine's VM.
+/// The annotation with which the operator gives up a machine's VM.
 pub const GIVE_UP: &str = "capve.cluster.x-k8s.io/give-up-vm";
 
 /// Whether a VM was made by an import, and so is no machine's.
@@ -32,7 +32,7 @@ pub(crate) fn is_from_image(vm: &capve_sim::state::Vm) -> bool {
 pub enum Invariant {
     /// No call changes what is not ours, or harms a machine that is meant to live.
     NoHarm,
-    /// One VM for a machine, made once, with an address of its own while it may run.
+    /// A machine has one VM, created once, with a unique address for as long as it may run.
     OneVm,
     /// Once faults stop, everything becomes ready and stays so.
     Progress,
@@ -49,7 +49,7 @@ pub enum Invariant {
 /// A broken invariant.
 #[derive(Clone, Debug)]
 pub struct Violation {
-    /// Which.
+    /// The invariant that was broken.
     pub invariant: Invariant,
     detail: String,
 }

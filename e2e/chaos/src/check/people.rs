@@ -1,4 +1,4 @@
-//! What people have done, and what the provider therefore owes them.
+//! Tracks what users and operators have done, and checks that the provider respects it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{Invariant, Violation};
 use crate::kubernetes::{Change, Kind, Object, items, text};
 
-/// How the name of a machine ends that asks for what belongs to another namespace.
+/// The name suffix of a machine that asks for another namespace's resources.
 pub(crate) const INTRUDER: &str = "intruder";
 /// The name of a Secret that has nothing to do with Proxmox.
 pub(crate) const USERS_SECRET: &str = "postgres";
@@ -19,13 +19,13 @@ const CLUSTER_ID: &str = "capve.cluster.x-k8s.io/cluster-id";
 
 #[derive(Default)]
 pub(crate) struct People {
-    /// The volumes that our disks were moved to, and which are ours although someone else made them.
+    /// The volumes that our disks were moved to. They stay ours, although someone else made them.
     pub moved_disks: BTreeSet<String>,
-    /// The serials of the VMs that someone has made their own.
+    /// The serials of the VMs that an operator has taken over.
     pub kept_vms: BTreeSet<u64>,
     /// The VMID at which a machine's backup was restored and started.
     pub restored: BTreeMap<String, u32>,
-    /// The volumes that a cluster still listed as left over when it went.
+    /// The volumes that a cluster still listed as leftovers when it was deleted.
     pub last_named: BTreeSet<String>,
     /// The id of each cluster that is ready.
     ids: BTreeMap<String, String>,
@@ -68,7 +68,7 @@ impl People {
         let object = &change.after;
         match object.key().kind {
             Kind::ProxmoxCluster => self.follow_cluster(object, change.remains),
-            // Such a Secret goes only with its namespace, and no owner may take it along.
+            // A user's Secret is deleted only with its namespace, so it must never get an owner.
             Kind::Secret if object.name() == USERS_SECRET && !object.owners().is_empty() => {
                 Err(Invariant::NoHarm.broken(format!(
                     "{} is going to be deleted with an owner",

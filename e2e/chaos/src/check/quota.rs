@@ -1,4 +1,4 @@
-//! Holds the VMs that the provider has made against their tenants' quotas.
+//! Checks the VMs that the provider has created against their tenants' quotas.
 
 use capve_sim::state::Vm;
 
@@ -37,8 +37,8 @@ fn tenant(store: &Store, machine: &Object) -> String {
         .to_owned()
 }
 
-/// Checks what `grown` has just gained, if it is a quota's tenant's. Only machines that are being
-/// deleted or replaced may stand beside a full quota, and no more of them than its allowance.
+/// Checks what `grown` has just gained, if its tenant has a quota. Only machines that are being
+/// deleted or replaced may exceed a full quota, and no more of them than its allowance.
 pub(super) fn check(
     store: &Store,
     vms: impl FnOnce() -> Vec<Vm>,

@@ -20,7 +20,7 @@ pub(crate) fn settled(management: &Management) -> Result<(), Violation> {
             object.message()
         )))
     };
-    // The provider's own objects come first, since they say why.
+    // The provider's own objects come first, because their conditions explain a failure.
     for object in objects
         .iter()
         .filter(|it| matches!(it.key().kind, Kind::ProxmoxMachine | Kind::ProxmoxCluster))
@@ -50,7 +50,7 @@ pub(crate) fn settled(management: &Management) -> Result<(), Violation> {
         (objects.iter()).any(|it| it.key().kind == Kind::ProxmoxCluster && *name == it.name())
     };
     for object in &objects {
-        // The address of a VM that has lost its machine stays reserved for as long as its cluster.
+        // An orphaned VM's address stays reserved for as long as its cluster exists.
         if management.checker.lock().is_of_written_off(object.name()) && has_cluster(object) {
             continue;
         }
@@ -70,7 +70,7 @@ pub(crate) fn settled(management: &Management) -> Result<(), Violation> {
     check_entries(management, &objects)
 }
 
-/// A shared Secret is rightly held while any cluster still uses it.
+/// A shared Secret keeps its finalizer while any cluster still uses it.
 fn is_still_needed(object: &Object, objects: &[Object]) -> bool {
     let uses_it = |cluster: &Object| {
         cluster.key().kind == Kind::ProxmoxCluster
@@ -206,7 +206,7 @@ fn check_site(management: &Management, objects: &[Object]) -> Result<(), Violati
     Ok(())
 }
 
-/// Whether the provider cannot remove a disk, and has listed it for as long as its cluster existed.
+/// Whether the provider cannot remove a disk, and listed it for as long as its cluster existed.
 fn is_named_for_a_person(management: &Management, objects: &[Object], volid: &str) -> bool {
     let mut listed = objects.iter().flat_map(people::leftovers);
     listed.any(|it| {
@@ -330,7 +330,7 @@ impl Activity {
     }
 }
 
-/// What the provider's objects say of themselves, a line each.
+/// The status of the provider's objects, one line for each.
 pub(crate) fn describe(management: &Management) -> String {
     let objects = [Kind::ProxmoxCluster, Kind::ProxmoxMachine]
         .into_iter()

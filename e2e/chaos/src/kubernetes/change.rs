@@ -14,7 +14,7 @@ pub(crate) struct Change {
     pub remains: bool,
 }
 
-/// The line for a trace.
+/// Formats the change as a line of a trace.
 impl fmt::Display for Change {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (after, key) = (&self.after, self.after.key());

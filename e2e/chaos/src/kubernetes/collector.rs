@@ -10,7 +10,7 @@ use super::{
     text,
 };
 
-/// Takes every step that is possible now. The steps that these allow need another call.
+/// Takes every step that is possible now. Steps that become possible need another call.
 pub(crate) fn collect(store: &mut Store) {
     let objects = store.all();
     let by_uid: BTreeMap<&str, &Object> = objects

@@ -43,9 +43,9 @@ struct Shared {
 /// What becomes of owner references when a backup is restored.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Owners {
-    /// They are pointed at the new UIDs, as `clusterctl move` does.
+    /// Owner references point at the new UIDs, as after `clusterctl move`.
     Kept,
-    /// They are dropped, as backup tools do.
+    /// Owner references are dropped, as backup tools drop them.
     Lost,
 }
 
@@ -65,7 +65,7 @@ impl ApiServer {
         self.0.store.lock()
     }
 
-    /// Ends at the next write.
+    /// Completes at the next write.
     pub(crate) fn changed(&self) -> Notified<'_> {
         self.0.changed.notified()
     }

@@ -152,17 +152,17 @@ impl Object {
         Self(Arc::new((key, value)))
     }
 
-    /// Where it is stored.
+    /// Where the object is stored.
     pub fn key(&self) -> &Key {
         &self.0.0
     }
 
-    /// Its name.
+    /// The object's name.
     pub fn name(&self) -> &str {
         &self.key().name
     }
 
-    /// The key of another object in its namespace.
+    /// The key of another object in the same namespace.
     pub(crate) fn sibling(&self, kind: Kind, name: &str) -> Key {
         kind.key(&self.key().namespace, name)
     }
@@ -171,17 +171,17 @@ impl Object {
         text(&self["metadata"]["uid"])
     }
 
-    /// Whether its deletion has been asked for.
+    /// Whether the object is being deleted.
     pub fn is_deleting(&self) -> bool {
         !self["metadata"]["deletionTimestamp"].is_null()
     }
 
-    /// Its finalizers.
+    /// The object's finalizers.
     pub fn finalizers(&self) -> impl Iterator<Item = &str> {
         items(&self["metadata"]["finalizers"]).iter().map(text)
     }
 
-    /// Its owner references.
+    /// The object's owner references.
     pub fn owners(&self) -> &[Value] {
         items(&self["metadata"]["ownerReferences"])
     }
@@ -219,7 +219,7 @@ impl Object {
         text(&self.condition("Ready")["message"])
     }
 
-    /// Whether it reports `status.initialization.provisioned`.
+    /// Whether the object reports `status.initialization.provisioned`.
     pub fn is_provisioned(&self) -> bool {
         self["status"]["initialization"]["provisioned"] == true
     }

@@ -1,4 +1,4 @@
-//! The API server's error answers.
+//! The API server's error responses.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! The HTTP face of the API server, as a `kube::Client`.
+//! The API server's HTTP interface, as a `kube::Client`.
 
 use std::{convert::Infallible, io};
 
@@ -34,7 +34,7 @@ impl ApiServer {
             Ok(target) => target,
             Err(refusal) => return Ok(self.refuse(&refusal)),
         };
-        // An event's name may come from the wall clock, which has no place in a trace.
+        // An event's name may come from the wall clock, which would make traces differ.
         let path = if target.kind == Kind::Event {
             "events"
         } else {

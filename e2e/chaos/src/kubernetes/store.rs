@@ -8,9 +8,9 @@ use tokio::sync::Notify;
 
 use super::{Change, Key, Kind, Object, Refusal, items, schema, text};
 
-/// The finalizer that holds an owner until its dependants are gone.
+/// The finalizer that keeps an owner until its dependants are gone.
 pub(super) const FOREGROUND: &str = "foregroundDeletion";
-/// The finalizer that holds a namespace until it is empty.
+/// The finalizer that keeps a namespace until it is empty.
 pub(super) const NAMESPACE_CONTENT: &str = "kubernetes";
 
 /// The part of an object that a write may change.
@@ -167,7 +167,7 @@ impl Store {
         Ok(self.commit(key.clone(), new))
     }
 
-    /// Deletes an object, or marks it if finalizers hold it. `options` are `DeleteOptions`.
+    /// Deletes an object, or marks it if it has finalizers. `options` are `DeleteOptions`.
     pub fn delete(&mut self, key: &Key, options: &Value) -> Result<Object, Refusal> {
         let old = self.get(key).ok_or_else(|| Refusal::not_found(key))?;
         for field in ["uid", "resourceVersion"] {
@@ -188,7 +188,7 @@ impl Store {
         Ok(self.commit(key.clone(), new))
     }
 
-    /// Changes an object past all admission, as a write to etcd would. A missing one stays so.
+    /// Changes an object, if it exists, bypassing admission as a write to etcd would.
     pub fn edit(&mut self, key: &Key, change: impl FnOnce(&mut Value)) {
         let Some(old) = self.get(key) else { return };
         let mut new = (*old).clone();
@@ -202,7 +202,7 @@ impl Store {
         }
     }
 
-    /// Merges fields into an object past all admission.
+    /// Merges fields into an object, bypassing admission.
     pub fn merge(&mut self, key: &Key, fields: &Value) {
         self.edit(key, |object| json_patch::merge(object, fields));
     }
@@ -212,7 +212,7 @@ impl Store {
         self.delete(key, &Value::Null).ok();
     }
 
-    /// Creates an object unless it exists or its namespace takes no more.
+    /// Creates an object unless it exists or its namespace accepts no new objects.
     pub(crate) fn ensure(&mut self, key: &Key, fields: Value) -> Option<Object> {
         self.get(key)
             .or_else(|| self.create(key.manifest(fields)).ok())
@@ -298,7 +298,7 @@ fn push(list: &mut Value, item: Value) {
     *list = items(list).iter().cloned().chain([item]).collect();
 }
 
-/// Makes a field of `to` what it is in `from`, absent included.
+/// Copies a field from `from` to `to`, or removes it from `to` if `from` lacks it.
 pub(super) fn copy_field(to: &mut Value, from: &Value, field: &str) {
     if let Some(to) = to.as_object_mut() {
         match from.get(field) {

@@ -1,4 +1,4 @@
-//! Watches, and the ways in which they let a client down.
+//! Watches, and the ways in which they fail.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -10,7 +10,7 @@ use super::{ApiServer, Change, Kind, Refusal, request::Target};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_mins(30);
 
-/// What currently ails the watches.
+/// The faults that currently affect watches.
 #[derive(Default)]
 pub(super) struct Trouble {
     /// Watches of these kinds deliver nothing until the given time.

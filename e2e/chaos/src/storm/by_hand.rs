@@ -1,4 +1,4 @@
-//! What people and other tools do to the provider's VMs.
+//! What operators and other tools do to the provider's VMs.
 
 use std::time::Duration;
 
@@ -14,7 +14,7 @@ use crate::world::HOSTS;
 
 /// Longer than the gap between a call's reply and the next call, or its task's first step.
 const BETWEEN_CALLS: Duration = Duration::from_secs(1);
-/// Where copies go: above every id that a machine gets.
+/// The first VMID for copies, above every VMID that a machine gets.
 pub(super) const COPIES: u32 = 20_000;
 
 pub(super) const FAULTS: &[Happening] = &[
@@ -59,7 +59,7 @@ pub(super) const FAULTS: &[Happening] = &[
     reuse_vmid,
 ];
 
-/// Things that only add bystanders, and so belong to every run.
+/// These happenings only add bystanders, so every run includes them.
 pub(super) const COPY: Happening = |storm| {
     let (new_vmid, keep_uuid) = (COPIES + storm.next_serial(), storm.rng.bool());
     on_a_vm(storm, |vmid| Action::Copy {
@@ -80,7 +80,7 @@ pub(super) const ATTACH_CSI_VOLUME: Happening = |storm| {
     })
 };
 
-/// Proxmox lets people, too, act only on a VM that is not locked.
+/// Picks an unlocked VM, because Proxmox refuses operators' actions on a locked one too.
 fn unlocked_vm(storm: &mut Storm) -> Option<Vm> {
     let mut vms = storm.world.home.vms();
     vms.retain(|vm| vm.get("lock").is_none());
@@ -142,14 +142,14 @@ fn back_up(storm: &mut Storm) -> Option<()> {
     Some(())
 }
 
-/// Destroys a VM, and at once puts a stranger's in its place.
+/// Destroys a VM, and at once creates a foreign VM in its place.
 fn replace(storm: &mut Storm) -> Option<()> {
     let vm = unlocked_vm(storm)?;
     storm.world.act(Action::Delete { vmid: vm.vmid }).ok()?;
     impersonate(storm, &vm)
 }
 
-/// Puts a stranger's VM at an id that one of the provider's VMs had.
+/// Creates a foreign VM at a VMID that one of the provider's VMs had.
 fn reuse_vmid(storm: &mut Storm) -> Option<()> {
     let mut ended = storm.world.site.state().ended;
     ended.retain(|vm| vm.created.caller == storm.world.home.token);
@@ -158,12 +158,12 @@ fn reuse_vmid(storm: &mut Storm) -> Option<()> {
 
 /// Makes a VM with the id, host, name and tags of one that is gone.
 fn impersonate(storm: &mut Storm, gone: &Vm) -> Option<()> {
-    // Proxmox cannot compare and destroy, so no client can defend the gap between its last look at
-    // a VM and the call that follows it.
+    // Proxmox has no conditional destroy, so no client can close the gap between its last read of a
+    // VM and the call that follows.
     if storm.world.home.wire.is_busy_with(gone.vmid, BETWEEN_CALLS) {
         return None;
     }
-    // Nor can it tell a leaked disk from the new VM's own.
+    // A client also cannot distinguish a leaked disk from the new VM's own disk.
     let volumes = storm.world.site.volumes();
     if volumes.iter().any(|disk| disk.owner == Some(gone.vmid)) {
         return None;

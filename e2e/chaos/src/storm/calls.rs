@@ -39,7 +39,7 @@ const TASKS: [Route; 8] = [
     ("DELETE", "/nodes/{node}/storage/{storage}/content/{volume}"),
 ];
 
-/// Those that only an equipped site sees.
+/// The task calls that are made only on an equipped site.
 const FURTHER_TASKS: [Route; 4] = [
     ("POST", "/nodes/{node}/storage/{storage}/download-url"),
     ("POST", "/nodes/{node}/qemu"),
@@ -162,13 +162,13 @@ fn task(storm: &mut Storm, routes: &[Route], fault: Fault) -> Option<()> {
     Some(())
 }
 
-/// Gives a few of the coming calls a fate; writes more often than reads.
+/// Applies `fate` to a few of the next calls, more often to writes than to reads.
 fn on_the_wire(storm: &mut Storm, peer: Peer, fate: Fate) -> Option<()> {
     let mut left = storm.pick(&[1, 1, 2, 5])?;
     let mut rng = storm.rng.fork();
     storm.world.home.wire.intercept(move |call| {
         let odds = if call.is_write() { 4 } else { 20 };
-        // To a create or a delete, a conflict would say what is not true: that another object is there.
+        // A conflict on a create or a delete would falsely say that another object exists.
         let applies = call.peer == peer && (call.method == "PATCH" || fate != Fate::Conflicts);
         (applies && left > 0 && rng.u8(..odds) == 0).then(|| {
             left -= 1;
@@ -190,8 +190,8 @@ fn lag(storm: &mut Storm) -> Option<()> {
     Some(())
 }
 
-/// Only where the disks can be cleared: a pool's token cannot see them, and in a tight range a new
-/// VM soon has disks of the same names.
+/// Leaks disks, but only where the provider can clean them up. A pool's token cannot see them, and
+/// in a tight range a new VM soon has disks of the same names.
 fn leak_disks(storm: &mut Storm) -> Option<()> {
     let has_room = storm.world.layout().vmids.is_none();
     has_room.then(|| task(storm, &[DESTROY], Fault::DisksLeak))?

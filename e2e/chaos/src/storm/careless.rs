@@ -1,4 +1,4 @@
-//! The mistakes of hurried people. Whoever makes an object that cannot work deletes it a little later.
+//! Errors of hurried users and operators. An object that cannot work is deleted a little later.
 
 use std::time::Duration;
 
@@ -74,7 +74,7 @@ fn try_a_machine(storm: &mut Storm, name: &str, spec: &Value) -> Option<()> {
     Some(())
 }
 
-/// Adds a cluster that is deleted later, in a namespace of its own, and gives its name.
+/// Adds a cluster that is deleted later, in a namespace of its own, and returns its name.
 fn try_a_cluster(storm: &mut Storm, prefix: &str, spec: &Value) -> Option<String> {
     let name = format!("{prefix}{}", storm.next_serial());
     let mut changes = cluster_changes(storm);
@@ -90,8 +90,8 @@ fn try_a_cluster(storm: &mut Storm, prefix: &str, spec: &Value) -> Option<String
     Some(name)
 }
 
-/// A name for a machine in a cluster that has credentials. Without any, one that names a VM cannot
-/// tell whether it is its own, and its deletion rightly waits.
+/// A name for a machine in a cluster that has credentials. Without credentials, a machine that
+/// names a VM cannot verify that it owns the VM, so its deletion correctly waits.
 fn new_name(storm: &mut Storm) -> Option<String> {
     let cluster = living(storm, Kind::ProxmoxCluster).filter(Object::is_provisioned)?;
     let cluster = storm
@@ -104,7 +104,7 @@ fn new_name(storm: &mut Storm) -> Option<String> {
 
 /// An administrator adds a disk, and may detach it again.
 fn add_a_disk(storm: &mut Storm) -> Option<()> {
-    // That policy is a person's word that an orphan may go with all its disks.
+    // With that policy, the operator allows an orphan to be deleted with all its disks.
     if storm.world.layout().settings.orphan_policy == OrphanPolicy::Delete {
         return None;
     }
@@ -130,18 +130,18 @@ fn move_a_disk(storm: &mut Storm) -> Option<()> {
     storm.world.home.move_disk(vm.vmid, LOCAL_DISKS).ok()
 }
 
-/// Whether a VM would outlive its machine without holding a template, a device or an HA rule.
+/// Whether the machine's VM, if orphaned, would tie up no template, device or HA rule.
 fn is_plain(machine: &Object) -> bool {
     machine["spec"]["image"].is_null() && machine["spec"]["highAvailability"].is_null()
 }
 
-/// Whether a VM may be left behind. A copy of its machine would rightly inherit it.
+/// Whether a VM may be orphaned. A copy of its machine would correctly adopt it.
 fn may_leave(storm: &mut Storm, machine: &Object) -> Option<()> {
     (is_plain(machine) && !storm.copied.contains(machine.name())).then_some(())?;
     storm.take_spare_vmid()
 }
 
-/// An administrator makes a node their own, and leaves the mark in its notes.
+/// An administrator takes over a node, and leaves the mark in its notes.
 fn give_up_a_vm(storm: &mut Storm) -> Option<()> {
     let (machine, Vm { vmid, serial, .. }) = started(storm)?;
     may_leave(storm, &machine)?;
@@ -179,7 +179,7 @@ fn name_a_namesake(storm: &mut Storm) -> Option<()> {
     try_a_machine(storm, &name, &json!({ "virtualMachineID": vmid }))
 }
 
-/// A user applies what `kubectl get -o yaml` gave under another name, and does as the condition says.
+/// A user reapplies `kubectl get -o yaml` under another name, and does as the condition says.
 fn copy_a_machine(storm: &mut Storm) -> Option<()> {
     let ((original, vm), name) = (started(storm)?, new_name(storm)?);
     try_a_machine(storm, &name, &original["spec"])?;
@@ -230,7 +230,7 @@ fn reuse_a_range(storm: &mut Storm) -> Option<()> {
         .ok()
 }
 
-/// A user loses patience with a machine whose VM exists, if only as a clone that still runs.
+/// A user strips the finalizers of a machine whose VM exists or is still being cloned.
 fn strip_finalizers(storm: &mut Storm) -> Option<()> {
     let machine = storm.pick(&storm.world.home.list(Kind::ProxmoxMachine))?;
     storm.world.home.vm_of(machine.name())?;
@@ -240,7 +240,7 @@ fn strip_finalizers(storm: &mut Storm) -> Option<()> {
     Some(())
 }
 
-/// A user makes a record call a bystander's disk its seed, and another's its own.
+/// A user edits a record to name a bystander's disk as its seed, and another disk as its own.
 fn edit_a_record(storm: &mut Storm) -> Option<()> {
     let (machine, _) = started(storm)?;
     let mut record: Value =
@@ -305,7 +305,7 @@ fn borrow_credentials(storm: &mut Storm) -> Option<()> {
         .ok()
 }
 
-/// A second tenant names a global pool that is for the first.
+/// A second tenant names a global pool that belongs to the first.
 fn borrow_a_pool(storm: &mut Storm) -> Option<()> {
     let pool = json!({
         "metadata": { "annotations": { "capve.cluster.x-k8s.io/allowed-namespaces": NAMESPACE } },

@@ -14,20 +14,20 @@ use tokio::{task::JoinSet, time::sleep};
 
 use crate::{recorder, world::World};
 
-/// Something that happens in a storm. It gives `None` if the world offers no occasion for it.
+/// An event in a storm. It returns `None` if it does not apply to the world's current state.
 type Happening = fn(&mut Storm) -> Option<()>;
 
-/// The state of the weather over one run.
+/// The state of one run's faults and workload.
 pub(crate) struct Storm {
     world: Arc<World>,
     rng: fastrand::Rng,
-    /// The faults of this run. A few kinds, striking often, reach deeper than all kinds at once.
+    /// The faults of this run. A few frequent kinds find more bugs than all kinds at once.
     faults: Vec<Happening>,
-    /// The ends of faults that last for a time.
+    /// The tasks that end temporary faults.
     endings: JoinSet<()>,
-    /// How long the faults so far go on acting once they are lifted.
+    /// How long the effects of the faults so far last after the faults are lifted.
     aftermath: Duration,
-    /// How many more VMIDs strangers may take from the machines' range.
+    /// How many more VMIDs foreign VMs may take from the machines' range.
     spare_vmids: u32,
     /// A number for the next thing that needs a new name or id.
     serial: u32,
@@ -64,7 +64,7 @@ impl Storm {
         self.strike();
         workload::begin(self)?;
         self.blow(workload::STEPS).await?;
-        // So that the machines which it has held back can be made.
+        // Deleting the quota lets the machines that it blocked be created.
         self.world.home.delete(
             crate::kubernetes::Kind::ProxmoxQuota,
             crate::world::NAMESPACE,
@@ -111,7 +111,7 @@ impl Storm {
         self.rng.choice(choices).cloned()
     }
 
-    /// A time that is more often short than long.
+    /// A random duration that is more often short than long.
     fn up_to(&mut self, longest: Duration) -> Duration {
         longest.mul_f64(self.rng.f64() * self.rng.f64())
     }

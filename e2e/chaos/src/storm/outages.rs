@@ -1,4 +1,4 @@
-//! Faults of the site as a whole, which pass after a while.
+//! Temporary faults of the site as a whole.
 
 use std::time::Duration;
 
@@ -67,7 +67,7 @@ fn host(storm: &mut Storm, fault: fn(String) -> Action) -> Option<()> {
 /// Takes down all storages for backups, for ISO images or for disks, on one host or everywhere.
 fn take_storages_down(storm: &mut Storm) -> Option<()> {
     let content = storm.pick(&["backup", "iso", "images"])?;
-    // Each disk that is left meanwhile keeps a VMID from use, which a small range cannot spare.
+    // Each disk leaked during the outage blocks a VMID, which a small range cannot spare.
     if content == "images" && storm.world.layout().vmids.is_some() {
         return None;
     }
@@ -84,7 +84,7 @@ fn take_storages_down(storm: &mut Storm) -> Option<()> {
     })
 }
 
-/// Beyond five seconds, this also has Proxmox drop each upload that waits for the storage.
+/// Slows a storage. Beyond five seconds, Proxmox also drops each upload that waits for it.
 fn slow_a_storage(storm: &mut Storm) -> Option<()> {
     let storages = storm.world.layout().site.storages.clone();
     let (storage, duration) = (

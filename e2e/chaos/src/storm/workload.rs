@@ -39,7 +39,7 @@ pub(super) const STEPS: &[Happening] = &[
     scale_neighbour,
 ];
 
-/// What also happens while they are being deleted.
+/// What can also happen while clusters are being deleted.
 pub(super) const UPSETS: &[Happening] = &[
     pause,
     wipe_status,
@@ -100,7 +100,7 @@ fn add_machine(storm: &mut Storm) -> Option<()> {
     new_machine(storm).map(drop)
 }
 
-/// Adds a machine to one of the clusters, and gives its name.
+/// Adds a machine to one of the clusters, and returns its name.
 pub(super) fn new_machine(storm: &mut Storm) -> Option<String> {
     if storm.world.home.list(Kind::Machine).len() >= MAX_MACHINES {
         return None;
@@ -198,7 +198,7 @@ fn add_cluster(storm: &mut Storm) -> Option<()> {
         return None;
     }
     let name = format!("beta{}", storm.next_serial());
-    // Credentials that are being deleted cannot be held, and a cluster would rightly miss them.
+    // A Secret that is being deleted accepts no finalizer, so a new cluster would lose it.
     let secrets = storm.world.home.list(Kind::Secret);
     let is_going = |it: &Object| it.name() == CREDENTIALS && it.is_deleting();
     let may_share = storm.rng.bool() && !secrets.iter().any(is_going);
@@ -266,7 +266,7 @@ fn restore(storm: &mut Storm) -> Option<()> {
     Some(())
 }
 
-/// Adds or deletes a machine next door, which takes and frees VMIDs in the same range.
+/// Adds or deletes a neighbour's machine, which takes and frees VMIDs in the same range.
 fn scale_neighbour(storm: &mut Storm) -> Option<()> {
     let neighbour = storm.world.neighbour().clone();
     match neighbour.list(Kind::Machine).get(1) {

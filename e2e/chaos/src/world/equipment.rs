@@ -10,7 +10,7 @@ pub const GPU: &str = "gpu";
 /// The bridge on which an equipped site has a DHCP server and a router.
 pub const DYNAMIC_BRIDGE: &str = "vmbr1";
 
-/// What a manager needs for all that on its VMs, the guest agent aside, and on the site.
+/// The privileges that these features need on VMs (except for the guest agent) and on the site.
 pub(super) const ON_VMS: [&str; 2] = ["VM.Clone", "VM.Migrate"];
 pub(super) const ON_SITE: [&str; 3] = ["Mapping.Use", "Sys.AccessNetwork", "Sys.Console"];
 

@@ -20,10 +20,10 @@ pub const HOME_TOKEN: &str = "capve@pve!home";
 pub(super) const NEIGHBOUR_TOKEN: &str = "neighbour@pve!capve";
 /// The hosts.
 pub const HOSTS: [&str; 3] = ["pve1", "pve2", "pve3"];
-/// A `vmIDRange` so small that machines and strangers collide, yet large enough for them all.
+/// A `vmIDRange` so small that machines and foreign VMs collide, yet large enough for all.
 pub(crate) const TIGHT_RANGE: RangeInclusive<u32> = 200..=215;
 
-/// What a manager needs on its VMs. The guest agent's privilege depends on the version.
+/// A manager's privileges on its VMs. The guest agent's privilege depends on the version.
 pub(crate) const VM_PRIVILEGES: [&str; 11] = [
     "VM.Allocate",
     "VM.Audit",
@@ -37,7 +37,7 @@ pub(crate) const VM_PRIVILEGES: [&str; 11] = [
     "VM.Config.Options",
     "VM.PowerMgmt",
 ];
-/// What it needs on templates, hosts, storages and bridges.
+/// A manager's privileges on templates, hosts, storages and bridges.
 pub(crate) const SITE_PRIVILEGES: [&str; 7] = [
     "Datastore.Allocate",
     "Datastore.AllocateSpace",
@@ -51,18 +51,18 @@ pub(crate) const SITE_PRIVILEGES: [&str; 7] = [
 /// How far the managers' tokens reach.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
-    /// They may act on every VM.
+    /// The tokens may act on every VM.
     Site,
-    /// They see and change only the VMs of one pool.
+    /// The tokens see and change only the VMs of one pool.
     Pool,
-    /// They have only what the layout's site grants them.
+    /// The tokens have only what the layout's site grants them.
     Granted,
 }
 
 /// The choices that stay fixed during a run.
 #[derive(Clone, Debug)]
 pub struct Layout {
-    /// The source of all chance.
+    /// The seed of all random choices.
     pub seed: u64,
     /// The site, without the managers' tokens.
     pub site: Config,
@@ -72,7 +72,7 @@ pub struct Layout {
     pub vmids: Option<RangeInclusive<u32>>,
     /// The managers' flags.
     pub settings: Settings,
-    /// Whether it is [equipped](Self::equipped).
+    /// Whether the site is [equipped](Self::equipped).
     pub is_equipped: bool,
     /// Whether the tokens may [make identities](Self::with_identities).
     pub has_identities: bool,

@@ -27,11 +27,11 @@ const MAX_DOWNTIME: Duration = Duration::from_secs(30);
 
 /// A management cluster with a running manager.
 pub struct Management {
-    /// Its API server.
+    /// The cluster's API server.
     pub server: ApiServer,
-    /// Its manager's calls.
+    /// The manager's calls.
     pub wire: Wire,
-    /// Its IPAM provider.
+    /// The cluster's IPAM provider.
     pub ipam: actors::Ipam,
     pub(crate) label: &'static str,
     pub(crate) token: &'static str,
@@ -104,7 +104,7 @@ impl Management {
                 () = controllers::run(settings.clone(), platform) => self.checker.lock().report_exit(),
             }
             self.check_metrics();
-            // Mostly as quick as a container restart, so that the old calls are still on their way.
+            // Most restarts are as quick as a container's, so the old calls are still in flight.
             let longest = if rng.u8(..4) == 0 {
                 MAX_DOWNTIME
             } else {
@@ -148,7 +148,7 @@ impl Management {
         self.made(false)
     }
 
-    /// The VMs that they made from images, to be templates, and that still exist.
+    /// The templates that this cluster's managers created from images and that still exist.
     pub fn templates(&self) -> Vec<Vm> {
         self.made(true)
     }
@@ -166,13 +166,13 @@ impl Management {
             .find(|vm| vm.created_with.get("name").is_some_and(|it| it == machine))
     }
 
-    /// Tells the checker that a person takes a machine's VM off the provider's hands, by giving it
-    /// up or by stripping a finalizer, so that it may outlive the machine.
+    /// Tells the checker that the operator takes over a machine's VM, by giving it up or by
+    /// stripping a finalizer, so the VM may outlive the machine.
     pub fn write_off(&self, machine: &str) {
         self.checker.lock().write_off(machine);
     }
 
-    /// Removes a machine behind the provider's back, and so makes an orphan of its VM.
+    /// Removes a machine without the provider's cleanup, which orphans its VM.
     pub fn abandon(&self, machine: &str) {
         self.write_off(machine);
         for kind in [Kind::ProxmoxMachine, Kind::Machine] {
@@ -198,7 +198,7 @@ impl Management {
         Ok(())
     }
 
-    /// Brings the checker up to date, and gives the first violation that it ever found.
+    /// Brings the checker up to date, and returns the first violation that it ever found.
     pub(crate) fn check(&self) -> Result<(), Violation> {
         let mut checker = self.checker.lock();
         checker.catch_up(&self.server, &self.site);

@@ -38,32 +38,32 @@ use crate::{
 
 /// How long anything may take once faults have stopped.
 const PATIENCE: Duration = Duration::from_mins(30);
-/// How often a condition is looked at.
+/// How often a condition is polled.
 const GLANCE: Duration = Duration::from_millis(500);
-/// How often the whole world is.
+/// How often the whole world is checked.
 const SURVEY: Duration = Duration::from_secs(5);
 
 /// Whether a run keeps a trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tracing {
-    /// It does not.
+    /// The run keeps no trace.
     Off,
-    /// It notes every call, change, fault and log line.
+    /// The run traces every call, change, fault and log line.
     On,
 }
 
 /// How a run went.
 #[derive(Debug)]
 pub struct Outcome<T = ()> {
-    /// What its script gave, or the first thing that went wrong.
+    /// The script's result, or the first failure.
     pub result: Result<T>,
-    /// Its trace, if it kept one.
+    /// The trace, if the run kept one.
     pub trace: String,
     /// The faults that fired.
     pub fired: Tally,
 }
 
-/// A Proxmox site and its users, under the eye of the checker.
+/// A Proxmox site and its users, watched by the checker.
 pub struct World {
     /// The site.
     pub site: Simulator,
@@ -191,7 +191,7 @@ impl World {
         outcome.map_err(|error| anyhow!("{error}\n{}", check::describe(&self.home)))
     }
 
-    /// Waits until `probe` succeeds, or gives its last complaint.
+    /// Waits until `probe` succeeds, or returns its last error.
     async fn until_ok<T>(
         &self,
         glance: Duration,
@@ -221,7 +221,7 @@ impl World {
         self.watch_writes(time, false).await
     }
 
-    /// The same, but a search may yet put what people have left on a cluster's list.
+    /// As [`Self::stay_quiet`], but the garbage collector may still list a cluster's leftovers.
     pub(crate) async fn stay_quiet_but_for_listing(&self, time: Duration) -> Result<()> {
         self.watch_writes(time, true).await
     }

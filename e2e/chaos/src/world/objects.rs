@@ -34,7 +34,7 @@ impl Management {
         self.server.store().list(kind)
     }
 
-    /// Merges fields into an object, past all admission.
+    /// Merges fields into an object, bypassing admission.
     pub fn merge(&self, kind: Kind, name: &str, fields: &Value) {
         if let Some(object) = self.find(kind, name) {
             self.server.store().merge(object.key(), fields);
@@ -116,7 +116,7 @@ impl Management {
     }
 
     /// Creates a Machine and its ProxmoxMachine, whose spec `changes` patches. The name is the
-    /// cluster's, a hyphen and a number; number 0 is of the control plane.
+    /// cluster's, a hyphen and a number. Number 0 is in the control plane.
     pub fn add_machine(&self, name: &str, changes: &Value) -> Result<()> {
         let (cluster, number) = name
             .split_once('-')

@@ -12,7 +12,7 @@ use crate::{
 /// The manager's own namespace.
 pub const PLATFORM: &str = "capmox-system";
 
-/// What a manager needs to give clusters identities.
+/// The privileges that a manager needs to give clusters identities.
 pub(super) const FOR_IDENTITIES: [&str; 5] = [
     "Pool.Allocate",
     "Pool.Audit",
@@ -54,7 +54,7 @@ impl Management {
         self.create(&Kind::ProxmoxSite.key("", name), json!({ "spec": spec }))
     }
 
-    /// Creates a ProxmoxQuota that is named as its tenant.
+    /// Creates a ProxmoxQuota with the name of its tenant.
     pub fn add_quota(&self, tenant: &str, limits: &Value) -> Result<()> {
         let spec = json!({ "tenant": tenant, "limits": limits });
         self.create(&Kind::ProxmoxQuota.key("", tenant), json!({ "spec": spec }))

@@ -1,4 +1,4 @@
-//! The Proxmox client's way to the simulator.
+//! The transport from the Proxmox client to the simulator.
 
 use std::sync::Arc;
 
@@ -13,7 +13,7 @@ use hyper::ext::ReasonPhrase;
 use super::URL;
 use crate::wire::{Call, Line, Mishap, Peer};
 
-/// Reaches the site at [`URL`], or one of its hosts at its own. Any other address refuses connections.
+/// Connects to the site at [`URL`], or to a host at its URL. Other addresses refuse connections.
 pub(super) fn dialer(site: Simulator, line: Line) -> Dialer {
     Arc::new(move |endpoint, _| {
         let url = endpoint.to_string();

@@ -1,4 +1,4 @@
-//! The checker notices each kind of wrong, here done on purpose in the manager's name.
+//! The checker notices each kind of violation, which these tests commit with the manager's token.
 
 use bytes::Bytes;
 use capve_chaos::{
@@ -9,7 +9,7 @@ use capve_chaos::{
 
 use crate::support::*;
 
-/// Does a wrong after one machine has come up, and gives the invariant that the checker names.
+/// Commits a violation once a machine is up, and returns the invariant that the checker names.
 fn verdict(wrong: impl AsyncFnOnce(&World, Vm)) -> Option<Invariant> {
     let outcome = World::run(
         Layout::default().with_identities(),

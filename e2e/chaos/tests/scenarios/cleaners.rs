@@ -1,4 +1,4 @@
-//! A cluster goes only after all that it left in Proxmox has.
+//! A cluster is removed only after everything that it left in Proxmox.
 
 use capve_chaos::world::CREDENTIALS;
 

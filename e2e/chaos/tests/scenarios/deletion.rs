@@ -1,4 +1,4 @@
-//! A machine goes only after its VM has.
+//! A machine is removed only after its VM.
 
 use crate::support::*;
 

@@ -1,4 +1,4 @@
-//! Guest checks report, and hold nothing up.
+//! Guest checks only report, and block nothing.
 
 use capve_sim::guests::Behaviour;
 

@@ -1,4 +1,4 @@
-//! Nothing that a machine can do without keeps it from starting.
+//! An optional feature that fails does not keep a machine from starting.
 
 use capve_sim::config::{TagPolicy, UserAllow};
 

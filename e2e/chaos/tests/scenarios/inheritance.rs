@@ -1,4 +1,4 @@
-//! Templates as people keep them: what a clone inherits must not clash with its spec.
+//! Realistic, untidy templates: what a clone inherits must not clash with its spec.
 
 use crate::support::*;
 

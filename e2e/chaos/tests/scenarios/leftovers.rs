@@ -1,4 +1,4 @@
-//! What capve cannot remove is named for as long as its cluster exists, and is tried again.
+//! What capve cannot remove is listed as a leftover while its cluster exists, and is retried.
 
 use capve_chaos::world::Reach;
 use capve_sim::config::{Acl, IMAGE_STORAGE};
@@ -20,7 +20,7 @@ fn has_disk(world: &World, vmid: u32) -> bool {
     volumes.iter().any(|volume| volume.owner == Some(vmid))
 }
 
-/// Waits until the cluster's condition names this.
+/// Waits until the cluster's condition mentions `what`.
 async fn is_named(world: &World, what: &str) -> Result<()> {
     let probe = || left(world).contains(what).then_some(());
     world.until(what, probe).await

@@ -1,4 +1,4 @@
-//! What happens to a running machine is reported, and not fought.
+//! Outside changes to a running machine are reported, and not reverted.
 
 use crate::support::*;
 

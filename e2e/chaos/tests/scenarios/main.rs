@@ -1,4 +1,4 @@
-//! The real controllers in scripted situations. The checker watches over each of them.
+//! The real controllers in scripted situations. The checker verifies every scenario.
 #![cfg(test)]
 
 mod addresses;

@@ -1,4 +1,4 @@
-//! What a guest's network becomes.
+//! How a guest's network is configured.
 
 use capve_sim::guests::System;
 

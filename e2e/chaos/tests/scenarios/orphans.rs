@@ -1,4 +1,4 @@
-//! VMs that bear a cluster's mark but have no machine.
+//! VMs that carry a cluster's mark but have no machine.
 
 use capve_manager::controllers::OrphanPolicy;
 
@@ -14,7 +14,7 @@ fn with_policy(policy: OrphanPolicy) -> Layout {
     layout
 }
 
-/// Makes a stopped orphan and a running one, and gives their VMIDs.
+/// Makes a stopped orphan and a running one, and returns their VMIDs.
 async fn orphans(world: &World) -> Result<[u32; 2]> {
     world.home.add_cluster_of("alpha", 2)?;
     world.settle().await?;

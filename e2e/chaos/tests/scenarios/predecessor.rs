@@ -62,7 +62,7 @@ impl Step {
         Self::Settled,
     ];
 
-    /// 0.7 keeps the reason from before the clone until it asks for addresses.
+    /// The condition's reason. CAPMOX 0.7 keeps the pre-clone reason until it claims addresses.
     fn reason(self, release: Release) -> &'static str {
         match (release, self) {
             (Release::V0_7, Self::Cloning | Self::Cloned | Self::Configured) => {
@@ -214,7 +214,7 @@ impl<'a> Predecessor<'a> {
         self.write("status", &json!({ "conditions": [condition] }));
     }
 
-    /// Lets capve in.
+    /// Lets capve reconcile the cluster and its machine.
     pub fn hand_over(&self) {
         self.world.home.wire.heal();
         self.world.home.wire.crash();
@@ -227,7 +227,7 @@ impl<'a> Predecessor<'a> {
         }
     }
 
-    /// The address of its claim, once that is served.
+    /// The address of the machine's claim, once that is served.
     pub fn address(&self) -> Option<String> {
         let address = self.world.home.find(Kind::IpAddress, &self.claim_name())?;
         Some(text(&address["spec"]["address"]).to_owned())
@@ -363,7 +363,7 @@ impl<'a> Predecessor<'a> {
     }
 }
 
-/// A way to the site that no fault of capve's wire disturbs.
+/// A transport to the site that bypasses the faults on capve's wire.
 struct Direct(Simulator);
 
 impl Transport for Direct {

@@ -1,4 +1,4 @@
-//! Careless people, and default flags: nothing is changed or deleted without proof that it is the object's own.
+//! With careless users and default flags, nothing is changed or deleted without proof of ownership.
 
 use capve_chaos::world::CREDENTIALS;
 

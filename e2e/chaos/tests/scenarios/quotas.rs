@@ -93,7 +93,7 @@ fn inherited_sizes_count_and_a_held_machine_starts_as_soon_as_there_is_room() {
                     .message(),
                 &[&figures],
             );
-            // By now it looks again only every few minutes by itself.
+            // By now the backoff has grown, so the controller retries only every few minutes.
             world.pass(A_WHILE).await?;
             world.home.delete(Kind::Machine, "alpha-0");
             gone(world, Kind::ProxmoxMachine, "alpha-0").await?;
@@ -130,7 +130,7 @@ fn only_a_rollouts_extra_machine_may_use_the_allowance() {
         world.home.add_cluster_of("alpha", 3)?;
         world.settle().await?;
         add_workers(world, 3..=4)?;
-        // The control plane's rollout is no excuse for more workers.
+        // The control plane's rollout does not allow more workers.
         outdate(world, "alpha-0");
         world.pass(A_WHILE).await?;
         assert_eq!(held(world).len(), 2);

@@ -60,7 +60,7 @@ fn a_running_machine_without_a_record_or_addresses_gets_them_back() {
     play(async |world| {
         let vm_before = one_machine(world).await?;
         let before = addresses(world);
-        // Such is a machine that an older provider left behind.
+        // A machine that an older provider left behind looks like this.
         set_paused(&world.home, "alpha", true);
         world.pass(Duration::from_secs(1)).await?;
         world.home.merge(Kind::ProxmoxMachine, "alpha-0", &json!({

@@ -1,4 +1,4 @@
-//! A failure says its cause, and the next try does not repeat the choice that failed.
+//! A failure reports its cause, and the retry does not repeat the choice that failed.
 
 use capve_chaos::world::Reach;
 use capve_sim::config::{Acl, IMAGE_URL};

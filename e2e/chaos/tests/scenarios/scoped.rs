@@ -21,7 +21,7 @@ fn layout() -> Layout {
     layout.site.storages.extend(
         ["ours", "theirs"].map(|name| Storage::new(name, "rbd", &["images"], 100).shared()),
     );
-    // A day must pass in some of these.
+    // Some of these tests simulate a whole day, so the inventory is polled less often.
     layout.settings.inventory_interval = Duration::from_mins(1);
     layout
 }
@@ -329,7 +329,7 @@ fn a_deleted_secret_token_or_user_is_replaced() {
         let first = with_identity(world).await?;
         world.home.delete(Kind::Secret, SECRET);
         let second = Token::after(world, Some(&first)).await?;
-        // The workload cluster still has it.
+        // The workload cluster still has the first token.
         first.expect(world, 200, &["GET /version"]).await;
 
         let (user, name) = second.id().split_once('!').context("no token id")?;
@@ -551,7 +551,7 @@ fn a_dead_site_does_not_keep_another_from_being_served() {
         let cluster = says(world, Kind::ProxmoxCluster, "alpha", "ProxmoxUnreachable").await?;
         assert_mentions(cluster.message(), &["west"]);
 
-        // It comes back, and turns out to be the same Proxmox.
+        // The site comes back, and turns out to be the same Proxmox.
         move_west("pve2.invalid");
         let cluster = says(world, Kind::ProxmoxCluster, "alpha", "InvalidSpec").await?;
         assert_mentions(cluster.message(), &["two names"]);

@@ -1,4 +1,4 @@
-//! Templates, and the way of the seed to a VM.
+//! Templates, and how the seed reaches a VM.
 
 use crate::support::*;
 

@@ -21,7 +21,7 @@ pub use serde_json::{Value, json};
 pub const CLONE: (&str, &str) = ("POST", "/nodes/{node}/qemu/{vmid}/clone");
 pub const UPLOAD: (&str, &str) = ("POST", "/nodes/{node}/storage/{storage}/upload");
 pub const DESTROY: (&str, &str) = ("DELETE", "/nodes/{node}/qemu/{vmid}");
-/// Long enough for any retry, and for a periodic look.
+/// Long enough for any retry, and for a periodic resync.
 pub const A_WHILE: Duration = Duration::from_mins(11);
 
 /// Plays a script, and shows the trace if it fails.
@@ -69,7 +69,7 @@ pub fn lacking(privilege: &str) -> Action {
     }
 }
 
-/// Waits until a machine's condition gives this reason, and gives its message.
+/// Waits until a machine's condition has this reason, and returns its message.
 pub async fn condition_says(world: &World, name: &str, kind: &str, reason: &str) -> Result<String> {
     let probe = || {
         let machine = world.home.find(Kind::ProxmoxMachine, name)?;
@@ -114,7 +114,7 @@ pub fn on((method, route): (&str, &str), fault: Fault) -> Rule {
     Rule::new(fault).on(method, route)
 }
 
-/// Brings up the cluster `alpha` with one machine, and gives its VM.
+/// Brings up the cluster `alpha` with one machine, and returns its VM.
 pub async fn one_machine(world: &World) -> Result<Vm> {
     world.home.add_cluster_of("alpha", 1)?;
     world.settle().await?;
@@ -141,7 +141,7 @@ pub fn machine(world: &World, name: &str) -> Result<Object> {
         .with_context(|| format!("{name} is gone"))
 }
 
-/// Waits until an object's `Ready` gives this reason.
+/// Waits until an object's `Ready` has this reason.
 pub async fn says(world: &World, kind: Kind, name: &str, reason: &str) -> Result<Object> {
     world
         .until(reason, || {
@@ -219,7 +219,7 @@ pub fn stranger(vmid: u32, host: &str, name: &str) -> Action {
     }
 }
 
-/// Removes a machine behind the provider's back, and so makes an orphan of its VM.
+/// Removes a machine without the provider's cleanup, which orphans its VM.
 pub fn abandon(world: &World, name: &str) {
     world.home.abandon(name);
 }

@@ -1,4 +1,4 @@
-//! Machines are carried on from wherever CAPMOX left them.
+//! capve continues machines from wherever CAPMOX left them.
 
 use capve_chaos::kubernetes::Owners;
 use capve_sim::state::{Effect, Target};
@@ -137,7 +137,7 @@ fn a_clone_that_failed_is_made_again() {
     }
 }
 
-/// Hands over a VM that a person has stopped, and checks that it is left so.
+/// Hands over a VM that the operator has stopped, and checks that it is left so.
 async fn stays_stopped(world: &World, capmox: &Predecessor<'_>) -> Result<()> {
     let journal = world.site.journal(0).len();
     capmox.hand_over();

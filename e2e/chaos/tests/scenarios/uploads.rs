@@ -1,4 +1,4 @@
-//! The seed's way to its storage.
+//! Uploading the seed to its storage.
 
 use crate::support::*;
 

@@ -122,7 +122,7 @@ pub async fn serve() -> Result<()> {
         write_env(&bed, &site)?;
         std::future::pending().await
     };
-    // `up` sends a byte when it has seen the bed ready. If it dies before, so does the bed.
+    // `up` sends a byte when it has seen the bed ready. If `up` dies first, the bed exits.
     let abandoned = async {
         let input = std::io::stdin().as_fd().try_clone_to_owned()?;
         let mut lifeline = tokio::net::unix::pipe::Receiver::from_owned_fd(input)?;
@@ -173,7 +173,7 @@ fn write_env(bed: &Bed, site: &Site) -> Result<()> {
         all.iter()
             .map(|(name, value)| format!("export {name}={}\n", quote(value))),
     );
-    // `up` takes the file's presence for readiness.
+    // `up` treats the file's presence as readiness.
     fs::write(state("env.new"), lines.concat())?;
     Ok(fs::rename(state("env.new"), state("env"))?)
 }

@@ -10,7 +10,7 @@ use super::capve;
 const COPY: u32 = 5000;
 const DELETE: [&str; 3] = ["orphans", "--delete", "--yes"];
 
-/// Deletes a machine and leaves its VM, and gives the VMID.
+/// Deletes a machine and leaves its VM, and returns the VMID.
 async fn give_up(s: &Scenario<'_>, name: &str) -> Result<u32> {
     s.provisioned(name).await?;
     let patch =
@@ -95,7 +95,7 @@ fn orphans_removes_only_what_is_proven_stopped_and_agreed_to() -> Result<()> {
         sim.clear_rules();
         assert_eq!(exist(), [true; 5]);
 
-        // After every search, and with only the last read still to come, it turns into someone else's.
+        // The VM becomes someone else's after every search, just before the last read.
         let action = Action::SetConfig {
             vmid: replaced,
             key: "description".into(),

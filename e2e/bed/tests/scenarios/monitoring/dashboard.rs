@@ -1,4 +1,4 @@
-//! A real Prometheus scrapes the manager while a cluster is made, suffers, and is deleted.
+//! A real Prometheus scrapes the manager while a cluster is created, meets faults, and is deleted.
 
 use std::collections::BTreeSet;
 
@@ -114,7 +114,7 @@ impl Seen<'_> {
         .await
     }
 
-    /// Pending counts: how long each alert waits is promtool's to test.
+    /// A pending alert counts, because the promtool tests cover how long each alert waits.
     async fn alerts(&self, name: &str, reason: &str) -> Result<()> {
         let labels = format!(r#"alertname="{name}",reason="{reason}",cluster="test""#);
         self.gives(

@@ -1,4 +1,4 @@
-//! A machine's story, as `kubectl describe` tells it.
+//! A machine's events, as `kubectl describe` shows them.
 
 use anyhow::{Context as _, Result, ensure};
 use capve_bed::{Kind, Scenario, checks, wait::until};
