@@ -1,4 +1,7 @@
 //! Generates the project's files and builds its releases.
+//!
+//! Of capve's crates, xtask may depend only on the API types, from which it generates the CRDs.
+//! Start reading at `main.rs`, which maps each command to a function of this library.
 
 mod archive;
 mod crds;

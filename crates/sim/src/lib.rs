@@ -6,6 +6,10 @@
 //!
 //! All that takes time is an event on tokio's clock and all chance comes from
 //! [`Config::seed`], so under paused time a run is instant and replays exactly.
+//!
+//! The simulator depends on no other capve crate, so that it cannot share a bug with the client
+//! that it tests. Start reading at `simulator.rs`. `api/routes.rs` then lists every call with its
+//! handler, and `world/` holds the state that the handlers change.
 
 pub mod config;
 pub mod faults;

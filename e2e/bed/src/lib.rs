@@ -3,6 +3,10 @@
 //! A [`Bed`] is a management cluster with the real clusterctl, Cluster API managers and IPAM
 //! provider, and capve's shipped binary under its shipped RBAC. A [`Site`] is a simulated Proxmox
 //! whose guests become the Nodes of workload clusters. A [`Scenario`] is one test on both.
+//!
+//! Of capve's crates, the bed may depend only on the simulator: it runs the manager as a program
+//! and reads objects as JSON, as a user does. Start reading at `scenario/mod.rs` to write a test,
+//! or at `bed.rs` to see how a bed starts.
 
 pub mod checks;
 pub mod wait;

@@ -1,3 +1,8 @@
+//! The benchmarks behind `make bench`.
+//!
+//! This program may depend on the test bed, the simulator and the Proxmox client. It runs the
+//! manager as a program. Start reading at `runs/mod.rs`; `figures.rs` has the targets.
+//!
 //! Measures the manager against the floor: a bare client that makes only the unavoidable calls.
 //! `docs/performance.md` has the method.
 

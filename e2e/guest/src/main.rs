@@ -1,4 +1,7 @@
 //! `make e2e-guest`: a real Debian guest boots the seed that the manager made.
+//!
+//! This program may depend on the test bed and the simulator, and on none of the shipped crates.
+//! Start reading at `story.rs`, which has the steps of a run.
 
 mod agent;
 mod channel;

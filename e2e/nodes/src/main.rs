@@ -1,5 +1,8 @@
 //! `make e2e-nodes`: real cloud-init, kubeadm, kubelet and containerd turn the manager's seeds into
 //! Nodes.
+//!
+//! This program may depend on the test bed, the simulator and the crate that builds seeds. It runs
+//! the manager from its release image. Start reading at `story.rs`, which has the steps of a run.
 
 mod checks;
 mod hypervisor;

@@ -1,4 +1,8 @@
-//! `make e2e-proxmox`: the main job, on a Proxmox that the user names.
+//! `make e2e-proxmox`: creates, changes and deletes a cluster on a Proxmox that the user names.
+//!
+//! This program may depend on the test bed, the simulator, the Proxmox client and the planner. It
+//! runs the manager and `capve` as programs. Start reading at `job.rs`, which has the steps of a
+//! run. `reservation.rs` confines a run and cleans up after it.
 
 mod admin;
 mod cluster;
