@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep};
 
 /// How long a wait may take: `CAPVE_BED_TIMEOUT` seconds, or long enough for a crowded machine.
 /// There, all scenarios queue for the IPAM provider's one worker for minutes.
-fn patience() -> Duration {
+fn default_timeout() -> Duration {
     let seconds = std::env::var("CAPVE_BED_TIMEOUT")
         .ok()
         .and_then(|text| text.parse().ok());
@@ -19,7 +19,7 @@ pub async fn until<T, F: Future<Output = Result<T>>>(
     what: &str,
     check: impl FnMut() -> F,
 ) -> Result<T> {
-    within(patience(), what, check).await
+    within(default_timeout(), what, check).await
 }
 
 /// As [`until`], with a time limit of its own.

@@ -110,7 +110,7 @@ mod tests {
     }
 
     #[test]
-    fn the_table_judges_ours_alone_and_a_figure_that_is_no_number_misses() {
+    fn targets_apply_only_to_capve_and_a_nan_figure_misses_its_target() {
         let (mut ours, mut peer) = (Figures::default(), Figures::default());
         ours.put("overhead_p50_s", 0.5);
         ours.put("overhead_p99_s", f64::NAN);

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 /// Longer than the largest run takes.
-const PATIENCE: Duration = Duration::from_mins(45);
+const TIMEOUT: Duration = Duration::from_mins(45);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum State {
@@ -63,7 +63,7 @@ impl Progress {
 
     /// Waits until all these machines have reached the state, and returns when each did.
     pub async fn each(&self, state: State, names: &[String]) -> Result<Vec<Instant>> {
-        wait::within(PATIENCE, &format!("machines to be {state:?}"), || async {
+        wait::within(TIMEOUT, &format!("machines to be {state:?}"), || async {
             let times = self.so_far(state, names);
             let (some, all) = (times.len(), names.len());
             ensure!(some == all, "{some} of {all} are");

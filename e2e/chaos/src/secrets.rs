@@ -53,7 +53,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn finds_a_secret_in_each_disguise() {
+    fn finds_a_secret_in_each_encoding() {
         for secret in [TOKEN_SECRET.to_owned(), bootstrap_data()] {
             assert!(is_revealed_in(&secret));
             assert!(is_revealed_in(&format!("{:?}", secret.as_bytes())));

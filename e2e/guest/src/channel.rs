@@ -14,7 +14,7 @@ use tokio::{
 };
 
 /// An emulated guest on a busy host can be this slow.
-const PATIENCE: Duration = Duration::from_mins(2);
+const TIMEOUT: Duration = Duration::from_mins(2);
 
 pub struct Channel(Mutex<Connection>);
 
@@ -41,7 +41,7 @@ impl Channel {
     /// Sends a command. The caller may cancel the call, and a late reply is then skipped.
     pub async fn call(&self, command: &str, arguments: Value) -> Result<Value> {
         let mut connection = self.0.lock().await;
-        let reply = tokio::time::timeout(PATIENCE, connection.call(command, arguments)).await;
+        let reply = tokio::time::timeout(TIMEOUT, connection.call(command, arguments)).await;
         reply.with_context(|| format!("no reply to {command}"))?
     }
 }

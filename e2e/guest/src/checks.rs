@@ -156,7 +156,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn order_does_not_count_but_a_repeat_does() {
+    fn a_check_ignores_the_order_of_lines_but_not_duplicates() {
         assert!(Check::new("runs", ["a", "b"], ["b", "a"]).holds());
         let twice = Check::new("runs", ["join"], ["join", "join"]);
         assert!(twice.to_string().starts_with("FAILED  runs\n"));

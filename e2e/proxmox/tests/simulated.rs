@@ -213,7 +213,7 @@ async fn the_shell_gets_setups_commands_outlives_ctrl_c_and_shows_no_output() ->
 }
 
 #[tokio::test]
-async fn it_refuses_without_its_own_url_pool_and_vmids() -> Result<()> {
+async fn a_run_is_refused_without_its_own_url_pool_and_vmids() -> Result<()> {
     let mut config = Config::typical();
     config.vms.push(VmSpec::new(6003, "pve2", "theirs"));
     let proxmox = Proxmox::start(config, 6).await?;

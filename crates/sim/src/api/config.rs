@@ -258,14 +258,14 @@ pub fn post(world: &mut World, call: &mut Call) -> Result<Answer> {
     let subject = call.subject.clone();
     let script = script.run(move |world, handler| {
         update.check(world)?;
-        let (node, patience) = (
+        let (node, timeout) = (
             update.node.clone(),
             update.params.number("background_delay"),
         );
         let duration = world.jittered(|timing| timing.config);
         world.faults.serving = subject;
         let upid = world.spawn(&node, "qmconfig", vmid, update.script(world, duration))?;
-        match patience {
+        match timeout {
             Some(seconds) => {
                 world.answer_within(
                     upid,

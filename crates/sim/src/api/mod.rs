@@ -334,11 +334,11 @@ fn answer_after(
     let Some(responder) = call.responder.take_if(|_| !delay.is_zero()) else {
         return answer(world, &call.params);
     };
-    let patience = (responder.queued + PROXY_TIMEOUT).saturating_sub(world.now);
-    if delay >= patience {
+    let timeout = (responder.queued + PROXY_TIMEOUT).saturating_sub(world.now);
+    if delay >= timeout {
         responder
             .connection
-            .expire(world, patience, injected(596).response());
+            .expire(world, timeout, injected(596).response());
     }
     let (params, subject) = (call.params.clone(), call.subject.clone());
     let host = responder.host.unwrap_or(call.entry);

@@ -19,7 +19,7 @@ use crate::{
 
 /// The owner of every volume of the Proxmox CSI plugin.
 const CSI_VMID: u32 = 9999;
-const MOST_AT_ONCE: u32 = 100_000;
+const MAX_AT_ONCE: u32 = 100_000;
 
 impl World {
     pub fn act(&mut self, action: Action) -> Result<()> {
@@ -281,8 +281,8 @@ impl World {
     }
 
     fn create_many(&mut self, first: u32, count: u32) -> Result<()> {
-        if count > MOST_AT_ONCE {
-            die!("{count} VMs are more than the {MOST_AT_ONCE} that can be made at once");
+        if count > MAX_AT_ONCE {
+            die!("{count} VMs are more than the {MAX_AT_ONCE} that can be made at once");
         }
         let free = (first..=*VMIDS.end()).filter(|vmid| !self.vms.contains_key(vmid));
         let free: Vec<_> = free.take(count as usize).collect();

@@ -18,13 +18,13 @@ use crate::{
     wire::{Result, die},
 };
 
-const MOST_LEASES: u32 = 1 << 16;
+const MAX_LEASES: u32 = 1 << 16;
 
 impl Network {
     /// The number of leases. A NIC's lease has the same number in both address families.
     fn capacity(&self) -> u32 {
         let upper_half = |net: ipnet::Ipv4Net| net.hostmask().to_bits() / 2;
-        self.dhcp4.map_or(MOST_LEASES, upper_half).min(MOST_LEASES)
+        self.dhcp4.map_or(MAX_LEASES, upper_half).min(MAX_LEASES)
     }
 
     /// The addresses that a NIC gets, each with its router if it learns of one that way.

@@ -82,11 +82,11 @@ impl World {
         self.tasks.get(*self.task_by_upid.get(upid)?)
     }
 
-    /// Answers with the task's outcome if it ends within `patience`, and else with its UPID.
+    /// Answers with the task's outcome if it ends within `timeout`, and else with its UPID.
     pub fn answer_within(
         &mut self,
         upid: String,
-        patience: Duration,
+        timeout: Duration,
         responder: Option<Responder>,
         error_prefix: String,
     ) {
@@ -96,7 +96,7 @@ impl World {
         if let Some(worker) = self.workers.get_mut(&id) {
             (worker.responder, worker.error_prefix) = (responder, error_prefix);
         }
-        self.after(patience, move |world| {
+        self.after(timeout, move |world| {
             if let Some(responder) = world
                 .workers
                 .get_mut(&id)

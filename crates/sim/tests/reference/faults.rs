@@ -69,7 +69,7 @@ async fn a_failed_call_may_or_may_not_have_run() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_struck_clone_leaves_what_a_real_one_would() {
+async fn a_clone_hit_by_a_fault_leaves_what_a_real_one_would() {
     for (fault, end, left, disks) in [
         (Fault::TaskFails, "clone failed: ", None, 1),
         (

@@ -85,7 +85,7 @@ async fn a_purge_removes_an_emptied_rule_but_no_group() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn each_version_has_its_own_kind_and_checks() {
+async fn version_8_validates_ha_groups_and_version_9_validates_ha_rules() {
     let eight = confined(Version::V8).await;
     eight.get(RULES).await.fails(501, "not implemented");
     eight

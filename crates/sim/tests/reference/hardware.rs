@@ -16,7 +16,7 @@ async fn site(arch: Arch) -> Site {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_start_is_refused_hardware_that_cannot_be_had() {
+async fn a_start_fails_if_the_hardware_is_unavailable() {
     for (arch, form, cause) in [
         (Arch::X86_64, "cores=33&sockets=2&vcpus=2", "MAX 64 vcpus"),
         (Arch::X86_64, "vcpus=3", "QEMU exited"),
@@ -134,7 +134,7 @@ async fn a_local_disk_that_waits_for_a_restart_moves_with_its_vm() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_running_vm_takes_what_it_was_started_ready_for() {
+async fn a_running_vm_hot_plugs_only_what_was_enabled_at_its_start() {
     let site = site(Arch::X86_64).await;
     let pending = || {
         site.sim

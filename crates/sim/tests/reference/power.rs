@@ -6,7 +6,7 @@ use capve_sim::{
 use crate::site::{CLONE, Site, VM, pass};
 
 #[tokio::test(start_paused = true)]
-async fn start_fails_in_its_task() {
+async fn an_impossible_start_fails_in_its_task_and_not_in_the_call() {
     let site = Site::new();
     assert!(
         site.power("start", "")

@@ -196,7 +196,7 @@ async fn a_machines_life_fits_the_published_schemas() {
 
 /// Each of these answers was recorded from Proxmox VE 9.2.
 #[tokio::test(start_paused = true)]
-async fn refusals_have_proxmoxs_status_and_words() {
+async fn refusals_have_proxmoxs_status_and_message() {
     let site = Site::with_vm().await;
     for (call, status, text) in [
         (

@@ -51,7 +51,7 @@ fn routed_machines_get_every_address_of_the_range_alone() -> Result<()> {
 }
 
 #[test]
-fn a_refusal_by_the_ipam_provider_is_reported_as_a_mistake_in_the_spec() -> Result<()> {
+fn a_refusal_by_the_ipam_provider_is_reported_as_an_error_in_the_spec() -> Result<()> {
     Scenario::light().run(async |s| {
         let refused = async |words: &str| {
             let words = ["the IPAM provider refuses ipv4Config", words];

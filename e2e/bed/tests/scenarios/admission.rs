@@ -19,7 +19,7 @@ async fn is_refused(s: &Scenario<'_>, object: &Value, words: &str) {
 }
 
 #[test]
-fn a_mistake_shows_at_apply_with_its_path_in_a_template_too() -> Result<()> {
+fn an_error_shows_at_apply_with_its_path_in_a_template_too() -> Result<()> {
     Scenario::light().run(async |s| {
         let machine = |spec| s.machine_objects("one", &spec)[0].clone();
         let cluster = |spec| s.cluster_objects(&spec)[1].clone();

@@ -76,7 +76,7 @@ fn delete_during(route: &str, fault: &Fault) -> Result<()> {
 }
 
 #[test]
-fn while_it_waits_for_bootstrap_data() -> Result<()> {
+fn deleting_while_waiting_for_bootstrap_data_leaves_nothing() -> Result<()> {
     Scenario::light().run(async |s| {
         let [_bootstrap, infrastructure, cluster] = s.cluster_objects(&json!({}));
         s.apply_all([infrastructure, cluster]).await?;
@@ -93,7 +93,7 @@ fn while_it_waits_for_bootstrap_data() -> Result<()> {
 }
 
 #[test]
-fn while_it_waits_for_an_address() -> Result<()> {
+fn deleting_while_waiting_for_an_address_leaves_nothing() -> Result<()> {
     Scenario::light().run(async |s| {
         // A pool never gives out its gateway, so this one is empty.
         s.add_cluster(json!({ "ipv4Config": { "addresses": [s.subnet.gateway()] } }))
@@ -113,7 +113,7 @@ fn while_it_waits_for_an_address() -> Result<()> {
 /// The API server removes an object at once if it had no finalizer when the deletion began, even
 /// if it has gained one since.
 #[test]
-fn while_its_wait_ends_and_the_deletion_is_under_way() -> Result<()> {
+fn deleting_just_as_the_wait_ends_leaves_nothing() -> Result<()> {
     Scenario::light().run(async |s| {
         let kind = Kind::PROXMOX_MACHINE;
         s.add_cluster(json!({})).await?;
@@ -139,42 +139,42 @@ fn while_its_wait_ends_and_the_deletion_is_under_way() -> Result<()> {
 }
 
 #[test]
-fn while_the_clone_call_is_on_its_way() -> Result<()> {
+fn deleting_during_the_clone_call_leaves_nothing() -> Result<()> {
     delete_during(CLONE, &SLOW_CALL)
 }
 
 #[test]
-fn while_it_is_cloned() -> Result<()> {
+fn deleting_during_the_clone_task_leaves_nothing() -> Result<()> {
     delete_during(CLONE, &SLOW_TASK)
 }
 
 #[test]
-fn while_it_is_configured() -> Result<()> {
+fn deleting_during_configuration_leaves_nothing() -> Result<()> {
     delete_during(CONFIG, &SLOW_CALL)
 }
 
 #[test]
-fn while_its_disk_grows() -> Result<()> {
+fn deleting_during_the_disk_resize_leaves_nothing() -> Result<()> {
     delete_during(RESIZE, &SLOW_TASK)
 }
 
 #[test]
-fn while_its_seed_is_on_its_way() -> Result<()> {
+fn deleting_during_the_seed_upload_leaves_nothing() -> Result<()> {
     delete_during(UPLOAD, &SLOW_CALL)
 }
 
 #[test]
-fn while_its_seed_is_copied_into_place() -> Result<()> {
+fn deleting_while_the_seed_is_copied_into_place_leaves_nothing() -> Result<()> {
     delete_during(UPLOAD, &SLOW_TASK)
 }
 
 #[test]
-fn while_it_starts() -> Result<()> {
+fn deleting_during_the_start_leaves_nothing() -> Result<()> {
     delete_during(START, &SLOW_TASK)
 }
 
 #[test]
-fn before_its_node_has_joined() -> Result<()> {
+fn deleting_before_the_node_has_joined_leaves_nothing() -> Result<()> {
     Scenario::light().run(async |s| {
         s.add_cluster(json!({})).await?;
         s.add_machine("doomed", json!({})).await?;

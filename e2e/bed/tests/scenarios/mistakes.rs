@@ -11,7 +11,7 @@ fn assert_untouched(s: &Scenario<'_>) {
 }
 
 #[test]
-fn in_a_machine() -> Result<()> {
+fn an_error_in_a_machine_is_reported_and_fixing_it_resumes() -> Result<()> {
     let bridge = |name: &str| json!({ "networkDevices": [{ "name": "net0", "bridge": name }] });
     // The field, a wrong value, a right one, the reason, and what the message must name.
     let cases: [(&str, Value, Value, &str, &[&str]); 6] = [
@@ -97,7 +97,7 @@ fn in_a_machine() -> Result<()> {
 }
 
 #[test]
-fn in_the_credentials() -> Result<()> {
+fn an_error_in_the_credentials_is_reported_and_fixing_it_resumes() -> Result<()> {
     Scenario::light().run(async |s| {
         let fingerprint = s.site.server.fingerprint();
         let set = async |change: Value| {

@@ -45,13 +45,13 @@ async fn serves_only(
 }
 
 #[test]
-fn the_namespace_flag_limits_it_to_one_namespace() -> Result<()> {
+fn the_namespace_flag_limits_the_manager_to_one_namespace() -> Result<()> {
     Scenario::alone()
         .run(async |s| serves_only(s, "namespace", &s.namespace, cluster_with_one_machine(s)).await)
 }
 
 #[test]
-fn the_watch_filter_flag_limits_it_to_labelled_objects() -> Result<()> {
+fn the_watch_filter_flag_limits_the_manager_to_labelled_objects() -> Result<()> {
     Scenario::alone().run(async |s| {
         let labelled = cluster_with_one_machine(s).map(|mut object| {
             if object["kind"] != "Secret" {

@@ -16,7 +16,7 @@ use crate::{
     stage::{Contender, Stage},
 };
 
-const MOST_CLONES: u32 = 100;
+const MAX_CLONES: u32 = 100;
 const IDLE: Duration = Duration::from_mins(1);
 const STOPPED_VMS: usize = 100;
 /// Spreads the stops over one period of Proxmox's statistics.
@@ -26,8 +26,8 @@ const NO_MORE_READS: Duration = Duration::from_secs(5);
 const CONFIG_ROUTE: &str = "/nodes/{node}/qemu/{vmid}/config";
 
 pub async fn run(contender: &Contender, seed: u64, size: u32, out: &mut Figures) -> Result<()> {
-    let stage = Stage::start(contender, MOST_CLONES).await?;
-    let run = ScaleUp::prepare(&stage, Layout { hosts: 20, seed }, MOST_CLONES).await?;
+    let stage = Stage::start(contender, MAX_CLONES).await?;
+    let run = ScaleUp::prepare(&stage, Layout { hosts: 20, seed }, MAX_CLONES).await?;
     run.add_unrelated_secrets().await?;
     let names = run.cluster.add_machines(size).await?;
     let pid = stage.pid()?;

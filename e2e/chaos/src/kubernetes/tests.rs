@@ -182,7 +182,7 @@ async fn a_terminating_namespace_is_emptied_and_takes_nothing_new() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_pages_of_a_list_show_one_moment() {
+async fn the_pages_of_a_list_show_one_resource_version() {
     let server = server();
     let objects =
         ["a", "b", "c"].map(|name| add(&server, name, &json!({ "labels": { "l": name } })));

@@ -37,7 +37,7 @@ use crate::{
 };
 
 /// How long anything may take once faults have stopped.
-const PATIENCE: Duration = Duration::from_mins(30);
+const TIMEOUT: Duration = Duration::from_mins(30);
 /// How often a condition is polled.
 const GLANCE: Duration = Duration::from_millis(500);
 /// How often the whole world is checked.
@@ -197,7 +197,7 @@ impl World {
         glance: Duration,
         mut probe: impl FnMut() -> Result<T>,
     ) -> Result<T> {
-        let (start, deadline) = (Instant::now(), Instant::now() + PATIENCE);
+        let (start, deadline) = (Instant::now(), Instant::now() + TIMEOUT);
         loop {
             match probe() {
                 Ok(found) => return Ok(found),

@@ -77,7 +77,7 @@ fn a_finalizer_that_the_ipam_provider_puts_back_is_removed_again() {
 }
 
 #[test]
-fn addresses_without_claims_go_and_hold_up_no_deletion() {
+fn addresses_without_claims_are_removed_and_block_no_deletion() {
     play(async |world| {
         one_machine(world).await?;
         add_unclaimed(world, "alpha-7-net0-00-inet", &json!({}))?;

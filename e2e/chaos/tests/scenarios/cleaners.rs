@@ -25,7 +25,7 @@ fn a_half_made_vm_and_a_seed_without_a_machine_go_with_the_cluster() {
 }
 
 #[test]
-fn a_half_made_vm_of_any_name_is_found_and_strangers_are_read_only_until_it_is_gone() {
+fn a_half_made_vm_of_any_name_is_found_and_reads_of_foreign_vms_stop_once_it_is_gone() {
     play(async |world| {
         let stranger = VmSpec::new(5000, HOSTS[0], "archive");
         world.act(Action::Create { vm: stranger })?;
@@ -96,7 +96,7 @@ fn a_deleted_namespace_keeps_its_credentials_until_proxmox_is_clean() {
 }
 
 #[test]
-fn a_secret_stays_for_a_cluster_that_names_it_and_does_not_hold_it_yet() {
+fn a_secret_stays_for_a_cluster_that_names_it_but_has_added_no_finalizer_yet() {
     play(async |world| {
         one_machine(world).await?;
         world.home.add_cluster_of("beta", 1)?;
@@ -128,7 +128,7 @@ fn a_secret_that_two_clusters_share_outlives_the_first() {
 }
 
 #[test]
-fn a_person_can_finish_deleting_a_cluster_whose_site_is_gone() {
+fn the_operator_can_finish_deleting_a_cluster_whose_site_is_gone() {
     play(async |world| {
         one_machine(world).await?;
         world.home.delete(Kind::Machine, "alpha-0");

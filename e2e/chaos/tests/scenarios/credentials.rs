@@ -78,7 +78,7 @@ fn a_secret_typed_into_the_wrong_key_is_not_shown() {
 }
 
 #[test]
-fn a_site_that_is_away_does_not_hold_up_another() {
+fn an_unreachable_site_does_not_block_another() {
     play(async |world| {
         world.home.add_cluster_in("elsewhere", "beta", &json!({}))?;
         set_credentials(world, &[("url", "https://away.invalid:8006")]);

@@ -55,7 +55,7 @@ fn a_machine_without_a_vmid_goes_at_once_and_asks_proxmox_nothing() {
 }
 
 #[test]
-fn a_machine_is_held_while_it_waits_and_gets_no_vm_once_its_owner_is_going() {
+fn a_waiting_machine_has_a_finalizer_and_gets_no_vm_once_its_owner_is_being_deleted() {
     play(async |world| {
         add_alpha(world, &json!({}), &json!({ "allowedNodes": ["pve9"] }))?;
         let waiting = machine_says(world, "alpha-0", "HostNotFound").await?;
@@ -147,7 +147,7 @@ fn a_guest_is_asked_to_shut_down_and_forced_after_the_set_time() {
 }
 
 #[test]
-fn a_protected_vm_keeps_running_until_a_person_lifts_the_protection() {
+fn a_protected_vm_keeps_running_until_the_operator_lifts_the_protection() {
     play(async |world| {
         let vmid = one_machine(world).await?.vmid;
         world.act(Action::Protect { vmid, on: true })?;
@@ -188,7 +188,7 @@ fn a_deletion_waits_for_a_dead_host() {
 }
 
 #[test]
-fn a_person_can_give_up_a_vm_and_finish_the_deletion() {
+fn the_operator_can_give_up_a_vm_and_finish_the_deletion() {
     play(async |world| {
         let vmid = delete_on_a_dead_host(world).await?.vmid;
         world.home.write_off("alpha-0");

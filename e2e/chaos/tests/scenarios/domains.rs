@@ -118,7 +118,7 @@ fn each_host_can_be_a_domain_and_an_unknown_one_is_named() {
 }
 
 #[test]
-fn a_cluster_without_domains_passes_over_the_one_that_a_machine_names() {
+fn a_cluster_without_domains_ignores_the_domain_that_a_machine_names() {
     play(async |world| {
         world.home.add_cluster("alpha", &json!({}))?;
         pinned(world, "alpha-0", "rack-1", &json!({}))?;

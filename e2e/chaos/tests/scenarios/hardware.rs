@@ -36,7 +36,7 @@ fn disks_get_their_sizes_storages_and_options_and_go_with_the_vm() {
 }
 
 #[test]
-fn what_cannot_work_is_named_before_anything_is_made() {
+fn invalid_disks_and_devices_are_reported_before_anything_is_created() {
     let disk = |fields: Value| json!({ "disks": { "bootVolume": null, "dataVolumes": [fields] } });
     let cases = [
         (

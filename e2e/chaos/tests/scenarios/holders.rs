@@ -204,7 +204,7 @@ fn a_backup_that_runs_at_another_vmid_is_named_before_its_address_is_free() {
 }
 
 #[test]
-fn so_is_one_of_a_vm_that_was_renamed_and_has_no_tags() {
+fn a_running_backup_of_a_renamed_untagged_vm_is_reported_as_a_copy() {
     play(async |world| {
         let vmid = one_machine(world).await?.vmid;
         for (key, value) in [("name", "db"), ("tags", "mine")] {

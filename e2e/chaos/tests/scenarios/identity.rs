@@ -37,7 +37,7 @@ fn a_deletion_that_runs_again_spares_the_vm_that_reused_its_vmid() {
 }
 
 #[test]
-fn a_late_deletion_spares_a_stranger_of_the_same_vmid_and_name() {
+fn a_late_deletion_spares_a_foreign_vm_of_the_same_vmid_and_name() {
     play(async |world| {
         let Vm { vmid, node, .. } = one_machine(world).await?;
         world.act(Action::Delete { vmid })?;
@@ -104,7 +104,7 @@ fn machines_that_want_the_same_vmid_each_get_their_own() {
 }
 
 #[test]
-fn a_machine_that_loses_its_vmid_to_a_stranger_takes_another() {
+fn a_machine_that_loses_its_vmid_to_a_foreign_vm_takes_another() {
     for fault in [Fault::VmidTaken, Fault::VmidTakenInTask] {
         play_in(with_vmids(300..=301), async |world| {
             world.site.inject(on(CLONE, fault).nth(1));
@@ -142,7 +142,7 @@ fn copies_of_a_vm_outlive_its_cluster() {
 }
 
 #[test]
-fn a_vm_that_matches_only_in_part_waits_for_a_persons_word() {
+fn a_vm_that_matches_only_in_part_waits_for_the_operator_to_decide() {
     play(async |world| {
         let vmid = one_machine(world).await?.vmid;
         let value = Some("uuid=11111111-1111-4111-8111-111111111111".to_owned());
@@ -173,7 +173,7 @@ fn a_vm_that_matches_only_in_part_waits_for_a_persons_word() {
 }
 
 #[test]
-fn giving_up_a_stranger_that_the_token_cannot_read_leaves_no_seed() {
+fn giving_up_a_foreign_vm_that_the_token_cannot_read_leaves_no_seed() {
     let layout = Layout {
         reach: capve_chaos::world::Reach::Pool,
         ..Layout::default()

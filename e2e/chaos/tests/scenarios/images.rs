@@ -199,7 +199,7 @@ fn an_existing_volume_is_found_on_its_host_and_is_left_there() {
 }
 
 #[test]
-fn a_stranger_at_the_templates_id_is_neither_cloned_nor_destroyed() {
+fn a_foreign_vm_at_the_templates_id_is_neither_cloned_nor_destroyed() {
     play_in(equipped(), async |world| {
         let template = one_template(world).await?;
         world.act(Action::Delete {

@@ -57,7 +57,7 @@ fn an_orphan_with_no_tag_is_found_and_one_with_another_uuid_is_left() {
 }
 
 #[test]
-fn dead_shares_that_no_machine_needs_stop_none() {
+fn dead_shares_that_no_machine_needs_block_no_machine() {
     for content in ["backup", "iso"] {
         let (mut layout, names) = (Layout::default(), ["nas-1", "nas-2", "nas-3", "nas-4"]);
         let share = |name| Storage::new(name, "nfs", &[content], 1024).shared();

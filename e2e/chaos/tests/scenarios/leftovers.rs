@@ -53,7 +53,7 @@ fn a_disk_that_a_destroy_failed_to_free_is_removed_whether_or_not_the_task_warns
 }
 
 #[test]
-fn so_is_one_whose_destroy_nobody_saw_end_and_one_of_an_images_template() {
+fn leaked_disks_of_a_vm_and_its_template_are_removed_after_a_crash_during_the_destroy() {
     on_each_version(&equipped(), async |world| {
         add_alpha(world, &json!({}), &from_image())?;
         world.settle().await?;
@@ -102,7 +102,7 @@ fn a_disk_that_a_pools_token_cannot_see_is_named_until_it_may_be_removed() {
 }
 
 #[test]
-fn a_storages_outage_ends_no_clean_up() {
+fn a_storage_outage_does_not_end_a_clean_up() {
     on_each_version(&Layout::default(), async |world| {
         let vmid = one_machine(world).await?.vmid;
         world.act(storage_down(IMAGE_STORAGE, None))?;
@@ -151,7 +151,7 @@ fn a_clone_whose_finalizer_was_stripped_while_it_ran_goes_with_the_cluster() {
 }
 
 #[test]
-fn while_the_cluster_lives_such_a_clone_is_named_at_once_and_removed_after_the_grace_period() {
+fn an_abandoned_clone_of_a_live_cluster_is_listed_at_once_and_removed_after_the_grace_period() {
     let mut layout = Layout::default();
     layout.settings.orphan_grace_period = Duration::from_mins(20);
     play_in(layout, async |world| {

@@ -25,7 +25,7 @@ fn oversized_bootstrap_data_is_refused_before_anything_is_made() {
 }
 
 #[test]
-fn an_object_that_cannot_be_read_stops_no_other() {
+fn an_unreadable_object_blocks_no_other_object() {
     let malformed = [
         (
             Kind::ProxmoxMachine,
@@ -71,7 +71,7 @@ fn an_object_that_cannot_be_read_stops_no_other() {
 }
 
 #[test]
-fn a_machine_that_cannot_be_read_is_not_taken_for_gone() {
+fn an_unreadable_machine_is_not_treated_as_deleted() {
     let mut layout = Layout::default();
     layout.settings.orphan_policy = capve_manager::controllers::OrphanPolicy::Delete;
     layout.settings.orphan_grace_period = Duration::ZERO;
@@ -93,7 +93,7 @@ fn a_machine_that_cannot_be_read_is_not_taken_for_gone() {
 }
 
 #[test]
-fn senseless_replies_about_one_vm_stop_no_other() {
+fn malformed_replies_about_one_vm_block_no_other_machine() {
     for body in [
         "",
         "<html>",

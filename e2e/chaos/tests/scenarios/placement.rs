@@ -15,7 +15,7 @@ fn small_hosts() -> Layout {
 }
 
 #[test]
-fn a_full_host_shows_its_sum_and_takes_the_machine_once_there_is_room() {
+fn a_full_host_reports_its_memory_use_and_takes_the_machine_once_there_is_room() {
     let makes_room: [fn(&World); 2] = [
         |world| world.act(Action::Delete { vmid: 500 }).unwrap(),
         |world| {
@@ -77,7 +77,7 @@ fn machines_created_in_the_same_moment_are_spread() {
 }
 
 #[test]
-fn machines_on_their_way_count_against_a_hosts_memory() {
+fn machines_being_created_count_against_a_hosts_memory() {
     play_in(small_hosts(), async |world| {
         world.home.add_cluster_of("alpha", 7)?;
         world.pass(Duration::from_secs(10)).await?;
@@ -137,7 +137,7 @@ fn hosts_in_maintenance_get_no_machine_and_each_says_why() {
 }
 
 #[test]
-fn a_required_distance_is_a_wait_that_a_rollout_ends() {
+fn required_anti_affinity_blocks_a_machine_until_the_other_is_being_replaced() {
     play(async |world| {
         let hints = json!({ "controlPlaneAntiAffinity": "Required" });
         add_alpha(

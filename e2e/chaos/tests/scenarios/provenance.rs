@@ -48,7 +48,7 @@ fn a_name_and_a_vmid_are_no_proof_of_a_vm() {
 }
 
 #[test]
-fn a_copy_of_a_machine_changes_nothing_even_if_a_person_vouches_for_it() {
+fn a_copy_of_a_machine_changes_nothing_even_if_the_operator_confirms_ownership() {
     for has_record in [false, true] {
         play(async |world| {
             let vmid = one_machine(world).await?.vmid;
@@ -287,7 +287,7 @@ fn a_disk_that_someone_added_holds_the_deletion_until_it_is_taken_away() {
 }
 
 #[test]
-fn a_person_can_let_a_disk_go_that_the_record_does_not_list() {
+fn a_policy_or_an_annotation_allows_deleting_a_disk_that_the_record_does_not_list() {
     for is_by_policy in [true, false] {
         play_in(with_template(&[("scsi2", "ceph:1")]), async |world| {
             let vmid = one_machine(world).await?.vmid;
@@ -339,7 +339,7 @@ fn a_paused_machine_stays_paused_when_its_cluster_is_gone() {
 }
 
 #[test]
-fn no_vm_counts_as_gone_on_the_word_of_a_host_without_quorum() {
+fn a_host_without_quorum_cannot_prove_that_a_vm_is_gone() {
     play(async |world| {
         add_alpha(world, &json!({ "allowedNodes": ["pve1"] }), &json!({}))?;
         world.settle().await?;

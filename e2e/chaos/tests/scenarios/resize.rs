@@ -45,7 +45,7 @@ fn disks_and_hot_plugged_memory_grow_at_once() {
 }
 
 #[test]
-fn what_cannot_be_hot_plugged_waits_for_a_person_to_restart_the_vm() {
+fn what_cannot_be_hot_plugged_waits_for_the_operator_to_restart_the_vm() {
     // The second edit leaves the VM's row in the inventory unchanged.
     for sizes in [
         json!({ "numCores": 6, "memoryMiB": 2048 }),

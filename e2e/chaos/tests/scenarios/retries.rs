@@ -111,7 +111,7 @@ fn a_failed_start_says_what_its_log_says() {
 }
 
 #[test]
-fn a_write_without_quorum_says_so_in_words_that_do_not_change() {
+fn a_write_without_quorum_is_reported_with_a_stable_message() {
     play(async |world| {
         one_machine(world).await?;
         world.act(Action::Quorum { on: false })?;

@@ -500,7 +500,7 @@ fn a_storage_that_is_no_longer_the_tenants_alone_is_closed() {
 }
 
 #[test]
-fn a_pool_that_holds_a_strangers_vm_stays_and_the_rest_goes() {
+fn a_pool_that_holds_a_foreign_vm_stays_and_the_rest_of_the_identity_is_removed() {
     play_in(layout(), async |world| {
         let mut expected = world.site.state().holdings();
         with_identity(world).await?;

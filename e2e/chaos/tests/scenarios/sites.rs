@@ -144,7 +144,7 @@ fn a_secret_outlives_its_site() {
 }
 
 #[test]
-fn a_domain_takes_its_machines_to_another_site_which_they_remember() {
+fn a_domain_places_its_machines_at_another_site_and_they_keep_that_site() {
     play_in(equipped(), async |world| {
         world.add_site(
             "east",

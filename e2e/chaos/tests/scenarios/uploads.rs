@@ -25,7 +25,7 @@ fn no_upload_of_a_burst_on_local_storage_is_dropped() {
 }
 
 #[test]
-fn a_refusal_that_repeats_gets_only_one_real_seed() {
+fn repeatedly_refused_uploads_send_the_real_seed_only_once() {
     play(async |world| {
         world
             .site

@@ -32,7 +32,7 @@ fn machines_and_templates_keep_to_the_datacenters_range() {
 }
 
 #[test]
-fn a_free_vmid_that_owns_volumes_is_passed_over() {
+fn a_free_vmid_that_owns_volumes_is_skipped() {
     play_in(with_vmids(300..=310), async |world| {
         for vmid in (300..=310).filter(|vmid| *vmid != 304) {
             let (node, volid) = (HOSTS[0].into(), format!("ceph:vm-{vmid}-pvc-1"));

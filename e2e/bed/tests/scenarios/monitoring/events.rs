@@ -21,7 +21,7 @@ async fn story(s: &Scenario<'_>) -> Result<Vec<(String, String)>> {
 }
 
 #[test]
-fn describe_tells_a_machines_story_from_its_clone_to_its_end() -> Result<()> {
+fn describe_shows_a_machines_events_from_its_clone_to_its_deletion() -> Result<()> {
     Scenario::light().run(async |s| {
         s.add_cluster(json!({})).await?;
         // The object outlives its VM, so that it can be described at the end.
