@@ -4,6 +4,7 @@
 pub mod capi;
 mod convert;
 mod crd;
+mod key;
 pub mod keys;
 mod kind;
 pub mod net;
@@ -15,6 +16,7 @@ pub mod validate;
 pub use self::{
     convert::{ConversionError, convert},
     crd::{crds, platform_crds},
+    key::Key,
     kind::Kind,
 };
 

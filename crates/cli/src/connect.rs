@@ -3,12 +3,8 @@
 use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
 
 use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxSite};
-use capve_manager::controllers::{Settings, inspect::Proxmox};
-use capve_plan::{
-    Key, Reason, Why,
-    credentials::Access,
-    tenancy::{self, Tenancy},
-};
+use capve_backend::{ManagerCredentials, Session, proxmox::ConnectionOptions};
+use capve_plan::{Cause, Key, Reason, cluster, credentials::Access, tenancy, tenancy::Tenancy};
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{Container, Namespace, Secret},
@@ -21,53 +17,53 @@ const MANAGER_CONTAINER: &str = "manager";
 
 /// A cluster's way to one Proxmox.
 #[derive(Clone, Debug)]
-pub struct Way {
+pub struct SiteCredentials {
     /// The ProxmoxSite's name, unless the cluster has credentials of its own or the manager's.
     pub site_name: Option<String>,
     /// Its standing there.
     pub tenancy: Tenancy,
     /// The endpoint and credentials, or why they cannot be had.
-    pub access: Result<Access, Why>,
+    pub access: Result<Access, Cause>,
 }
 
 /// Finds the ways to Proxmox. Clusters with the same credentials share a connection.
 pub struct Connector {
     client: Client,
     /// The manager's settings, or why they are not known.
-    manager: Result<Settings, Why>,
-    open: Vec<Arc<Proxmox>>,
+    manager: Result<ManagerCredentials, Cause>,
+    open: Vec<Arc<Session>>,
 }
 
 impl Connector {
     /// Reads the manager's Deployment. Who may not read it can still use a `credentialsRef`.
     pub async fn new(client: &Client) -> Self {
         Self {
-            manager: manager_settings(client).await,
+            manager: manager_credentials(client).await,
             client: client.clone(),
             open: Vec::new(),
         }
     }
 
     /// The way to each Proxmox that a cluster spans, its home first.
-    pub async fn ways(&self, infra: &ProxmoxCluster) -> Vec<Way> {
+    pub async fn ways(&self, infra: &ProxmoxCluster) -> Vec<SiteCredentials> {
         let mut ways = Vec::new();
-        for name in tenancy::sites_of(infra) {
+        for name in cluster::sites_of(infra) {
             ways.push(self.way(infra, name).await);
         }
         ways
     }
 
     /// The way to a site, or without one to the Proxmox of the cluster's own credentials.
-    pub async fn way(&self, infra: &ProxmoxCluster, site_name: Option<String>) -> Way {
+    pub async fn way(&self, infra: &ProxmoxCluster, site_name: Option<String>) -> SiteCredentials {
         let mut tenancy = self.tenancy(&Key::of(&infra.metadata).namespace).await;
         let access = match &site_name {
             None => self.own_access(infra).await,
             Some(name) => match self.site(name).await {
                 Ok(site) => self.site_access(tenancy.site.insert(Arc::new(site))).await,
-                Err(why) => Err(why),
+                Err(cause) => Err(cause),
             },
         };
-        Way {
+        SiteCredentials {
             site_name,
             tenancy,
             access,
@@ -75,12 +71,16 @@ impl Connector {
     }
 
     /// The connection that a way leads to, opened if need be.
-    pub fn open(&mut self, way: &Way) -> Result<Arc<Proxmox>, Why> {
+    pub fn open(&mut self, way: &SiteCredentials) -> Result<Arc<Session>, Cause> {
         let access = way.access.clone()?;
-        if let Some(open) = self.open.iter().find(|open| *open.access() == access) {
+        if let Some(open) = self
+            .open
+            .iter()
+            .find(|open| open.connection.access == access)
+        {
             return Ok(open.clone());
         }
-        let proxmox = Arc::new(Proxmox::open(access, &self.client)?);
+        let proxmox = Arc::new(Session::open(access, &ConnectionOptions::default())?);
         self.open.push(proxmox.clone());
         Ok(proxmox)
     }
@@ -97,23 +97,23 @@ impl Connector {
         }
     }
 
-    async fn site(&self, name: &str) -> Result<ProxmoxSite, Why> {
+    async fn site(&self, name: &str) -> Result<ProxmoxSite, Cause> {
         let api = Api::all(self.client.clone());
         read(&api, &Key::global(name), Reason::SiteNotFound).await
     }
 
-    async fn site_access(&self, site: &ProxmoxSite) -> Result<Access, Why> {
+    async fn site_access(&self, site: &ProxmoxSite) -> Result<Access, Cause> {
         let namespace = match &self.manager {
             Ok(manager) => manager.own_namespace.clone(),
-            Err(_) => Settings::default().own_namespace,
+            Err(_) => ManagerCredentials::default().own_namespace,
         };
         let key = Key::new(&namespace, &site.spec.credentials_ref.name);
         Access::of_secret(&secret(&self.client, &key).await?, Some(site))
     }
 
-    async fn own_access(&self, infra: &ProxmoxCluster) -> Result<Access, Why> {
+    async fn own_access(&self, infra: &ProxmoxCluster) -> Result<Access, Cause> {
         let manager = self.manager.as_ref();
-        let usual = Settings::default();
+        let usual = ManagerCredentials::default();
         let lending = manager.unwrap_or(&usual).lending();
         match lending.secret_of(infra)? {
             Some(key) => {
@@ -127,37 +127,37 @@ impl Connector {
 }
 
 /// Reads a Secret. No error quotes it.
-pub async fn secret(client: &Client, key: &Key) -> Result<Secret, Why> {
+pub async fn secret(client: &Client, key: &Key) -> Result<Secret, Cause> {
     let api = Api::namespaced(client.clone(), &key.namespace);
     read(&api, key, Reason::CredentialsNotFound).await
 }
 
-async fn read<K>(api: &Api<K>, key: &Key, if_missing: Reason) -> Result<K, Why>
+async fn read<K>(api: &Api<K>, key: &Key, if_missing: Reason) -> Result<K, Cause>
 where
     K: Resource<DynamicType = ()> + Clone + Debug + DeserializeOwned,
 {
     let what = format!("{} {key}", K::kind(&()));
     let found = api.get_opt(&key.name).await;
     (found.map_err(|error| unreadable(&what, error))?)
-        .ok_or_else(|| Why::new(if_missing, format!("{what} does not exist")))
+        .ok_or_else(|| Cause::new(if_missing, format!("{what} does not exist")))
 }
 
 /// Says that the management cluster did not give `what`.
-pub fn unreadable(what: &str, error: kube::Error) -> Why {
-    let cause = match error {
+pub fn unreadable(what: &str, error: kube::Error) -> Cause {
+    let detail = match error {
         kube::Error::Api(status) => status.message,
         // The parser's own message may quote a Secret.
         kube::Error::SerdeError(_) => "the reply cannot be parsed".into(),
         other => other.to_string(),
     };
-    let message = format!("cannot read {what}: {cause}");
-    Why::new(Reason::KubernetesCallFailed, message)
+    let message = format!("cannot read {what}: {detail}");
+    Cause::new(Reason::KubernetesCallFailed, message)
 }
 
-async fn manager_settings(client: &Client) -> Result<Settings, Why> {
+async fn manager_credentials(client: &Client) -> Result<ManagerCredentials, Cause> {
     const WHAT: &str = "the manager's Deployment, which has the default credentials";
     let unknown =
-        |problem: &str| Why::new(Reason::CredentialsNotFound, format!("{WHAT}, {problem}"));
+        |problem: &str| Cause::new(Reason::CredentialsNotFound, format!("{WHAT}, {problem}"));
     let labelled = ListParams::default().labels(MANAGER_LABEL);
     let found = Api::<Deployment>::all(client.clone()).list(&labelled).await;
     let found = found.map_err(|error| unreadable(WHAT, error))?;
@@ -169,16 +169,31 @@ async fn manager_settings(client: &Client) -> Result<Settings, Why> {
     let (key, container) = (managers.next())
         .ok_or_else(|| unknown(&format!("is not found by the label {MANAGER_LABEL}")))?;
 
-    let variables = environment(client, &key, &container).await;
-    let program = container.command.unwrap_or(vec![MANAGER_CONTAINER.into()]);
-    let arguments = [program, container.args.unwrap_or_default()].concat();
-    let settings = Settings::of_command_line(&arguments, |name| {
-        variables.as_ref().ok()?.get(name).cloned()
-    });
-    let mut settings =
-        settings.map_err(|error| unknown(&format!("has unusable arguments: {}", error.kind())))?;
-    settings.own_namespace = key.namespace;
-    variables.map(|_| settings)
+    let mut variables = environment(client, &key, &container).await?;
+    let arguments = [container.command, container.args]
+        .map(Option::unwrap_or_default)
+        .concat();
+    if let Some(is_insecure) = switch(&arguments, "proxmox-insecure") {
+        variables.insert("PROXMOX_INSECURE".into(), is_insecure.to_string());
+    }
+    Ok(ManagerCredentials {
+        is_strict: switch(&arguments, "strict-tenancy") == Some(true),
+        own_namespace: key.namespace,
+        ..ManagerCredentials::from_variables(|name| variables.get(name).cloned())
+    })
+}
+
+/// The value of one of the manager's switches, in any of the spellings that Go programs accept.
+fn switch(arguments: &[String], name: &str) -> Option<bool> {
+    arguments.iter().rev().find_map(|argument| {
+        let (flag, value) = argument.split_once('=').unwrap_or((argument, "true"));
+        let is_it = flag
+            .strip_prefix('-')?
+            .trim_start_matches('-')
+            .replace('_', "-")
+            == name;
+        is_it.then(|| ["1", "t", "true"].contains(&value.to_lowercase().as_str()))
+    })
 }
 
 /// The `PROXMOX_` variables that the container has by value or from Secrets.
@@ -186,19 +201,19 @@ async fn environment(
     client: &Client,
     deployment: &Key,
     container: &Container,
-) -> Result<BTreeMap<String, String>, Why> {
+) -> Result<BTreeMap<String, String>, Cause> {
     let mut secrets: BTreeMap<String, BTreeMap<String, String>> = BTreeMap::new();
     let mut values_of = async |name: &str| {
         if !secrets.contains_key(name) {
             let data = match secret(client, &deployment.sibling(name)).await {
-                Err(why) if why.reason == Reason::CredentialsNotFound => None,
+                Err(cause) if cause.reason == Reason::CredentialsNotFound => None,
                 other => other?.data,
             };
             let texts = (data.into_iter().flatten())
                 .map(|(key, value)| (key, String::from_utf8_lossy(&value.0).into_owned()));
             secrets.insert(name.into(), texts.collect());
         }
-        Ok::<_, Why>(secrets.get(name).cloned().unwrap_or_default())
+        Ok::<_, Cause>(secrets.get(name).cloned().unwrap_or_default())
     };
     let mut variables = BTreeMap::new();
     for source in container.env_from.iter().flatten() {
@@ -218,4 +233,21 @@ async fn environment(
         variables.extend(value.map(|value| (variable.name.clone(), value)));
     }
     Ok(variables)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_switch_is_read_in_every_spelling_and_the_last_one_wins() {
+        let read = |line: &str| {
+            let arguments: Vec<_> = line.split(' ').map(String::from).collect();
+            switch(&arguments, "strict-tenancy")
+        };
+        assert_eq!(read("/manager --leader-elect strict-tenancy"), None);
+        assert_eq!(read("--strict-tenancy"), Some(true));
+        assert_eq!(read("-strict_tenancy=T"), Some(true));
+        assert_eq!(read("--strict-tenancy --strict-tenancy=false"), Some(false));
+    }
 }

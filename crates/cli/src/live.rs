@@ -1,6 +1,6 @@
 //! Reads the clusters and machines that a command is about.
 
-use capve_manager::controllers::inspect::{ClusterObjects, Objects};
+use capve_backend::{ClusterObjects, Objects};
 use capve_plan::list;
 
 use crate::{

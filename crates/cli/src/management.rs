@@ -43,7 +43,7 @@ impl Target {
             Exit::Usage,
             "cannot find the management cluster (see --kubeconfig and --context)",
         )?;
-        capve_manager::choose_proxy(&mut config).or_exit(Exit::Usage, "cannot use the proxy")?;
+        capve_backend::choose_proxy(&mut config).or_exit(Exit::Usage, "cannot use the proxy")?;
         // Someone is waiting at a terminal.
         config.default_retry = false;
         config.connect_timeout = Some(CONNECT_TIMEOUT);

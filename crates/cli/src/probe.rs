@@ -2,13 +2,13 @@
 
 use std::{sync::Arc, time::Duration};
 
-use capve_plan::{Reason, Why};
+use capve_plan::{Cause, Reason};
 use capve_proxmox::{
     Client, Credentials, Endpoint, Error, ErrorKind, Fingerprint, HttpsTransport, Options, Trust,
 };
 
 /// Someone is waiting, so this is shorter than the manager's.
-const TIMEOUT: Duration = Duration::from_secs(15);
+pub const TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A client for one endpoint.
 pub fn client(endpoint: &Endpoint, trust: &Trust, caller: Credentials) -> Result<Client, Error> {
@@ -31,7 +31,7 @@ pub async fn fingerprint(endpoint: &Endpoint, caller: Credentials) -> Result<Fin
 }
 
 /// Says, as the manager does, that an endpoint cannot be used.
-pub fn unusable(endpoint: &Endpoint, error: &Error) -> Why {
+pub fn unusable(endpoint: &Endpoint, error: &Error) -> Cause {
     let what = format_args!("use {endpoint}");
-    Why::failed(Reason::ProxmoxUnreachable, what, error)
+    Cause::failed(Reason::ProxmoxUnreachable, what, error)
 }

@@ -6,10 +6,12 @@ use capve_api::{
     capi::{IPAddress, IPAddressClaim, Machine},
     v1alpha2::ProxmoxMachine,
 };
-use capve_manager::controllers::inspect::Objects;
+use capve_backend::{Objects, evaluate};
 use capve_plan::{
-    Key, Reason, Why, conditions, domain, list,
-    machine::{self, Answers, Facts, Memory, Question, Step},
+    Cause, Key, Reason, conditions, domain,
+    engine::{ManagementQuery, Observations, Query, TypedQuery},
+    list, machine,
+    machine::{InFlightState, PlanningInput},
     record::Record,
     tenancy::Tenancy,
 };
@@ -73,8 +75,8 @@ pub async fn run(args: &Args, management: &Management, output: Output) -> Outcom
 
     let mut notes = foreign_macs(&machine, &network);
     let format = format(management, objects.owner_of(&machine).as_deref()).await;
-    let format = format.unwrap_or_else(|cause| {
-        notes.push(format!("The format is taken to be cloud-config: {cause}"));
+    let format = format.unwrap_or_else(|detail| {
+        notes.push(format!("The format is taken to be cloud-config: {detail}"));
         Format::CloudConfig
     });
     let files = Seed::open_files(&instance, &network, format)
@@ -130,17 +132,17 @@ async fn preview(
     machine: &ProxmoxMachine,
 ) -> Result<(Instance, Network), Failure> {
     let key = Key::of(&machine.metadata);
-    let no_seed = |why: &Why| {
-        let exit = match why.reason {
+    let no_seed = |cause: &Cause| {
+        let exit = match cause.reason {
             Reason::KubernetesCallFailed => Exit::Unreachable,
             _ => Exit::Problems,
         };
-        let cause = live::plain(&why.message);
-        Failure::new(exit, format!("cannot show the seed of {key}: {cause}"))
+        let detail = live::plain(&cause.message);
+        Failure::new(exit, format!("cannot show the seed of {key}: {detail}"))
     };
-    let record = Record::of(&machine.metadata).map_err(|why| no_seed(&why))?;
+    let record = Record::of(&machine.metadata).map_err(|cause| no_seed(&cause))?;
     let record = record.ok_or_else(|| no_seed(&without_record(machine)))?;
-    let cluster = (objects.cluster_of(machine)).ok_or_else(|| no_seed(&Why::no_cluster()))?;
+    let cluster = (objects.cluster_of(machine)).ok_or_else(|| no_seed(&Cause::no_cluster()))?;
     let local = Management {
         namespace: key.namespace.clone(),
         all_namespaces: false,
@@ -154,10 +156,10 @@ async fn preview(
     let (owner, infra) = (objects.owner_of(machine), &cluster.infra);
     let spec = domain::spec_in(&machine.spec, &infra.spec, record.domain.as_deref());
     let tenancy = Tenancy::default();
-    let unasked = Why::new(Reason::WaitingForProxmox, "Proxmox is not asked");
-    let (memory, mut answers) = (Memory::default(), Answers::default());
-    loop {
-        let facts = Facts {
+    let unasked = Cause::new(Reason::WaitingForProxmox, "Proxmox is not asked");
+    let state = InFlightState::default();
+    let preview = |observations: &Observations| {
+        let input = PlanningInput {
             machine,
             spec: &spec,
             record: Some(&record),
@@ -169,25 +171,27 @@ async fn preview(
             addresses: &addresses,
             inventory: Err(&unasked),
             now: 0,
-            memory: &memory,
-            answers: &answers,
+            state: &state,
+            observations,
         };
-        let step = match machine::preview(&facts, &record) {
-            Ok(preview) => return Ok(preview),
-            Err(step) => step,
-        };
-        let pools = match &step {
-            Step::Look(question) if let Question::Pools(pools) = &**question => pools,
-            _ => return Err(no_seed(step.why().unwrap_or(&unasked))),
-        };
-        for pool in pools {
-            let facts = objects.pool(&management.client, &key, pool).await;
-            (answers.pools).push((pool.clone(), facts.map_err(|why| no_seed(&why))?));
+        machine::preview(&input, &record)
+    };
+    let observe = async |queries: Vec<Query>| {
+        let mut pools = Vec::new();
+        for query in queries {
+            let Query::Management(ManagementQuery::Pool(query)) = query else {
+                return Err(unasked.clone());
+            };
+            let info = objects.pool(&management.client, &key, &query.pool).await?;
+            pools.push(query.answered(info));
         }
-    }
+        Ok(pools)
+    };
+    let seed = evaluate(&mut Observations::default(), preview, observe).await;
+    seed.map_err(|cause| no_seed(&cause))
 }
 
-fn without_record(machine: &ProxmoxMachine) -> Why {
+fn without_record(machine: &ProxmoxMachine) -> Cause {
     let stored = machine.status.as_ref().map(|status| &status.conditions[..]);
     let message = match conditions::find(stored.unwrap_or_default(), conditions::READY) {
         _ if machine.spec.virtual_machine_id.is_some() => {
@@ -199,7 +203,7 @@ fn without_record(machine: &ProxmoxMachine) -> Why {
         ),
         None => "the manager has not seen it yet".into(),
     };
-    Why::new(Reason::WaitingForOwner, message)
+    Cause::new(Reason::WaitingForOwner, message)
 }
 
 /// The bootstrap Secret's `format`. Its `value` is not looked at.
@@ -210,7 +214,7 @@ async fn format(management: &Management, owner: Option<&Machine>) -> Result<Form
     });
     let key = key.ok_or("the Machine names no bootstrap Secret")?;
     let secret = connect::secret(&management.client, &key).await;
-    let data = secret.map_err(|why| why.message)?.data;
+    let data = secret.map_err(|cause| cause.message)?.data;
     let format = data.and_then(|mut data| data.remove("format"));
     (String::from_utf8_lossy(&format.unwrap_or_default().0).parse())
         .map_err(|error| format!("Secret {key}: {error}"))

@@ -4,6 +4,7 @@ use std::{process::ExitCode, time::Duration};
 
 use anyhow::{Context, bail};
 use axum::{Router, routing::get};
+use capve_runtime::{Clock, RateLimit, election::Candidate};
 use prometheus_client::registry::Registry;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -13,12 +14,12 @@ use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
 
 use crate::{
-    controllers::{self, Clock, Metrics, Platform},
+    controllers,
+    controllers::{Metrics, Platform},
     diagnostics,
-    election::Candidate,
     flags::Flags,
-    kube_client::{self, RateLimit},
-    logging::{self, Verbosity},
+    kube_client, logging,
+    logging::Verbosity,
     migration, otlp,
     serve::{BindAddress, Server, ServingCertificate, crypto_provider},
     webhooks,
@@ -81,7 +82,7 @@ async fn run(flags: &Flags, verbosity: Verbosity) -> anyhow::Result<()> {
 
     let work = async {
         let mut settings = flags.settings(|name| std::env::var(name).ok());
-        settings.own_namespace = own_namespace(&kube);
+        settings.credentials.own_namespace = own_namespace(&kube);
         let client = flags.kubernetes.rate_limit().apply(kube.clone());
         let mut platform = Platform::new(client.clone(), metrics);
         platform.traces = export.traces();
@@ -148,7 +149,7 @@ async fn bind_servers(
     verbosity: Verbosity,
 ) -> anyhow::Result<Vec<Server>> {
     let (settings, flags) = (flags.settings(|_| None), &flags.serving);
-    if settings.is_strict && !flags.enable_webhooks {
+    if settings.credentials.is_strict && !flags.enable_webhooks {
         bail!(
             "--strict-tenancy needs --enable-webhooks, which keep tenants from forging capve's annotations"
         );

@@ -245,13 +245,13 @@ mod tests {
 
     #[test]
     fn a_mistake_is_named_and_a_password_is_not() {
-        for mistake @ (name, _) in [
+        for problem @ (name, _) in [
             ("OTEL_EXPORTER_OTLP_ENDPOINT", "me:hunter2@localhost:4318"),
             ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),
             ("OTEL_EXPORTER_OTLP_TRACES_TIMEOUT", "10s"),
             ("OTEL_TRACES_EXPORTER", "zipkin"),
         ] {
-            let error = format!("{:#}", collector(&[ENDPOINT, mistake]).unwrap_err());
+            let error = format!("{:#}", collector(&[ENDPOINT, problem]).unwrap_err());
             assert!(
                 error.contains(name) && !error.contains("hunter2"),
                 "{error}"

@@ -3,7 +3,7 @@
 use kube::core::ObjectMeta;
 use serde::de::DeserializeOwned;
 
-use crate::{Reason, Why};
+use crate::{Cause, Reason};
 
 /// What every key here begins with.
 pub const PREFIX: &str = "capve.cluster.x-k8s.io/";
@@ -16,7 +16,7 @@ pub const CLUSTER_ID: &str = "capve.cluster.x-k8s.io/cluster-id";
 pub const HELD_SECRET: &str = "capve.cluster.x-k8s.io/held-secret";
 /// On a credentials Secret: the ProxmoxClusters that hold it, joined by commas.
 pub const HELD_BY: &str = "capve.cluster.x-k8s.io/held-by";
-/// On a ProxmoxCluster: the [`Proof`](crate::cluster::volumes::Proof) of its CSI volumes.
+/// On a ProxmoxCluster: the [`VolumeRecord`](crate::cluster::volumes::VolumeRecord) of its CSI volumes.
 pub const CSI_VOLUMES: &str = "capve.cluster.x-k8s.io/csi-volumes";
 /// On a ProxmoxCluster: the [`Builds`](crate::image::Builds) of templates from its machines' images.
 pub const IMAGES: &str = "capve.cluster.x-k8s.io/images";
@@ -72,14 +72,14 @@ pub fn get<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
 pub(crate) fn parsed<T: DeserializeOwned>(
     metadata: &ObjectMeta,
     key: &str,
-) -> Result<Option<T>, Why> {
+) -> Result<Option<T>, Cause> {
     let stored = get(metadata, key).map(serde_json::from_str).transpose();
     stored.map_err(|error| {
         let message = format!(
             "annotation {key} cannot be read ({error}); restore it, run the release that wrote it, \
              or remove it"
         );
-        Why::new(Reason::RecordUnreadable, message)
+        Cause::new(Reason::RecordUnreadable, message)
     })
 }
 

@@ -9,17 +9,19 @@ use capve_proxmox::{Error, NodeName, VmConfig, Vmid};
 use jiff::Timestamp;
 
 use crate::{
-    Inventory, Reason, Why,
+    Cause, Inventory, Reason,
     conditions::{CAPACITY_KNOWN, Conditions, Truth},
-    image::Blueprint,
-    placement::{self, Source, TemplateFacts},
+    image::ImageSpec,
     record::Sizes,
+    scheduler,
+    scheduler::{Source, TemplateInfo},
+    vm,
 };
 
 /// The configuration that the spec's own values go on top of, if it is known without asking Proxmox.
-pub fn known_base(spec: &ProxmoxMachineSpec) -> Option<Result<VmConfig, Why>> {
-    if let Some(blueprint) = Blueprint::of(spec) {
-        return Some(blueprint.map(|blueprint| blueprint.settings.into_iter().collect()));
+pub fn known_base(spec: &ProxmoxMachineSpec) -> Option<Result<VmConfig, Cause>> {
+    if let Some(image_spec) = ImageSpec::of(spec) {
+        return Some(image_spec.map(|image_spec| image_spec.settings.into_iter().collect()));
     }
     (states_sizes(spec) && spec.architecture.is_some() && spec.boot_volume().is_some())
         .then(|| Ok(VmConfig::default()))
@@ -35,9 +37,9 @@ pub fn template_of(
     spec: &ProxmoxMachineSpec,
     inventory: &Inventory,
     tenancy: &crate::tenancy::Tenancy,
-) -> Result<(NodeName, Vmid), Why> {
-    let copies = placement::select(spec, inventory)?.into_iter();
-    let (up, down) = crate::sift(copies.map(|copy| {
+) -> Result<(NodeName, Vmid), Cause> {
+    let copies = scheduler::select(spec, inventory)?.into_iter();
+    let (up, down) = crate::partition(copies.map(|copy| {
         tenancy
             .check_template_id(copy.1)
             .and(inventory.reachable(&copy.0))
@@ -45,7 +47,7 @@ pub fn template_of(
     }));
     up.into_iter()
         .next()
-        .ok_or_else(|| placement::no_host(&down))
+        .ok_or_else(|| scheduler::no_host(&down))
 }
 
 /// The configuration in what was read of that template.
@@ -53,8 +55,8 @@ pub fn base(
     spec: &ProxmoxMachineSpec,
     inventory: &Inventory,
     template: (NodeName, Vmid),
-    read: &Result<TemplateFacts, Error>,
-) -> Result<VmConfig, Why> {
+    read: &Result<TemplateInfo, Error>,
+) -> Result<VmConfig, Cause> {
     Ok(Source::check(spec, inventory, template, read)?
         .config
         .clone())
@@ -63,7 +65,7 @@ pub fn base(
 /// The template's status. What was once known stays when the VM template cannot be read.
 pub fn status(
     template: &ProxmoxMachineTemplate,
-    base: Result<&VmConfig, &Why>,
+    base: Result<&VmConfig, &Cause>,
     now: Timestamp,
 ) -> ProxmoxMachineTemplateStatus {
     let spec = &template.spec.template.spec;
@@ -74,13 +76,13 @@ pub fn status(
             conditions.set_true(CAPACITY_KNOWN, Reason::Ready);
             status.capacity = capacity(spec, config);
             status.node_info = Some(NodeInfo {
-                architecture: placement::architecture(spec, config),
+                architecture: vm::architecture(spec, config),
                 operating_system: "linux".into(),
             });
         }
         Err(_) if status.node_info.is_some() => {}
-        Err(why) => {
-            conditions.set(CAPACITY_KNOWN, Truth::False, why);
+        Err(cause) => {
+            conditions.set(CAPACITY_KNOWN, Truth::False, cause);
             if states_sizes(spec) {
                 status.capacity = capacity(spec, &VmConfig::default());
             }
@@ -101,7 +103,7 @@ fn capacity(spec: &ProxmoxMachineSpec, config: &VmConfig) -> BTreeMap<String, St
     {
         *devices.entry(name.trim()).or_default() += 1;
     }
-    let of_template = || Some(placement::first_disk(config)?.size_bytes? >> 30);
+    let of_template = || Some(vm::first_disk(config)?.size_bytes? >> 30);
     let disk_gib = spec
         .boot_volume()
         .map(|disk| disk.size_gb.into())

@@ -3,10 +3,9 @@
 use capve_api::v1alpha2::Condition;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-
 use kube::core::ObjectMeta;
 
-use crate::{Reason, Why, annotation};
+use crate::{Cause, Reason, annotation};
 
 /// On both kinds; Cluster API mirrors it as `InfrastructureReady`.
 pub const READY: &str = "Ready";
@@ -72,16 +71,16 @@ impl Conditions {
         find(&self.list, kind)
     }
 
-    pub(crate) fn set(&mut self, kind: &str, truth: Truth, why: &Why) {
+    pub(crate) fn set(&mut self, kind: &str, truth: Truth, cause: &Cause) {
         let status = format!("{truth:?}");
         let unchanged = self.get(kind).filter(|old| old.status == status);
         let condition = Condition {
             last_transition_time: unchanged
                 .map_or(&self.now, |old| &old.last_transition_time)
                 .clone(),
-            message: why.message.clone(),
+            message: cause.message.clone(),
             observed_generation: self.generation,
-            reason: why.reason.to_string(),
+            reason: cause.reason.to_string(),
             status,
             type_: kind.into(),
         };
@@ -90,11 +89,11 @@ impl Conditions {
     }
 
     pub(crate) fn set_true(&mut self, kind: &str, reason: Reason) {
-        self.set(kind, Truth::True, &Why::new(reason, ""));
+        self.set(kind, Truth::True, &Cause::new(reason, ""));
     }
 
     pub(crate) fn resume(&mut self) {
-        self.set(PAUSED, Truth::False, &Why::new(Reason::NotPaused, ""));
+        self.set(PAUSED, Truth::False, &Cause::new(Reason::NotPaused, ""));
     }
 
     /// Says that the object is paused, and what to do if its Cluster is gone.
@@ -109,7 +108,7 @@ impl Conditions {
                 annotation::GIVE_UP_VM
             )
         };
-        self.set(PAUSED, Truth::True, &Why::new(Reason::Paused, message));
+        self.set(PAUSED, Truth::True, &Cause::new(Reason::Paused, message));
     }
 
     pub(crate) fn remove(&mut self, kind: &str) {
@@ -144,7 +143,7 @@ mod tests {
     fn set(stored: &[Condition], second: i64, truth: Truth, reason: Reason) -> Vec<Condition> {
         let now = Timestamp::new(second, 500).unwrap();
         let mut conditions = Conditions::new(stored, Some(1), now);
-        conditions.set(READY, truth, &Why::new(reason, ""));
+        conditions.set(READY, truth, &Cause::new(reason, ""));
         conditions.finish()
     }
 

@@ -6,7 +6,7 @@ use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxSite, ProxmoxSiteSpec};
 use capve_proxmox::{Credentials, Endpoint, Trust};
 use k8s_openapi::api::core::v1::Secret;
 
-use crate::{Key, Reason, Why, annotation, list};
+use crate::{Cause, Key, Reason, annotation, list};
 
 /// The Secret that the components fill the manager's environment from.
 const MANAGER_SECRET: &str = "capmox-manager-credentials";
@@ -38,18 +38,18 @@ pub struct Lending<'a> {
 
 impl Lending<'_> {
     /// The Secret of a cluster that names no site. Without one it has the manager's credentials.
-    pub fn secret_of(self, infra: &ProxmoxCluster) -> Result<Option<Key>, Why> {
+    pub fn secret_of(self, infra: &ProxmoxCluster) -> Result<Option<Key>, Cause> {
         let secret = secret_key(infra);
         if self.is_strict && secret.is_none() {
             let message = "the ProxmoxCluster needs spec.siteRef or spec.credentialsRef, since the \
                            manager runs with --strict-tenancy";
-            return Err(Why::new(Reason::CredentialsNotFound, message));
+            return Err(Cause::new(Reason::CredentialsNotFound, message));
         }
         Ok(secret)
     }
 
     /// Fails unless the Secret serves the ProxmoxCluster with this key.
-    pub fn check(self, secret: &Secret, cluster: &Key) -> Result<(), Why> {
+    pub fn check(self, secret: &Secret, cluster: &Key) -> Result<(), Cause> {
         let (key, namespace) = (Key::of(&secret.metadata), &cluster.namespace);
         let is_lent = !self.is_strict && key == Key::new(self.own_namespace, MANAGER_SECRET);
         if key.namespace == *namespace
@@ -64,7 +64,7 @@ impl Lending<'_> {
              can annotate it with {}={namespace}",
             annotation::ALLOWED_NAMESPACES
         );
-        Err(Why::new(Reason::CredentialsNotFound, message))
+        Err(Cause::new(Reason::CredentialsNotFound, message))
     }
 }
 
@@ -92,13 +92,14 @@ pub struct Access {
 impl Access {
     /// Reads `values`, which come from `source`. No error quotes a value, since people put secrets
     /// under the wrong key.
-    pub fn parse(source: &str, values: &BTreeMap<&str, &[u8]>) -> Result<Self, Why> {
-        parse(values)
-            .map_err(|problem| Why::new(Reason::InvalidCredentials, format!("{source}: {problem}")))
+    pub fn parse(source: &str, values: &BTreeMap<&str, &[u8]>) -> Result<Self, Cause> {
+        parse(values).map_err(|problem| {
+            Cause::new(Reason::InvalidCredentials, format!("{source}: {problem}"))
+        })
     }
 
     /// Reads a cluster's credentials Secret, or that of `site`.
-    pub fn of_secret(secret: &Secret, site: Option<&ProxmoxSite>) -> Result<Self, Why> {
+    pub fn of_secret(secret: &Secret, site: Option<&ProxmoxSite>) -> Result<Self, Cause> {
         let source = format!("Secret {}", Key::of(&secret.metadata));
         let values = (secret.data.iter().flatten())
             .map(|(key, value)| (key.as_str(), &value.0[..]))
@@ -110,13 +111,13 @@ impl Access {
     }
 
     /// Reads the manager's own credentials, for a cluster that names none.
-    pub fn of_manager(values: &BTreeMap<&str, &[u8]>) -> Result<Self, Why> {
+    pub fn of_manager(values: &BTreeMap<&str, &[u8]>) -> Result<Self, Cause> {
         let is_unset = |key| values.get(key).is_none_or(|value| value.is_empty());
         if ["url", "token", "secret"].into_iter().all(is_unset) {
             let message = format!(
                 "the ProxmoxCluster has no spec.credentialsRef, and {MANAGER_CREDENTIALS} are not set"
             );
-            return Err(Why::new(Reason::CredentialsNotFound, message));
+            return Err(Cause::new(Reason::CredentialsNotFound, message));
         }
         Self::parse(MANAGER_CREDENTIALS, values)
     }
@@ -126,9 +127,9 @@ impl Access {
         site: &ProxmoxSiteSpec,
         source: &str,
         values: &BTreeMap<&str, &[u8]>,
-    ) -> Result<Self, Why> {
+    ) -> Result<Self, Cause> {
         let invalid = |field: &str, error: &dyn std::fmt::Display| {
-            Why::new(
+            Cause::new(
                 Reason::InvalidCredentials,
                 format!("the ProxmoxSite's spec.{field}: {error}"),
             )
@@ -159,7 +160,7 @@ impl Access {
             .next()
             .ok_or_else(|| invalid("endpoints", &"is required"))?;
         let credentials = credentials(&texts(values)).map_err(|problem| {
-            Why::new(Reason::InvalidCredentials, format!("{source}: {problem}"))
+            Cause::new(Reason::InvalidCredentials, format!("{source}: {problem}"))
         })?;
         Ok(Self {
             endpoint,
@@ -245,7 +246,7 @@ mod tests {
 
     const SECRET: &str = "9f8e7d6c-hush";
 
-    fn read(pairs: &[(&str, &str)]) -> Result<Access, Why> {
+    fn read(pairs: &[(&str, &str)]) -> Result<Access, Cause> {
         let url = [("url", "https://pve.example:8006/api2/json/\n")];
         let values = url.iter().chain(pairs);
         Access::parse(
@@ -254,7 +255,7 @@ mod tests {
         )
     }
 
-    fn with_token(pairs: &[(&str, &str)]) -> Result<Access, Why> {
+    fn with_token(pairs: &[(&str, &str)]) -> Result<Access, Cause> {
         read(&[&[("token", "u@pve!t"), ("secret", SECRET)], pairs].concat())
     }
 

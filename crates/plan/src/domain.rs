@@ -9,7 +9,7 @@ use capve_api::v1alpha2::{
 use crate::Inventory;
 
 /// The most that Cluster API accepts.
-const MOST_DOMAINS: usize = 100;
+const MAX_DOMAINS: usize = 100;
 
 pub(crate) fn is_per_host(cluster: &ProxmoxClusterSpec) -> bool {
     cluster.failure_domain_per_node == Some(true)
@@ -83,7 +83,7 @@ pub fn all(
     domains.retain(|domain| !domain.name.is_empty());
     domains.sort_by(|first, second| first.name.cmp(&second.name));
     domains.dedup();
-    domains.truncate(MOST_DOMAINS);
+    domains.truncate(MAX_DOMAINS);
     Some(domains)
 }
 

@@ -5,8 +5,8 @@ use capve_proxmox::{NodeName, NodeRow, NodeState, Resources, Storage, VmRow, Vmi
 use crate::{
     Inventory, Key,
     mark::{ClusterId, Mark},
-    placement::{Berth, Route},
     record::Sizes,
+    scheduler::{Candidate, Route},
 };
 
 pub(crate) const HOST_MIB: u64 = 16_384;
@@ -46,8 +46,8 @@ pub(crate) fn storage(id: &str, content: &str, is_shared: bool) -> Storage {
 }
 
 /// A place for a one-core clone of template 9000 on `pve1`.
-pub(crate) fn berth(on: &str, memory_mib: u64) -> Berth {
-    Berth {
+pub(crate) fn candidate(on: &str, memory_mib: u64) -> Candidate {
+    Candidate {
         host: host(on),
         domain: None,
         template: (host("pve1"), vmid(9000)),

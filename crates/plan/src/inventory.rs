@@ -1,6 +1,6 @@
 use capve_proxmox::{NodeName, NodeRow, NodeState, Resources, VmRow, Vmid};
 
-use crate::Why;
+use crate::Cause;
 
 /// One Proxmox installation as it was a few seconds ago.
 ///
@@ -41,9 +41,9 @@ impl Inventory {
     }
 
     /// Fails for a host that is known to be down, so that no call waits on it.
-    pub fn reachable(&self, host: &NodeName) -> Result<(), Why> {
+    pub fn reachable(&self, host: &NodeName) -> Result<(), Cause> {
         match self.host(host.as_str()) {
-            Some(row) if row.state == NodeState::Offline => Err(Why::offline(host)),
+            Some(row) if row.state == NodeState::Offline => Err(Cause::offline(host)),
             _ => Ok(()),
         }
     }

@@ -1,48 +1,50 @@
 //! Every decision that capve makes, as pure functions.
 //!
-//! Nothing here has a clock, randomness or I/O. The manager gathers facts, asks
-//! [`machine::decide`] for the next step, carries it out and asks again.
+//! This crate has no clock, randomness or I/O. It depends on `capve-api`, `capve-seed` and the types
+//! of `capve-proxmox`. Start reading at [`engine`], and then at [`machine::decide`].
 //!
-//! - [`identity`] says whether a VM is ours, by its UUID and its [`mark`], and [`provenance`] says
-//!   so of all else. [`holders`] keeps two machines off one address.
-//! - [`record`] is the little that is stored because Proxmox cannot tell it.
-//! - [`placement`] picks a template, a host and a VMID.
-//! - [`domain`] applies failure domains, [`image`] builds templates, and [`capacity`] describes them.
-//! - [`tenancy`] and [`quota`] say what a namespace may use, [`site`] reports on a site, and [`scoped`]
-//!   gives a cluster an identity there.
-//! - [`machine`] and [`cluster`] decide what to do next and what to report.
+//! A module uses only the modules that are listed above it:
+//!
+//! - [`record`], [`mark`] and [`annotation`] are what capve stores, and [`ownership`] proves that a
+//!   thing is capve's own.
+//! - [`tenancy`] says what a namespace may use, and [`ipam`] which addresses a cluster has.
+//! - [`scheduler`] picks a template, a host and a VMID, within a [`quota`].
+//! - [`identity`] gives a cluster its own user and token, and [`teardown`] finds what it leaves.
+//! - [`engine`] has the steps and the queries that the planners share.
+//! - [`image`], [`cluster`] and [`machine`] decide what to do next and what to report.
 
 pub mod annotation;
 pub mod capacity;
+mod cause;
 pub mod cluster;
 pub mod conditions;
 pub mod credentials;
 pub mod domain;
+pub mod engine;
 #[cfg(test)]
 mod fixtures;
-pub mod holders;
+pub mod guest;
 pub mod identity;
 pub mod image;
 mod inventory;
-mod key;
+pub mod ipam;
 pub mod machine;
 pub mod mark;
 #[cfg(test)]
 mod mark_properties;
-pub mod placement;
+pub mod ownership;
 pub mod privileges;
-pub mod provenance;
 pub mod quota;
 mod reason;
 pub mod record;
-pub mod scoped;
+pub mod scheduler;
 pub mod site;
+pub mod teardown;
 pub mod tenancy;
 mod vm;
-mod why;
 
+pub use capve_api::Key;
+pub use cause::{Cause, Field, list};
+use cause::{partition, redact};
 pub use inventory::Inventory;
-pub use key::Key;
 pub use reason::Reason;
-pub use why::{Why, list};
-use why::{parsed, sift};

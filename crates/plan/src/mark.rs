@@ -167,6 +167,9 @@ fn parse(after_prefix: &str) -> Option<Mark> {
     })
 }
 
+/// The tag by which CAPMOX remembers that a VM still has its seed.
+pub(crate) const CAPMOX_SEED_TAG: &str = "go-proxmox+cloud-init";
+
 #[cfg(test)]
 mod tests {
     use proptest::{prelude::*, test_runner::RngSeed};

@@ -8,14 +8,13 @@ use std::{
     net::IpAddr,
 };
 
-use capve_proxmox::{NodeName, StorageId, Vmid, VolumeId};
+use capve_proxmox::{NodeName, StorageId, VmConfig, Vmid, VolumeId};
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
-    Key, Reason, Why, annotation,
-    holders::{Holder, Segments},
+    Cause, Key, Reason, annotation,
     mark::{ClusterId, Mark},
 };
 
@@ -81,7 +80,7 @@ pub struct Record {
     pub old_seeds: Vec<File>,
     /// The addresses that its guest was given.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub addresses: Vec<Lease>,
+    pub addresses: Vec<AssignedAddress>,
     /// The network of each of its VM's devices.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub networks: Segments,
@@ -110,7 +109,7 @@ pub struct Record {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub space: BTreeMap<StorageId, u64>,
     /// What the spec said of its sizes when they were last applied. Only an edit since then is.
-    pub asked: Asked,
+    pub asked: RequestedSizes,
     /// Whether an edit of its sizes has not yet been seen to take effect.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_need_restart: bool,
@@ -144,7 +143,7 @@ impl std::fmt::Display for Sizes {
 /// The sizes in a spec.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Asked {
+pub struct RequestedSizes {
     /// CPU sockets.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sockets: Option<u32>,
@@ -159,7 +158,7 @@ pub struct Asked {
     pub disks: BTreeMap<String, u32>,
 }
 
-impl Asked {
+impl RequestedSizes {
     pub(crate) fn of(spec: &capve_api::v1alpha2::ProxmoxMachineSpec) -> Self {
         let given = |value: Option<u32>| value.filter(|&value| value > 0);
         let boot = spec
@@ -220,6 +219,11 @@ pub struct File {
 }
 
 impl File {
+    /// Whether this is a seed that CAPMOX made, which is named for a VMID alone.
+    pub(crate) fn is_capmox_seed(&self) -> bool {
+        (self.volume.iso_file_name()).is_some_and(|name| name.starts_with("user-data-"))
+    }
+
     /// Whether both are one file, perhaps seen from two hosts.
     pub fn is(&self, other: &Self) -> bool {
         self.volume == other.volume && (self.shared || self.host == other.host)
@@ -228,7 +232,7 @@ impl File {
 
 /// An address that a guest was given.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Lease {
+pub struct AssignedAddress {
     /// The network device, such as `net0`.
     pub device: String,
     /// The address.
@@ -251,8 +255,40 @@ enum Stored {
 }
 
 impl Record {
+    /// The record of a VM that bears this mark, before anything else is known of it.
+    pub(crate) fn new(mark: Mark, installation: &str, host: NodeName, sizes: Sizes) -> Self {
+        Self {
+            stage: Stage::Creating,
+            uuid: mark.uuid,
+            vmid: mark.vmid,
+            cluster: mark.cluster,
+            machine: Some(mark.machine),
+            installation: installation.into(),
+            site: None,
+            host,
+            sizes,
+            disk_gib: 0,
+            clone_call: None,
+            seed: None,
+            old_seeds: Vec::new(),
+            addresses: Vec::new(),
+            networks: Segments::new(),
+            seed_expiry: None,
+            unlisted_disks: BTreeSet::new(),
+            disks: BTreeSet::new(),
+            doomed_disks: Vec::new(),
+            domain: None,
+            transit: None,
+            devices: Vec::new(),
+            space: BTreeMap::new(),
+            asked: RequestedSizes::default(),
+            may_need_restart: false,
+            ha: None,
+        }
+    }
+
     /// The record of a ProxmoxMachine, if it has one.
-    pub fn of(machine: &ObjectMeta) -> Result<Option<Self>, Why> {
+    pub fn of(machine: &ObjectMeta) -> Result<Option<Self>, Cause> {
         let Some(text) = annotation::get(machine, annotation::RECORD) else {
             return Ok(None);
         };
@@ -262,7 +298,7 @@ impl Record {
                  it, or remove it to have the VM found again by its provider ID",
                 annotation::RECORD
             );
-            Why::new(Reason::RecordUnreadable, message)
+            Cause::new(Reason::RecordUnreadable, message)
         })?;
         Ok(Some(record))
     }
@@ -286,11 +322,6 @@ impl Record {
             cluster: self.cluster,
             is_unconfigured: false,
         }
-    }
-
-    /// The machine as the holder of its addresses.
-    pub fn holder(&self) -> Holder {
-        Holder::new(self.cluster, &self.addresses, &self.networks)
     }
 
     /// Every seed that may exist. A file that is not named for this machine is no seed of its,
@@ -317,6 +348,29 @@ impl Record {
     }
 }
 
+/// One network of an installation.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Segment {
+    /// Its bridge or vnet.
+    pub bridge: String,
+    /// Its VLAN.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub vlan: Option<u16>,
+}
+
+/// The network of each of a VM's devices, by the device's name.
+pub type Segments = BTreeMap<String, Segment>;
+
+/// The networks that a VM is on.
+pub fn segments(config: &VmConfig) -> Segments {
+    let nets = config.nets().into_iter();
+    nets.filter_map(|(number, device)| {
+        let (bridge, vlan) = (device.bridge?, device.vlan);
+        Some((format!("net{number}"), Segment { bridge, vlan }))
+    })
+    .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -332,7 +386,7 @@ mod tests {
         "devices":["gpu"],"space":{"lvm":1024},"asked":{"sockets":1,"cores":2,"memoryMiB":2048,"disks":{"scsi0":20}},
         "mayNeedRestart":true,"ha":{"hosts":["pve1"],"complete":false}}"#;
 
-    fn read(text: &str) -> Result<Option<Record>, Why> {
+    fn read(text: &str) -> Result<Option<Record>, Cause> {
         Record::of(&ObjectMeta {
             annotations: Some([(annotation::RECORD.into(), text.into())].into()),
             ..ObjectMeta::default()

@@ -5,7 +5,7 @@ use capve_proxmox::{NodeRow, NodeState, Permissions, Version};
 use jiff::Timestamp;
 
 use crate::{
-    Inventory, Reason, Why,
+    Cause, Inventory, Reason,
     conditions::{Conditions, READY, Truth},
     list, privileges,
 };
@@ -25,7 +25,7 @@ pub struct Findings<'a> {
 /// The status after a look at the site. `users` are the clusters that hold up its deletion.
 pub fn status(
     site: &ProxmoxSite,
-    findings: Result<Findings<'_>, Why>,
+    findings: Result<Findings<'_>, Cause>,
     users: &[crate::Key],
     now: Timestamp,
 ) -> ProxmoxSiteStatus {
@@ -33,13 +33,13 @@ pub fn status(
     let mut conditions = Conditions::new(&status.conditions, site.metadata.generation, now);
     let mut trouble = match findings {
         Ok(findings) => take_in(&mut status, &findings),
-        Err(why) => {
+        Err(cause) => {
             status.quorate = None;
             status
                 .nodes
                 .iter_mut()
                 .for_each(|host| host.health = NodeHealth::Unknown);
-            Some(why)
+            Some(cause)
         }
     };
     if site.metadata.deletion_timestamp.is_some() {
@@ -47,17 +47,17 @@ pub fn status(
             "waiting for the ProxmoxClusters {} to be deleted or to leave the site",
             list(users)
         );
-        trouble = Some(Why::new(Reason::Deleting, message));
+        trouble = Some(Cause::new(Reason::Deleting, message));
     }
     match trouble {
-        Some(why) => conditions.set(READY, Truth::False, &why),
+        Some(cause) => conditions.set(READY, Truth::False, &cause),
         None => conditions.set_true(READY, Reason::Ready),
     }
     status.conditions = conditions.finish();
     status
 }
 
-fn take_in(status: &mut ProxmoxSiteStatus, findings: &Findings<'_>) -> Option<Why> {
+fn take_in(status: &mut ProxmoxSiteStatus, findings: &Findings<'_>) -> Option<Cause> {
     let Findings {
         inventory,
         permissions,
@@ -71,14 +71,14 @@ fn take_in(status: &mut ProxmoxSiteStatus, findings: &Findings<'_>) -> Option<Wh
         .map(Into::into)
         .collect();
     if status.quorate == Some(false) {
-        return Some(Why::new(
+        return Some(Cause::new(
             Reason::NoQuorum,
             "the hosts have no quorum, so Proxmox takes no changes",
         ));
     }
     let missing = &status.missing_privileges;
     (!missing.is_empty()).then(|| {
-        Why::new(
+        Cause::new(
             Reason::MissingPrivilege,
             format!("the credentials lack {}", list(missing)),
         )

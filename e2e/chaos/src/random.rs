@@ -90,7 +90,7 @@ fn layout(seed: u64, rng: &mut fastrand::Rng) -> Layout {
     // Templates take ids of the range too.
     layout.vmids = layout.vmids.map(|range| *range.start()..=range.end() + 6);
     if seed % 4 == 3 {
-        layout.settings.is_strict = true;
+        layout.settings.credentials.is_strict = true;
         layout.has_identities = layout.reach == Reach::Site;
     }
     layout.equipped()

@@ -6,18 +6,23 @@ use capve_api::{
     capi::{IPAM_GROUP, InClusterIPPool, TypedRef},
     net::parse_address,
 };
+use capve_backend::evaluate;
 use capve_plan::{
     Reason, annotation,
-    cluster::{self, GLOBAL_POOL_KIND, NodeNetworks, POOL_KIND, endpoint},
-    machine::{self, Answers, Facts, PoolFacts, Question},
+    engine::{ManagementQuery, Observations, Query, TypedQuery},
+    ipam,
+    ipam::{GLOBAL_POOL_KIND, NodeNetworks, POOL_KIND, PoolInfo, endpoint},
+    machine,
 };
 use ipnet::IpNet;
 
 use super::{
-    findings::{Cause, Finding, Findings, Severity},
+    category::Category,
+    findings::{Finding, Findings, Severity},
     objects::{Object, Objects},
-    placing::Trial,
+    proxmox::unexpected,
     ranges::Ranges,
+    sample::SampleMachine,
     workload::{Workload, items},
 };
 
@@ -79,7 +84,7 @@ impl<'a> Addresses<'a> {
             }
         }
         for workload in workloads {
-            for own in cluster::pools(&workload.infra) {
+            for own in ipam::pools(&workload.infra) {
                 let zones = &workload.infra.spec.zone_config;
                 let zone = zones.iter().position(|zone| zone.zone == own.zone);
                 let zone = zone
@@ -93,32 +98,35 @@ impl<'a> Addresses<'a> {
     }
 
     /// Checks a machine's network in a failure domain, and counts the addresses of that many.
-    pub fn add_machines(
+    pub async fn add_machines(
         &mut self,
-        trial: &Trial<'_>,
+        sample: &SampleMachine<'_>,
         domain: Option<&str>,
         count: Count,
         findings: &mut Findings,
     ) {
-        let (mut answers, object) = (Answers::default(), &trial.fleet.object);
-        let (slots, mistakes) = loop {
-            let rehearse = |facts: &Facts<'_>| machine::rehearse_network(facts, domain);
-            match trial
-                .with_facts(None, &answers, rehearse)
-                .map_err(|question| *question)
-            {
-                Ok(outcome) => break outcome,
-                Err(Question::Pools(references)) => {
-                    for reference in references {
-                        let facts = self.facts(&reference, (object, "spec.network"), findings);
-                        answers.pools.push((reference, facts));
-                    }
-                }
-                Err(_) => return,
-            }
+        let object = &sample.group.object;
+        let check = |observations: &Observations| {
+            sample.with_input(None, observations, |input| {
+                machine::preflight_network(input, domain)
+            })
         };
-        for why in mistakes {
-            findings.add(trial.finding(Severity::Problem, &why));
+        let observe = async |queries: Vec<Query>| {
+            let answer = |query| match query {
+                Query::Management(ManagementQuery::Pool(query)) => {
+                    let info = self.pool_info(&query.pool, (object, "spec.network"), findings);
+                    Ok(query.answered(info))
+                }
+                other => Err(unexpected(&other)),
+            };
+            queries.into_iter().map(answer).collect()
+        };
+        let Ok((slots, problems)) = evaluate(&mut Observations::default(), check, observe).await
+        else {
+            return;
+        };
+        for cause in problems {
+            findings.add(sample.finding(Severity::Problem, &cause));
         }
         for slot in slots {
             self.want(&slot.pool, object.namespace(), count);
@@ -132,19 +140,19 @@ impl<'a> Addresses<'a> {
         }
     }
 
-    fn facts(
+    fn pool_info(
         &self,
         reference: &TypedRef,
         (user, field): (&Object, &str),
         findings: &mut Findings,
-    ) -> PoolFacts {
+    ) -> PoolInfo {
         let TypedRef { kind, name, .. } = reference;
         if let Some(known) = self.pools.get(&key(reference, user.namespace())) {
-            let report = |why| {
+            let report = |cause| {
                 findings
-                    .add(Finding::of(Severity::Problem, &why).about(known.source.0, "metadata"));
+                    .add(Finding::of(Severity::Problem, &cause).about(known.source.0, "metadata"));
             };
-            return PoolFacts::of(reference, &known.given)
+            return PoolInfo::of(reference, &known.given)
                 .map_err(report)
                 .unwrap_or_default();
         }
@@ -160,7 +168,7 @@ impl<'a> Addresses<'a> {
             Finding::unchecked(message, "if it is an in-cluster pool, give it with -f")
         };
         findings.add(finding.about(user, field));
-        PoolFacts::default()
+        PoolInfo::default()
     }
 
     /// Checks where a cluster's endpoint lies, or counts the address that it would claim.
@@ -171,7 +179,7 @@ impl<'a> Addresses<'a> {
         match endpoint::pool(infra, &workload.owner) {
             _ if infra.spec.external_managed_control_plane == Some(true) => return,
             Ok(Some(pool)) => {
-                self.facts(&pool.typed(), (object, FIELD), findings);
+                self.pool_info(&pool.typed(), (object, FIELD), findings);
                 let count = Count {
                     all: 1,
                     new: given.is_none().into(),
@@ -179,14 +187,14 @@ impl<'a> Addresses<'a> {
                 return self.want(&pool.typed(), object.namespace(), count);
             }
             Ok(None) => {}
-            Err(why) => {
-                return findings.add(Finding::of(Severity::Problem, &why).about(object, FIELD));
+            Err(cause) => {
+                return findings.add(Finding::of(Severity::Problem, &cause).about(object, FIELD));
             }
         }
         let Some(address) = given.and_then(|it| it.host.parse::<IpAddr>().ok()) else {
             return;
         };
-        let own = cluster::zone_pools(infra, capve_api::v1alpha2::DEFAULT_ZONE).into_iter();
+        let own = ipam::zone_pools(infra, capve_api::v1alpha2::DEFAULT_ZONE).into_iter();
         let own = own.filter(|(is_ipv6, _)| *is_ipv6 == address.is_ipv6());
         for pool in own.filter_map(|(_, it)| self.pools.get(&key(&it.typed(), object.namespace())))
         {
@@ -194,7 +202,7 @@ impl<'a> Addresses<'a> {
                 && infra.spec.control_plane_endpoint.as_ref() == given;
             let finding = match pool.link() {
                 _ if pool.gateway() == Some(address) => Finding::problem(
-                    Cause::AddressConflict,
+                    Category::AddressConflict,
                     format!("{FIELD}: {address} is the gateway"),
                 )
                 .fixed_by("give the endpoint an unused address outside the ranges"),
@@ -203,13 +211,13 @@ impl<'a> Addresses<'a> {
                         "{FIELD}: {} could give {address} to a machine",
                         pool.source.0.label
                     );
-                    Finding::problem(Cause::AddressConflict, message)
+                    Finding::problem(Category::AddressConflict, message)
                         .fixed_by("give the endpoint an unused address outside the ranges")
                 }
                 Some(subnet) if !subnet.contains(&address) => {
                     let message =
                         format!("{FIELD}: {address} is outside the machines' subnet {subnet}");
-                    Finding::warning(Cause::OutsideSubnet, message).fixed_by(
+                    Finding::warning(Category::OutsideSubnet, message).fixed_by(
                         "choose one inside it, unless a load balancer or BGP serves the endpoint",
                     )
                 }
@@ -222,7 +230,7 @@ impl<'a> Addresses<'a> {
     /// Holds the Cluster's pod and service networks against its nodes'.
     pub fn check_networks(&self, workload: &Workload, findings: &mut Findings) {
         let namespace = workload.object.namespace();
-        let machines = workload.fleets.iter().map(|(_, machine)| machine);
+        let machines = workload.groups.iter().map(|(_, machine)| machine);
         let machines = machines.chain(&workload.running);
         let nodes = NodeNetworks {
             infra: &workload.infra,
@@ -230,23 +238,23 @@ impl<'a> Addresses<'a> {
             specs: machines.map(|machine| &machine.spec.network).collect(),
             machines: workload.running.iter().collect(),
         };
-        let facts_of = |pool: TypedRef| {
-            let facts = PoolFacts::of(&pool, &self.pools.get(&key(&pool, namespace))?.given);
-            Some((pool, facts.ok()?))
+        let info_of = |pool: TypedRef| {
+            let pool_info = PoolInfo::of(&pool, &self.pools.get(&key(&pool, namespace))?.given);
+            Some((pool, pool_info.ok()?))
         };
         let pools: Vec<_> = nodes
             .other_pools()
             .into_iter()
-            .filter_map(facts_of)
+            .filter_map(info_of)
             .collect();
-        let Err(why) = nodes.check(&pools) else {
+        let Err(cause) = nodes.check(&pools) else {
             return;
         };
         let finding = if nodes.is_new() {
-            Finding::of(Severity::Problem, &why)
+            Finding::of(Severity::Problem, &cause)
                 .fixed_by("choose a network that the nodes neither have nor must reach")
         } else {
-            Finding::of(Severity::Warning, &why).fixed_by(
+            Finding::of(Severity::Warning, &cause).fixed_by(
                 "nothing, if the CNI takes its addresses elsewhere; otherwise make a new cluster, \
                  since an edit does not move a running cluster's networks",
             )
@@ -272,7 +280,7 @@ impl<'a> Addresses<'a> {
                 let fix = "give each pool its own ranges, unless their networks are apart";
                 Some((
                     "addresses",
-                    Finding::warning(Cause::AddressConflict, message).fixed_by(fix),
+                    Finding::warning(Category::AddressConflict, message).fixed_by(fix),
                 ))
             });
             for (key, mut finding) in [pool.check_subnet(), pool.check_size(), overlap]
@@ -315,7 +323,7 @@ impl Pool<'_> {
                 format!("use a prefix that holds them all, and annotate the pool with {key}=true")
             };
             let fix = format!("correct the range or the prefix; for routed addresses, {routed}");
-            let finding = Finding::problem(Cause::OutsideSubnet, message);
+            let finding = Finding::problem(Category::OutsideSubnet, message);
             return Some(("addresses", finding.fixed_by(fix)));
         }
         let subnet = self.link()?;
@@ -329,7 +337,7 @@ impl Pool<'_> {
                        machines' link, as in a routed set-up";
             (
                 "gateway",
-                Finding::warning(Cause::OutsideSubnet, message).fixed_by(fix),
+                Finding::warning(Category::OutsideSubnet, message).fixed_by(fix),
             )
         })
     }
@@ -346,10 +354,10 @@ impl Pool<'_> {
         };
         let finding = if has < wanted.into() {
             let message = format!("{wanted} addresses are needed, and the pool has {has} to give");
-            Finding::problem(Cause::TooFewAddresses, message)
+            Finding::problem(Category::TooFewAddresses, message)
         } else if has == u128::from(wanted) {
             Finding::warning(
-                Cause::TooFewAddresses,
+                Category::TooFewAddresses,
                 "no address is left for the extra machine of a rolling update",
             )
         } else {

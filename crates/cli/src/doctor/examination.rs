@@ -4,26 +4,23 @@ use std::collections::BTreeMap;
 
 use capve_api::v1alpha2::ProxmoxMachine;
 use capve_plan::{
-    Inventory, Reason,
-    credentials::Access,
-    domain, list,
-    placement::Booking,
-    record::Record,
-    tenancy::{self, Tenancy},
+    Inventory, Reason, cluster, credentials::Access, domain, list, record::Record,
+    scheduler::Reservation, tenancy, tenancy::Tenancy,
 };
 
 use super::{
     addresses::{Addresses, Count},
+    credentials::CredentialResolver,
     findings::{Finding, Findings, Severity},
-    placing::{Ask, Placement, Trial},
+    placing::{Ask, Placement},
     proxmox::{Contact, Proxmox},
-    ways::Ways,
-    workload::{Fleet, Workload},
+    sample::SampleMachine,
+    workload::{MachineGroup, Workload},
 };
 use crate::output::Progress;
 
 /// More of one fleet are not placed one by one.
-const MOST_MACHINES: u64 = 1000;
+const MAX_MACHINES: u64 = 1000;
 
 /// A cluster's standing at each of its sites, and the index of that Proxmox if it was reached.
 type Sites = BTreeMap<Option<String>, (Tenancy, Option<usize>)>;
@@ -36,13 +33,13 @@ pub struct Examination<'a> {
     tried: Vec<(Access, Option<usize>)>,
     reached: Vec<Proxmox>,
     /// By installation, so that clusters with different credentials compete for the same hosts.
-    bookings: BTreeMap<String, Vec<Booking>>,
+    reservations: BTreeMap<String, Vec<Reservation>>,
 }
 
 impl<'a> Examination<'a> {
     pub async fn of(
         workloads: &'a [Workload],
-        ways: &Ways<'a>,
+        resolver: &CredentialResolver<'a>,
         findings: Findings,
         progress: &Progress,
     ) -> Self {
@@ -50,38 +47,43 @@ impl<'a> Examination<'a> {
             findings,
             contacts: Vec::new(),
             placements: Vec::new(),
-            addresses: Addresses::new(ways.objects, workloads),
+            addresses: Addresses::new(resolver.objects, workloads),
             tried: Vec::new(),
             reached: Vec::new(),
-            bookings: BTreeMap::new(),
+            reservations: BTreeMap::new(),
         };
         for machine in workloads.iter().flat_map(|workload| &workload.running) {
             if let Ok(Some(record)) = Record::of(&machine.metadata) {
                 let booked = this
-                    .bookings
+                    .reservations
                     .entry(record.installation.clone())
                     .or_default();
-                booked.push(Booking::of(machine, &record));
+                booked.push(Reservation::of(machine, &record));
             }
         }
         for workload in workloads {
-            let sites = this.sites(workload, ways, progress).await;
+            let sites = this.sites(workload, resolver, progress).await;
             this.check_hosts(workload, &sites);
             this.addresses.add_endpoint(workload, &mut this.findings);
             this.addresses.check_networks(workload, &mut this.findings);
-            for (fleet, machine) in &workload.fleets {
-                progress.set(format_args!("Checking {}", fleet.name));
-                this.fleet(workload, (fleet, machine), &sites).await;
+            for (group, machine) in &workload.groups {
+                progress.set(format_args!("Checking {}", group.name));
+                this.group(workload, (group, machine), &sites).await;
             }
         }
         this.addresses.check(&mut this.findings);
         this
     }
 
-    async fn sites(&mut self, workload: &Workload, ways: &Ways<'_>, progress: &Progress) -> Sites {
+    async fn sites(
+        &mut self,
+        workload: &Workload,
+        resolver: &CredentialResolver<'_>,
+        progress: &Progress,
+    ) -> Sites {
         let mut sites = Sites::new();
-        for name in tenancy::sites_of(&workload.infra) {
-            let (tenancy, access) = ways
+        for name in cluster::sites_of(&workload.infra) {
+            let (tenancy, access) = resolver
                 .find(workload, name.as_deref(), &mut self.findings)
                 .await;
             let index = match access {
@@ -148,7 +150,12 @@ impl<'a> Examination<'a> {
     }
 
     /// The failure domains that Cluster API would spread a fleet over; `None` leaves the choice to capve.
-    fn domains(&self, workload: &Workload, fleet: &Fleet, sites: &Sites) -> Vec<Option<String>> {
+    fn domains(
+        &self,
+        workload: &Workload,
+        group: &MachineGroup,
+        sites: &Sites,
+    ) -> Vec<Option<String>> {
         let spec = &workload.infra.spec;
         let all = domain::all(spec, self.inventory(sites, tenancy::home(spec))).unwrap_or_default();
         let open: Vec<_> = all
@@ -156,30 +163,30 @@ impl<'a> Examination<'a> {
             .filter(|it| it.control_plane)
             .map(|it| Some(it.name))
             .collect();
-        if fleet.is_control_plane && fleet.domain.is_none() && !open.is_empty() {
+        if group.is_control_plane && group.domain.is_none() && !open.is_empty() {
             open
         } else {
-            vec![fleet.domain.clone()]
+            vec![group.domain.clone()]
         }
     }
 
-    async fn fleet(
+    async fn group(
         &mut self,
         workload: &Workload,
-        (fleet, machine): (&Fleet, &ProxmoxMachine),
+        (group, machine): (&MachineGroup, &ProxmoxMachine),
         sites: &Sites,
     ) {
-        let domains = self.domains(workload, fleet, sites);
-        let mut trials = Vec::new();
+        let domains = self.domains(workload, group, sites);
+        let mut samples = Vec::new();
         for domain in domains.iter().map(Option::as_deref) {
             let site = tenancy::site_of_machine(&workload.infra.spec, None, domain);
             let Some((tenancy, index)) = sites.get(&site.map(Into::into)) else {
                 continue;
             };
             let infra = tenancy.view(&workload.infra, self.inventory(sites, site));
-            let trial = Trial {
+            let sample = SampleMachine {
                 workload,
-                fleet,
+                group,
                 machine,
                 domain,
                 site,
@@ -187,19 +194,19 @@ impl<'a> Examination<'a> {
                 infra,
             };
             let ask = match index.and_then(|index| self.reached.get_mut(index)) {
-                Some(proxmox) => trial.rehearse(proxmox, &mut self.findings).await,
+                Some(proxmox) => sample.preflight(proxmox, &mut self.findings).await,
                 None => None,
             };
-            trials.push((trial, index.zip(ask)));
+            samples.push((sample, index.zip(ask)));
         }
-        let placed = self.place(fleet, &trials);
+        let placed = self.place(group, &samples);
         // Machines that have no place here still need addresses.
         let mut rest = Count {
-            all: fleet.replicas - placed.len() as u64,
-            new: fleet.pending() - placed.len() as u64,
+            all: group.replicas - placed.len() as u64,
+            new: group.pending() - placed.len() as u64,
         };
-        for (turn, (trial, _)) in trials.iter().enumerate() {
-            let left = (trials.len() - turn) as u64;
+        for (turn, (sample, _)) in samples.iter().enumerate() {
+            let left = (samples.len() - turn) as u64;
             let share = Count {
                 all: rest.all.div_ceil(left),
                 new: rest.new.div_ceil(left),
@@ -208,7 +215,7 @@ impl<'a> Examination<'a> {
                 all: rest.all - share.all,
                 new: rest.new - share.new,
             };
-            let mut counts = BTreeMap::from([(trial.domain, share)]);
+            let mut counts = BTreeMap::from([(sample.domain, share)]);
             for (_, placement) in placed.iter().filter(|(of, _)| *of == turn) {
                 let count = counts
                     .entry(placement.failure_domain.as_deref())
@@ -225,7 +232,8 @@ impl<'a> Examination<'a> {
                 .filter(|(_, count)| !is_spread || count.all > 0)
             {
                 self.addresses
-                    .add_machines(trial, domain, count, &mut self.findings);
+                    .add_machines(sample, domain, count, &mut self.findings)
+                    .await;
             }
         }
         self.placements
@@ -235,45 +243,45 @@ impl<'a> Examination<'a> {
     /// Places the pending machines in turn, until one finds no room. Gives each with its trial's index.
     fn place(
         &mut self,
-        fleet: &Fleet,
-        trials: &[(Trial<'_>, Option<(usize, Ask)>)],
+        group: &MachineGroup,
+        samples: &[(SampleMachine<'_>, Option<(usize, Ask)>)],
     ) -> Vec<(usize, Placement)> {
         let mut placed = Vec::new();
-        let turns = trials
+        let turns = samples
             .iter()
             .enumerate()
             .cycle()
-            .skip(usize::try_from(fleet.made).unwrap_or(0));
-        let numbers = fleet.made + 1..=fleet.made + fleet.pending().min(MOST_MACHINES);
-        for (number, (turn, (trial, ask))) in numbers.zip(turns) {
+            .skip(usize::try_from(group.made).unwrap_or(0));
+        let numbers = group.made + 1..=group.made + group.pending().min(MAX_MACHINES);
+        for (number, (turn, (sample, ask))) in numbers.zip(turns) {
             let Some((proxmox, ask)) = ask
                 .as_ref()
                 .and_then(|(index, ask)| Some((self.reached.get(*index)?, ask)))
             else {
                 continue;
             };
-            let bookings = self
-                .bookings
+            let reservations = self
+                .reservations
                 .entry(proxmox.inventory.installation.clone())
                 .or_default();
-            match trial.place((ask, number), &proxmox.inventory, bookings) {
+            match sample.place((ask, number), &proxmox.inventory, reservations) {
                 Ok(placement) => placed.push((turn, placement)),
-                Err(why) => {
-                    let mut finding = trial.finding(Severity::Problem, &why);
-                    let (name, all) = (&fleet.name, fleet.replicas);
+                Err(cause) => {
+                    let mut finding = sample.finding(Severity::Problem, &cause);
+                    let (name, all) = (&group.name, group.replicas);
                     finding.message = format!(
                         "machine {number} of the {all} of {name} finds no place:\n{}",
-                        why.message
+                        cause.message
                     );
                     self.findings.add(finding);
                     return placed;
                 }
             }
         }
-        if fleet.pending() > MOST_MACHINES {
+        if group.pending() > MAX_MACHINES {
             let message = format!(
-                "room for more than {MOST_MACHINES} new machines of {}",
-                fleet.name
+                "room for more than {MAX_MACHINES} new machines of {}",
+                group.name
             );
             self.findings
                 .add(Finding::unchecked(message, "scale up in steps"));

@@ -2,10 +2,11 @@
 
 use std::{collections::BTreeMap, fmt::Display};
 
-use capve_plan::{Reason, Why};
-use serde::{Serialize, Serializer};
+use capve_plan::Cause;
+use serde::Serialize;
 
 use super::{
+    category::Category,
     fixes,
     objects::{Object, Place},
 };
@@ -36,61 +37,27 @@ pub enum Severity {
     Unchecked,
 }
 
-/// The category of a finding: the reason that a condition would give, or one that none does.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cause {
-    Manager(Reason),
-    UnexpandedVariable,
-    UnknownKind,
-    UnknownField,
-    InvalidValue,
-    ObjectNotFound,
-    InvalidTopology,
-    AddressConflict,
-    OutsideSubnet,
-    TooFewAddresses,
-    NotChecked,
-}
-
-impl From<Reason> for Cause {
-    fn from(reason: Reason) -> Self {
-        Self::Manager(reason)
-    }
-}
-
-impl Display for Cause {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Manager(reason) => f.write_str(reason.as_str()),
-            own => write!(f, "{own:?}"),
-        }
-    }
-}
-
-impl Serialize for Cause {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Finding {
     #[serde(skip)]
     severity: Severity,
-    pub reason: Cause,
+    pub reason: Category,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub object: Option<String>,
     #[serde(flatten)]
     pub place: Option<Place>,
     pub message: String,
     pub fix: String,
+    /// The field that it is about.
+    #[serde(skip)]
+    field: String,
     /// Whether it follows from a value that is not known.
     #[serde(skip)]
     is_baseless: bool,
 }
 
 impl Finding {
-    fn new(severity: Severity, reason: Cause, message: impl Display) -> Self {
+    fn new(severity: Severity, reason: Category, message: impl Display) -> Self {
         Self {
             severity,
             reason,
@@ -98,25 +65,26 @@ impl Finding {
             place: None,
             message: message.to_string(),
             fix: fixes::usual(reason).into(),
+            field: String::new(),
             is_baseless: false,
         }
     }
 
-    pub fn problem(reason: impl Into<Cause>, message: impl Display) -> Self {
+    pub fn problem(reason: impl Into<Category>, message: impl Display) -> Self {
         Self::new(Severity::Problem, reason.into(), message)
     }
 
-    pub fn warning(reason: impl Into<Cause>, message: impl Display) -> Self {
+    pub fn warning(reason: impl Into<Category>, message: impl Display) -> Self {
         Self::new(Severity::Warning, reason.into(), message)
     }
 
     /// Says what was not checked and why, and how it can be.
     pub fn unchecked(message: impl Display, remedy: impl Display) -> Self {
-        Self::new(Severity::Unchecked, Cause::NotChecked, message).fixed_by(remedy)
+        Self::new(Severity::Unchecked, Category::NotChecked, message).fixed_by(remedy)
     }
 
-    pub fn of(severity: Severity, why: &Why) -> Self {
-        Self::new(severity, why.reason.into(), &why.message)
+    pub fn of(severity: Severity, cause: &Cause) -> Self {
+        Self::new(severity, cause.reason.into(), &cause.message)
     }
 
     pub fn fixed_by(mut self, fix: impl Display) -> Self {
@@ -127,29 +95,10 @@ impl Finding {
     pub fn about(mut self, object: &Object, field: &str) -> Self {
         self.object = Some(object.label.clone());
         self.place = object.place(field).cloned();
+        self.field = field.into();
         self.is_baseless = self.severity != Severity::Unchecked && object.is_unknown(field);
         self
     }
-
-    /// Points at the field that the message names first, which is the machine's unless it says otherwise.
-    pub fn about_machine(self, machine: &Object, cluster: &Object) -> Self {
-        let (before, field) = named_field(&self.message);
-        let (is_clusters, field) = (before.ends_with("ProxmoxCluster's "), field.to_owned());
-        let is_sized = field.is_empty() && self.reason == Reason::InsufficientCPU.into();
-        match field.as_str() {
-            _ if is_sized => self.about(machine, "spec.numCores"),
-            field if is_clusters => self.about(cluster, field),
-            field => self.about(machine, field),
-        }
-    }
-}
-
-/// What stands before the first `spec.` path in a message, and that path.
-fn named_field(message: &str) -> (&str, &str) {
-    let (before, rest) = message.split_at(message.find("spec.").unwrap_or(message.len()));
-    let is_part = |c: char| c.is_ascii_alphanumeric() || ".[]".contains(c);
-    let field = rest.split(|c| !is_part(c)).next().unwrap_or_default();
-    (before, field.trim_end_matches('.'))
 }
 
 /// What findings have in common that differ only in their message.
@@ -182,7 +131,7 @@ impl Findings {
             reason: new.reason.to_string(),
             place: new.place.clone(),
             object: new.object.clone().filter(|_| new.place.is_none()),
-            field: named_field(&new.message).1.to_owned(),
+            field: new.field.clone(),
             fix: new.fix.clone(),
         };
         let alike = self.by_severity.entry(new.severity).or_default();

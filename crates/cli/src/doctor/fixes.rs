@@ -2,13 +2,13 @@
 
 use capve_plan::Reason;
 
-use super::findings::Cause;
+use super::category::Category;
 
-pub fn usual(cause: Cause) -> &'static str {
+pub fn usual(cause: Category) -> &'static str {
     match cause {
-        Cause::Manager(reason) => of_reason(reason),
-        Cause::ObjectNotFound => "correct the name, or create the object",
-        Cause::InvalidTopology => "make the Cluster's topology agree with its ClusterClass",
+        Category::Manager(reason) => of_reason(reason),
+        Category::ObjectNotFound => "correct the name, or create the object",
+        Category::InvalidTopology => "make the Cluster's topology agree with its ClusterClass",
         _ => of_reason(Reason::InvalidSpec),
     }
 }

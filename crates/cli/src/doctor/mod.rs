@@ -1,6 +1,8 @@
 //! `capve doctor`: finds all that would stop a cluster, and changes nothing.
 
 mod addresses;
+mod category;
+mod credentials;
 mod examination;
 mod findings;
 mod fixes;
@@ -11,19 +13,19 @@ mod proxmox;
 mod ranges;
 mod report;
 mod rights;
+mod sample;
 mod switching;
 mod topology;
-mod ways;
 mod workload;
 
 use std::path::PathBuf;
 
 use self::{
+    credentials::CredentialResolver,
     examination::Examination,
     findings::{Findings, Severity},
     objects::{Objects, Schemas},
     report::Report,
-    ways::Ways,
     workload::Resolver,
 };
 use crate::{
@@ -75,12 +77,12 @@ impl Args {
             ));
         }
         let is_switching = switching::is_capmox(&objects, &workloads);
-        let ways = Ways {
+        let resolver = CredentialResolver {
             objects: &objects,
             connector,
             is_switching,
         };
-        let done = Examination::of(&workloads, &ways, findings, &progress).await;
+        let done = Examination::of(&workloads, &resolver, findings, &progress).await;
         drop(progress);
 
         let report = Report {

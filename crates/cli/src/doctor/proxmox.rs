@@ -1,19 +1,19 @@
 //! One Proxmox as one user sees it: reaching it, and the plan's questions about it. It only reads.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
-use capve_manager::controllers::inspect::facts;
-use capve_plan::{
-    Inventory, Reason, Why,
-    credentials::Access,
-    image, list,
-    machine::{Answers, Question},
-    mark,
-    placement::HostFacts,
-    privileges::{self, HomePool},
+use capve_backend::{
+    Session, evaluate,
+    proxmox::{Connection, ConnectionOptions},
 };
-use capve_proxmox::{Client, Endpoint, Error, NodeName, Permissions, Trust, Version, VmRow};
-use futures::future::join_all;
+use capve_plan::{
+    Cause, Inventory, Reason,
+    credentials::Access,
+    engine::{Observations, Pending, Query, query},
+    list, mark, privileges,
+};
+use capve_proxmox::{Endpoint, Permissions, Trust, Version, VmRow};
+use futures::future::{join_all, try_join_all};
 use serde::Serialize;
 
 use super::findings::{Finding, Findings, Severity};
@@ -36,14 +36,13 @@ pub struct Contact {
 }
 
 pub struct Proxmox {
-    pub client: Client,
+    pub connection: Arc<Connection>,
     pub version: Version,
-    pub inventory: Inventory,
+    pub inventory: Arc<Inventory>,
     /// The required privileges that the user has nowhere.
     pub missing: BTreeSet<&'static str>,
     permissions: Permissions,
-    pub answers: Answers,
-    pub image_answers: image::Answers,
+    observations: Observations,
 }
 
 impl Proxmox {
@@ -63,7 +62,7 @@ impl Proxmox {
         for outcome in outcomes {
             match outcome {
                 Ok(proxmox) => reached = reached.or(Some(proxmox)),
-                Err(why) => findings.add(Finding::of(severity, &why)),
+                Err(cause) => findings.add(Finding::of(severity, &cause)),
             }
         }
         if access.trust == Trust::Insecure {
@@ -82,7 +81,7 @@ impl Proxmox {
     async fn check_health(&self, findings: &mut Findings) {
         if !self.missing.is_empty() {
             let (user, names) = (
-                self.client.user(),
+                self.connection.client.user(),
                 self.missing.iter().copied().collect::<Vec<_>>(),
             );
             let message = format!("{user} lacks {}", names.join(", "));
@@ -96,6 +95,7 @@ impl Proxmox {
         self.check_reach(findings);
         // This needs Sys.Audit on `/`, which the manager can do without.
         if self
+            .connection
             .client
             .cluster_status()
             .await
@@ -132,97 +132,50 @@ impl Proxmox {
             let vmids = list(exposed.iter().map(|row| row.vmid));
             format!("VMs that do not have capve's tag: {vmids}")
         };
-        let message = format!("{} can destroy {reach}", self.client.user());
+        let message = format!("{} can destroy {reach}", self.connection.client.user());
         let fix = "keep it to a pool that holds nothing else; `capve setup` prints the commands";
         findings.add(Finding::warning(Reason::ExcessPrivileges, message).fixed_by(fix));
     }
 
     /// Whether the user has this privilege on this path.
-    pub async fn may(&mut self, path: &str, privilege: &str) -> Result<bool, Why> {
-        if !self.answers.privileges.contains_key(path) {
-            self.answer(Question::Privileges(path.into())).await?;
-        }
-        Ok((self.answers.privileges.get(path)).is_some_and(|held| held.allows(path, privilege)))
+    pub async fn may(&mut self, path: &str, privilege: &str) -> Result<bool, Cause> {
+        self.check(|_, observations| {
+            let held = observations.get(query::Privileges { path: path.into() })?;
+            Ok(held.allows(path, privilege))
+        })
+        .await
     }
 
-    /// Answers one of the questions that come before a clone.
-    pub async fn answer(&mut self, question: Question) -> Result<(), Why> {
-        let (client, answers) = (&self.client, &mut self.answers);
-        match question {
-            Question::Template { host, vmid, .. } => {
-                // Always with its snapshots, since one answer serves every machine.
-                let read = facts::template(client, &host, vmid, true).await;
-                answers.templates.insert((host, vmid), read);
-            }
-            Question::Hosts(hosts) => {
-                let read = join_all(hosts.iter().map(|host| host_facts(client, host))).await;
-                answers.hosts.extend(hosts.into_iter().zip(read));
-            }
-            Question::Capabilities(query, hosts) => {
-                let read = join_all(
-                    hosts
-                        .iter()
-                        .map(|host| facts::capabilities(client, host, &query)),
-                )
-                .await;
-                let known = answers.capabilities.entry(query).or_default();
-                known.extend(hosts.into_iter().zip(read));
-            }
-            Question::BridgesInUse => {
-                answers.bridges_in_use = Some(facts::bridges_in_use(client, &self.inventory).await);
-            }
-            Question::Mappings => {
-                let failed = |error| Why::call_failed("list the PCI mappings", &error);
-                answers.mappings = Some(client.pci_mappings().await.map_err(failed)?);
-            }
-            Question::Privileges(path) => {
-                let failed = |error| {
-                    Why::call_failed(format_args!("ask for the privileges on {path}"), &error)
-                };
-                let held = client.permissions(Some(&path)).await.map_err(failed)?;
-                answers.privileges.insert(path, held);
-            }
-            other => return Err(unexpected(&other)),
-        }
-        Ok(())
-    }
-
-    /// Answers one of the questions that come before an image is built.
-    pub async fn answer_for_image(&mut self, question: image::Question) -> Result<(), Why> {
-        match question {
-            image::Question::Host(host) => {
-                let read = host_facts(&self.client, &host).await;
-                self.image_answers.hosts.insert(host, read);
-            }
-            image::Question::Volume(host, volume) => {
-                let exists = facts::has_volume(&self.client, &host, &volume).await?;
-                self.image_answers.volumes.insert((host, volume), exists);
-            }
-            other => return Err(unexpected(&other)),
-        }
-        Ok(())
+    /// Runs one of the manager's checks. The answers are kept, so each is read once for all machines.
+    pub async fn check<T>(
+        &mut self,
+        check: impl Fn(&Inventory, &Observations) -> Result<T, Pending>,
+    ) -> Result<T, Cause> {
+        let observe = async |query| match query {
+            Query::Proxmox(query) => self.connection.observe(query).await,
+            Query::Management(_) => Err(unexpected(&query)),
+        };
+        let observe_all =
+            async |queries: Vec<Query>| try_join_all(queries.into_iter().map(&observe)).await;
+        let check = |observations: &Observations| check(&self.inventory, observations);
+        evaluate(&mut self.observations, check, observe_all).await
     }
 }
 
-fn unexpected(question: &impl std::fmt::Debug) -> Why {
-    let message = format!("the checks need an answer that doctor cannot give: {question:?}");
-    Why::new(Reason::ProxmoxCallFailed, message)
-}
-
-async fn host_facts(client: &Client, name: &NodeName) -> Result<HostFacts, Error> {
-    let held_on = |path: String| async move { client.permissions(Some(&path)).await };
-    facts::host(client, name, held_on).await
+pub fn unexpected(query: &Query) -> Cause {
+    let message = format!("the checks need an answer that doctor cannot give: {query:?}");
+    Cause::new(Reason::ProxmoxCallFailed, message)
 }
 
 async fn try_endpoint(
     access: &Access,
     endpoint: &Endpoint,
     trust: &Trust,
-) -> (Contact, Result<Proxmox, Why>) {
+) -> (Contact, Result<Proxmox, Cause>) {
     let fingerprint = probe::fingerprint(endpoint, access.credentials.clone()).await;
     let outcome = match &fingerprint {
         Ok(_) => open(access, endpoint, trust).await,
-        Err(error) => Err(error.clone()),
+        Err(error) => Err(probe::unusable(endpoint, error)),
     };
     let proxmox = outcome.as_ref().ok();
     let hosts = proxmox.iter().flat_map(|it| it.inventory.online_hosts());
@@ -239,36 +192,30 @@ async fn try_endpoint(
         version: proxmox.map(|it| it.version.to_string()),
         online_hosts: hosts.map(ToString::to_string).collect(),
     };
-    (
-        contact,
-        outcome.map_err(|error| probe::unusable(endpoint, &error)),
-    )
+    (contact, outcome)
 }
 
-async fn open(access: &Access, endpoint: &Endpoint, trust: &Trust) -> Result<Proxmox, Error> {
-    let client = probe::client(endpoint, trust, access.credentials.clone())?;
-    // Alone, so that wrong credentials are one failed login.
-    let version = client.version().await?;
-    let (resources, permissions) =
-        futures::try_join!(client.cluster_resources(), client.permissions(None))?;
-    let mut inventory = Inventory {
-        installation: endpoint.to_string(),
-        resources,
+async fn open(access: &Access, endpoint: &Endpoint, trust: &Trust) -> Result<Proxmox, Cause> {
+    let only_this = Access {
+        endpoint: endpoint.clone(),
+        trust: trust.clone(),
+        credentials: access.credentials.clone(),
+        fallbacks: Vec::new(),
     };
-    let host = inventory.online_hosts().next().cloned();
-    if let Some(host) = host {
-        inventory.installation = client.installation_id(&host).await?.to_string();
-    }
+    let mut options = ConnectionOptions::default();
+    options.client.timeout = probe::TIMEOUT;
+    let session = Session::open(only_this, &options)?;
+    let unusable = |error| probe::unusable(endpoint, &error);
+
+    // This call is made alone, so that wrong credentials cause only one failed login.
+    let version = session.client().version().await.map_err(unusable)?;
+    let permissions = session.client().permissions(None).await.map_err(unusable)?;
     Ok(Proxmox {
-        client,
+        inventory: session.inventory().await?,
+        connection: session.connection,
         version,
-        inventory,
         missing: privileges::missing(&permissions),
-        answers: Answers {
-            home_pool: Some(HomePool::of(&permissions)),
-            ..Answers::default()
-        },
-        image_answers: image::Answers::default(),
         permissions,
+        observations: Observations::default(),
     })
 }

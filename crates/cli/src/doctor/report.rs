@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{findings::Finding, placing::Placement, proxmox::Contact};
+use super::{category::Category, findings::Finding, placing::Placement, proxmox::Contact};
 use crate::output::{BAD, BOLD, DIM, GOOD, Render, WARN, paint};
 
 #[derive(Debug, Serialize)]
@@ -146,7 +146,7 @@ fn finding(title: &str, finding: &Finding) -> String {
         text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
             .replace('\n', "\n  ")
     };
-    let advice = if finding.reason == super::findings::Cause::NotChecked {
+    let advice = if finding.reason == Category::NotChecked {
         "to check"
     } else {
         "fix"

@@ -3,28 +3,29 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use capve_plan::{
-    Reason, Why,
-    image::Foreseen,
-    machine::Rehearsal,
-    privileges::{self, Feature, Need, Scope},
+    Cause, Reason,
+    image::ExpectedTemplate,
+    machine::Preflight,
+    privileges,
+    privileges::{Feature, Need, Scope},
 };
 
-use super::{findings::Finding, placing::Trial, proxmox::Proxmox};
+use super::{findings::Finding, proxmox::Proxmox, sample::SampleMachine};
 
 /// A finding for each path on which something is lacking.
 pub async fn check(
-    trial: &Trial<'_>,
-    (rehearsal, built): (&Rehearsal, Option<&Foreseen>),
+    sample: &SampleMachine<'_>,
+    (preflight, built): (&Preflight, Option<&ExpectedTemplate>),
     proxmox: &mut Proxmox,
-) -> Result<Vec<Finding>, Why> {
-    let features = Feature::asked_for(&trial.infra.spec, &trial.machine.spec).into_iter();
+) -> Result<Vec<Finding>, Cause> {
+    let features = Feature::asked_for(&sample.infra.spec, &sample.machine.spec).into_iter();
     let version = proxmox.version;
-    let wishes = features.map(|(feature, field)| (feature.needs(version), Some(field)));
+    let optional = features.map(|(feature, field)| (feature.needs(version), Some(field)));
     let mut findings = Vec::new();
-    for (needs, field) in [(privileges::REQUIRED, None)].into_iter().chain(wishes) {
-        let choices = |scope| paths(scope, trial, rehearsal, built);
+    for (needs, field) in [(privileges::REQUIRED, None)].into_iter().chain(optional) {
+        let choices = |scope| paths(scope, sample, preflight, built);
         for (path, names) in lacking(needs, choices, proxmox).await? {
-            let (user, names) = (proxmox.client.user(), Vec::from_iter(names));
+            let (user, names) = (proxmox.connection.client.user(), Vec::from_iter(names));
             let lack = format!("{user} lacks {} on {path}", names.join(", "));
             let fix = format!(
                 "add to the role that it has there: `pveum role modify ROLE --append 1 --privs \"{}\"`",
@@ -35,13 +36,13 @@ pub async fn check(
             findings.push(match field {
                 None => finding,
                 Some(field)
-                    if trial.fleet.object.value["spec"]
+                    if sample.group.object.value["spec"]
                         .get(top_key(field))
                         .is_some() =>
                 {
-                    finding.about(&trial.fleet.object, field)
+                    finding.about(&sample.group.object, field)
                 }
-                Some(field) => finding.about(&trial.workload.object, field),
+                Some(field) => finding.about(&sample.workload.object, field),
             });
         }
     }
@@ -56,7 +57,7 @@ async fn lacking(
     needs: &[Need],
     paths: impl Fn(Scope) -> BTreeSet<Vec<String>>,
     proxmox: &mut Proxmox,
-) -> Result<BTreeMap<String, BTreeSet<&'static str>>, Why> {
+) -> Result<BTreeMap<String, BTreeSet<&'static str>>, Cause> {
     let mut lacking = BTreeMap::<_, BTreeSet<_>>::new();
     for &(scope, names) in needs {
         for choices in paths(scope) {
@@ -81,21 +82,21 @@ async fn lacking(
 /// The places of a scope, each as the paths of which one is enough.
 fn paths(
     scope: Scope,
-    trial: &Trial<'_>,
-    rehearsal: &Rehearsal,
-    built: Option<&Foreseen>,
+    sample: &SampleMachine<'_>,
+    preflight: &Preflight,
+    built: Option<&ExpectedTemplate>,
 ) -> BTreeSet<Vec<String>> {
-    let berths = rehearsal.berths.iter();
+    let candidates = preflight.candidates.iter();
     let one = |path: String| vec![path];
     let storage = |id: &capve_proxmox::StorageId| one(format!("/storage/{id}"));
-    let site_pool = trial.tenancy.site_pool().ok().flatten();
+    let site_pool = sample.tenancy.site_pool().ok().flatten();
     let pools = site_pool.map_or("/pool".into(), |pool| format!("/pool/{pool}"));
     match scope {
         Scope::Machines => {
-            let own = rehearsal.pool.iter().map(|pool| format!("/pool/{pool}"));
+            let own = preflight.pool.iter().map(|pool| format!("/pool/{pool}"));
             // An identity's pool is yet to be made, and inherits from the one above it.
             let pool = own.map(|own| {
-                if trial.infra.spec.identity.is_some() {
+                if sample.infra.spec.identity.is_some() {
                     pools.clone()
                 } else {
                     own
@@ -103,11 +104,11 @@ fn paths(
             });
             [pool.chain(["/vms".into()]).collect()].into()
         }
-        Scope::Template if built.is_none() => berths
-            .map(|berth| one(format!("/vms/{}", berth.template.1)))
+        Scope::Template if built.is_none() => candidates
+            .map(|candidate| one(format!("/vms/{}", candidate.template.1)))
             .collect(),
-        Scope::Disks => berths
-            .flat_map(|berth| &berth.space)
+        Scope::Disks => candidates
+            .flat_map(|candidate| &candidate.space)
             .map(|(it, _)| storage(&it.id))
             .collect(),
         Scope::Imports => built
@@ -120,7 +121,7 @@ fn paths(
             let hosts = built
                 .map(|it| &it.host)
                 .into_iter()
-                .chain(berths.map(|it| &it.host));
+                .chain(candidates.map(|it| &it.host));
             hosts
                 .take(1)
                 .map(|host| one(format!("/nodes/{host}")))

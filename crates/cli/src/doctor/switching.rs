@@ -108,14 +108,14 @@ pub fn changes(workloads: &[Workload]) -> Vec<String> {
             it.infra.spec.allowed_nodes.is_empty()
                 && adjustment != Some(0)
                 && it
-                    .fleets
+                    .groups
                     .iter()
                     .any(|(_, it)| it.spec.allowed_nodes.is_empty())
         },
     );
     add(
         "new VMs get a random free VMID instead of the lowest, and MAC addresses without Proxmox's prefix",
-        &|it| !it.fleets.is_empty(),
+        &|it| !it.groups.is_empty(),
     );
     changes
 }

@@ -6,9 +6,10 @@
 use serde_json::{Value, json};
 
 use super::{
-    findings::{Cause, Finding, Findings},
+    category::Category,
+    findings::{Finding, Findings},
     objects::{Object, Objects, Schemas},
-    workload::{Fleet, Parts, items},
+    workload::{MachineGroup, Parts, items},
 };
 
 const LIVE: &str = "apply it, and run `capve doctor` without -f";
@@ -39,7 +40,7 @@ impl<'a> Topology<'a> {
         self.check_variables(class);
         let infra = self.instance(class, &spec["infrastructure"], Use::Infrastructure, None)?;
 
-        let mut fleets = Vec::new();
+        let mut groups = Vec::new();
         let machines = &spec["controlPlane"]["machineInfrastructure"];
         let part = (
             "spec.topology.controlPlane".into(),
@@ -49,7 +50,11 @@ impl<'a> Topology<'a> {
             && let Some(machine) = self.instance(class, machines, Use::ControlPlane, Some(&part))
         {
             let name = format!("{}-control-plane", cluster.name());
-            fleets.push(Fleet::control_plane(name, machine, &part.1["replicas"]));
+            groups.push(MachineGroup::control_plane(
+                name,
+                machine,
+                &part.1["replicas"],
+            ));
         }
         for (index, pool) in items(&topology["workers"]["machineDeployments"]).enumerate() {
             let part = (
@@ -60,7 +65,7 @@ impl<'a> Topology<'a> {
             let kind = pool["class"].as_str().unwrap_or_default();
             let Some(offer) = offered.find(|offer| offer["class"] == kind) else {
                 let field = format!("{}.class", part.0);
-                self.mistake(&field, &format!("{} has no class {kind:?}", class.label));
+                self.problem(&field, &format!("{} has no class {kind:?}", class.label));
                 continue;
             };
             let machines =
@@ -72,14 +77,14 @@ impl<'a> Topology<'a> {
                     pool["name"].as_str().unwrap_or(kind)
                 );
                 let domain = pool.get("failureDomain").unwrap_or(&offer["failureDomain"]);
-                let mut fleet = Fleet::workers(name, machine, &pool["replicas"], domain);
-                fleet
+                let mut group = MachineGroup::workers(name, machine, &pool["replicas"], domain);
+                group
                     .domain
                     .take_if(|_| infra.is_unknown("spec.failureDomains"));
-                fleets.push(fleet);
+                groups.push(group);
             }
         }
-        Some(Parts { infra, fleets })
+        Some(Parts { infra, groups })
     }
 
     fn class(&mut self) -> Option<&'a Object> {
@@ -110,8 +115,8 @@ impl<'a> Topology<'a> {
         class
     }
 
-    fn mistake(&mut self, field: &str, problem: &str) {
-        let finding = Finding::problem(Cause::InvalidTopology, format!("{field}: {problem}"));
+    fn problem(&mut self, field: &str, problem: &str) {
+        let finding = Finding::problem(Category::InvalidTopology, format!("{field}: {problem}"));
         self.findings.add(finding.about(self.cluster, field));
     }
 
@@ -122,7 +127,7 @@ impl<'a> Topology<'a> {
             let has_default = !variable["schema"]["openAPIV3Schema"]["default"].is_null();
             if !has_default && items(given).all(|it| it["name"] != variable["name"]) {
                 let problem = format!("{} requires {}", class.label, variable["name"]);
-                self.mistake("spec.topology.variables", &problem);
+                self.problem("spec.topology.variables", &problem);
             }
         }
         // An external patch may define further variables.
@@ -136,7 +141,7 @@ impl<'a> Topology<'a> {
                     "{} has no variable {}; it has {known}",
                     class.label, variable["name"]
                 );
-                self.mistake(&format!("spec.topology.variables[{index}]"), &problem);
+                self.problem(&format!("spec.topology.variables[{index}]"), &problem);
             }
         }
     }
@@ -153,7 +158,7 @@ impl<'a> Topology<'a> {
         let (kind, name) = reference["kind"].as_str().zip(reference["name"].as_str())?;
         let Some(template) = self.objects.get(kind, class.namespace(), name) else {
             let message = format!("{kind} {name} {}", self.objects.absence());
-            let finding = Finding::problem(Cause::ObjectNotFound, message).about(class, "spec");
+            let finding = Finding::problem(Category::ObjectNotFound, message).about(class, "spec");
             self.findings.add(finding);
             return None;
         };

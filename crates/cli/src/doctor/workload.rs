@@ -12,7 +12,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{
-    findings::{Cause, Finding, Findings},
+    category::Category,
+    findings::{Finding, Findings},
     objects::{Object, Objects, Schemas},
     topology::Topology,
 };
@@ -23,7 +24,7 @@ pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
 }
 
 /// Machines that are alike: a control plane, a MachineDeployment, or one machine by itself.
-pub struct Fleet {
+pub struct MachineGroup {
     pub name: String,
     /// The ProxmoxMachine that each would be.
     pub object: Object,
@@ -35,7 +36,7 @@ pub struct Fleet {
     pub domain: Option<String>,
 }
 
-impl Fleet {
+impl MachineGroup {
     pub fn workers(name: String, object: Object, replicas: &Value, domain: &Value) -> Self {
         Self {
             name,
@@ -72,7 +73,7 @@ impl Fleet {
 /// A cluster's objects, before they are parsed.
 pub struct Parts {
     pub infra: Object,
-    pub fleets: Vec<Fleet>,
+    pub groups: Vec<MachineGroup>,
 }
 
 /// One cluster.
@@ -83,7 +84,7 @@ pub struct Workload {
     pub infra: Arc<ProxmoxCluster>,
     /// The Cluster's networks, and its own endpoint, which wins over the ProxmoxCluster's.
     pub owner: capve_api::capi::Cluster,
-    pub fleets: Vec<(Fleet, ProxmoxMachine)>,
+    pub groups: Vec<(MachineGroup, ProxmoxMachine)>,
     /// Its ProxmoxMachines that have a VM.
     pub running: Vec<ProxmoxMachine>,
 }
@@ -145,14 +146,14 @@ impl Resolver<'_> {
             return None;
         }
         let infra = self.follow(cluster, "/spec/infrastructureRef")?.clone();
-        let mut fleets = Vec::new();
+        let mut groups = Vec::new();
         if let Some(plane) = self.follow(cluster, "/spec/controlPlaneRef")
             && let Some(pointer) = TEMPLATE_POINTERS
                 .iter()
                 .find(|it| plane.value.pointer(it).is_some())
             && let Some(machine) = self.machine_of(plane, pointer)
         {
-            fleets.push(Fleet::control_plane(
+            groups.push(MachineGroup::control_plane(
                 plane.name().into(),
                 machine,
                 self.replicas(plane),
@@ -162,7 +163,7 @@ impl Resolver<'_> {
         for pool in members("MachineDeployment") {
             if let Some(machine) = self.machine_of(pool, "/spec/template/spec/infrastructureRef") {
                 let domain = &pool.value["spec"]["template"]["spec"]["failureDomain"];
-                fleets.push(Fleet::workers(
+                groups.push(MachineGroup::workers(
                     pool.name().into(),
                     machine,
                     self.replicas(pool),
@@ -178,21 +179,21 @@ impl Resolver<'_> {
             if let Some(machine) = machine.filter(|it| it.kind() == "ProxmoxMachine" && !has_vm(it))
             {
                 let domain = &owner.value["spec"]["failureDomain"];
-                let mut fleet =
-                    Fleet::workers(owner.name().into(), machine.clone(), &json!(1), domain);
-                fleet.is_control_plane =
+                let mut group =
+                    MachineGroup::workers(owner.name().into(), machine.clone(), &json!(1), domain);
+                group.is_control_plane =
                     !owner.value["metadata"]["labels"][label::CONTROL_PLANE].is_null();
-                fleets.push(fleet);
+                groups.push(group);
             }
         }
-        Some(Parts { infra, fleets })
+        Some(Parts { infra, groups })
     }
 
     fn replicas<'o>(&mut self, object: &'o Object) -> &'o Value {
         let replicas = &object.value["spec"]["replicas"];
         if !replicas.is_null() && !replicas.is_u64() {
             let message = "spec.replicas: must be a whole number, without quotes";
-            let finding = Finding::problem(Cause::InvalidValue, message);
+            let finding = Finding::problem(Category::InvalidValue, message);
             self.findings.add(finding.about(object, "spec.replicas"));
         }
         replicas
@@ -210,10 +211,11 @@ impl Resolver<'_> {
         let templates = beside("ProxmoxMachineTemplate");
         let templates = templates.map(|it| it.instance(it.name(), it.namespace()));
         let beside = templates.chain(beside("ProxmoxMachine").cloned());
-        let fleet = |it: Object| Fleet::workers(it.name().into(), it, &json!(1), &Value::Null);
+        let group =
+            |it: Object| MachineGroup::workers(it.name().into(), it, &json!(1), &Value::Null);
         Parts {
             infra: infra.clone(),
-            fleets: beside.map(fleet).collect(),
+            groups: beside.map(group).collect(),
         }
     }
 
@@ -263,7 +265,7 @@ impl<'a> Resolver<'a> {
                 )
             } else {
                 let message = format!("{field}: {absence}; there are {}", capve_plan::list(others));
-                Finding::problem(Cause::ObjectNotFound, message)
+                Finding::problem(Category::ObjectNotFound, message)
             };
             self.findings.add(finding.about(holder, field));
         }
@@ -278,7 +280,7 @@ impl<'a> Resolver<'a> {
         };
         let report = |error| {
             let finding = if object.is_fully_known() {
-                Finding::problem(Cause::InvalidValue, error)
+                Finding::problem(Category::InvalidValue, error)
             } else {
                 let remedy = "deal with what is said of its fields, and run this again";
                 Finding::unchecked(
@@ -307,18 +309,18 @@ impl<'a> Resolver<'a> {
             .filter(|it| has_vm(it))
             .filter_map(|it| it.parse().ok())
             .collect();
-        let mut fleets = Vec::new();
-        for mut fleet in parts.fleets {
-            let Some(mut machine) = self.typed::<ProxmoxMachine>(&fleet.object) else {
+        let mut groups = Vec::new();
+        for mut group in parts.groups {
+            let Some(mut machine) = self.typed::<ProxmoxMachine>(&group.object) else {
                 continue;
             };
-            let (key, value) = fleet.label();
+            let (key, value) = group.label();
             let labels = machine.metadata.labels.get_or_insert_default();
             labels.insert(key.into(), value.into());
             let is_member =
                 |it: &&ProxmoxMachine| annotation::label(&it.metadata, key) == Some(value);
-            fleet.made = running.iter().filter(is_member).count() as u64;
-            fleets.push((fleet, machine));
+            group.made = running.iter().filter(is_member).count() as u64;
+            groups.push((group, machine));
         }
         let mut owner = capve_api::capi::Cluster::default();
         let endpoint = cluster.map(|it| it.value["spec"]["controlPlaneEndpoint"].clone());
@@ -330,7 +332,7 @@ impl<'a> Resolver<'a> {
             object: parts.infra,
             infra: Arc::new(infra),
             owner,
-            fleets,
+            groups,
             running,
         })
     }

@@ -4,21 +4,25 @@ mod removal;
 mod report;
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io,
+    io::{IsTerminal, Write},
     sync::Arc,
 };
 
-use capve_manager::controllers::inspect::{ClusterObjects, Found, Proxmox, Query};
+use capve_backend::{
+    ClusterObjects, Session,
+    proxmox::{Found, SearchScope},
+};
 use capve_plan::{
-    Inventory, Key, Why,
-    cluster::{Leftovers, Residents},
-    list,
+    Cause, Inventory, Key, list,
+    teardown::{KnownMachines, Leftovers},
 };
 use capve_proxmox::NodeState;
+use capve_runtime::Kubernetes;
 
 use self::report::{Gap, Item, Report, State};
 use crate::{
-    connect::{Connector, Way},
+    connect::{Connector, SiteCredentials},
     exit::{Exit, Failure, OrExit, Outcome},
     live,
     management::Management,
@@ -44,7 +48,7 @@ pub struct Args {
 struct Find {
     cluster: Key,
     site: Option<String>,
-    proxmox: Arc<Proxmox>,
+    proxmox: Arc<Session>,
     inventory: Arc<Inventory>,
     leftovers: Found,
 }
@@ -113,7 +117,7 @@ impl Search<'_> {
         let (mut finds, mut report) = (Vec::new(), Report::default());
         for cluster in live::clusters(self.management, &objects, self.cluster)? {
             let key = &cluster.key;
-            let Some(residents) = objects.residents(&cluster) else {
+            let Some(known_machines) = objects.known_machines(&cluster) else {
                 let cause = "it has no cluster id, so no mark is known to be its own";
                 report.not_searched.push(Gap::left_out(key, cause));
                 continue;
@@ -129,7 +133,7 @@ impl Search<'_> {
             let ways = self.connector.ways(&cluster.infra).await;
             for way in &ways {
                 let gap = |cause| Gap::failed(key, way.site_name.clone(), cause);
-                match self.search(&cluster, way, residents.clone()).await {
+                match self.search(&cluster, way, known_machines.clone()).await {
                     Ok(find) => {
                         report
                             .not_searched
@@ -137,9 +141,9 @@ impl Search<'_> {
                         report.orphans.extend(find.items());
                         finds.push(find);
                     }
-                    Err(why) => {
+                    Err(cause) => {
                         failures += 1;
-                        report.not_searched.push(gap(why.message));
+                        report.not_searched.push(gap(cause.message));
                     }
                 }
             }
@@ -151,18 +155,23 @@ impl Search<'_> {
     async fn search(
         &mut self,
         objects: &ClusterObjects,
-        way: &Way,
-        residents: Residents,
-    ) -> Result<Find, Why> {
+        way: &SiteCredentials,
+        known_machines: KnownMachines,
+    ) -> Result<Find, Cause> {
         let (cluster, proxmox) = (&objects.key, self.connector.open(way)?);
-        let query = Query {
+        let query = SearchScope {
             cluster,
             site: way.site_name.clone(),
-            residents,
+            known_machines,
             listed: Leftovers::of(&objects.infra.metadata)?.at(way.site_name.as_deref()),
         };
+        let kubernetes = Kubernetes::new(self.management.client.clone());
+        let (connection, depth) = (
+            proxmox.connection.clone(),
+            capve_plan::teardown::Search::Thorough,
+        );
         Ok(Find {
-            leftovers: proxmox.search(query).await?,
+            leftovers: Found::search(connection, &kubernetes, query, depth).await?,
             inventory: proxmox.inventory().await?,
             cluster: cluster.clone(),
             site: way.site_name.clone(),

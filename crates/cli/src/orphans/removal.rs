@@ -3,8 +3,8 @@
 //! The answer may have taken hours, so each half searches again, and touches only what both that
 //! search and the person named. VMs go first, since a seed stays for as long as its VM does.
 
-use capve_manager::controllers::inspect::Destroy;
-use capve_plan::{list, machine::Outcome};
+use capve_backend::proxmox::Destroy;
+use capve_plan::{engine::CallOutcome, list};
 use capve_proxmox::{Upid, Vmid};
 
 use super::{
@@ -84,7 +84,7 @@ async fn destroy<'a>(finds: &'a [Find], wanted: &Identity) -> Begun<'a> {
         Ok(Destroy::Begun(task)) => Ok((find, task)),
         Ok(Destroy::NotStopped) => Err(kept("it runs; stop it in Proxmox first")),
         Ok(Destroy::NoOrphan) => Err(kept(NO_LONGER)),
-        Err(why) => Err((State::Failed, why.message)),
+        Err(cause) => Err((State::Failed, cause.message)),
     }
 }
 
@@ -98,7 +98,7 @@ async fn delete<'a>(finds: &'a [Find], wanted: &Identity) -> Begun<'a> {
         return Err(kept(NEEDED));
     }
     let task = find.leftovers.delete_seed(&seed.1).await;
-    Ok((find, task.map_err(|why| (State::Failed, why.message))?))
+    Ok((find, task.map_err(|cause| (State::Failed, cause.message))?))
 }
 
 fn kept(cause: &str) -> (State, String) {
@@ -107,14 +107,14 @@ fn kept(cause: &str) -> (State, String) {
 
 async fn end(find: &Find, task: &Upid) -> (State, Option<String>) {
     match find.proxmox.outcome(task, &find.cluster).await {
-        Outcome::Done => match task.vmid().filter(|_| task.kind() == "qmdestroy") {
+        CallOutcome::Done => match task.vmid().filter(|_| task.kind() == "qmdestroy") {
             Some(vmid) => check_disks(find, task, vmid).await,
             None => (State::Deleted, None),
         },
-        Outcome::Refused(error) | Outcome::Failed(error) => {
+        CallOutcome::Refused(error) | CallOutcome::Failed(error) => {
             (State::Failed, Some(error.to_string()))
         }
-        Outcome::Lost(error) => (
+        CallOutcome::Lost(error) => (
             State::Failed,
             Some(format!("the end of {task} was not seen: {error}")),
         ),

@@ -4,9 +4,10 @@ use std::fmt::Write;
 
 use capve_plan::{
     Key,
-    cluster::{self, Leftover, Orphan},
-    provenance::Owned,
+    ownership::Owned,
     record::File,
+    teardown,
+    teardown::{Leftover, Orphan},
 };
 use capve_proxmox::PowerState;
 use serde::Serialize;
@@ -131,7 +132,7 @@ impl Find {
         self.leftovers.entries().map(|entry| {
             let identity = self.identity_of(&entry);
             let row = match entry.thing {
-                cluster::Thing::Vm { vmid } | cluster::Thing::Copy { vmid } => {
+                teardown::Thing::Vm { vmid } | teardown::Thing::Copy { vmid } => {
                     Some(self.inventory.vm(vmid))
                 }
                 _ => None,
@@ -154,13 +155,13 @@ impl Find {
 
     fn identity_of(&self, entry: &Leftover) -> Identity {
         let thing = match &entry.thing {
-            cluster::Thing::Vm { vmid } => Thing::Vm { vmid: vmid.get() },
-            cluster::Thing::Copy { vmid } => Thing::Copy { vmid: vmid.get() },
-            cluster::Thing::Seed { volume } => Thing::Seed {
+            teardown::Thing::Vm { vmid } => Thing::Vm { vmid: vmid.get() },
+            teardown::Thing::Copy { vmid } => Thing::Copy { vmid: vmid.get() },
+            teardown::Thing::Seed { volume } => Thing::Seed {
                 volume: volume.to_string(),
                 host: entry.host.to_string(),
             },
-            cluster::Thing::Disk { volume, .. } => Thing::Disk {
+            teardown::Thing::Disk { volume, .. } => Thing::Disk {
                 volume: volume.to_string(),
             },
         };

@@ -77,7 +77,7 @@ impl Login {
             &given.collect::<BTreeMap<_, _>>(),
         );
         Ok((
-            access.map_err(|why| Failure::new(Exit::Usage, why.message))?,
+            access.map_err(|cause| Failure::new(Exit::Usage, cause.message))?,
             root_ca,
         ))
     }

@@ -41,7 +41,7 @@ const IMAGE: [(&str, &str); 2] = [
 pub struct Args {
     /// Also allow these features
     #[arg(long, value_enum, value_delimiter = ',', value_name = "FEATURE")]
-    with: Vec<Wish>,
+    with: Vec<OptionalFeature>,
 
     /// The template to clone [default: the likeliest]
     #[arg(long, value_name = "VMID")]
@@ -76,7 +76,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Wish {
+enum OptionalFeature {
     /// Build templates from image URLs, and move their clones
     Images,
     /// Spread the clones of a template on local storage
@@ -93,7 +93,7 @@ enum Wish {
     GuestChecks,
 }
 
-impl Wish {
+impl OptionalFeature {
     fn features(self) -> &'static [Feature] {
         match self {
             Self::Images => &[Feature::Images, Feature::Downloads, Feature::Moves],

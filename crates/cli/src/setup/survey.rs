@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use capve_manager::controllers::inspect::facts;
 use capve_plan::{list, privileges::Feature};
 use capve_proxmox::{
     Bridge, Client, Error, GuestKind, NodeName, NodeState, Storage, Version, VmConfig, VmRow,
@@ -56,7 +55,7 @@ impl Survey {
         let hosts = try_join_all(online.map(async |row| {
             let has = futures::try_join!(
                 client.bridges(&row.name),
-                facts::storages(client, &row.name)
+                capve_backend::proxmox::reads::storages(client, &row.name)
             )?;
             Ok::<_, Error>((row.name.clone(), has))
         }));
@@ -280,13 +279,13 @@ impl Survey {
             .iter()
             .filter(|(name, _)| hosts.contains(&name.to_string()))
         {
-            let facts = capve_plan::placement::HostFacts {
+            let facts = capve_plan::scheduler::HostInfo {
                 storages: storages.clone(),
                 ..Default::default()
             };
             match facts.storage_for(host, content, "", None) {
                 Ok(storage) => chosen.extend([storage.id.to_string()]),
-                Err(why) => notes.push(format!("{}. Then run this again", why.message)),
+                Err(cause) => notes.push(format!("{}. Then run this again", cause.message)),
             }
         }
         chosen

@@ -7,20 +7,22 @@ use std::{
 };
 
 use capve_api::v1alpha2::{ProxmoxMachine, ProxmoxQuota};
-use capve_manager::controllers::inspect::{ClusterObjects, Objects};
-use capve_plan::{Key, Why, cluster::endpoint, conditions, tenancy};
+use capve_backend::{ClusterObjects, Objects};
+use capve_plan::{Cause, Key, cluster, conditions, ipam::endpoint};
 use futures::future::join_all;
 use jiff::Timestamp;
 use kube::{Api, api::ListParams};
 use tokio::time::Instant;
 
 use super::{
-    machine::{self, record},
-    model::{Cause, Cluster, Quota, Report},
+    machine,
+    machine::record,
+    model::{Cluster, Explanation, Quota, Report},
     visit::Visit,
 };
 use crate::{
-    connect::{self, Connector, Way},
+    connect,
+    connect::{Connector, SiteCredentials},
     live,
     management::Management,
 };
@@ -32,7 +34,7 @@ pub(super) struct Gatherer<'a> {
     management: &'a Management,
     connector: Connector,
     /// By cluster and site.
-    ways: BTreeMap<(Key, Option<String>), (Way, Instant)>,
+    ways: BTreeMap<(Key, Option<String>), (SiteCredentials, Instant)>,
 }
 
 impl<'a> Gatherer<'a> {
@@ -77,7 +79,7 @@ impl<'a> Gatherer<'a> {
         cluster: &ClusterObjects,
         machines: Vec<Arc<ProxmoxMachine>>,
     ) -> Vec<Visit> {
-        let sites = tenancy::sites_of(&cluster.infra).into_iter();
+        let sites = cluster::sites_of(&cluster.infra).into_iter();
         let mut by_site: BTreeMap<_, _> = sites.map(|site| (site, Vec::new())).collect();
         for machine in machines {
             let site = objects.site_of(&machine, &cluster.infra);
@@ -103,7 +105,7 @@ impl<'a> Gatherer<'a> {
         visits
     }
 
-    async fn quotas(&self) -> Result<Vec<ProxmoxQuota>, Why> {
+    async fn quotas(&self) -> Result<Vec<ProxmoxQuota>, Cause> {
         let api = Api::<ProxmoxQuota>::all(self.management.client.clone());
         match api.list(&ListParams::default()).await {
             Ok(list) => Ok(list.items),
@@ -117,7 +119,7 @@ impl<'a> Gatherer<'a> {
 async fn describe(
     cluster: ClusterObjects,
     visits: Vec<Visit>,
-    quotas: Result<&[ProxmoxQuota], &Why>,
+    quotas: Result<&[ProxmoxQuota], &Cause>,
     now: Timestamp,
 ) -> Cluster {
     let status = cluster.infra.status.as_ref();
@@ -140,7 +142,7 @@ async fn describe(
         }),
         waits_for: ready
             .filter(|ready| ready.status != "True")
-            .map(|ready| Cause {
+            .map(|ready| Explanation {
                 reason: ready.reason.clone(),
                 message: ready.message.clone(),
             }),

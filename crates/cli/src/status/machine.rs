@@ -83,9 +83,11 @@ pub(super) fn describe(
 
 /// The Node's addresses come first.
 fn addresses(machine: &ProxmoxMachine, record: Option<&Record>) -> Vec<String> {
-    let mut leases: Vec<_> = record.iter().flat_map(|it| &it.addresses).collect();
-    leases.sort_by_key(|lease| (!lease.primary, lease.address.is_ipv6()));
-    let recorded = leases.iter().map(|lease| lease.address.to_string());
+    let mut addresses: Vec<_> = record.iter().flat_map(|it| &it.addresses).collect();
+    addresses.sort_by_key(|assigned| (!assigned.primary, assigned.address.is_ipv6()));
+    let recorded = addresses
+        .iter()
+        .map(|assigned| assigned.address.to_string());
     let reported = machine.status.iter().flat_map(|status| {
         let of_node = (status.addresses.iter()).filter(|it| it.type_ == AddressType::InternalIP);
         let of_devices = (status.ip_addresses.iter()).flat_map(|it| it.ipv4.iter().chain(&it.ipv6));

@@ -1,7 +1,7 @@
 //! What `capve status` says. The fields are those of its JSON.
 
 use capve_api::v1alpha2::{Amounts, NodeHealth, Phase, PowerState};
-use capve_plan::Why;
+use capve_plan::Cause;
 use serde::Serialize;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -24,24 +24,24 @@ pub(super) struct Cluster {
     pub(super) paused: bool,
     pub(super) endpoint: Option<String>,
     /// Why the ProxmoxCluster is not ready.
-    pub(super) waits_for: Option<Cause>,
+    pub(super) waits_for: Option<Explanation>,
     pub(super) sites: Vec<Site>,
     pub(super) quotas: Vec<Quota>,
     /// Why its quotas are not known.
-    pub(super) quotas_unavailable: Option<Cause>,
+    pub(super) quotas_unavailable: Option<Explanation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
-pub(super) struct Cause {
+pub(super) struct Explanation {
     pub(super) reason: String,
     pub(super) message: String,
 }
 
-impl From<Why> for Cause {
-    fn from(why: Why) -> Self {
+impl From<Cause> for Explanation {
+    fn from(cause: Cause) -> Self {
         Self {
-            reason: why.reason.to_string(),
-            message: why.message,
+            reason: cause.reason.to_string(),
+            message: cause.message,
         }
     }
 }
@@ -53,7 +53,7 @@ pub(super) struct Site {
     pub(super) name: Option<String>,
     pub(super) url: Option<String>,
     /// Why Proxmox was not asked. All else is then what the manager last reported.
-    pub(super) unavailable: Option<Cause>,
+    pub(super) unavailable: Option<Explanation>,
     pub(super) hosts: Vec<Host>,
     /// The machines that have no host yet.
     pub(super) unplaced: Vec<Machine>,

@@ -1,13 +1,11 @@
 use capve_api::v1alpha2::ProxmoxMachine;
-use capve_plan::record::Record;
-use capve_proxmox::{Task, TaskState};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
     machine,
     model::{Gauge, Machine},
-    tasks, text,
+    text,
 };
 
 fn condition(kind: &str, status: &str, reason: &str, message: &str) -> Value {
@@ -54,44 +52,6 @@ fn trouble_after_the_start_is_timed_from_when_it_began() {
         (machine.elapsed_seconds, machine.provisioned_in_seconds),
         (Some(40), Some(50))
     );
-}
-
-#[test]
-fn the_failed_task_is_the_machines_own_and_not_a_neighbours() {
-    let record: Record = serde_json::from_value(json!({
-        "stage": "creating", "uuid": uuid::Uuid::nil(), "vmid": 500, "cluster": "00000000000000c1",
-        "installation": "a", "host": "pve1", "diskGiB": 1, "asked": {},
-        "sizes": { "sockets": 1, "cores": 1, "memoryMiB": 1 },
-        "cloneCall": { "at": 50, "host": "pve1", "template": 9000 },
-    }))
-    .unwrap();
-    let task = |(start, kind, vmid, exit): (u32, &str, u32, &str)| Task {
-        upid: format!("UPID:pve1:00000001:00000001:{start:08X}:{kind}:{vmid}:u@pve:")
-            .parse()
-            .unwrap(),
-        state: TaskState::from_exit_text(exit),
-        end_time: None,
-    };
-    let all = [
-        (40, "qmclone", 9000, "no space"),
-        (50, "qmclone", 9001, "no space"),
-        (50, "qmclone", 9000, "something else"),
-        (52, "qmclone", 9000, "no space"),
-        (58, "qmclone", 9000, "no space"),
-        (60, "qmstart", 500, "no memory"),
-        (61, "qmstart", 501, "no memory"),
-    ]
-    .map(task);
-    let picked = |message| {
-        let machine = describe(
-            &json!({ "conditions": [condition("Ready", "False", "TaskFailed", message)] }),
-        );
-        let upid = tasks::pick(&all.each_ref(), Some(&record), &machine);
-        upid.map(capve_proxmox::Upid::start_time)
-    };
-    assert_eq!(picked("cannot clone the template: no space"), Some(52));
-    assert_eq!(picked("cannot start the VM: no memory"), Some(60));
-    assert_eq!(picked("cannot start the VM: refused"), None);
 }
 
 #[test]

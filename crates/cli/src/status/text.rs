@@ -3,7 +3,7 @@
 use capve_api::v1alpha2::{Amounts, NodeHealth, PowerState};
 use capve_plan::Reason;
 
-use super::model::{Cause, Cluster, Gauge, Host, Machine, Quota, Report, Site};
+use super::model::{Cluster, Explanation, Gauge, Host, Machine, Quota, Report, Site};
 use crate::{
     live::plain,
     output::{BAD, BOLD, DIM, GOOD, Render, WARN, paint},
@@ -88,7 +88,7 @@ fn cluster(cluster: &Cluster) -> Branch {
         notes: cluster
             .waits_for
             .iter()
-            .map(|it| paint(WARN, cause(it)))
+            .map(|it| paint(WARN, explain(it)))
             .collect(),
         children: (cluster.sites.iter().map(site))
             .chain(cluster.quotas.iter().map(quota))
@@ -109,7 +109,7 @@ fn cluster(cluster: &Cluster) -> Branch {
     }
 }
 
-fn cause(cause: &Cause) -> String {
+fn explain(cause: &Explanation) -> String {
     plain(&format!("{}: {}", cause.reason, cause.message))
 }
 
@@ -118,9 +118,9 @@ fn site(site: &Site) -> Branch {
         .name
         .as_ref()
         .map_or("Proxmox".into(), |name| format!("Site {}", plain(name)));
-    let notes = site.unavailable.iter().flat_map(|why| {
+    let notes = site.unavailable.iter().flat_map(|cause| {
         let missing = "Shown is what the manager last reported, without live power states, capacity or task logs.";
-        [paint(BAD, cause(why)), paint(DIM, missing)]
+        [paint(BAD, explain(cause)), paint(DIM, missing)]
     });
     let unplaced = (!site.unplaced.is_empty()).then(|| group("No host yet", &site.unplaced));
     let width = site

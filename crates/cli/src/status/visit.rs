@@ -2,22 +2,23 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use capve_api::v1alpha2::{PowerState, ProxmoxMachine, SiteNode};
-use capve_manager::controllers::inspect::{ClusterObjects, Proxmox};
-use capve_plan::{Inventory, Reason, Why, site};
+use capve_api::v1alpha2::{PowerState, ProxmoxCluster, ProxmoxMachine, SiteNode};
+use capve_backend::{ClusterObjects, Session};
+use capve_plan::{Cause, Inventory, Reason, site};
 use futures::future::join_all;
 use jiff::Timestamp;
 use tokio::time::timeout;
 
 use super::{
-    machine::{self, record},
+    machine,
+    machine::record,
     model::{Gauge, Host, Machine, Site},
-    tasks::History,
+    tasks,
 };
-use crate::connect::Way;
+use crate::connect::SiteCredentials;
 
 /// How long a silent Proxmox may hold up what the management cluster has to say.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// With these reasons, what is at a machine's VMID may be someone else's.
 const NOT_ITS_VM: [Reason; 3] = [
@@ -28,8 +29,8 @@ const NOT_ITS_VM: [Reason; 3] = [
 
 /// A cluster at one Proxmox, before that is asked.
 pub(super) struct Visit {
-    pub(super) way: Way,
-    pub(super) proxmox: Result<Arc<Proxmox>, Why>,
+    pub(super) way: SiteCredentials,
+    pub(super) proxmox: Result<Arc<Session>, Cause>,
     pub(super) machines: Vec<Arc<ProxmoxMachine>>,
 }
 
@@ -44,11 +45,11 @@ impl Visit {
                 )
             })
             .collect();
-        let inventory = timeout(PATIENCE, self.ask(&mut machines))
+        let inventory = timeout(TIMEOUT, self.ask(&cluster.infra, &mut machines))
             .await
             .unwrap_or_else(|_| {
-                let message = format!("Proxmox has not answered within {} s", PATIENCE.as_secs());
-                Err(Why::new(Reason::ProxmoxUnreachable, message))
+                let message = format!("Proxmox has not answered within {} s", TIMEOUT.as_secs());
+                Err(Cause::new(Reason::ProxmoxUnreachable, message))
             });
         let reported = self
             .way
@@ -95,17 +96,22 @@ impl Visit {
     }
 
     /// Adds what Proxmox knows to each machine and its host.
-    async fn ask(&self, machines: &mut [(Option<String>, Machine)]) -> Result<Arc<Inventory>, Why> {
+    async fn ask(
+        &self,
+        infra: &ProxmoxCluster,
+        machines: &mut [(Option<String>, Machine)],
+    ) -> Result<Arc<Inventory>, Cause> {
         let proxmox = self.proxmox.clone()?;
         let inventory = proxmox.inventory().await?;
-        let history = History::new(proxmox.client(), &inventory);
+
         let asks = self
             .machines
             .iter()
             .zip(machines)
             .map(async |(object, (host, machine))| {
                 let record = record(object);
-                machine.failed_task = history.failure_of(object, record.as_ref(), machine).await;
+                machine.failed_task =
+                    tasks::failure_of(proxmox.client(), infra, object, machine).await;
                 if record.is_none_or(|record| record.installation == inventory.installation) {
                     locate(&proxmox, &inventory, host, machine).await;
                 }
@@ -117,7 +123,7 @@ impl Visit {
 
 /// Proxmox's list lags, so where it differs from the manager's report, the VM is asked.
 async fn locate(
-    proxmox: &Proxmox,
+    proxmox: &Session,
     inventory: &Inventory,
     host: &mut Option<String>,
     machine: &mut Machine,

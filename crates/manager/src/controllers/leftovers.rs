@@ -3,56 +3,43 @@
 use std::sync::Arc;
 
 use capve_api::v1alpha2::ProxmoxCluster;
+use capve_backend::ReconcileError;
 use capve_plan::{
-    Key, Reason, Why, annotation,
-    cluster::{Leftover, Leftovers, Thing},
+    Reason, annotation,
+    teardown::{Leftover, Leftovers, Thing},
 };
-use kube::Resource;
+use capve_runtime::Edit;
 
-use super::{
-    context::{Context, Halt},
-    runtime::{Edit, Severity},
-};
+use super::context::Writer;
 
-impl Context {
-    /// Replaces the entries that are `outdated` with `new`, and gives the cluster as it then is.
-    pub(super) async fn edit_leftovers(
-        &self,
-        infra: &Arc<ProxmoxCluster>,
-        outdated: impl Fn(&Leftover) -> bool,
-        new: Vec<Leftover>,
-    ) -> Result<Arc<ProxmoxCluster>, Halt> {
-        let before = Leftovers::of(&infra.metadata)?;
-        let mut after = before.clone();
-        after.0.retain(|entry| !outdated(entry));
-        new.into_iter().try_for_each(|entry| after.add(entry))?;
-        let text = after.to_annotation();
-        let edit = Edit::of(&infra.metadata).annotation(annotation::LEFTOVERS, text.as_deref());
-        let infra = self.edit(infra, edit).await?;
-        for entry in after
-            .0
-            .iter()
-            .filter(|new| before.0.iter().all(|old| old.thing != new.thing))
-        {
-            self.tell_of_leftover(&infra, entry);
-        }
-        Ok(infra)
+/// Replaces the entries that are `outdated` with `new`, and gives the cluster as it then is.
+pub(super) async fn edit(
+    writer: Writer<'_>,
+    infra: &Arc<ProxmoxCluster>,
+    outdated: impl Fn(&Leftover) -> bool,
+    new: Vec<Leftover>,
+) -> Result<Arc<ProxmoxCluster>, ReconcileError> {
+    let before = Leftovers::of(&infra.metadata)?;
+    let mut after = before.clone();
+    after.0.retain(|entry| !outdated(entry));
+    new.into_iter().try_for_each(|entry| after.add(entry))?;
+    let text = after.to_annotation();
+    let edit = Edit::of(&infra.metadata).annotation(annotation::LEFTOVERS, text.as_deref());
+    let infra = writer.edit(infra, edit).await?;
+    for entry in after
+        .0
+        .iter()
+        .filter(|new| before.0.iter().all(|old| old.thing != new.thing))
+    {
+        publish(writer, &infra, entry);
     }
+    Ok(infra)
+}
 
-    /// Adds entries for a machine of the cluster, and has the cluster deal with them.
-    pub(super) async fn hand_over(&self, infra: Key, entries: Vec<Leftover>) -> Result<(), Halt> {
-        let latest = self.caches.infras.get(&infra).ok_or_else(Why::no_cluster)?;
-        self.edit_leftovers(&latest, |_| false, entries).await?;
-        self.cluster_queue.wake(infra);
-        Ok(())
-    }
-
-    pub(super) fn tell_of_leftover(&self, infra: &ProxmoxCluster, entry: &Leftover) {
-        let reason = match entry.thing {
-            Thing::Vm { .. } | Thing::Seed { .. } => "Orphan",
-            Thing::Copy { .. } | Thing::Disk { .. } => Reason::Leftovers.as_str(),
-        };
-        let (object, note) = (infra.object_ref(&()), entry.explanation());
-        self.events.tell(object, Severity::Warning, reason, &note);
-    }
+pub(super) fn publish(writer: Writer<'_>, infra: &ProxmoxCluster, entry: &Leftover) {
+    let reason = match entry.thing {
+        Thing::Vm { .. } | Thing::Seed { .. } => "Orphan",
+        Thing::Copy { .. } | Thing::Disk { .. } => Reason::Leftovers.as_str(),
+    };
+    writer.publish_warning(infra, reason, &entry.explanation());
 }

@@ -1,25 +1,28 @@
 //! The controllers: they watch, carry out what `capve_plan` decides, and report.
 //!
-//! A pass never sleeps and never polls. It ends when its object waits for something, and the
-//! [`routing`] of watch events and of Proxmox's signals wakes the object again.
+//! A reconcile never sleeps and never polls. It ends when its object waits for something, and
+//! `watches` enqueues the object again when Kubernetes or Proxmox reports a change.
+//!
+//! `image`, `identity`, `volumes` and `gc` are sub-reconcilers of `cluster`, and share its queue key.
 
-mod addresses;
-mod clock;
+mod address;
+mod claims;
 mod cluster;
 mod context;
-pub mod inspect;
+mod gc;
+mod identity;
+mod image;
 mod leftovers;
 mod machine;
 mod metrics;
-mod proxmox;
-mod quotas;
-mod routing;
-mod runtime;
+mod quota;
+mod scope;
 mod settings;
-mod sites;
-mod standing;
-mod templates;
+mod site;
+mod template;
 mod traces;
+mod volumes;
+mod watches;
 
 use std::time::Duration;
 
@@ -27,63 +30,70 @@ use capve_api::{
     capi::{Cluster, IPAddress, IPAddressClaim, InClusterIPPool, Machine},
     v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineTemplate, ProxmoxQuota, ProxmoxSite},
 };
-pub use clock::Clock;
-use context::Context;
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use k8s_openapi::api::core::v1::Namespace;
 pub use metrics::Metrics;
-pub use settings::{Dialer, OrphanPolicy, Platform, Settings};
+pub use settings::{OrphanPolicy, Platform, Settings};
 pub(crate) use traces::Traces;
 
+use self::context::Context;
+
 /// How long to wait for the list of address pools, whose CRD may not be installed.
-const POOLS_PATIENCE: Duration = Duration::from_secs(5);
+const POOLS_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Runs the controllers until the future is dropped, which stops all that they do. It ends by itself
 /// only if the manager may not watch a kind that it needs.
 pub async fn run(settings: Settings, platform: Platform) {
-    platform.metrics.began_to_lead(&settings);
-    let (context, signals, events) = Context::new(settings, platform);
+    platform
+        .metrics
+        .began_to_lead(settings.machine_concurrency, settings.cluster_concurrency);
+    let (sender, signals) = tokio::sync::mpsc::unbounded_channel();
+    let (context, events) = Context::new(settings, platform, sender);
     let (machines, clusters) = (
         machine::Controller::new(&context),
         cluster::Controller::new(&context),
     );
     let work = async {
-        context.caches.listed().await;
-        tokio::time::timeout(POOLS_PATIENCE, context.caches.pools.listed())
+        context.backend.caches.listed().await;
+        tokio::time::timeout(POOLS_TIMEOUT, context.backend.caches.pools.listed())
             .await
             .ok();
         tracing::info!("the controllers are running");
-        let passes = &context.metrics.passes;
+        let reconciles = &context.metrics.reconciles;
         futures::join!(
-            context.cluster_queue.work(|key| clusters.reconcile(key)),
+            context.queues.clusters.work(|key| clusters.reconcile(key)),
             context
-                .site_queue
-                .work(|key| passes.site.time(sites::reconcile(&context, key))),
+                .queues
+                .sites
+                .work(|key| reconciles.site.time(site::reconcile(&context, key))),
             context
-                .quota_queue
-                .work(|_| passes.quota.time(quotas::reconcile(&context))),
+                .queues
+                .quotas
+                .work(|_| reconciles.quota.time(quota::reconcile(&context))),
             context
-                .address_queue
-                .work(|key| addresses::reconcile(&context, key)),
-            context.machine_queue.work(|key| machines.reconcile(key)),
+                .queues
+                .addresses
+                .work(|key| address::reconcile(&context, key)),
+            context.queues.machines.work(|key| machines.reconcile(key)),
             context
-                .template_queue
-                .work(|key| passes.template.time(templates::reconcile(&context, key))),
+                .queues
+                .templates
+                .work(|key| reconciles.template.time(template::reconcile(&context, key))),
         );
     };
     let parts = [
-        routing::watch::<ProxmoxCluster>(&context).boxed(),
-        routing::watch::<ProxmoxMachine>(&context).boxed(),
-        routing::watch::<ProxmoxMachineTemplate>(&context).boxed(),
-        routing::watch::<Cluster>(&context).boxed(),
-        routing::watch::<Machine>(&context).boxed(),
-        routing::watch::<IPAddressClaim>(&context).boxed(),
-        routing::watch::<IPAddress>(&context).boxed(),
-        routing::watch::<InClusterIPPool>(&context).boxed(),
-        routing::watch::<ProxmoxSite>(&context).boxed(),
-        routing::watch::<ProxmoxQuota>(&context).boxed(),
-        routing::watch::<Namespace>(&context).boxed(),
-        routing::relay(&context, signals).boxed(),
+        watches::watch::<ProxmoxCluster>(&context).boxed(),
+        watches::watch::<ProxmoxMachine>(&context).boxed(),
+        watches::watch::<ProxmoxMachineTemplate>(&context).boxed(),
+        watches::watch::<Cluster>(&context).boxed(),
+        watches::watch::<Machine>(&context).boxed(),
+        watches::watch::<IPAddressClaim>(&context).boxed(),
+        watches::watch::<IPAddress>(&context).boxed(),
+        watches::watch::<InClusterIPPool>(&context).boxed(),
+        watches::watch::<ProxmoxSite>(&context).boxed(),
+        watches::watch::<ProxmoxQuota>(&context).boxed(),
+        watches::watch::<Namespace>(&context).boxed(),
+        watches::relay(&context, signals).boxed(),
         events.boxed(),
         work.boxed(),
     ];

@@ -1,15 +1,18 @@
 //! What the controllers are told at start, and what they stand on.
 
-use std::{collections::BTreeMap, num::NonZeroUsize, sync::Arc, time::Duration};
+use std::{num::NonZeroUsize, time::Duration};
 
 use capve_api::keys;
-use capve_plan::{Reason, Why, annotation, credentials::Access};
-use capve_proxmox::{Endpoint, HttpsTransport, Transport, Trust};
+use capve_backend::{
+    ManagerCredentials,
+    proxmox::{ConnectionOptions, Dialer},
+};
+use capve_plan::{Cause, Reason, annotation};
+use capve_runtime::Clock;
 use kube::api::ObjectMeta;
-use secrecy::{ExposeSecret, SecretString};
 use tokio::time::Instant;
 
-use super::{Clock, Metrics, Traces};
+use super::{Metrics, Traces};
 
 /// The tunable behaviour of the controllers. The defaults are those of the flags.
 #[derive(Clone, Debug)]
@@ -37,16 +40,10 @@ pub struct Settings {
     pub orphan_policy: OrphanPolicy,
     /// How long something must have been an orphan before it is removed.
     pub orphan_grace_period: Duration,
-    /// Credentials for clusters without a `credentialsRef`, under the keys of a credentials Secret
-    /// (`url`, `token`, `secret`, `root_ca`, `fingerprint`, `insecure`). They are checked when used,
-    /// so that a mistake shows on the cluster and does not stop the manager.
-    pub default_credentials: BTreeMap<String, SecretString>,
-    /// Whether tenants must be kept from each other even if they try.
-    pub is_strict: bool,
+    /// The manager's own credentials, and who may use them.
+    pub credentials: ManagerCredentials,
     /// Whether webhooks give new objects their finalizers.
     pub has_webhooks: bool,
-    /// The namespace of the Secrets that sites name.
-    pub own_namespace: String,
 }
 
 impl Default for Settings {
@@ -64,23 +61,13 @@ impl Default for Settings {
             inventory_interval: Duration::from_secs(5),
             orphan_policy: OrphanPolicy::Report,
             orphan_grace_period: Duration::from_hours(24),
-            default_credentials: BTreeMap::new(),
-            is_strict: false,
+            credentials: ManagerCredentials::default(),
             has_webhooks: true,
-            own_namespace: "capmox-system".into(),
         }
     }
 }
 
 impl Settings {
-    /// Whose credentials a cluster may use.
-    pub fn lending(&self) -> capve_plan::credentials::Lending<'_> {
-        capve_plan::credentials::Lending {
-            own_namespace: &self.own_namespace,
-            is_strict: self.is_strict,
-        }
-    }
-
     /// Whether this manager may act on a watched object at all. One that `clusterctl move` is
     /// deleting lives on in another cluster, and so do its VMs.
     pub(crate) fn selects(&self, metadata: &ObjectMeta) -> bool {
@@ -97,20 +84,13 @@ impl Settings {
     pub(crate) fn finalizer_wait(
         &self,
         held_since: &mut Option<Instant>,
-    ) -> Option<(Why, Duration)> {
+    ) -> Option<(Cause, Duration)> {
         const LONGEST_REQUEST: Duration = Duration::from_secs(35);
         let left =
             LONGEST_REQUEST.checked_sub(held_since.get_or_insert_with(Instant::now).elapsed());
         let left = left.filter(|left| !left.is_zero() && !self.has_webhooks)?;
         let message = "without webhooks, waiting 35 s to be sure that no deletion is under way";
-        Some((Why::new(Reason::WaitingForFinalizer, message), left))
-    }
-
-    /// The way to Proxmox for clusters that name no credentials and no site.
-    pub fn default_access(&self) -> Result<Access, Why> {
-        let values = (self.default_credentials.iter())
-            .map(|(key, value)| (key.as_str(), value.expose_secret().as_bytes()));
-        Access::of_manager(&values.collect())
+        Some((Cause::new(Reason::WaitingForFinalizer, message), left))
     }
 }
 
@@ -122,10 +102,6 @@ pub enum OrphanPolicy {
     /// Report it, and remove it after the grace period unless it is a VM that runs.
     Delete,
 }
-
-/// Opens the way to a Proxmox endpoint.
-pub type Dialer =
-    Arc<dyn Fn(&Endpoint, &Trust) -> Result<Arc<dyn Transport>, String> + Send + Sync>;
 
 /// Everything through which the controllers reach the world, so that a test can supply its own.
 #[derive(Clone)]
@@ -150,11 +126,7 @@ impl Platform {
     pub fn new(kube: kube::Client, metrics: Metrics) -> Self {
         Self {
             kube,
-            dialer: Arc::new(|endpoint, trust| {
-                let transport =
-                    HttpsTransport::new(endpoint, trust).map_err(|error| error.to_string())?;
-                Ok(Arc::new(transport))
-            }),
+            dialer: ConnectionOptions::default().dialer,
             clock: Clock::System,
             seed: None,
             metrics,

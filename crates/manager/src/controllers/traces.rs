@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use capve_plan::Why;
+use capve_plan::Cause;
 use jiff::Timestamp;
 use opentelemetry::{
     InstrumentationScope, KeyValue,
@@ -53,7 +53,7 @@ impl Traces {
 pub(super) struct Span<'a> {
     pub(super) began: Timestamp,
     pub(super) ended: Timestamp,
-    pub(super) failure: Option<&'a Why>,
+    pub(super) failure: Option<&'a Cause>,
     pub(super) attributes: Vec<KeyValue>,
 }
 
@@ -77,7 +77,7 @@ impl Trace {
     }
 
     fn send(&self, name: &'static str, id: SpanId, parent: SpanId, mut span: Span<'_>) {
-        let cause = |why: &Why| KeyValue::new("error.type", why.reason.as_str());
+        let cause = |cause: &Cause| KeyValue::new("error.type", cause.reason.as_str());
         span.attributes.extend(span.failure.map(cause));
         let (trace, flags) = (self.uid.as_u128().into(), TraceFlags::SAMPLED);
         self.sink.processor.on_end(SpanData {
@@ -92,7 +92,8 @@ impl Trace {
             dropped_attributes_count: 0,
             events: SpanEvents::default(),
             links: SpanLinks::default(),
-            status: (span.failure).map_or(Status::Unset, |why| Status::error(why.message.clone())),
+            status: (span.failure)
+                .map_or(Status::Unset, |cause| Status::error(cause.message.clone())),
             instrumentation_scope: InstrumentationScope::builder("capve").build(),
         });
     }

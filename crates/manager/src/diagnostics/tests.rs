@@ -5,7 +5,7 @@ use serde_json::json;
 use tower::ServiceExt;
 
 use super::*;
-use crate::mock_api::{self, failure};
+use crate::{mock_api, mock_api::failure};
 
 fn registry() -> Registry {
     let mut registry = Registry::default();

@@ -1,23 +1,13 @@
 //! The flags and environment variables that become the controllers' settings.
 
-use std::{collections::BTreeMap, num::NonZeroUsize, path::PathBuf, time::Duration};
+use std::{num::NonZeroUsize, time::Duration};
 
+use capve_backend::ManagerCredentials;
 use clap::Args;
-use secrecy::SecretString;
 use tracing::error;
 
 use super::{Flags, go};
 use crate::controllers::{OrphanPolicy, Settings};
-
-/// The keys of a credentials Secret that have a variable, which is `PROXMOX_` and the key in capitals.
-const CREDENTIAL_KEYS: [&str; 6] = [
-    "url",
-    "token",
-    "secret",
-    "root_ca",
-    "fingerprint",
-    "insecure",
-];
 
 #[derive(Debug, Args)]
 pub struct ControllerFlags {
@@ -95,60 +85,35 @@ impl Flags {
             inventory_interval: proxmox.inventory_interval,
             orphan_policy: controllers.orphan_policy,
             orphan_grace_period: controllers.orphan_grace_period,
-            default_credentials: proxmox.credentials(variable),
-            is_strict: controllers.strict_tenancy,
+            credentials: ManagerCredentials {
+                is_strict: controllers.strict_tenancy,
+                ..proxmox.credentials(variable)
+            },
             has_webhooks: self.serving.enable_webhooks,
             ..Settings::default()
         }
     }
 }
 
-impl Settings {
-    /// The settings of a manager that runs elsewhere with this command line and environment.
-    pub fn of_command_line(
-        arguments: &[String],
-        variable: impl Fn(&str) -> Option<String>,
-    ) -> Result<Self, clap::Error> {
-        let mut flags = Flags::parse_go_style(arguments)?;
-        // That file is in its container.
-        flags.proxmox.proxmox_root_cert_file = None;
-        Ok(flags.settings(variable))
-    }
-}
-
 impl ProxmoxFlags {
     /// Nothing is checked here: a mistake must not stop the clusters that have their own credentials.
-    fn credentials(
-        &self,
-        variable: impl Fn(&str) -> Option<String>,
-    ) -> BTreeMap<String, SecretString> {
-        let mut values: BTreeMap<_, _> = CREDENTIAL_KEYS
-            .into_iter()
-            .filter_map(|key| Some((key, variable(&format!("PROXMOX_{}", key.to_uppercase()))?)))
-            .filter(|(_, value)| !value.trim().is_empty())
-            .collect();
-        if let Some(insecure) = self.proxmox_insecure {
-            values.insert("insecure", insecure.to_string());
-        }
-        if let Some(file) = self
+    fn credentials(&self, variable: impl Fn(&str) -> Option<String>) -> ManagerCredentials {
+        let file = self
             .proxmox_root_cert_file
             .as_ref()
-            .filter(|file| !file.is_empty())
-            .map(PathBuf::from)
-        {
-            match std::fs::read_to_string(&file) {
-                Ok(pem) => values
-                    .entry("root_ca")
-                    .or_default()
-                    .insert_str(0, &(pem + "\n")),
-                Err(error) => {
-                    error!(%error, file = %file.display(), "cannot read --proxmox-root-cert-file");
-                }
+            .filter(|file| !file.is_empty());
+        let pem = file.and_then(|file| {
+            let report = |error: &std::io::Error| {
+                error!(%error, file = %file.display(), "cannot read --proxmox-root-cert-file");
+            };
+            std::fs::read_to_string(file).inspect_err(report).ok()
+        });
+        ManagerCredentials::from_variables(|name| match (name, self.proxmox_insecure, &pem) {
+            ("PROXMOX_INSECURE", Some(is_insecure), _) => Some(is_insecure.to_string()),
+            ("PROXMOX_ROOT_CA", _, Some(pem)) => {
+                Some(format!("{pem}\n{}", variable(name).unwrap_or_default()))
             }
-        }
-        values
-            .into_iter()
-            .map(|(key, value)| (key.to_owned(), value.into()))
-            .collect()
+            _ => variable(name),
+        })
     }
 }

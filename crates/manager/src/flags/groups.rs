@@ -2,12 +2,11 @@
 
 use std::{net::IpAddr, path::PathBuf, time::Duration};
 
+use capve_runtime::{RateLimit, election::Timing};
 use clap::Args;
 
 use super::go;
 use crate::{
-    election::Timing,
-    kube_client::RateLimit,
     logging::Format,
     serve::{CipherSuite, OptionalAddress, TlsPolicy, TlsVersion},
 };

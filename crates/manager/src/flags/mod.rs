@@ -8,7 +8,7 @@ mod tests;
 
 use std::ffi::OsString;
 
-use clap::{Arg, CommandFactory, FromArgMatches, Parser, error::ErrorKind};
+use clap::{CommandFactory, FromArgMatches, Parser, error::ErrorKind};
 
 use self::{
     controllers::{ControllerFlags, ProxmoxFlags},
@@ -22,25 +22,6 @@ const SWITCHES: [&str; 5] = [
     "enable_webhooks",
     "insecure_diagnostics",
     "proxmox_insecure",
-];
-
-// klog's flags steer log files and Go's source locations, and there are neither.
-const KLOG_SWITCHES: [&str; 6] = [
-    "add-dir-header",
-    "alsologtostderr",
-    "logtostderr",
-    "one-output",
-    "skip-headers",
-    "skip-log-headers",
-];
-const KLOG_OPTIONS: [&str; 7] = [
-    "log-backtrace-at",
-    "log-dir",
-    "log-file",
-    "log-file-max-size",
-    "log-flush-frequency",
-    "stderrthreshold",
-    "vmodule",
 ];
 
 /// The Cluster API infrastructure provider for Proxmox VE.
@@ -59,8 +40,6 @@ pub struct Flags {
     pub serving: ServingFlags,
     #[command(flatten, next_help_heading = "Logging")]
     pub logging: LoggingFlags,
-    #[arg(skip)]
-    klog: Vec<&'static str>,
 }
 
 impl Flags {
@@ -74,12 +53,7 @@ impl Flags {
             .map(|argument| go::respell(argument.into(), &command))
             .collect();
         let matches = command.try_get_matches_from_mut(arguments)?;
-        let mut flags = Self::from_arg_matches(&matches)?;
-        flags.klog = KLOG_SWITCHES
-            .into_iter()
-            .chain(KLOG_OPTIONS)
-            .filter(|name| matches.contains_id(name))
-            .collect();
+        let flags = Self::from_arg_matches(&matches)?;
 
         let timing = flags.election.timing();
         let is_ordered = timing.lease_duration > timing.renew_deadline
@@ -95,23 +69,13 @@ impl Flags {
     }
 
     fn go_style_command() -> clap::Command {
-        let hidden = |name| Arg::new(name).long(name).hide(true);
-        SWITCHES
-            .into_iter()
-            .fold(Self::command(), |command, name| {
-                command.mut_arg(name, go::switch)
-            })
-            .args(KLOG_SWITCHES.map(hidden).map(go::switch))
-            .args(KLOG_OPTIONS.map(hidden))
+        SWITCHES.into_iter().fold(Self::command(), |command, name| {
+            command.mut_arg(name, go::switch)
+        })
     }
 
     /// Says which of the given flags cannot have the effect that they have in a Go program.
     pub fn notices(&self) -> Vec<String> {
-        let klog = self.klog.iter().map(|name| {
-            format!(
-                "--{name} has no effect: logs go to standard error, as --v and --logging-format say"
-            )
-        });
         let gates = self
             .controllers
             .feature_gates
@@ -130,6 +94,6 @@ impl Flags {
                 )),
                 CipherSuite::Supported(_) => None,
             });
-        klog.chain(gates).chain(suites).collect()
+        gates.chain(suites).collect()
     }
 }

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use clap::Arg;
 use secrecy::ExposeSecret;
 
 use super::*;
@@ -22,7 +23,8 @@ fn credentials(line: &str, environment: &[(&str, &str)]) -> Vec<String> {
     };
     let settings = parse(line).settings(variable);
     settings
-        .default_credentials
+        .credentials
+        .values
         .iter()
         .map(|(key, value)| format!("{key}={}", value.expose_secret()))
         .collect()
@@ -80,7 +82,13 @@ fn each_controller_flag_reaches_its_setting() {
     ];
     assert_eq!(times.map(|time| time.as_secs()), [60, 7, 0]);
     assert_eq!(settings.orphan_policy, OrphanPolicy::Delete);
-    assert!(settings.is_strict && !parse("--strict-tenancy=false").settings(|_| None).is_strict);
+    assert!(
+        settings.credentials.is_strict
+            && !parse("--strict-tenancy=false")
+                .settings(|_| None)
+                .credentials
+                .is_strict
+    );
     assert_eq!(parse("--namespace=").settings(|_| None).namespace, None);
 }
 
@@ -112,16 +120,11 @@ fn go_spellings_work_and_the_last_value_wins() {
 #[test]
 fn flags_without_an_effect_say_so() {
     let notices = parse(
-        "-logtostderr --log_file /x --feature-gates=MachinePool=true,ClusterTopology= \
+        "--feature-gates=MachinePool=true,ClusterTopology= \
          --tls-cipher-suites=TLS_AES_128_GCM_SHA256,TLS_RSA_WITH_RC4_128_SHA",
     )
     .notices();
-    let subjects = [
-        "--logtostderr",
-        "--log-file",
-        "MachinePool",
-        "TLS_RSA_WITH_RC4_128_SHA",
-    ];
+    let subjects = ["MachinePool", "TLS_RSA_WITH_RC4_128_SHA"];
     assert_eq!(notices.len(), subjects.len(), "{notices:?}");
     assert!(
         notices

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::*;
-use crate::mock_api::{self, failure};
+use crate::{mock_api, mock_api::failure};
 
 /// Migrates the machines `a`, `gone` and, on a second page, `b`. Returns what was patched, in order.
 async fn patches(stored: Value, refusals_of_a: usize) -> Vec<String> {

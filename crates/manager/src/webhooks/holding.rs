@@ -19,7 +19,7 @@ pub(super) fn operation(settings: &Settings, kind: Kind, request: &Request) -> O
     // Nobody would take it off an object that this manager does not reconcile.
     let is_ours = is_watched && settings.selects(&object.metadata);
     // Validation would take it for a sign of a move, and let the mistakes pass.
-    let is_valid = || validation::mistakes(kind, object).is_empty();
+    let is_valid = || validation::problems(kind, object).is_empty();
     if request.old_object.is_some() || !is_ours || !is_valid() {
         return None;
     }

@@ -34,7 +34,7 @@ pub fn review(kind: Kind, request: &Request) -> AdmissionResponse {
     };
     let mut errors = match &request.old_object {
         Some(old) => update_errors(kind, old, new, request.dry_run),
-        None => mistakes(kind, new),
+        None => problems(kind, new),
     };
     errors.truncate(MAX_REPORTED);
     if errors.is_empty() {
@@ -77,8 +77,8 @@ fn update_errors(
         let advice = "cannot be changed: create a template with another name, and refer to that";
         return vec![FieldError::new("spec", advice)];
     }
-    let known: HashSet<_> = mistakes(kind, old).into_iter().collect();
-    mistakes(kind, new)
+    let known: HashSet<_> = problems(kind, old).into_iter().collect();
+    problems(kind, new)
         .into_iter()
         .filter(|error| !known.contains(error))
         .collect()
@@ -94,7 +94,7 @@ fn is_same_template(old: &Value, new: &Value) -> bool {
     old.is_some() && old == new
 }
 
-pub(super) fn mistakes(kind: Kind, object: &DynamicObject) -> Vec<FieldError> {
+pub(super) fn problems(kind: Kind, object: &DynamicObject) -> Vec<FieldError> {
     fn check<Spec: DeserializeOwned>(
         kind: Kind,
         object: &Value,

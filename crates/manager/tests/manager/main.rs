@@ -12,7 +12,7 @@ use tokio::{
     time::timeout,
 };
 
-const PATIENCE: Duration = Duration::from_mins(1);
+const TIMEOUT: Duration = Duration::from_mins(1);
 
 /// The manager, with wrong credentials and an API server that never answers.
 async fn manager(folder: &tempfile::TempDir) -> (Command, TcpListener) {
@@ -68,7 +68,7 @@ async fn serves_probes_and_exits_on(signal: Signal) {
 #[tokio::test]
 async fn it_runs_without_a_cluster_or_good_credentials_and_exits_cleanly() {
     for signal in [Signal::TERM, Signal::INT] {
-        timeout(PATIENCE, serves_probes_and_exits_on(signal))
+        timeout(TIMEOUT, serves_probes_and_exits_on(signal))
             .await
             .unwrap();
     }
@@ -87,7 +87,7 @@ async fn it_says_why_it_cannot_start() {
         ("--sync-period=5", 2, "a duration with units"),
     ] {
         let (mut command, _silent) = manager(&folder).await;
-        let output = timeout(PATIENCE, command.arg(argument).output())
+        let output = timeout(TIMEOUT, command.arg(argument).output())
             .await
             .unwrap()
             .unwrap();

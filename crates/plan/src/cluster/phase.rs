@@ -1,8 +1,9 @@
 //! A cluster's state in one word.
 
+use std::sync::Arc;
+
 use capve_api::v1alpha2::{Condition, Phase, ProxmoxCluster, ProxmoxMachine};
 
-use super::Report;
 use crate::{Reason, conditions};
 
 const OF_THE_SITE: [Reason; 8] = [
@@ -28,13 +29,13 @@ pub fn is_over_quota(machine: &ProxmoxMachine) -> bool {
 pub(super) fn of(
     cluster: &ProxmoxCluster,
     ready: Option<&Condition>,
-    report: &Report<'_>,
+    machines: &[Arc<ProxmoxMachine>],
+    is_ending: bool,
 ) -> Phase {
-    let machines = report.machines;
     let has_control_plane =
         !machines.is_empty() || cluster.spec.external_managed_control_plane == Some(true);
     match ready.and_then(|ready| Reason::from_name(&ready.reason)) {
-        _ if cluster.metadata.deletion_timestamp.is_some() || report.is_ending => Phase::Deleting,
+        _ if cluster.metadata.deletion_timestamp.is_some() || is_ending => Phase::Deleting,
         Some(reason) if OF_THE_SITE.contains(&reason) => Phase::WaitingForSite,
         Some(Reason::QuotaExceeded) => Phase::OverQuota,
         _ if machines.iter().any(|machine| is_over_quota(machine)) => Phase::OverQuota,

@@ -8,29 +8,30 @@ use capve_api::v1alpha2::{
 };
 use jiff::Timestamp;
 
-use super::{Leftovers, pools};
 use crate::{
-    Inventory, Key, Reason, Why,
+    Cause, Inventory, Key, Reason,
     conditions::{
         Conditions, NETWORKS_SEPARATE, NO_LEFTOVERS, OLD_CLUSTER_READY, PROXMOX_AVAILABLE, READY,
         Truth, VOLUMES_RECORDED,
     },
+    ipam::pools,
     list,
-    placement::Role,
+    scheduler::Role,
+    teardown::{Leftovers, volumes},
 };
 
 /// How a pass over a cluster went.
 pub struct Report<'a> {
     /// What it waits for, if anything.
-    pub waiting: Option<&'a Why>,
+    pub waiting: Option<&'a Cause>,
     /// Whether its Proxmox answers, with anything worth knowing about it; `None` if it is too early
     /// to say.
-    pub proxmox: Option<Result<String, Why>>,
+    pub proxmox: Option<Result<String, Cause>>,
     /// How many CSI volumes are proven to be its own, or why that may be out of date; `None` if it
     /// is too early to say.
-    pub volumes: Option<Result<usize, Why>>,
+    pub volumes: Option<Result<usize, Cause>>,
     /// Whether its pod and service networks are apart from its nodes'; `None` if that was not checked.
-    pub networks: Option<Result<(), Why>>,
+    pub networks: Option<Result<(), Cause>>,
     /// Whether Cluster API has taken it for provisioned before.
     pub was_provisioned: bool,
     /// Whether its Cluster is being deleted.
@@ -101,35 +102,35 @@ pub fn status(
         Some(Ok(notes)) => conditions.set(
             PROXMOX_AVAILABLE,
             Truth::True,
-            &Why::new(Reason::Provisioned, notes),
+            &Cause::new(Reason::Provisioned, notes),
         ),
-        Some(Err(why)) => conditions.set(PROXMOX_AVAILABLE, Truth::False, why),
+        Some(Err(cause)) => conditions.set(PROXMOX_AVAILABLE, Truth::False, cause),
         None => {}
     }
     match &report.volumes {
-        _ if !super::volumes::is_opted_in(cluster) => conditions.remove(VOLUMES_RECORDED),
+        _ if !volumes::is_opted_in(cluster) => conditions.remove(VOLUMES_RECORDED),
         Some(Ok(count)) => {
             let message = format!("volumes to delete with the cluster: {count}");
-            let why = Why::new(Reason::Recording, message);
-            conditions.set(VOLUMES_RECORDED, Truth::True, &why);
+            let cause = Cause::new(Reason::Recording, message);
+            conditions.set(VOLUMES_RECORDED, Truth::True, &cause);
         }
-        Some(Err(why)) => conditions.set(VOLUMES_RECORDED, Truth::False, why),
+        Some(Err(cause)) => conditions.set(VOLUMES_RECORDED, Truth::False, cause),
         None => {}
     }
     match &report.networks {
         Some(Ok(())) => conditions.remove(NETWORKS_SEPARATE),
-        Some(Err(why)) => conditions.set(NETWORKS_SEPARATE, Truth::False, why),
+        Some(Err(cause)) => conditions.set(NETWORKS_SEPARATE, Truth::False, cause),
         None => {}
     }
     match Leftovers::of(&cluster.metadata).and_then(|left| left.check_empty()) {
         Ok(()) => conditions.remove(NO_LEFTOVERS),
-        Err(why) => conditions.set(NO_LEFTOVERS, Truth::False, &why),
+        Err(cause) => conditions.set(NO_LEFTOVERS, Truth::False, &cause),
     }
     match report.waiting {
         // Every start of the manager begins so, and says nothing about the cluster.
-        Some(why) if why.reason == Reason::WaitingForProxmox && conditions.get(READY).is_some() => {
-        }
-        Some(why) => conditions.set(READY, Truth::False, why),
+        Some(cause)
+            if cause.reason == Reason::WaitingForProxmox && conditions.get(READY).is_some() => {}
+        Some(cause) => conditions.set(READY, Truth::False, cause),
         None => conditions.set_true(READY, Reason::Ready),
     }
     let is_provisioned =
@@ -155,7 +156,12 @@ pub fn status(
         pool_refs.push(reference);
     }
     ProxmoxClusterStatus {
-        phase: Some(super::phase::of(cluster, conditions.get(READY), report)),
+        phase: Some(super::phase::of(
+            cluster,
+            conditions.get(READY),
+            report.machines,
+            report.is_ending,
+        )),
         conditions: conditions.finish(),
         initialization: is_provisioned.then_some(Initialization::PROVISIONED),
         in_cluster_ip_pool_ref: pool_refs,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::{
-    Inventory, Reason, Why, annotation,
+    Cause, Inventory, Reason, annotation,
     mark::{self, ClusterId, Marking, TEMPLATE_PREFIX as PREFIX},
 };
 
@@ -152,7 +152,7 @@ enum Stored {
 
 impl Builds {
     /// The builds of a ProxmoxCluster.
-    pub fn of(cluster: &ObjectMeta) -> Result<Self, Why> {
+    pub fn of(cluster: &ObjectMeta) -> Result<Self, Cause> {
         let Some(text) = annotation::get(cluster, annotation::IMAGES) else {
             return Ok(Self::default());
         };
@@ -162,7 +162,7 @@ impl Builds {
                  release that wrote it, or remove it to have the templates found again by their marks",
                 annotation::IMAGES
             );
-            Why::new(Reason::RecordUnreadable, message)
+            Cause::new(Reason::RecordUnreadable, message)
         })?;
         Ok(Self(builds))
     }

@@ -2,9 +2,10 @@ use capve_api::v1alpha2::ProxmoxMachineSpec;
 use capve_proxmox::VmConfig;
 use serde_json::{Value, json};
 
-use super::{blueprint::redact, *};
+use super::*;
 use crate::{
     Reason, annotation,
+    cause::redact,
     fixtures::{host, mark, vmid},
     mark::ClusterId,
 };
@@ -50,9 +51,9 @@ fn a_name_stays_the_same_across_releases_and_ways_of_writing() {
 #[test]
 fn what_proxmox_cannot_import_is_refused_before_any_download() {
     let refusal = |file: &str| {
-        let blueprint =
-            Blueprint::of(&spec(&at(&format!("https://images.example/{file}")))).unwrap();
-        blueprint.err().map(|why| why.reason)
+        let image_spec =
+            ImageSpec::of(&spec(&at(&format!("https://images.example/{file}")))).unwrap();
+        image_spec.err().map(|cause| cause.reason)
     };
     for file in ["a.qcow2", "a.IMG", "a.raw?name=a.xz", "a.vmdk#top"] {
         assert_eq!(refusal(file), None, "{file}");

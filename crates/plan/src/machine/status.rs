@@ -4,23 +4,27 @@ use capve_api::v1alpha2::{
     AddressType, DeviceAddresses, DeviceStatus, Initialization, MachineAddress, PowerState,
     ProxmoxMachine, ProxmoxMachineStatus,
 };
+use capve_proxmox::Upid;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::{
-    Facts, GuestReport, copies, dynamic,
-    facts::vanished,
-    memory::{Finding, VmView},
-    takeover,
+    PlanningInput,
+    addresses::dynamic,
+    input::vanished,
+    lifecycle::adopt,
+    observed_vm::{VmState, VmView},
+    owned_vm,
 };
 use crate::{
-    Reason, Why,
+    Cause, Reason,
     conditions::{
         Conditions, GUEST_BOOTSTRAPPED, OLD_VM_PROVISIONED, READY, SIZE_APPLIED, Truth,
         VM_PROVISIONED, VM_SYNCED,
     },
+    guest::GuestReport,
     list,
-    record::{Asked, Lease, Record, Stage},
+    record::{AssignedAddress, Record, RequestedSizes, Stage},
 };
 
 /// The status of a paused machine: as it was, but for saying so.
@@ -36,87 +40,89 @@ pub fn paused_status(
     status
 }
 
-/// The status after a pass that ended waiting for `why`, or with nothing left to do.
+/// The status after a pass that ended waiting for `cause`, or with nothing left to do.
 pub fn status(
-    facts: &Facts<'_>,
-    why: Option<&Why>,
+    input: &PlanningInput<'_>,
+    cause: Option<&Cause>,
     retry_at: Option<Timestamp>,
     now: Timestamp,
 ) -> ProxmoxMachineStatus {
-    let facts = &Facts {
-        record: facts.record.filter(|_| !copies::is_suspected(facts)),
-        ..*facts
+    let input = &PlanningInput {
+        record: input.record.filter(|_| !owned_vm::may_be_copy(input)),
+        ..*input
     };
-    let mut status = facts.machine.status.clone().unwrap_or_default();
+    let mut status = input.machine.status.clone().unwrap_or_default();
     let mut conditions =
-        Conditions::new(&status.conditions, facts.machine.metadata.generation, now);
+        Conditions::new(&status.conditions, input.machine.metadata.generation, now);
     conditions.resume();
-    let is_started = facts
+    let is_started = input
         .record
-        .map_or(facts.machine.is_provisioned(), |record| {
-            record.stage == Stage::Started && !dynamic::holds_up(facts, record)
+        .map_or(input.machine.is_provisioned(), |record| {
+            record.stage == Stage::Started && !dynamic::holds_up(input, record)
         });
 
     if is_started {
-        match why {
-            Some(why) => conditions.set(VM_SYNCED, Truth::False, why),
+        match cause {
+            Some(cause) => conditions.set(VM_SYNCED, Truth::False, cause),
             None => conditions.set_true(VM_SYNCED, Reason::Synced),
         }
     }
-    match (facts.record, why) {
-        (Some(record), _) if is_started && !facts.is_deleting() => {
+    match (input.record, cause) {
+        (Some(record), _) if is_started && !input.is_deleting() => {
             conditions.set_true(VM_PROVISIONED, Reason::Provisioned);
-            report_vm(facts, record, why, &mut status, &mut conditions);
-            report_guest(facts, &mut conditions);
-            report_sizes(facts, record, why, &mut conditions);
+            report_vm(input, record, cause, &mut status, &mut conditions);
+            report_guest(input, &mut conditions);
+            report_sizes(input, record, cause, &mut conditions);
         }
-        (_, Some(why)) if !is_started || facts.is_deleting() => {
-            conditions.set(READY, Truth::False, why);
-            if !takeover::is_pending(facts) {
-                conditions.set(VM_PROVISIONED, Truth::False, why);
+        (_, Some(cause)) if !is_started || input.is_deleting() => {
+            conditions.set(READY, Truth::False, cause);
+            if !adopt::is_pending(input) {
+                conditions.set(VM_PROVISIONED, Truth::False, cause);
             }
         }
         _ => {}
     }
     // Until a machine is taken over, what CAPMOX wrote is all that says how far it came.
-    if !takeover::is_pending(facts) {
+    if !adopt::is_pending(input) {
         conditions.remove(OLD_VM_PROVISIONED);
-        let task = facts.memory.running().find(|(job, _)| job.concerns_vm());
-        status.task_ref = task.map(|(_, upid)| upid.to_string());
+        let task = input.state.running().find(|(job, _)| job.concerns_vm());
+        // A failed task stays until the next try, so that `capve status` can show its log.
+        let failed = cause.and_then(|cause| cause.task.as_deref());
+        status.task_ref = failed.or(task.map(|(_, upid)| upid)).map(Upid::to_string);
         status.retry_after = retry_at
             .and_then(|at| Timestamp::from_second(at.as_second()).ok())
             .map(Time);
         status.vm_status = Some(if is_started { "ready" } else { "pending" }.into());
     }
-    if let Some(record) = facts.record {
-        report_record(facts, record, &mut status);
+    if let Some(record) = input.record {
+        report_record(input, record, &mut status);
     }
     status.conditions = conditions.finish();
     status
 }
 
-fn report_record(facts: &Facts<'_>, record: &Record, status: &mut ProxmoxMachineStatus) {
+fn report_record(input: &PlanningInput<'_>, record: &Record, status: &mut ProxmoxMachineStatus) {
     status.bootstrap_data_provided = (record.stage != Stage::Creating).then_some(true);
     if record.stage != Stage::Started || status.proxmox_node.is_none() {
         status.proxmox_node = Some(record.host.to_string());
     }
     status.failure_domain.clone_from(&record.domain);
     status.site.clone_from(&record.site);
-    if record.stage != Stage::Started || dynamic::holds_up(facts, record) {
+    if record.stage != Stage::Started || dynamic::holds_up(input, record) {
         return;
     }
     status.initialization = Some(Initialization::PROVISIONED);
     let mut primaries: Vec<_> = record
         .addresses
         .iter()
-        .filter(|lease| lease.primary)
+        .filter(|assigned| assigned.primary)
         .collect();
-    primaries.sort_by_key(|lease| lease.address.is_ipv6());
+    primaries.sort_by_key(|assigned| assigned.address.is_ipv6());
     let address = |type_, address| MachineAddress { type_, address };
     let internal = primaries
         .iter()
-        .map(|lease| address(AddressType::InternalIP, lease.address.to_string()));
-    status.addresses = [address(AddressType::Hostname, facts.key().name)]
+        .map(|assigned| address(AddressType::InternalIP, assigned.address.to_string()));
+    status.addresses = [address(AddressType::Hostname, input.key().name)]
         .into_iter()
         .chain(internal)
         .collect();
@@ -124,7 +130,7 @@ fn report_record(facts: &Facts<'_>, record: &Record, status: &mut ProxmoxMachine
     let mut devices: Vec<_> = record
         .addresses
         .iter()
-        .map(|lease| lease.device.as_str())
+        .map(|assigned| assigned.device.as_str())
         .collect();
     devices.sort_unstable();
     devices.dedup();
@@ -135,20 +141,22 @@ fn report_record(facts: &Facts<'_>, record: &Record, status: &mut ProxmoxMachine
     status.ip_addresses = default.into_iter().chain(per_device).collect();
 }
 
-fn of_device<'a>(record: &'a Record, device: &str) -> Vec<&'a Lease> {
+fn of_device<'a>(record: &'a Record, device: &str) -> Vec<&'a AssignedAddress> {
     record
         .addresses
         .iter()
-        .filter(|lease| lease.device == device)
+        .filter(|assigned| assigned.device == device)
         .collect()
 }
 
-fn by_family(net: &str, leases: &[&Lease]) -> DeviceAddresses {
+fn by_family(net: &str, addresses: &[&AssignedAddress]) -> DeviceAddresses {
     let family = |is_ipv6| {
-        let leases = leases
+        let addresses = addresses
             .iter()
-            .filter(|lease| lease.address.is_ipv6() == is_ipv6);
-        leases.map(|lease| lease.address.to_string()).collect()
+            .filter(|assigned| assigned.address.is_ipv6() == is_ipv6);
+        addresses
+            .map(|assigned| assigned.address.to_string())
+            .collect()
     };
     DeviceAddresses {
         net: net.into(),
@@ -160,45 +168,45 @@ fn by_family(net: &str, leases: &[&Lease]) -> DeviceAddresses {
 /// `Ready` says what was last known of the VM. Losing sight of Proxmox does not change it, or a
 /// health check would replace every machine when a token expires.
 fn report_vm(
-    facts: &Facts<'_>,
+    input: &PlanningInput<'_>,
     record: &Record,
-    why: Option<&Why>,
+    cause: Option<&Cause>,
     status: &mut ProxmoxMachineStatus,
     conditions: &mut Conditions,
 ) {
-    let host_is_down = facts
+    let host_is_down = input
         .inventory
         .ok()
         .and_then(|inventory| inventory.reachable(&inventory.vm(record.vmid)?.node).err());
-    let finding = facts
-        .memory
-        .sighting
+    let state = input
+        .state
+        .observed_vm
         .as_ref()
-        .map(|sighting| &sighting.finding);
-    let (truth, why, power) = match (host_is_down, finding) {
-        (Some(why), _) => (Truth::Unknown, why, PowerState::Unknown),
-        (_, Some(Finding::Ours(view))) => {
+        .map(|observed_vm| &observed_vm.state);
+    let (truth, cause, power) = match (host_is_down, state) {
+        (Some(cause), _) => (Truth::Unknown, cause, PowerState::Unknown),
+        (_, Some(VmState::Ours(view))) => {
             status.proxmox_node = Some(view.host.to_string());
             status.network = devices(record, view);
-            let (truth, why) = readiness(record, view);
-            (truth, why, view.power)
+            let (truth, cause) = readiness(record, view);
+            (truth, cause, view.power)
         }
-        (_, Some(Finding::Gone(_))) => (Truth::False, vanished(record.vmid), PowerState::Unknown),
-        (_, Some(Finding::Unsure(why))) => (Truth::Unknown, why.clone(), PowerState::Unknown),
+        (_, Some(VmState::Gone(_))) => (Truth::False, vanished(record.vmid), PowerState::Unknown),
+        (_, Some(VmState::Unsure(cause))) => (Truth::Unknown, cause.clone(), PowerState::Unknown),
         (_, None) => {
-            if let (None, Some(why)) = (conditions.get(READY), why) {
-                conditions.set(READY, Truth::Unknown, why);
+            if let (None, Some(cause)) = (conditions.get(READY), cause) {
+                conditions.set(READY, Truth::Unknown, cause);
             }
             return;
         }
     };
-    conditions.set(READY, truth, &why);
+    conditions.set(READY, truth, &cause);
     status.power_state = Some(power);
 }
 
-fn readiness(record: &Record, view: &VmView) -> (Truth, Why) {
+fn readiness(record: &Record, view: &VmView) -> (Truth, Cause) {
     let state = match view.power {
-        PowerState::Running => return (Truth::True, Why::new(Reason::Ready, "")),
+        PowerState::Running => return (Truth::True, Cause::new(Reason::Ready, "")),
         PowerState::Paused => "paused",
         PowerState::Stopped | PowerState::Unknown => "stopped",
     };
@@ -206,7 +214,7 @@ fn readiness(record: &Record, view: &VmView) -> (Truth, Why) {
         "VM {} on {} is {state}; start it in Proxmox, or delete the Machine to have it replaced",
         record.vmid, view.host
     );
-    (Truth::False, Why::new(Reason::VMStopped, message))
+    (Truth::False, Cause::new(Reason::VMStopped, message))
 }
 
 fn devices(record: &Record, view: &VmView) -> Vec<DeviceStatus> {
@@ -216,7 +224,7 @@ fn devices(record: &Record, view: &VmView) -> Vec<DeviceStatus> {
             connected: Some(net.other.get("link_down") != Some("1")),
             ip_addrs: of_device(record, &name)
                 .iter()
-                .map(|lease| lease.address.to_string())
+                .map(|assigned| assigned.address.to_string())
                 .collect(),
             mac_addr: net.mac?.to_string(),
             network_name: Some(name),
@@ -226,23 +234,23 @@ fn devices(record: &Record, view: &VmView) -> Vec<DeviceStatus> {
 }
 
 fn report_sizes(
-    facts: &Facts<'_>,
+    input: &PlanningInput<'_>,
     record: &Record,
-    why: Option<&Why>,
+    cause: Option<&Cause>,
     conditions: &mut Conditions,
 ) {
-    if record.asked != Asked::of(facts.spec) {
-        let why = match why {
-            Some(why) if why.reason == Reason::RestartPending => why.clone(),
-            Some(why) => Why::new(Reason::Resizing, &why.message),
-            None => Why::new(Reason::Resizing, "the edit has not been applied yet"),
+    if record.asked != RequestedSizes::of(input.spec) {
+        let cause = match cause {
+            Some(cause) if cause.reason == Reason::RestartPending => cause.clone(),
+            Some(cause) => Cause::new(Reason::Resizing, &cause.message),
+            None => Cause::new(Reason::Resizing, "the edit has not been applied yet"),
         };
-        conditions.set(SIZE_APPLIED, Truth::False, &why);
-    } else if let Some(Finding::Ours(view)) =
-        facts.memory.sighting.as_ref().map(|seen| &seen.finding)
+        conditions.set(SIZE_APPLIED, Truth::False, &cause);
+    } else if let Some(VmState::Ours(view)) =
+        input.state.observed_vm.as_ref().map(|seen| &seen.state)
     {
         match &view.shortfall {
-            Some(why) => conditions.set(SIZE_APPLIED, Truth::False, why),
+            Some(cause) => conditions.set(SIZE_APPLIED, Truth::False, cause),
             None if view.unlisted_disks.is_empty() => {
                 conditions.set_true(SIZE_APPLIED, Reason::Synced);
             }
@@ -255,31 +263,31 @@ fn report_sizes(
                 conditions.set(
                     SIZE_APPLIED,
                     Truth::True,
-                    &Why::new(Reason::Synced, message),
+                    &Cause::new(Reason::Synced, message),
                 );
             }
         }
     }
 }
 
-fn report_guest(facts: &Facts<'_>, conditions: &mut Conditions) {
+fn report_guest(input: &PlanningInput<'_>, conditions: &mut Conditions) {
     let is_decided = conditions
         .get(GUEST_BOOTSTRAPPED)
         .is_some_and(|stored| stored.status != "Unknown");
-    match &facts.memory.guest.report {
+    match &input.state.guest.report {
         Some(report @ GuestReport::Failed(_)) => {
-            conditions.set(GUEST_BOOTSTRAPPED, Truth::False, &report.why());
+            conditions.set(GUEST_BOOTSTRAPPED, Truth::False, &report.cause());
         }
         Some(report @ (GuestReport::Done | GuestReport::Degraded(_))) => {
-            conditions.set(GUEST_BOOTSTRAPPED, Truth::True, &report.why());
+            conditions.set(GUEST_BOOTSTRAPPED, Truth::True, &report.cause());
         }
         _ if is_decided => {}
-        _ if facts.has_joined() => conditions.set_true(GUEST_BOOTSTRAPPED, Reason::Bootstrapped),
-        Some(report) => conditions.set(GUEST_BOOTSTRAPPED, Truth::Unknown, &report.why()),
+        _ if input.has_joined() => conditions.set_true(GUEST_BOOTSTRAPPED, Reason::Bootstrapped),
+        Some(report) => conditions.set(GUEST_BOOTSTRAPPED, Truth::Unknown, &report.cause()),
         None if conditions.get(GUEST_BOOTSTRAPPED).is_some() => {}
         None => {
-            let why = Why::new(Reason::WaitingForGuest, "the Node has not joined");
-            conditions.set(GUEST_BOOTSTRAPPED, Truth::Unknown, &why);
+            let cause = Cause::new(Reason::WaitingForGuest, "the Node has not joined");
+            conditions.set(GUEST_BOOTSTRAPPED, Truth::Unknown, &cause);
         }
     }
 }

@@ -13,7 +13,12 @@ pub use self::{
     order::{Order, Part},
     status::status,
 };
-use crate::{Key, Reason, Why, mark::ClusterId, placement::Group, record::Sizes};
+use crate::{
+    Cause, Key, Reason,
+    mark::ClusterId,
+    record::Sizes,
+    scheduler::{Group, Reservation},
+};
 
 /// What some machines have together.
 pub type Usage = Amounts<u64>;
@@ -60,6 +65,18 @@ pub struct Account<'a> {
     pub uncounted: Option<&'a Key>,
 }
 
+impl<'a> Charge<'a> {
+    /// What a machine counts as. `is_outdated` says that a rollout is going to replace it.
+    pub fn of(reservation: &'a Reservation, is_outdated: bool) -> Self {
+        Self {
+            site: reservation.site.as_deref(),
+            group: &reservation.group,
+            usage: usage(reservation.sizes, reservation.disk_gib),
+            is_outgoing: is_outdated || reservation.is_leaving,
+        }
+    }
+}
+
 fn scope(quota: &ProxmoxQuota) -> Option<&str> {
     Some(&quota.spec.site_ref.as_ref()?.name)
 }
@@ -92,19 +109,19 @@ impl Account<'_> {
             .map(outstanding))
     }
 
-    fn check_counted(&self) -> Result<(), Why> {
+    fn check_counted(&self) -> Result<(), Cause> {
         let Some(machine) = self.uncounted.filter(|_| !self.quotas.is_empty()) else {
             return Ok(());
         };
         let message = format!(
             "the tenant's usage is not known while the record of ProxmoxMachine {machine} cannot be read"
         );
-        Err(Why::new(Reason::QuotaExceeded, message))
+        Err(Cause::new(Reason::QuotaExceeded, message))
     }
 
     /// Fails if a machine does not fit. One that exists `had` something, and is judged only on what
     /// it gains. A new one may take the place of outgoing machines of its group.
-    pub fn admit_machine(&self, machine: &Charge<'_>, had: Option<Usage>) -> Result<(), Why> {
+    pub fn admit_machine(&self, machine: &Charge<'_>, had: Option<Usage>) -> Result<(), Cause> {
         self.check_counted()?;
         let own = machine.group.cluster;
         // Should more have been promised than there is, the earlier order goes first.
@@ -150,7 +167,7 @@ impl Account<'_> {
     }
 
     /// Fails unless all of a new cluster fits.
-    pub fn admit_cluster(&self, order: &Order) -> Result<(), Why> {
+    pub fn admit_cluster(&self, order: &Order) -> Result<(), Cause> {
         self.check_counted()?;
         self.quotas.iter().try_for_each(|quota| {
             let scope = scope(quota);
@@ -164,7 +181,7 @@ impl Account<'_> {
     }
 }
 
-fn fit(quota: &ProxmoxQuota, what: &str, need: Usage, taken: Usage) -> Result<(), Why> {
+fn fit(quota: &ProxmoxQuota, what: &str, need: Usage, taken: Usage) -> Result<(), Cause> {
     let figures = need
         .with(taken, |need, taken| (need, taken))
         .with(quota.spec.limits, |pair, limit| (pair, limit));
@@ -192,5 +209,5 @@ fn fit(quota: &ProxmoxQuota, what: &str, need: Usage, taken: Usage) -> Result<()
         "ProxmoxQuota {name} of the tenant {tenant} is short: {what} needs {}",
         lacks.join("; ")
     );
-    Err(Why::new(Reason::QuotaExceeded, message))
+    Err(Cause::new(Reason::QuotaExceeded, message))
 }

@@ -9,7 +9,7 @@ use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
 use super::{Usage, sum, usage};
-use crate::{annotation, placement, record::Sizes, tenancy};
+use crate::{Cause, annotation, tenancy, vm};
 
 /// What a cluster needs, over all sites and at each.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -85,11 +85,9 @@ impl Order {
     }
 
     /// What one machine of this spec has, on top of this template.
-    pub fn each(spec: &ProxmoxMachineSpec, template: &VmConfig) -> Usage {
-        usage(
-            Sizes::wanted(spec, template),
-            placement::disk_gib(spec, template),
-        )
+    pub fn each(spec: &ProxmoxMachineSpec, template: &VmConfig) -> Result<Usage, Cause> {
+        let vm = vm::desired(spec, template, None)?;
+        Ok(usage(vm.sizes, vm.disk_gib))
     }
 
     /// Adds `replicas` machines that are spread evenly over domains, each with its site and with

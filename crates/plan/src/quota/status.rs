@@ -5,7 +5,7 @@ use jiff::Timestamp;
 
 use super::{Account, Usage, scope};
 use crate::{
-    Reason, Why,
+    Cause, Reason,
     conditions::{Conditions, READY, Truth},
     list,
 };
@@ -37,7 +37,7 @@ pub fn status(quota: &ProxmoxQuota, account: &Account<'_>, now: Timestamp) -> Pr
         conditions.set(
             READY,
             Truth::False,
-            &Why::new(Reason::QuotaExceeded, message),
+            &Cause::new(Reason::QuotaExceeded, message),
         );
     }
     ProxmoxQuotaStatus {

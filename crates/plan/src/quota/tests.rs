@@ -1,7 +1,7 @@
 use serde_json::json;
 
 use super::*;
-use crate::{annotation, placement::Role};
+use crate::{annotation, scheduler::Role};
 
 fn machines(count: u64) -> Usage {
     Usage {

@@ -8,13 +8,7 @@ use capve_proxmox::{
 };
 
 use super::{TAG_PREFIX, Tenancy};
-use crate::{
-    Reason, Why, list,
-    mark::{self, Marking},
-    parsed,
-    placement::{self, Berth},
-    vm,
-};
+use crate::{Cause, Field, Reason, cause::parsed, list, mark, mark::Marking, vm};
 
 impl Tenancy {
     /// Fails unless `allowed` is empty or has the value.
@@ -23,7 +17,7 @@ impl Tenancy {
         what: &str,
         value: impl Display,
         allowed: impl Fn(&SiteAccess) -> &[T],
-    ) -> Result<(), Why> {
+    ) -> Result<(), Cause> {
         let (allowed, value) = (
             self.access()?.map(allowed).unwrap_or_default(),
             value.to_string(),
@@ -38,16 +32,16 @@ impl Tenancy {
         Err(self.refusal(format_args!("{what} {value}"), &list(allowed)))
     }
 
-    fn refusal(&self, what: impl Display, allowed: &str) -> Why {
+    fn refusal(&self, what: impl Display, allowed: &str) -> Cause {
         let (site, namespace) = (self.site_name().unwrap_or_default(), &self.namespace);
         let message = format!(
             "{what} is not among those that ProxmoxSite {site} allows the namespace {namespace}: {allowed}"
         );
-        Why::new(Reason::NotAllowed, message)
+        Cause::new(Reason::NotAllowed, message)
     }
 
     /// Checks what the spec itself names.
-    pub(crate) fn check_spec(&self, spec: &ProxmoxMachineSpec) -> Result<(), Why> {
+    pub(crate) fn check_spec(&self, spec: &ProxmoxMachineSpec) -> Result<(), Cause> {
         self.pool(spec)?;
         let image = spec.image.as_ref();
         let of_volumes = spec
@@ -73,26 +67,28 @@ impl Tenancy {
             if let Some(storage) = storage.filter(|name| !name.trim().is_empty()) {
                 self.within(&format!("{field}: storage"), storage, |access| {
                     &access.storages
-                })?;
+                })
+                .map_err(|cause| cause.at(field))?;
             }
         }
         for device in &spec.pci_devices {
             self.within("spec.pciDevices: the mapping", &device.mapping, |access| {
                 &access.pci_mappings
-            })?;
+            })
+            .map_err(|cause| cause.at("spec.pciDevices"))?;
         }
         let is_anothers = |tag: &&String| {
             tag.to_lowercase().starts_with(TAG_PREFIX) && tag.to_lowercase() != self.tag()
         };
         if let Some(tag) = spec.tags.iter().find(is_anothers) {
-            return Err(forbidden(format_args!(
-                "spec.tags: {tag} names another tenant"
-            )));
+            return Err(
+                forbidden(format_args!("spec.tags: {tag} names another tenant")).at("spec.tags"),
+            );
         }
         image.map_or(Ok(()), |image| self.check_image(image))
     }
 
-    fn check_image(&self, image: &Image) -> Result<(), Why> {
+    fn check_image(&self, image: &Image) -> Result<(), Cause> {
         let volume: Option<VolumeId> = parsed("spec.image.volume", image.volume.as_deref())?;
         let is_plain_import = |volume: &VolumeId| {
             (volume.name().strip_prefix("import/"))
@@ -100,8 +96,7 @@ impl Tenancy {
         };
         if volume.is_some_and(|volume| !is_plain_import(&volume)) {
             return Err(forbidden(
-                "spec.image.volume may be someone else's disk or download; name a file of the content type import",
-            ));
+                "spec.image.volume may be someone else's disk or download; name a file of the content type import", ).at("spec.image.volume"));
         }
         let Some(access) = self.access()?.filter(|access| confines_sources(access)) else {
             return Ok(());
@@ -120,15 +115,12 @@ impl Tenancy {
             return Ok(());
         }
         // A URL is never quoted, since it may hold a password.
-        let allowed = access
-            .images
-            .iter()
-            .map(|url| crate::image::redact(url, url));
-        Err(self.refusal("spec.image", &list(allowed)))
+        let allowed = access.images.iter().map(|url| crate::redact(url, url));
+        Err(self.refusal("spec.image", &list(allowed)).at("spec.image"))
     }
 
     /// Checks a template that capve has not built, before it is read.
-    pub(crate) fn check_template_id(&self, vmid: Vmid) -> Result<(), Why> {
+    pub(crate) fn check_template_id(&self, vmid: Vmid) -> Result<(), Cause> {
         match self.access()? {
             Some(access) if confines_sources(access) && !access.templates.contains(&vmid.get()) => {
                 Err(self.refusal(format_args!("template {vmid}"), &list(&access.templates)))
@@ -138,7 +130,7 @@ impl Tenancy {
     }
 
     /// A clone of someone's VM, or of a template made of it, would hand over its disks.
-    pub(crate) fn check_template(vmid: Vmid, config: &VmConfig) -> Result<(), Why> {
+    pub(crate) fn check_template(vmid: Vmid, config: &VmConfig) -> Result<(), Cause> {
         let description = config.description();
         if !config.is_template() {
             return Err(forbidden(format_args!(
@@ -159,11 +151,11 @@ impl Tenancy {
         &self,
         spec: &ProxmoxMachineSpec,
         template: &VmConfig,
-    ) -> Result<(), Why> {
+    ) -> Result<(), Cause> {
         let Some(access) = self.access()? else {
             return Ok(());
         };
-        let config = vm::desired(spec, template)?;
+        let config = vm::desired(spec, template, None)?.config;
         for (number, device) in config.nets() {
             if let Some(bridge) = &device.bridge {
                 self.within(&format!("net{number}: bridge"), bridge, |it| &it.bridges)?;
@@ -175,7 +167,7 @@ impl Tenancy {
                 self.within(&format!("net{number}: the VLAN tag"), vlan, |it| &it.vlans)?;
             }
         }
-        for key in (0..placement::MOST_DEVICES).map(|number| format!("hostpci{number}")) {
+        for key in (0..vm::MAX_DEVICES).map(|number| format!("hostpci{number}")) {
             if let Some(text) = config.get(&key) {
                 // A device that is named by its address has no mapping, and so is on no list.
                 let device: PropertyString = text.parse().unwrap_or_default();
@@ -186,11 +178,11 @@ impl Tenancy {
         Ok(())
     }
 
-    pub(crate) fn check_host(&self, host: &NodeName) -> Result<(), Why> {
+    pub(crate) fn check_host(&self, host: &NodeName) -> Result<(), Cause> {
         self.within("host", host, |access| &access.nodes)
     }
 
-    pub(crate) fn check_storage(&self, storage: &StorageId) -> Result<(), Why> {
+    pub(crate) fn check_storage(&self, storage: &StorageId) -> Result<(), Cause> {
         self.within("storage", storage, |access| &access.storages)?;
         // Another tenant's token can read all that is on the storage for its volumes.
         let is_theirs = |entry: &SiteAccess| {
@@ -198,7 +190,7 @@ impl Tenancy {
         };
         let mut entries = self.site.iter().flat_map(|site| &site.spec.access);
         if entries.any(is_theirs) && !self.access()?.is_some_and(is_theirs) {
-            return Err(Why::new(
+            return Err(Cause::new(
                 Reason::NotAllowed,
                 format!("storage {storage} is dedicated to another tenant"),
             ));
@@ -206,35 +198,27 @@ impl Tenancy {
         Ok(())
     }
 
-    /// Checks where the disks end up, which may be the template's storage.
-    pub(crate) fn check_berth(&self, berth: &Berth) -> Result<(), Why> {
-        berth
-            .space
-            .iter()
-            .try_for_each(|(storage, _)| self.check_storage(&storage.id))
-    }
-
     /// The pool that the site confines the namespace to.
-    pub fn site_pool(&self) -> Result<Option<PoolId>, Why> {
+    pub fn site_pool(&self) -> Result<Option<PoolId>, Cause> {
         parsed(
-            "the ProxmoxSite's spec.access.pool",
+            Field::of("ProxmoxSite", "spec.access.pool"),
             self.access()?.and_then(|access| access.pool.as_deref()),
         )
     }
 
     /// That pool, or else the spec's.
-    pub(crate) fn pool(&self, spec: &ProxmoxMachineSpec) -> Result<Option<PoolId>, Why> {
+    pub(crate) fn pool(&self, spec: &ProxmoxMachineSpec) -> Result<Option<PoolId>, Cause> {
         let asked: Option<PoolId> = parsed("spec.pool", spec.pool.as_deref())?;
         match (self.site_pool()?, asked) {
-            (Some(pool), Some(asked)) if pool != asked => {
-                Err(self.refusal(format_args!("spec.pool: pool {asked}"), pool.as_str()))
-            }
+            (Some(pool), Some(asked)) if pool != asked => Err(self
+                .refusal(format_args!("spec.pool: pool {asked}"), pool.as_str())
+                .at("spec.pool")),
             (pool, asked) => Ok(pool.or(asked)),
         }
     }
 
     /// Fails for a CSI volume that the workload cluster may only claim to be its own.
-    pub fn check_csi_storage(&self, storage: &StorageId) -> Result<(), Why> {
+    pub fn check_csi_storage(&self, storage: &StorageId) -> Result<(), Cause> {
         match self
             .access()?
             .map(|access| access.csi_storage.as_deref().map(str::trim))
@@ -272,6 +256,6 @@ fn trunks(device: &NetDevice) -> impl Iterator<Item = u16> {
     })
 }
 
-fn forbidden(what: impl Display) -> Why {
-    Why::new(Reason::NotAllowed, what.to_string())
+fn forbidden(what: impl Display) -> Cause {
+    Cause::new(Reason::NotAllowed, what.to_string())
 }

@@ -10,8 +10,9 @@ use std::sync::Arc;
 use capve_api::v1alpha2::{ProxmoxSite, SiteAccess};
 use kube::core::ObjectMeta;
 
-pub use self::sites::{home, site_of_machine, sites_of};
-use crate::{Reason, Why, annotation};
+pub(crate) use self::sites::site_of_domain;
+pub use self::sites::{home, site_of_machine};
+use crate::{Cause, Reason, annotation};
 
 pub(crate) const TAG_PREFIX: &str = "tenant.";
 
@@ -43,7 +44,7 @@ impl Tenancy {
     }
 
     /// The site's entry for the namespace; none without a site. Fails if the site does not admit it.
-    pub fn access(&self) -> Result<Option<&SiteAccess>, Why> {
+    pub fn access(&self) -> Result<Option<&SiteAccess>, Cause> {
         let Some(site) = &self.site else {
             return Ok(None);
         };
@@ -62,7 +63,7 @@ impl Tenancy {
                 self.namespace,
                 self.tenant
             );
-            Why::new(Reason::SiteNotAllowed, message)
+            Cause::new(Reason::SiteNotAllowed, message)
         })
     }
 

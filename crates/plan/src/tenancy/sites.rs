@@ -2,21 +2,21 @@
 //!
 //! A site is known by its name. `None` is the Proxmox of a cluster's own credentials.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::sync::Arc;
 
 use capve_api::v1alpha2::{
     FailureDomain, ProxmoxCluster, ProxmoxClusterSpec, ProxmoxClusterStatus,
 };
 
 use super::Tenancy;
-use crate::{Inventory, domain, image::Builds, record::Record};
+use crate::{Inventory, domain, record::Record};
 
 /// The site that a cluster names for itself.
 pub fn home(cluster: &ProxmoxClusterSpec) -> Option<&str> {
     Some(&cluster.site_ref.as_ref()?.name)
 }
 
-fn site_of_domain<'a>(
+pub(crate) fn site_of_domain<'a>(
     cluster: &'a ProxmoxClusterSpec,
     domain: &'a FailureDomain,
 ) -> Option<&'a str> {
@@ -45,31 +45,6 @@ pub fn site_of_machine<'a>(
     pinned
         .or_else(nearest)
         .map_or(home(cluster), |domain| site_of_domain(cluster, domain))
-}
-
-/// Every site that a cluster names, or has an image at. Its home comes first.
-pub fn sites_of(cluster: &ProxmoxCluster) -> Vec<Option<String>> {
-    let (spec, builds) = (
-        &cluster.spec,
-        Builds::of(&cluster.metadata).unwrap_or_default(),
-    );
-    let named = spec
-        .failure_domains
-        .iter()
-        .filter_map(|domain| site_of_domain(spec, domain));
-    let built = builds.0.iter().filter_map(|build| build.site.as_deref());
-    let ledger = crate::scoped::Ledger::of(&cluster.metadata);
-    let others: BTreeSet<_> = named
-        .chain(built)
-        .chain(ledger.sites())
-        .map(Some)
-        .filter(|&site| site != home(spec))
-        .collect();
-    [home(spec)]
-        .into_iter()
-        .chain(others)
-        .map(|site| site.map(Into::into))
-        .collect()
 }
 
 impl Tenancy {

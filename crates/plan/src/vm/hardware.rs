@@ -1,10 +1,13 @@
 //! A VM's CPUs, memory and PCI devices.
 
-use capve_api::{v1alpha2::ProxmoxMachineSpec, validate::MemoryModules};
+use capve_api::{
+    v1alpha2::{Architecture, ProxmoxMachineSpec},
+    validate::MemoryModules,
+};
 use capve_proxmox::{ConfigUpdate, ParseError, PropertyString, VmConfig};
 
 use super::inheritance::family;
-use crate::{Why, record::Sizes};
+use crate::{Cause, record::Sizes};
 
 /// Removes `vcpus`, which would give the guest another number of CPUs than its sockets and cores.
 pub(crate) fn use_all_cpus(update: &mut ConfigUpdate, config: &VmConfig) {
@@ -107,9 +110,9 @@ pub(crate) fn has_memory_hotplug(config: &VmConfig) -> bool {
 }
 
 /// Fails for a configuration that Proxmox takes, and then does not start.
-pub(crate) fn check(config: &VmConfig) -> Result<(), Why> {
+pub(crate) fn check(config: &VmConfig) -> Result<(), Cause> {
     if config.get("hugepages").is_some() && !config.is_on("numa") {
-        return Err(Why::invalid(
+        return Err(Cause::invalid(
             "spec.numa",
             "must be true, since the template has hugepages",
         ));
@@ -117,13 +120,13 @@ pub(crate) fn check(config: &VmConfig) -> Result<(), Why> {
     check_hotplug(config)
 }
 
-pub(crate) fn check_hotplug(config: &VmConfig) -> Result<(), Why> {
+pub(crate) fn check_hotplug(config: &VmConfig) -> Result<(), Cause> {
     if !has_memory_hotplug(config) {
         return Ok(());
     }
     if !config.is_on("numa") || config.values.keys().any(|key| family(key) == "virtiofs") {
         let needs = "needs NUMA, and a template without virtiofs";
-        return Err(Why::invalid("spec.memoryHotplug", needs));
+        return Err(Cause::invalid("spec.memoryHotplug", needs));
     }
     let modules = match config.get("hugepages") {
         Some("1024") => MemoryModules {
@@ -133,7 +136,7 @@ pub(crate) fn check_hotplug(config: &VmConfig) -> Result<(), Why> {
         _ => MemoryModules::USUAL,
     };
     modules.check(config.memory_mib()).map_err(|problem| {
-        Why::invalid(
+        Cause::invalid(
             "spec.memoryMiB",
             format_args!("with memory hot-plug, {problem}"),
         )
@@ -206,4 +209,38 @@ impl Sizes {
             memory_mib: given(spec.memory_mib).map_or(own.memory_mib, u64::from),
         }
     }
+}
+
+pub(crate) fn is_q35(config: &VmConfig) -> bool {
+    config
+        .get("machine")
+        .is_some_and(|machine| machine.contains("q35"))
+}
+
+pub(crate) fn architecture(spec: &ProxmoxMachineSpec, config: &VmConfig) -> Architecture {
+    spec.architecture.unwrap_or(match config.get("arch") {
+        Some("aarch64") => Architecture::Arm64,
+        _ => Architecture::Amd64,
+    })
+}
+
+pub(crate) const MAX_DEVICES: usize = 16;
+
+/// The name of each of a VM's mapped devices.
+pub(crate) fn mapped_devices(config: &VmConfig) -> Vec<String> {
+    let name = |number| {
+        let device: PropertyString = config.get(&format!("hostpci{number}"))?.parse().ok()?;
+        let mapping = device.get("mapping")?;
+        Some(
+            device
+                .get("mdev")
+                .map_or(mapping.into(), |kind| format!("{mapping}/{kind}")),
+        )
+    };
+    (0..MAX_DEVICES).filter_map(name).collect()
+}
+
+/// The mapping and the type in the name of a mediated device.
+pub(crate) fn mediated(name: &str) -> Option<(&str, &str)> {
+    name.split_once('/')
 }

@@ -1,37 +1,70 @@
-//! The settings that a spec gives a clone of a template, apart from its drives and its identity.
+//! The configuration that a spec gives a clone of a template.
 //!
-//! Configuring a VM and the checks before its clone both read [`settings`], so they cannot disagree.
+//! Configuring a VM, the scheduler, confinement, quotas and `capve doctor` all read [`desired`], so
+//! they cannot disagree.
 
+use sha2::Digest;
+
+mod disks;
 pub(crate) mod hardware;
 pub(crate) mod inheritance;
 mod nics;
 
 use capve_api::v1alpha2::ProxmoxMachineSpec;
 use capve_proxmox::{ConfigUpdate, MacAddr, VmConfig};
+pub(crate) use disks::{BootDisk, GIB, disk_gib, disks, first_disk};
+pub(crate) use hardware::{MAX_DEVICES, architecture, is_q35, mapped_devices, mediated};
+use sha2::Sha256;
+use uuid::Uuid;
 
-use crate::{Why, record::Sizes};
+use crate::{Cause, record::Sizes};
 
-/// The changes that take `config` to what the spec says. `mac` gives a network device's address.
-pub(crate) fn settings(
+/// What a VM should be.
+#[derive(Clone, Debug)]
+pub(crate) struct Desired {
+    /// The changes that take the VM there, apart from its drives and its identity.
+    pub(crate) update: ConfigUpdate,
+    /// The configuration once `update` is applied.
+    pub(crate) config: VmConfig,
+    pub(crate) sizes: Sizes,
+    /// The size of all its disks, once they have been added and grown.
+    pub(crate) disk_gib: u64,
+}
+
+/// Applies the spec to the configuration of a template or its clone. A machine's network devices get
+/// their MAC addresses from its `uuid`, once it has one.
+pub(crate) fn desired(
     spec: &ProxmoxMachineSpec,
     config: &VmConfig,
-    mac: impl Fn(&str) -> Option<MacAddr>,
-) -> Result<ConfigUpdate, Why> {
+    uuid: Option<Uuid>,
+) -> Result<Desired, Cause> {
+    let sizes = Sizes::wanted(spec, config);
     let mut update = ConfigUpdate::of(config);
     inheritance::remove_clashes(&mut update, config);
     if spec.has_cpu_count() {
         hardware::use_all_cpus(&mut update, config);
     }
-    hardware::set_sizes(&mut update, config, Sizes::wanted(spec, config));
-    hardware::tune(&mut update, config, spec).map_err(|error| Why::invalid("spec", error))?;
+    hardware::set_sizes(&mut update, config, sizes);
+    hardware::tune(&mut update, config, spec).map_err(|error| Cause::invalid("spec", error))?;
     for device in &spec.network.network_devices {
-        nics::set(&mut update, config, device, mac(&device.name))
-            .map_err(|error| Why::invalid("spec.network.networkDevices", error))?;
+        let mac = uuid.map(|uuid| mac(uuid, &device.name));
+        nics::set(&mut update, config, device, mac)
+            .map_err(|error| Cause::invalid("spec.network.networkDevices", error))?;
     }
-    Ok(update)
+    Ok(Desired {
+        config: update.applied_to(config),
+        update,
+        sizes,
+        disk_gib: disk_gib(spec, config),
+    })
 }
 
-/// The configuration that a clone of `template` ends up with.
-pub(crate) fn desired(spec: &ProxmoxMachineSpec, template: &VmConfig) -> Result<VmConfig, Why> {
-    Ok(settings(spec, template, |_| None)?.applied_to(template))
+/// A device's MAC address. It follows from the UUID, so the seed can be written before the VM exists.
+pub(crate) fn mac(uuid: Uuid, device: &str) -> MacAddr {
+    let hash = Sha256::new()
+        .chain_update(uuid)
+        .chain_update(device)
+        .finalize();
+    // 02: locally administered and unicast.
+    MacAddr([0x02, hash[0], hash[1], hash[2], hash[3], hash[4]])
 }

@@ -5,14 +5,13 @@
 
 use capve_api::v1alpha2::ProxmoxCluster;
 use capve_plan::{
-    Key, annotation,
-    cluster::{self, volumes::Proof},
-    credentials,
-    identity::{self, Occupant, Verdict},
+    Key, annotation, cluster, credentials,
+    identity::{self, Generations, Minted, Owner},
     image::{self, Build, Builds},
     mark::{ClusterId, Marking},
+    ownership::{self, Occupant, Verdict},
     record::{Record, Stage},
-    scoped::{self, Ledger, Minted, Owner},
+    teardown::volumes::VolumeRecord,
 };
 use capve_proxmox::{VmConfig, Vmid};
 use k8s_openapi::api::core::v1::Secret;
@@ -82,10 +81,10 @@ fn every_record_opens_whole_and_proves_its_vm() {
             let (mark, vm) = (record.mark(Key::of(&machine)), fixture.vm(record.vmid));
             assert_eq!(Marking::of(vm.description()), Marking::Mark(mark.clone()));
             let proof = match record.stage {
-                Stage::Creating => identity::Proof::Mark,
-                _ => identity::Proof::Uuid,
+                Stage::Creating => ownership::Proof::Mark,
+                _ => ownership::Proof::Uuid,
             };
-            let verdict = identity::judge(&mark, proof, &Occupant::Vm(record.host, vm));
+            let verdict = ownership::judge(&mark, proof, &Occupant::Vm(record.host, vm));
             assert!(matches!(verdict, Verdict::Ours(_)), "{verdict:?}");
         }
     }
@@ -175,7 +174,7 @@ fn an_identity_keeps_its_names_marks_and_token() {
     let (id, key) = (fixture.cluster_id(), Key::of(&fixture.cluster()));
     let owner = Owner { id, key };
     let (pool, user) = (&fixture.0["pools"][1], &fixture.0["user"]);
-    assert_eq!(pool["poolid"], scoped::pool(id, None).unwrap().as_str());
+    assert_eq!(pool["poolid"], identity::pool(id, None).unwrap().as_str());
     assert_eq!(pool["comment"], owner.mark());
     assert_eq!(user["userid"], owner.user());
     assert_eq!(user["comment"], owner.mark());
@@ -185,8 +184,8 @@ fn an_identity_keeps_its_names_marks_and_token() {
         value: String::new(),
     };
     let notes = &user["tokens"][&token.name]["comment"];
-    assert_eq!(*notes, owner.token_mark(scoped::region(None)));
-    let ledger = Ledger::of(&fixture.cluster());
+    assert_eq!(*notes, owner.token_mark(identity::region(None)));
+    let ledger = Generations::of(&fixture.cluster());
     assert_whole(
         &fixture.cluster(),
         annotation::IDENTITY,
@@ -198,7 +197,7 @@ fn an_identity_keeps_its_names_marks_and_token() {
 #[test]
 fn a_csi_volume_stays_the_clusters() {
     let fixture = Fixture::new(VOLUMES);
-    let proof = Proof::of(&fixture.cluster()).unwrap();
+    let proof = VolumeRecord::of(&fixture.cluster()).unwrap();
     assert_whole(
         &fixture.cluster(),
         annotation::CSI_VOLUMES,

@@ -44,6 +44,17 @@ pub struct MissingPrivilege {
 }
 
 impl Error {
+    /// Whether the call failed because this pool does not exist.
+    pub fn is_about_missing_pool(&self, pool: &crate::PoolId) -> bool {
+        let words = format!("pool '{pool}' does not exist");
+        self.to_string().contains(&words)
+    }
+
+    /// Whether a pool could not be removed because it still has members.
+    pub fn is_pool_in_use(&self) -> bool {
+        self.to_string().contains("is not empty")
+    }
+
     /// An error of a call that had no effect.
     pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
         Self(Arc::new(Details {

@@ -14,7 +14,7 @@ mod watch;
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use capve_manager::controllers::Clock;
+use capve_runtime::Clock;
 use parking_lot::{Mutex, MutexGuard};
 use serde_json::Value;
 use tokio::{

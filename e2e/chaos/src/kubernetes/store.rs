@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use capve_manager::controllers::Clock;
+use capve_runtime::Clock;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 

@@ -51,7 +51,7 @@ pub(super) const UPSETS: &[Happening] = &[
 
 /// Creates a cluster, and one of the same namespace and names in the other management cluster.
 pub(super) fn begin(storm: &mut Storm) -> Result<()> {
-    if storm.world.layout().settings.is_strict {
+    if storm.world.layout().settings.credentials.is_strict {
         storm
             .world
             .add_site(SITE, &json!([{ "namespaces": ["*"] }]))?;
@@ -141,7 +141,7 @@ pub(super) fn cluster_changes(storm: &mut Storm) -> Value {
     } else {
         json!({})
     };
-    if layout.settings.is_strict {
+    if layout.settings.credentials.is_strict {
         (changes["credentialsRef"], changes["siteRef"]) = (Value::Null, json!({ "name": SITE }));
     }
     if layout.has_identities {

@@ -6,7 +6,8 @@ use std::{
     time::Duration,
 };
 
-use capve_manager::controllers::{self, Clock, Metrics, Platform, Settings};
+use capve_manager::controllers::{self, Metrics, Platform, Settings};
+use capve_runtime::Clock;
 use capve_sim::{Simulator, faults::Action, state::Vm};
 use parking_lot::Mutex;
 use prometheus_client::{encoding::text::encode, registry::Registry};

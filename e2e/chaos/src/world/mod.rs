@@ -14,7 +14,7 @@ use std::{
 };
 
 use anyhow::{Result, anyhow, bail};
-use capve_manager::controllers::Clock;
+use capve_runtime::Clock;
 use capve_sim::{Simulator, faults::Action};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};

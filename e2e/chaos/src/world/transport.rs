@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use capve_manager::controllers::Dialer;
+use capve_backend::proxmox::Dialer;
 use capve_proxmox::{Transport, TransportError};
 use capve_sim::{ConnectionDropped, Simulator};
 use futures::future::BoxFuture;

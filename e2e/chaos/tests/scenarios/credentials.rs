@@ -24,7 +24,7 @@ fn a_refused_token_of_the_manager_is_reported_on_the_cluster() {
         ("token", HOME_TOKEN),
         ("secret", TOKEN_SECRET),
     ];
-    layout.settings.default_credentials = entries
+    layout.settings.credentials.values = entries
         .map(|(key, value)| (key.to_owned(), value.into()))
         .into();
     play_in(layout, async |world| {

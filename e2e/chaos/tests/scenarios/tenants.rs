@@ -8,7 +8,7 @@ const TENANT: &str = "capve.cluster.x-k8s.io/tenant";
 
 fn strict() -> Layout {
     let mut layout = equipped();
-    layout.settings.is_strict = true;
+    layout.settings.credentials.is_strict = true;
     layout
 }
 
@@ -144,7 +144,7 @@ fn strict_tenancy_lends_neither_the_managers_credentials_nor_another_namespaces(
             ("token", HOME_TOKEN),
             ("secret", capve_chaos::secrets::TOKEN_SECRET),
         ];
-        layout.settings.default_credentials =
+        layout.settings.credentials.values =
             own.map(|(key, value)| (key.into(), value.into())).into();
         play_in(layout, async |world| {
             world.home.add_cluster_in("other", "beta", &json!({}))?;

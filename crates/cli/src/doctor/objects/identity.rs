@@ -3,7 +3,10 @@
 use capve_api::capi::GROUP;
 
 use super::{Object, walk::nearest};
-use crate::doctor::findings::{Cause, Finding, Findings};
+use crate::doctor::{
+    category::Category,
+    findings::{Finding, Findings},
+};
 
 const CORE_KINDS: [&str; 8] = [
     "Cluster",
@@ -23,7 +26,7 @@ pub fn check(object: &mut Object, findings: &mut Findings) {
         let meant = nearest(object.kind(), kinds.iter());
         let message = format!("kind: {} is not known in {GROUP}", object.value["kind"]);
         let fix = format!("write {}", meant.unwrap_or(&kinds.join(" or ")));
-        let finding = Finding::problem(Cause::UnknownKind, message).fixed_by(fix);
+        let finding = Finding::problem(Category::UnknownKind, message).fixed_by(fix);
         findings.add(finding.about(object, "kind"));
         if let Some(meant) = meant {
             object.value["kind"] = meant.as_str().into();
@@ -36,7 +39,7 @@ pub fn check(object: &mut Object, findings: &mut Findings) {
     };
     if object.is_of_cluster_api() && !is_named {
         let message = format!("metadata.name: {:?} is no name", object.name());
-        let finding = Finding::problem(Cause::InvalidValue, message)
+        let finding = Finding::problem(Category::InvalidValue, message)
             .fixed_by("use small letters, digits, and - or . between them");
         findings.add(finding.about(object, "metadata.name"));
     }

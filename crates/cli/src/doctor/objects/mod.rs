@@ -16,7 +16,6 @@ use std::{
 };
 
 use capve_api::keys::label;
-
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 

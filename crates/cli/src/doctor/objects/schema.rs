@@ -12,7 +12,10 @@ use super::{
     Object, child,
     walk::{Walk, nearest},
 };
-use crate::doctor::findings::{Cause, Finding, Findings};
+use crate::doctor::{
+    category::Category,
+    findings::{Finding, Findings},
+};
 
 const STORED_VERSION: &str = "v1alpha2";
 
@@ -61,11 +64,11 @@ impl Schemas {
 
         if let Some(kind) = Kind::from_name(object.kind()) {
             convert(object, kind);
-            for mistake in mistakes(kind, &object.value) {
-                let path = mistake.path.replacen("spec.template.spec", "spec", 1);
-                let message = format!("{path}: {}", mistake.message);
+            for problem in problems(kind, &object.value) {
+                let path = problem.path.replacen("spec.template.spec", "spec", 1);
+                let message = format!("{path}: {}", problem.message);
                 let finding = Finding::problem(capve_plan::Reason::InvalidSpec, message);
-                findings.add(finding.about(object, &mistake.path));
+                findings.add(finding.about(object, &problem.path));
             }
         }
     }
@@ -91,7 +94,7 @@ impl Schemas {
         }
         for (field, right, fix) in mendings {
             let message = format!("{field}: {} is not known", object.value[field]);
-            let finding = Finding::problem(Cause::UnknownKind, message).fixed_by(fix);
+            let finding = Finding::problem(Category::UnknownKind, message).fixed_by(fix);
             findings.add(finding.about(object, field));
             object.value[field] = right.into();
         }
@@ -130,7 +133,7 @@ fn convert(object: &mut Object, kind: Kind) {
     }
 }
 
-fn mistakes(kind: Kind, object: &Value) -> Vec<validate::FieldError> {
+fn problems(kind: Kind, object: &Value) -> Vec<validate::FieldError> {
     fn check<Spec: DeserializeOwned>(
         spec: Option<&Value>,
         check: fn(&Spec) -> Vec<validate::FieldError>,

@@ -6,7 +6,10 @@ use regex::{Captures, Regex};
 use serde_json::Value;
 
 use super::{Object, child};
-use crate::doctor::findings::{Cause, Finding, Findings};
+use crate::doctor::{
+    category::Category,
+    findings::{Finding, Findings},
+};
 
 /// Where [`mask`] moves ASCII to: a block of Unicode that is kept for private use.
 const MASK_OFFSET: u32 = 0xF_0000;
@@ -74,7 +77,7 @@ pub fn unmask(text: &str) -> String {
 
 fn unexpanded(name: &str) -> Finding {
     let message = format!("the variable {name} was not replaced");
-    Finding::problem(Cause::UnexpandedVariable, message).fixed_by(format!(
+    Finding::problem(Category::UnexpandedVariable, message).fixed_by(format!(
         "set {name}, and make the manifest with `clusterctl generate cluster`"
     ))
 }

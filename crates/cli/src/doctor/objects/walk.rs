@@ -4,7 +4,7 @@ use regex::Regex;
 use serde_json::{Map, Value};
 
 use super::child;
-use crate::doctor::findings::{Cause, Finding};
+use crate::doctor::{category::Category, findings::Finding};
 
 /// How alike a misspelling and its word are at least, from 0 to 1.
 const LIKENESS: f64 = 0.66;
@@ -61,7 +61,7 @@ impl Walk {
                 }
             };
             let message = format!("{field}: there is no such field");
-            let finding = Finding::problem(Cause::UnknownField, message).fixed_by(fix);
+            let finding = Finding::problem(Category::UnknownField, message).fixed_by(fix);
             self.findings.push((field, finding));
         }
         let required = schema["required"].as_array().into_iter().flatten();
@@ -138,7 +138,7 @@ impl Walk {
     }
 
     fn unfit(&mut self, field: &str, problem: &str) {
-        let finding = Finding::problem(Cause::InvalidValue, format!("{field}: {problem}"));
+        let finding = Finding::problem(Category::InvalidValue, format!("{field}: {problem}"));
         self.findings.push((field.into(), finding));
         self.unknown.push(field.into());
     }

@@ -5,120 +5,130 @@ use capve_api::{
     keys,
     v1alpha2::PoolRef,
 };
+use capve_backend::{ReconcileError, pool_info};
 use capve_plan::{
-    Reason, Why,
-    annotation::{self, ADDRESS_HOLD},
-    cluster::{addresses::is_given_back, endpoint},
+    Cause, Reason, annotation,
+    annotation::ADDRESS_HOLD,
+    ipam::{endpoint, unclaimed::is_given_back},
 };
+use capve_runtime::{Edit, controller_reference};
 use kube::api::ObjectMeta;
 
-use super::Pass;
-use crate::controllers::{
-    context::Halt,
-    machine::{hold_address, pool_facts, release_claim},
-    runtime::{Edit, controller_reference},
-};
+use crate::controllers::{claims, scope::ClusterScope};
 
-impl Pass<'_> {
-    /// Succeeds once the control plane has an endpoint.
-    pub(super) async fn keep_endpoint(&mut self, cluster: &Cluster) -> Result<(), Halt> {
-        let Some(pool) = endpoint::pool(&self.infra, cluster)? else {
-            return Ok(());
-        };
-        let (context, name) = (self.context, endpoint::claim_name(&self.infra));
-        let mut addresses = context
-            .caches
-            .addresses
-            .in_namespace(&self.key.namespace)
-            .into_iter();
-        let address = addresses.find(|it| it.spec.claim_ref.name == name && !is_given_back(it));
-        match context.caches.claims.get(&self.key.sibling(&name)) {
-            Some(claim) => self.hold_claim(&claim, &pool).await?,
-            // Another claim would get another address, unless its IPAddress has outlived the first.
-            None if address.is_none() && endpoint::given(&self.infra, Some(cluster)).is_some() => {}
-            None => {
-                let source = pool.typed();
-                // A pool of a kind that is not installed yet shows as a claim that is not served.
-                match pool_facts(&context.kubernetes, &context.caches, self.key, &source).await {
-                    Err(Halt::Failed(why)) if why.reason == Reason::IPPoolNotFound => {}
-                    facts => facts?.check_open(&source, &self.key.namespace)?,
-                }
-                context.kubernetes.create(&self.claim(&name, &pool)).await?;
+/// Succeeds once the control plane has an endpoint.
+pub(super) async fn reconcile(
+    scope: &mut ClusterScope<'_>,
+    cluster: &Cluster,
+) -> Result<(), ReconcileError> {
+    let Some(pool) = endpoint::pool(&scope.infra, cluster)? else {
+        return Ok(());
+    };
+    let name = endpoint::claim_name(&scope.infra);
+    let mut addresses = scope
+        .backend
+        .caches
+        .addresses
+        .in_namespace(&scope.key.namespace)
+        .into_iter();
+    let address = addresses.find(|it| it.spec.claim_ref.name == name && !is_given_back(it));
+    match scope.backend.caches.claims.get(&scope.key.sibling(&name)) {
+        Some(claim) => hold_claim(scope, &claim, &pool).await?,
+        // Another claim would get another address, unless its IPAddress has outlived the first.
+        None if address.is_none() && endpoint::given(&scope.infra, Some(cluster)).is_some() => {}
+        None => {
+            let source = pool.typed();
+            // A pool of a kind that is not installed yet shows as a claim that is not served.
+            match pool_info(
+                &scope.backend.kubernetes,
+                &scope.backend.caches,
+                scope.key,
+                &source,
+            )
+            .await
+            {
+                Err(ReconcileError::Failed(cause)) if cause.reason == Reason::IPPoolNotFound => {}
+                info => info?.check_open(&source, &scope.key.namespace)?,
             }
+            scope
+                .backend
+                .kubernetes
+                .create(&new_claim(scope, &name, &pool))
+                .await?;
         }
-        if let Some(address) = address
-            .as_ref()
-            .filter(|address| address.metadata.deletion_timestamp.is_none())
-        {
-            hold_address(context, address).await?;
-        }
-        let (old, new) = (
-            self.infra.spec.clone(),
-            endpoint::claimed(&self.infra, cluster, &pool, address.as_deref())?,
+    }
+    if let Some(address) = address
+        .as_ref()
+        .filter(|address| address.metadata.deletion_timestamp.is_none())
+    {
+        claims::hold_address(scope.writer, address).await?;
+    }
+    let (old, new) = (
+        scope.infra.spec.clone(),
+        endpoint::claimed(&scope.infra, cluster, &pool, address.as_deref())?,
+    );
+    if old != new {
+        scope.edit(|edit| edit.spec(&old, &new)).await?;
+    }
+    Ok(())
+}
+
+async fn hold_claim(
+    scope: &ClusterScope<'_>,
+    claim: &std::sync::Arc<IPAddressClaim>,
+    pool: &PoolRef,
+) -> Result<(), ReconcileError> {
+    let mut owners = claim.metadata.owner_references.iter().flatten();
+    let controller = owners.find(|owner| owner.controller == Some(true));
+    let name = endpoint::claim_name(&scope.infra);
+    if let Some(other) =
+        controller.filter(|owner| owner.kind != "ProxmoxCluster" || owner.name != scope.key.name)
+    {
+        let message = format!(
+            "IPAddressClaim {name} belongs to {} {}; delete it if that is wrong",
+            other.kind, other.name
         );
-        if old != new {
-            self.edit(|edit| edit.spec(&old, &new)).await?;
-        }
-        Ok(())
+        return Err(Cause::new(Reason::AddressClaimConflict, message).into());
     }
-
-    async fn hold_claim(
-        &self,
-        claim: &std::sync::Arc<IPAddressClaim>,
-        pool: &PoolRef,
-    ) -> Result<(), Halt> {
-        let mut owners = claim.metadata.owner_references.iter().flatten();
-        let controller = owners.find(|owner| owner.controller == Some(true));
-        let name = endpoint::claim_name(&self.infra);
-        if let Some(other) =
-            controller.filter(|owner| owner.kind != "ProxmoxCluster" || owner.name != self.key.name)
-        {
-            let message = format!(
-                "IPAddressClaim {name} belongs to {} {}; delete it if that is wrong",
-                other.kind, other.name
-            );
-            return Err(Why::new(Reason::AddressClaimConflict, message).into());
-        }
-        // Until it is served, a claim follows a corrected pool.
-        let has_endpoint = endpoint::given(&self.infra, self.cluster.as_deref()).is_some();
-        let is_deleting = claim.metadata.deletion_timestamp.is_some();
-        if !has_endpoint && (is_deleting || claim.spec.pool_ref != pool.typed()) {
-            release_claim(self.context, &self.key.sibling(&name)).await?;
-            let message = format!("waiting for the earlier IPAddressClaim {name} to go");
-            return Err(Why::new(Reason::WaitingForStaticIPAllocation, message).into());
-        }
-        if !is_deleting {
-            let edit = Edit::of(&claim.metadata)
-                .hold(ADDRESS_HOLD)
-                .owner(controller_reference(&*self.infra));
-            self.context.edit(claim, edit).await?;
-        }
-        Ok(())
+    // Until it is served, a claim follows a corrected pool.
+    let has_endpoint = endpoint::given(&scope.infra, scope.cluster.as_deref()).is_some();
+    let is_deleting = claim.metadata.deletion_timestamp.is_some();
+    if !has_endpoint && (is_deleting || claim.spec.pool_ref != pool.typed()) {
+        claims::release(scope.writer, &scope.key.sibling(&name)).await?;
+        let message = format!("waiting for the earlier IPAddressClaim {name} to go");
+        return Err(Cause::new(Reason::WaitingForStaticIPAllocation, message).into());
     }
+    if !is_deleting {
+        let edit = Edit::of(&claim.metadata)
+            .add_finalizer(ADDRESS_HOLD)
+            .owner(controller_reference(&*scope.infra));
+        scope.writer.edit(claim, edit).await?;
+    }
+    Ok(())
+}
 
-    fn claim(&self, name: &str, pool: &PoolRef) -> IPAddressClaim {
-        let filter = annotation::label(&self.infra.metadata, keys::label::WATCH_FILTER);
-        let labels = [(keys::label::CLUSTER_NAME, self.cluster_key.name.as_str())]
-            .into_iter()
-            .chain(filter.map(|value| (keys::label::WATCH_FILTER, value)));
-        IPAddressClaim {
-            metadata: ObjectMeta {
-                namespace: Some(self.key.namespace.clone()),
-                name: Some(name.into()),
-                labels: Some(
-                    labels
-                        .map(|(key, value)| (key.into(), value.into()))
-                        .collect(),
-                ),
-                owner_references: Some(vec![controller_reference(&*self.infra)]),
-                finalizers: Some(vec![ADDRESS_HOLD.into()]),
-                ..ObjectMeta::default()
-            },
-            spec: IPAddressClaimSpec {
-                cluster_name: Some(self.cluster_key.name.clone()),
-                pool_ref: pool.typed(),
-            },
-            status: None,
-        }
+fn new_claim(scope: &ClusterScope<'_>, name: &str, pool: &PoolRef) -> IPAddressClaim {
+    let filter = annotation::label(&scope.infra.metadata, keys::label::WATCH_FILTER);
+    let labels = [(keys::label::CLUSTER_NAME, scope.cluster_key.name.as_str())]
+        .into_iter()
+        .chain(filter.map(|value| (keys::label::WATCH_FILTER, value)));
+    IPAddressClaim {
+        metadata: ObjectMeta {
+            namespace: Some(scope.key.namespace.clone()),
+            name: Some(name.into()),
+            labels: Some(
+                labels
+                    .map(|(key, value)| (key.into(), value.into()))
+                    .collect(),
+            ),
+            owner_references: Some(vec![controller_reference(&*scope.infra)]),
+            finalizers: Some(vec![ADDRESS_HOLD.into()]),
+            ..ObjectMeta::default()
+        },
+        spec: IPAddressClaimSpec {
+            cluster_name: Some(scope.cluster_key.name.clone()),
+            pool_ref: pool.typed(),
+        },
+        status: None,
     }
 }

@@ -1,44 +1,52 @@
 //! Looks for an overlap of the Cluster's pod and service networks with its nodes' networks.
 
 use capve_api::capi::Cluster;
-use capve_plan::{Why, cluster::NodeNetworks};
+use capve_backend::{ReconcileError, pool_info};
+use capve_plan::{Cause, ipam::NodeNetworks};
 
-use super::Pass;
-use crate::controllers::{context::Halt, machine::pool_facts};
+use crate::controllers::scope::ClusterScope;
 
-impl Pass<'_> {
-    /// Notes the outcome for the status. It fails only for a new cluster, whose networks can still be
-    /// changed at no cost.
-    pub(super) async fn check_networks(&mut self, cluster: &Cluster) -> Result<(), Halt> {
-        if cluster.spec.cluster_network.is_none() {
-            self.networks = Some(Ok(()));
-            return Ok(());
+/// Notes the outcome for the status. It fails only for a new cluster, whose networks can still be
+/// changed at no cost.
+pub(super) async fn check(
+    scope: &ClusterScope<'_>,
+    cluster: &Cluster,
+    result: &mut Option<Result<(), Cause>>,
+) -> Result<(), ReconcileError> {
+    if cluster.spec.cluster_network.is_none() {
+        *result = Some(Ok(()));
+        return Ok(());
+    }
+    let infra = scope.infra.clone();
+    let machines = scope.backend.caches.machines_of(&scope.cluster_key);
+    let templates = scope.backend.caches.templates_of(&scope.cluster_key);
+    let specs = machines.iter().map(|machine| &machine.spec);
+    let specs = specs.chain(templates.iter().map(|it| &it.spec.template.spec));
+    let nodes = NodeNetworks {
+        infra: &infra,
+        owner: cluster,
+        specs: specs.map(|spec| &spec.network).collect(),
+        machines: machines.iter().map(AsRef::as_ref).collect(),
+    };
+    let mut pools = Vec::new();
+    for pool in nodes.other_pools() {
+        // The machines that use a pool report what is wrong with it.
+        let info = pool_info(
+            &scope.backend.kubernetes,
+            &scope.backend.caches,
+            scope.key,
+            &pool,
+        )
+        .await;
+        pools.extend(info.ok().map(|info| (pool, info)));
+    }
+    let outcome = nodes.check(&pools);
+    *result = Some(outcome.clone());
+    match outcome {
+        Err(cause) if nodes.is_new() => {
+            let remedy = "nothing is made until the Cluster has another network there";
+            Err(cause.followed_by(format_args!("; {remedy}")).into())
         }
-        let (context, infra) = (self.context, self.infra.clone());
-        let machines = context.caches.machines_of(&self.cluster_key);
-        let templates = context.caches.templates_of(&self.cluster_key);
-        let specs = machines.iter().map(|machine| &machine.spec);
-        let specs = specs.chain(templates.iter().map(|it| &it.spec.template.spec));
-        let nodes = NodeNetworks {
-            infra: &infra,
-            owner: cluster,
-            specs: specs.map(|spec| &spec.network).collect(),
-            machines: machines.iter().map(AsRef::as_ref).collect(),
-        };
-        let mut pools = Vec::new();
-        for pool in nodes.other_pools() {
-            // The machines that use a pool report what is wrong with it.
-            let facts = pool_facts(&context.kubernetes, &context.caches, self.key, &pool).await;
-            pools.extend(facts.ok().map(|facts| (pool, facts)));
-        }
-        let outcome = nodes.check(&pools);
-        self.networks = Some(outcome.clone());
-        match outcome {
-            Err(Why { reason, message }) if nodes.is_new() => {
-                let remedy = "nothing is made until the Cluster has another network there";
-                Err(Why::new(reason, format!("{message}; {remedy}")).into())
-            }
-            _ => Ok(()),
-        }
+        _ => Ok(()),
     }
 }

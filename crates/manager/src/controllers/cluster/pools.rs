@@ -1,101 +1,105 @@
 //! Keeps the cluster's address pools as its spec describes them.
 
 use capve_api::{capi::InClusterIPPoolSpec, keys, net::parse_address};
+use capve_backend::ReconcileError;
 use capve_plan::{
-    Reason, Why,
-    cluster::{self, Pool, endpoint},
-    provenance::Owned,
+    Cause, Reason, ipam,
+    ipam::{Pool, endpoint},
+    ownership::Owned,
 };
+use capve_runtime::{Edit, KubernetesError, controller_reference};
 
-use super::Pass;
-use crate::controllers::{
-    context::Halt,
-    runtime::{Edit, KubernetesError, controller_reference},
-};
+use crate::controllers::scope::ClusterScope;
 
-impl Pass<'_> {
-    /// A pool that the spec no longer names stays until the cluster goes, since machines may use it.
-    pub(super) async fn keep_pools(&self, is_ending: bool) -> Result<(), Halt> {
-        for pool in cluster::pools(&self.infra) {
-            let Some(stored) = self.context.caches.pools.get(&self.key.sibling(&pool.name)) else {
-                if !is_ending {
-                    self.create_pool(&pool).await?;
-                }
-                continue;
-            };
-            if Owned::pool(&stored, &self.infra, &self.cluster_key).is_none() {
-                let message = format!(
-                    "InClusterIPPool {} exists, and was not made for this cluster; name it in \
-                     ipv4PoolRef or ipv6PoolRef, or rename the cluster or its zone",
-                    pool.name
-                );
-                return Err(Why::new(Reason::InvalidSpec, message).into());
+/// A pool that the spec no longer names stays until the cluster goes, since machines may use it.
+pub(super) async fn reconcile(
+    scope: &ClusterScope<'_>,
+    is_ending: bool,
+) -> Result<(), ReconcileError> {
+    for pool in ipam::pools(&scope.infra) {
+        let Some(stored) = scope
+            .backend
+            .caches
+            .pools
+            .get(&scope.key.sibling(&pool.name))
+        else {
+            if !is_ending {
+                create_pool(scope, &pool).await?;
             }
-            let spec = InClusterIPPoolSpec {
-                excluded_addresses: self.exclusions(&pool, &stored.spec.excluded_addresses),
-                ..pool.spec(is_ending)
-            };
-            let mut edit = Edit::of(&stored.metadata)
-                .owner(controller_reference(&*self.infra))
-                .spec(&stored.spec, &spec);
-            for (key, value) in pool.annotations() {
-                edit = edit.annotation(key, value.as_deref());
-            }
-            let written = self.context.edit(&stored, edit).await;
-            written.map_err(|error| explain(&pool, error))?;
-        }
-        Ok(())
-    }
-
-    /// What a pool has `excluded` already, and the endpoint if it lies there and no claim reserves it.
-    fn exclusions(&self, pool: &Pool<'_>, excluded: &[String]) -> Vec<String> {
-        let is_claimed = self.infra.spec.control_plane_endpoint_pool_ref.is_some();
-        let given = endpoint::given(&self.infra, self.cluster.as_deref()).filter(|_| !is_claimed);
-        // The IPAM provider refuses to exclude an address that it has handed out.
-        let is_free = |address| {
-            let all = self
-                .context
-                .caches
-                .addresses
-                .in_namespace(&self.key.namespace);
-            all.iter().all(|it| {
-                it.spec.pool_ref.name != pool.name
-                    || parse_address(&it.spec.address).ok() != Some(address)
-            })
+            continue;
         };
-        let address = given.and_then(|endpoint| endpoint.host.parse().ok());
-        let new = address.filter(|&address| pool.contains(address) && is_free(address));
-        let new = new
-            .map(|address| address.to_string())
-            .filter(|it| !excluded.contains(it));
-        excluded.iter().cloned().chain(new).collect()
+        if Owned::pool(&stored, &scope.infra, &scope.cluster_key).is_none() {
+            let message = format!(
+                "InClusterIPPool {} exists, and was not made for this cluster; name it in \
+                     ipv4PoolRef or ipv6PoolRef, or rename the cluster or its zone",
+                pool.name
+            );
+            return Err(Cause::new(Reason::InvalidSpec, message).into());
+        }
+        let spec = InClusterIPPoolSpec {
+            excluded_addresses: exclusions(scope, &pool, &stored.spec.excluded_addresses),
+            ..pool.spec(is_ending)
+        };
+        let mut edit = Edit::of(&stored.metadata)
+            .owner(controller_reference(&*scope.infra))
+            .spec(&stored.spec, &spec);
+        for (key, value) in pool.annotations() {
+            edit = edit.annotation(key, value.as_deref());
+        }
+        let written = scope.writer.edit(&stored, edit).await;
+        written.map_err(|error| explain(&pool, error))?;
     }
+    Ok(())
+}
 
-    async fn create_pool(&self, pool: &Pool<'_>) -> Result<(), Halt> {
-        let filter = self.context.settings.watch_filter.clone();
-        let labels = [
-            (keys::label::ZONE, Some(pool.zone.to_owned())),
-            (
-                keys::label::CLUSTER_NAME,
-                Some(self.cluster_key.name.clone()),
-            ),
-            (keys::label::WATCH_FILTER, filter),
-        ];
-        let labels = labels.into_iter();
-        let labels = labels.filter_map(|(key, value)| Some((key.into(), value?)));
-        let mut object = pool.object();
-        object.spec.excluded_addresses = self.exclusions(pool, &[]);
-        object.metadata.namespace = Some(self.key.namespace.clone());
-        object.metadata.labels = Some(labels.collect());
-        object.metadata.owner_references = Some(vec![controller_reference(&*self.infra)]);
-        let written = self.context.kubernetes.create(&object).await;
-        written.map(drop).map_err(|error| explain(pool, error))
-    }
+/// What a pool has `excluded` already, and the endpoint if it lies there and no claim reserves it.
+fn exclusions(scope: &ClusterScope<'_>, pool: &Pool<'_>, excluded: &[String]) -> Vec<String> {
+    let is_claimed = scope.infra.spec.control_plane_endpoint_pool_ref.is_some();
+    let given = endpoint::given(&scope.infra, scope.cluster.as_deref()).filter(|_| !is_claimed);
+    // The IPAM provider refuses to exclude an address that it has handed out.
+    let is_free = |address| {
+        let all = scope
+            .backend
+            .caches
+            .addresses
+            .in_namespace(&scope.key.namespace);
+        all.iter().all(|it| {
+            it.spec.pool_ref.name != pool.name
+                || parse_address(&it.spec.address).ok() != Some(address)
+        })
+    };
+    let address = given.and_then(|endpoint| endpoint.host.parse().ok());
+    let new = address.filter(|&address| pool.contains(address) && is_free(address));
+    let new = new
+        .map(|address| address.to_string())
+        .filter(|it| !excluded.contains(it));
+    excluded.iter().cloned().chain(new).collect()
+}
+
+async fn create_pool(scope: &ClusterScope<'_>, pool: &Pool<'_>) -> Result<(), ReconcileError> {
+    let filter = scope.settings.watch_filter.clone();
+    let labels = [
+        (keys::label::ZONE, Some(pool.zone.to_owned())),
+        (
+            keys::label::CLUSTER_NAME,
+            Some(scope.cluster_key.name.clone()),
+        ),
+        (keys::label::WATCH_FILTER, filter),
+    ];
+    let labels = labels.into_iter();
+    let labels = labels.filter_map(|(key, value)| Some((key.into(), value?)));
+    let mut object = pool.object();
+    object.spec.excluded_addresses = exclusions(scope, pool, &[]);
+    object.metadata.namespace = Some(scope.key.namespace.clone());
+    object.metadata.labels = Some(labels.collect());
+    object.metadata.owner_references = Some(vec![controller_reference(&*scope.infra)]);
+    let written = scope.backend.kubernetes.create(&object).await;
+    written.map(drop).map_err(|error| explain(pool, error))
 }
 
 /// Tells a missing IPAM provider and its refusal of the spec from any other failure.
-fn explain(pool: &Pool<'_>, error: KubernetesError) -> Halt {
-    let KubernetesError::Failed { code, cause, .. } = &error else {
+fn explain(pool: &Pool<'_>, error: KubernetesError) -> ReconcileError {
+    let KubernetesError::Failed { code, detail, .. } = &error else {
         return error.into();
     };
     match code {
@@ -103,13 +107,13 @@ fn explain(pool: &Pool<'_>, error: KubernetesError) -> Halt {
             let message = format!(
                 "{error}; this needs the in-cluster IPAM provider (clusterctl init --ipam in-cluster)"
             );
-            Why::new(Reason::KubernetesCallFailed, message).into()
+            Cause::new(Reason::KubernetesCallFailed, message).into()
         }
         Some(400 | 422) => {
             let (family, zone) = (if pool.is_ipv6 { 6 } else { 4 }, pool.zone);
             let message =
-                format!("the IPAM provider refuses ipv{family}Config of the zone {zone}: {cause}");
-            Why::new(Reason::InvalidSpec, message).into()
+                format!("the IPAM provider refuses ipv{family}Config of the zone {zone}: {detail}");
+            Cause::new(Reason::InvalidSpec, message).into()
         }
         _ => error.into(),
     }

@@ -1,77 +1,26 @@
 //! The ProxmoxMachine controller: observe, decide, act, report.
 
-mod act;
-mod claims;
-mod conflicts;
-mod ha;
-mod look;
-mod pass;
-mod payload;
-mod pools;
+mod events;
+mod execute;
+mod persist;
+mod reconcile;
 mod report;
-mod story;
+mod scope;
+mod state;
 mod timeline;
 
 use std::{collections::BTreeMap, time::Duration};
 
 use capve_api::keys;
-use capve_plan::{Key, Why, annotation, machine::Memory};
-pub(super) use claims::{hold_address, release as release_claim};
-use jiff::Timestamp;
+use capve_plan::{Key, annotation};
 use parking_lot::Mutex;
-use pass::Pass;
-pub(super) use pools::facts as pool_facts;
-use story::Removal;
-use timeline::Timeline;
-use tokio::time::Instant;
 
-use super::{context::Context, proxmox::ConnectionId, runtime::Backoff};
+use self::{scope::MachineScope, state::State};
+use super::context::Context;
 
 pub(super) struct Controller<'a> {
     context: &'a Context,
     states: Mutex<BTreeMap<Key, Box<State>>>,
-}
-
-/// What is kept of a machine between its passes. Losing it costs time, and nothing else.
-#[derive(Default)]
-#[expect(clippy::struct_excessive_bools, reason = "these facts are independent")]
-struct State {
-    uid: Option<String>,
-    memory: Memory,
-    /// Whether `memory` was begun on Proxmox's clock.
-    has_met_proxmox: bool,
-    inputs: Inputs,
-    retry: Option<Retry>,
-    backoff: Backoff,
-    warned: Option<Why>,
-    /// Whether the ledger may have a booking for it that the record does not.
-    has_booked: bool,
-    timeline: Option<Box<Timeline>>,
-    /// The last milestone of its VM's removal that was told of.
-    removal: Option<Removal>,
-    has_told_of_tags: bool,
-    /// When it was first seen with its finalizer.
-    held_since: Option<Instant>,
-    /// Its ProxmoxCluster, once something may have been made for it.
-    infra: Option<Key>,
-    /// Whether its deletion has removed all of that.
-    has_cleaned_up: bool,
-}
-
-/// What a person changes to mend a failure. A change cuts the backoff short.
-#[derive(Default, PartialEq)]
-struct Inputs {
-    generation: Option<i64>,
-    is_deleting: bool,
-    connection: Option<ConnectionId>,
-    verdicts: [Option<String>; 3],
-}
-
-/// A failure, and when to try again.
-struct Retry {
-    why: Why,
-    due: Instant,
-    shown: Timestamp,
 }
 
 impl<'a> Controller<'a> {
@@ -86,7 +35,7 @@ impl<'a> Controller<'a> {
     pub(super) async fn reconcile(&self, key: Key) -> Option<Duration> {
         let context = self.context;
         let mut state = self.states.lock().remove(&key);
-        let machine = context.caches.machines.get(&key);
+        let machine = context.backend.caches.machines.get(&key);
         if let Some(state) = &mut state {
             let lives = machine.as_ref().is_some_and(|machine| {
                 machine.metadata.uid == state.uid && machine.metadata.deletion_timestamp.is_none()
@@ -103,14 +52,15 @@ impl<'a> Controller<'a> {
         });
         let Some(machine) = machine else {
             context
-                .machine_queue
-                .wake_all(context.clone_slots.release(&key));
+                .queues
+                .machines
+                .enqueue_all(context.backend.clone_slots.release(&key));
             if let Some(infra) = state
                 .filter(|it| !it.has_cleaned_up)
                 .and_then(|it| it.infra)
             {
                 context.to_search.lock().insert(infra.clone());
-                context.cluster_queue.wake(infra);
+                context.queues.clusters.enqueue(infra);
             }
             return None;
         };
@@ -123,9 +73,9 @@ impl<'a> Controller<'a> {
             })
         });
 
-        let delay = Pass::run(context, &key, machine, &mut state).await;
+        let scope = MachineScope::new(&context.backend, &key, machine);
+        let delay = reconcile::run(context, scope, &mut state).await;
         self.states.lock().insert(key, state);
-        let resync = context.entropy.jitter(context.settings.sync_period);
-        Some(delay.map_or(resync, |delay| delay.min(resync)))
+        Some(context.next_reconcile(delay))
     }
 }

@@ -3,36 +3,61 @@
 use std::time::Duration;
 
 use capve_api::v1alpha2::{Initialization, ProxmoxMachineStatus};
+use capve_backend::ReconcileError;
 use capve_plan::{
-    Reason, Why,
-    machine::{self, Step},
+    Cause, Reason,
+    engine::{Observations, Outcome},
+    machine,
 };
+use capve_runtime::KubernetesError;
 use tokio::time::Instant;
 
-use super::pass::{End, Pass};
-use crate::controllers::runtime::KubernetesError;
+use super::{execute::MachineOutcome, scope::MachineScope, state::State};
+use crate::controllers::context::Context;
 
 /// A person mends most blocks in Proxmox, where nothing tells us of it.
 const FIRST_RECHECK: Duration = Duration::from_secs(10);
 /// In case the watch never brings the change that a write ran into.
 const AFTER_CONFLICT: Duration = Duration::from_secs(5);
 
-impl Pass<'_> {
-    pub(super) async fn report(&mut self, end: End) -> Option<Duration> {
-        let (context, now) = (self.context, self.context.clock.now());
+/// How a reconcile ended.
+pub(super) enum End {
+    /// The planner has no action left.
+    At(MachineOutcome),
+    /// A failure, in this reconcile or an earlier one, is not yet due for another try.
+    BackingOff,
+    Conflict,
+    Paused,
+    /// The finalizer is gone.
+    Finished,
+}
+
+pub(super) struct Reporter<'a> {
+    pub(super) context: &'a Context,
+    pub(super) scope: &'a MachineScope<'a>,
+    pub(super) state: &'a mut State,
+}
+
+impl Reporter<'_> {
+    pub(super) async fn report(
+        &mut self,
+        end: End,
+        observations: &Observations,
+    ) -> Option<Duration> {
+        let (context, now) = (self.context, self.context.backend.clock.now());
         context
             .metrics
-            .passes
+            .reconciles
             .machine
             .reconciled(matches!(end, End::BackingOff));
-        let (why, delay) = match end {
+        let (cause, delay) = match end {
             End::Finished => return None,
-            End::Outdated => return Some(AFTER_CONFLICT),
+            End::Conflict => return Some(AFTER_CONFLICT),
             End::Paused => {
                 return self
                     .write(&machine::paused_status(
-                        &self.machine,
-                        self.cluster.is_some(),
+                        &self.scope.machine,
+                        self.scope.cluster.is_some(),
                         now,
                     ))
                     .await;
@@ -42,47 +67,57 @@ impl Pass<'_> {
                 retry
                     .map(|retry| {
                         (
-                            retry.why.clone(),
+                            retry.cause.clone(),
                             retry.due.saturating_duration_since(Instant::now()),
                         )
                     })
                     .unzip()
             }
             // Every start of the manager begins so, and says nothing about the machine.
-            End::At(Step::Wait(why, _))
-                if why.reason == Reason::WaitingForProxmox && self.machine.status.is_some() =>
+            End::At(Outcome::Wait(cause, _))
+                if cause.reason == Reason::WaitingForProxmox
+                    && self.scope.machine.status.is_some() =>
             {
                 return None;
             }
-            End::At(Step::Wait(why, delay)) => (Some(why), delay),
-            End::At(Step::Block(why)) => {
-                context.warn(&*self.machine, &why, &mut self.state.warned);
+            End::At(Outcome::Wait(cause, delay)) => (Some(cause), delay),
+            End::At(Outcome::Block(cause)) => {
+                context
+                    .writer()
+                    .warn(&*self.scope.machine, &cause, &mut self.state.warned);
                 (
-                    Some(why),
-                    Some(self.state.backoff.next(FIRST_RECHECK, &context.entropy)),
+                    Some(cause),
+                    Some(
+                        self.state
+                            .backoff
+                            .next(FIRST_RECHECK, &context.backend.entropy),
+                    ),
                 )
             }
-            End::At(Step::Rest(delay)) => {
+            End::At(Outcome::Done(delay)) => {
                 self.state.backoff.reset();
                 self.state.warned = None;
                 (None, delay)
             }
-            End::At(Step::Look(_) | Step::Act(_)) => return Some(Duration::ZERO),
         };
         let retry_at = self.state.retry.as_ref().map(|retry| retry.shown);
-        let status = self.with_facts(|facts| machine::status(facts, why.as_ref(), retry_at, now));
+        let status = self
+            .scope
+            .with_input(&self.state.in_flight, observations, |input| {
+                machine::status(input, cause.as_ref(), retry_at, now)
+            });
         self.warn_of_new_trouble(&status);
         self.warn_of_refused_tags(&status);
-        self.end_timing(&status, why.as_ref());
+        self.end_timing(&status, cause.as_ref());
         self.write(&status).await.into_iter().chain(delay).min()
     }
 
-    fn end_timing(&mut self, status: &ProxmoxMachineStatus, why: Option<&Why>) {
+    fn end_timing(&mut self, status: &ProxmoxMachineStatus, cause: Option<&Cause>) {
         let is_provisioned = status.initialization == Some(Initialization::PROVISIONED);
         if let Some(timeline) = self.state.timeline.take_if(|_| is_provisioned) {
-            timeline.provisioned(self.context, self.record.as_ref());
+            timeline.provisioned(self.context, self.scope.record.as_ref());
         } else if let Some(timeline) = &mut self.state.timeline {
-            timeline.end_pass(self.context, why);
+            timeline.end_reconcile(self.context, cause);
         }
     }
 
@@ -96,6 +131,7 @@ impl Pass<'_> {
             Reason::BootstrapDegraded,
         ];
         let before = self
+            .scope
             .machine
             .status
             .iter()
@@ -110,18 +146,19 @@ impl Pass<'_> {
                 .iter()
                 .find(|condition| condition.reason == reason.as_str())
             {
-                let why = Why::new(reason, &condition.message);
+                let cause = Cause::new(reason, &condition.message);
                 self.context
-                    .warn(&*self.machine, &why, &mut self.state.warned);
+                    .writer()
+                    .warn(&*self.scope.machine, &cause, &mut self.state.warned);
             }
         }
     }
 
     /// Tags are for people, so a VM starts without those that it may not have.
     fn warn_of_refused_tags(&mut self, status: &ProxmoxMachineStatus) {
-        let tags = self.state.memory.refused_tags();
+        let tags = self.state.in_flight.refused_tags();
         let is_provisioned = status.initialization == Some(Initialization::PROVISIONED);
-        if tags.is_empty() || !is_provisioned || self.state.has_told_of_tags {
+        if tags.is_empty() || !is_provisioned || self.state.has_warned_of_tags {
             return;
         }
         let message = format!(
@@ -129,10 +166,10 @@ impl Pass<'_> {
              registered-tags keep from these credentials",
             capve_plan::list(tags)
         );
-        self.state.has_told_of_tags = true;
-        self.context.warn(
-            &*self.machine,
-            &Why::new(Reason::TagsRefused, message),
+        self.state.has_warned_of_tags = true;
+        self.context.writer().warn(
+            &*self.scope.machine,
+            &Cause::new(Reason::TagsRefused, message),
             &mut None,
         );
     }
@@ -141,15 +178,23 @@ impl Pass<'_> {
     async fn write(&mut self, status: &ProxmoxMachineStatus) -> Option<Duration> {
         match self
             .context
-            .report(&*self.machine, self.machine.status.as_ref(), status)
+            .writer()
+            .report(
+                &*self.scope.machine,
+                self.scope.machine.status.as_ref(),
+                status,
+            )
             .await
         {
             Ok(_) => None,
-            Err(KubernetesError::Outdated(_)) => Some(AFTER_CONFLICT),
+            Err(KubernetesError::Conflict(_)) => Some(AFTER_CONFLICT),
             Err(error) => {
-                self.context
-                    .warn(&*self.machine, &Why::from(&error), &mut self.state.warned);
-                Some(self.context.entropy.jitter(FIRST_RECHECK))
+                self.context.writer().warn(
+                    &*self.scope.machine,
+                    &ReconcileError::from(error).into_cause(),
+                    &mut self.state.warned,
+                );
+                Some(self.context.backend.entropy.jitter(FIRST_RECHECK))
             }
         }
     }

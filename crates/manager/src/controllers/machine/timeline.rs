@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use capve_api::{keys, v1alpha2::ProxmoxMachine};
 use capve_plan::{
-    Key, Reason, Why, annotation,
+    Cause, Key, Reason, annotation,
     machine::Job,
     record::{Record, Stage},
 };
@@ -25,7 +25,7 @@ pub(super) struct Timeline {
     created: Timestamp,
     trace: Option<Trace>,
     /// When the present pass and its present action began.
-    pass_began: Timestamp,
+    reconcile_began: Timestamp,
     action_began: Timestamp,
     wait: Option<Wait>,
     tasks: Vec<(Upid, Activity, Timestamp)>,
@@ -36,7 +36,7 @@ pub(super) struct Timeline {
 struct Wait {
     activity: Activity,
     since: Timestamp,
-    why: Why,
+    cause: Cause,
 }
 
 impl Timeline {
@@ -53,14 +53,14 @@ impl Timeline {
         if !is_new || machine.is_provisioned() || metadata.deletion_timestamp.is_some() {
             return None;
         }
-        let now = context.clock.now();
+        let now = context.backend.clock.now();
         let cluster = annotation::label(metadata, keys::label::CLUSTER_NAME);
         Some(Box::new(Self {
             key: Key::of(metadata),
             cluster: cluster.unwrap_or_default().into(),
             created: (metadata.creation_timestamp.as_ref()).map_or(now, |time| time.0),
             trace: (metadata.uid.as_ref()).and_then(|uid| context.traces.of(uid)),
-            pass_began: now,
+            reconcile_began: now,
             action_began: now,
             wait: None,
             tasks: Vec::new(),
@@ -68,12 +68,12 @@ impl Timeline {
         }))
     }
 
-    pub(super) fn begin_pass(&mut self, context: &Context) {
-        self.pass_began = context.clock.now();
+    pub(super) fn begin_reconcile(&mut self, context: &Context) {
+        self.reconcile_began = context.backend.clock.now();
     }
 
     pub(super) fn begin_action(&mut self, context: &Context) {
-        self.action_began = context.clock.now();
+        self.action_began = context.backend.clock.now();
     }
 
     /// The present action has become this task.
@@ -83,7 +83,7 @@ impl Timeline {
         self.tasks.extend(task);
     }
 
-    pub(super) fn task_ended(&mut self, context: &Context, upid: &Upid, failure: Option<&Why>) {
+    pub(super) fn task_ended(&mut self, context: &Context, upid: &Upid, failure: Option<&Cause>) {
         if let Some(position) = self.tasks.iter().position(|(known, ..)| known == upid) {
             let (upid, activity, began) = self.tasks.remove(position);
             let mut span = until_now(context, began, failure);
@@ -97,7 +97,7 @@ impl Timeline {
         &mut self,
         context: &Context,
         activity: Activity,
-        failure: Option<&Why>,
+        failure: Option<&Cause>,
     ) {
         self.add(
             context,
@@ -107,16 +107,16 @@ impl Timeline {
     }
 
     /// The pass has ended, waiting for this. An earlier wait lasted until the pass began.
-    pub(super) fn end_pass(&mut self, context: &Context, why: Option<&Why>) {
-        if self.wait.as_ref().map(|wait| wait.why.reason) == why.map(|why| why.reason) {
+    pub(super) fn end_reconcile(&mut self, context: &Context, cause: Option<&Cause>) {
+        if self.wait.as_ref().map(|wait| wait.cause.reason) == cause.map(|cause| cause.reason) {
             return;
         }
-        self.end_wait(context, self.pass_began);
-        self.wait = why.and_then(|why| {
+        self.end_wait(context, self.reconcile_began);
+        self.wait = cause.and_then(|cause| {
             Some(Wait {
-                activity: Activity::of_wait(why.reason)?,
-                since: context.clock.now(),
-                why: why.clone(),
+                activity: Activity::of_wait(cause.reason)?,
+                since: context.backend.clock.now(),
+                cause: cause.clone(),
             })
         });
     }
@@ -130,7 +130,7 @@ impl Timeline {
     }
 
     pub(super) fn provisioned(mut self, context: &Context, record: Option<&Record>) {
-        self.end_wait(context, self.pass_began);
+        self.end_wait(context, self.reconcile_began);
         let mut whole = until_now(context, self.created, None);
         context.metrics.creation.provisioned(length(&whole));
         if let Some(record) = record {
@@ -144,11 +144,11 @@ impl Timeline {
 
     /// The machine is being deleted, or is gone, and was never provisioned.
     pub(super) fn abandoned(mut self, context: &Context) {
-        let why = Why::new(
+        let cause = Cause::new(
             Reason::Deleting,
             "the machine went before it was provisioned",
         );
-        let whole = until_now(context, self.created, Some(&why));
+        let whole = until_now(context, self.created, Some(&cause));
         self.end_wait(context, whole.ended);
         self.finish(whole);
     }
@@ -158,7 +158,7 @@ impl Timeline {
             let span = Span {
                 began: wait.since,
                 ended,
-                failure: (wait.activity == Activity::Blocked).then_some(&wait.why),
+                failure: (wait.activity == Activity::Blocked).then_some(&wait.cause),
                 attributes: Vec::new(),
             };
             self.add(context, wait.activity, span);
@@ -194,10 +194,10 @@ impl Timeline {
     }
 }
 
-fn until_now<'a>(context: &Context, began: Timestamp, failure: Option<&'a Why>) -> Span<'a> {
+fn until_now<'a>(context: &Context, began: Timestamp, failure: Option<&'a Cause>) -> Span<'a> {
     Span {
         began,
-        ended: context.clock.now(),
+        ended: context.backend.clock.now(),
         failure,
         attributes: Vec::new(),
     }

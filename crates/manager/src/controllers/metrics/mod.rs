@@ -3,25 +3,22 @@
 mod catalogue;
 mod creation;
 mod objects;
-mod passes;
 mod process;
 mod proxmox;
+mod reconciles;
 mod tenants;
 
-use std::sync::Arc;
+use std::{num::NonZeroUsize, sync::Arc};
 
 use catalogue::Catalogue;
 pub(super) use creation::Activity;
 use prometheus_client::{metrics::gauge::Gauge, registry::Registry};
-pub(super) use proxmox::RunningTask;
-
-use super::Settings;
 
 /// The manager's metrics. Clones share them.
 #[derive(Clone, Debug)]
 pub struct Metrics {
     leader: Gauge,
-    pub(super) passes: Arc<passes::Passes>,
+    pub(super) reconciles: Arc<reconciles::Reconciles>,
     pub(super) proxmox: Arc<proxmox::Proxmox>,
     pub(super) creation: Arc<creation::Creation>,
     pub(super) objects: Arc<objects::Objects>,
@@ -49,7 +46,7 @@ impl Metrics {
                 "1 if this replica runs the controllers",
                 Gauge::default(),
             ),
-            passes: passes::Passes::new(catalogue).into(),
+            reconciles: reconciles::Reconciles::new(catalogue).into(),
             proxmox: proxmox::Proxmox::new(catalogue).into(),
             creation: creation::Creation::new(catalogue).into(),
             objects: objects::Objects::new(catalogue).into(),
@@ -57,10 +54,10 @@ impl Metrics {
         }
     }
 
-    pub(super) fn began_to_lead(&self, settings: &Settings) {
+    pub(super) fn began_to_lead(&self, machines: NonZeroUsize, clusters: NonZeroUsize) {
         self.leader.set(1);
-        self.passes.machine.limit_to(settings.machine_concurrency);
-        self.passes.cluster.limit_to(settings.cluster_concurrency);
+        self.reconciles.machine.limit_to(machines);
+        self.reconciles.cluster.limit_to(clusters);
     }
 }
 

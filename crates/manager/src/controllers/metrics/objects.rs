@@ -5,9 +5,8 @@ use capve_api::{
     v1alpha2::{Condition, ProxmoxCluster, ProxmoxMachine},
 };
 use capve_plan::{
-    Key, Reason, annotation,
-    cluster::{Leftovers, Thing},
-    conditions,
+    Key, Reason, annotation, conditions,
+    teardown::{Leftovers, Thing},
 };
 use prometheus_client::metrics::{family::Family, gauge::Gauge};
 

@@ -1,6 +1,9 @@
 //! Calls to Proxmox, and its tasks.
 
-use capve_plan::machine::Outcome;
+use std::sync::Arc;
+
+use capve_backend::proxmox::{Instruments, TaskInstrument};
+use capve_plan::engine::CallOutcome;
 use capve_proxmox::{CallReport, ErrorKind, Upid};
 use prometheus_client::metrics::{
     counter::Counter, family::Family, gauge::Gauge, histogram::Histogram,
@@ -77,8 +80,24 @@ impl Proxmox {
         }
         metrics
     }
+}
 
-    pub(crate) fn called(&self, call: &CallReport) {
+/// A task that counts as running until this is dropped, with its connection if need be.
+struct RunningTask {
+    metrics: Arc<Proxmox>,
+    kind: &'static str,
+    since: Instant,
+    running: Gauge,
+}
+
+impl Drop for RunningTask {
+    fn drop(&mut self) {
+        self.running.dec();
+    }
+}
+
+impl Instruments for Proxmox {
+    fn call_ended(&self, call: &CallReport) {
         let method = ("method", call.method.to_string());
         let route = ("route", String::from(call.route));
         let result = ("result", call.error.map_or("ok", ErrorKind::as_str).into());
@@ -88,40 +107,33 @@ impl Proxmox {
         self.calls.get_or_create(&[method, route, result]).inc();
     }
 
-    pub(crate) fn follow(&self, upid: &Upid) -> RunningTask {
+    fn task_began(self: Arc<Self>, upid: &Upid) -> Box<dyn TaskInstrument> {
         let known = TASK_TYPES.into_iter().find(|kind| *kind == upid.kind());
         let kind = known.unwrap_or(OTHER);
         let running = self.running.get_or_create_owned(&[("type", kind)]);
         running.inc();
-        RunningTask {
+        Box::new(RunningTask {
             kind,
             since: Instant::now(),
             running,
-        }
+            metrics: self,
+        })
     }
+}
 
-    pub(crate) fn task_ended(&self, task: &RunningTask, outcome: &Outcome) {
+impl TaskInstrument for RunningTask {
+    fn ended(&self, outcome: &CallOutcome) {
         let result = match outcome {
-            Outcome::Done => "ok",
-            Outcome::Failed(_) | Outcome::Refused(_) => "failed",
-            Outcome::Lost(_) => "lost",
+            CallOutcome::Done => "ok",
+            CallOutcome::Failed(_) | CallOutcome::Refused(_) => "failed",
+            CallOutcome::Lost(_) => "lost",
         };
-        let kind = ("type", task.kind);
-        self.tasks.get_or_create(&[kind, ("result", result)]).inc();
-        let took = task.since.elapsed().as_secs_f64();
-        self.task_time.get_or_create(&[kind]).observe(took);
-    }
-}
-
-/// A task that counts as running until this is dropped, with its connection if need be.
-pub(crate) struct RunningTask {
-    kind: &'static str,
-    since: Instant,
-    running: Gauge,
-}
-
-impl Drop for RunningTask {
-    fn drop(&mut self) {
-        self.running.dec();
+        let kind = ("type", self.kind);
+        self.metrics
+            .tasks
+            .get_or_create(&[kind, ("result", result)])
+            .inc();
+        let took = self.since.elapsed().as_secs_f64();
+        self.metrics.task_time.get_or_create(&[kind]).observe(took);
     }
 }

@@ -71,7 +71,7 @@ fn a_mistake_names_the_field_the_value_and_what_exists() {
         }
         let step = case.step();
         assert!(
-            matches!(&step, Step::Block(why) if why.message.contains(expected)),
+            matches!(&step, Err(Pending::Block(cause)) if cause.message.contains(expected)),
             "{change}: {step:?}"
         );
     }
@@ -81,7 +81,7 @@ fn a_mistake_names_the_field_the_value_and_what_exists() {
 fn a_free_id_is_not_believed_while_a_clone_may_land() {
     assert_eq!(Case::at(Stage::Creating).reason(), Reason::Cloning);
     let mut still_running = Case::at(Stage::Creating).later(200);
-    still_running.answers.clone_running = Some(Ok(true));
+    still_running.answers.clone_running = Some(true);
     assert_eq!(still_running.reason(), Reason::Cloning);
     assert_eq!(
         Case::at(Stage::Creating)
@@ -98,13 +98,13 @@ fn the_tasks_are_read_before_the_id() {
     let mut case = Case::at(Stage::Creating).later(200);
     (case.answers.clone_running, case.answers.occupant) = (None, None);
     assert!(
-        matches!(case.step(), Step::Look(question) if matches!(*question, Question::CloneRunning(..)))
+        matches!(case.step(), Err(Pending::Observe(queries)) if matches!(queries[..], [Query::Proxmox(ProxmoxQuery::CloneRunning(_))]))
     );
 }
 
 #[test]
 fn the_loser_of_a_race_asks_for_another_id() {
-    let lost = Outcome::Failed(failure(
+    let lost = CallOutcome::Failed(failure(
         "unable to create VM 500: config file already exists",
     ));
     for occupant in [
@@ -113,10 +113,10 @@ fn the_loser_of_a_race_asks_for_another_id() {
         Occupant::Vm(host("pve1"), config(&[("lock", "clone")])),
     ] {
         let mut case = Case::at(Stage::Creating).after_clone(&lost);
-        (case.answers.occupant, case.answers.seat) = (Some(occupant), None);
+        (case.answers.occupant, case.answers.assignment) = (Some(occupant), None);
         let step = case.step();
         assert!(
-            matches!(&step, Step::Look(question) if matches!(&**question, Question::Seat(seat) if seat.keep.is_none())),
+            matches!(&step, Err(Pending::Observe(queries)) if matches!(&queries[..], [Query::Management(ManagementQuery::Assignment(assignment))] if assignment.keep.is_none())),
             "{step:?}"
         );
     }
@@ -124,7 +124,7 @@ fn the_loser_of_a_race_asks_for_another_id() {
 
 #[test]
 fn what_a_failed_clone_left_is_destroyed_and_not_started() {
-    let failed = Outcome::Failed(failure("clone failed: cannot join the pool"));
+    let failed = CallOutcome::Failed(failure("clone failed: cannot join the pool"));
     let mut case = Case::at(Stage::Creating)
         .after_clone(&failed)
         .with_our_vm(&[("smbios1", "")]);
@@ -145,9 +145,8 @@ fn a_vm_that_may_have_run_is_never_made_again() {
 #[test]
 fn the_claim_and_the_seed_go_beside_the_clone() {
     let mut case = Case::at(Stage::Creating);
-    case.memory
-        .began(Job::Clone(NOW - 10), upid("qmclone"), NOW);
-    assert!(matches!(case.step(), Step::Act(action) if matches!(*action, Action::UploadSeed(_))));
+    case.state.began(Job::Clone(NOW - 10), upid("qmclone"), NOW);
+    assert!(matches!(case.step(), Ok(Act(Action::UploadSeed(_)))));
     (case.claims, case.addresses) = (Vec::new(), Vec::new());
     assert!(
         matches!(case.action(), Action::Claim(slots) if slots[0].claim == "web-1-net0-00-inet")
@@ -185,7 +184,7 @@ fn one_call_configures_the_clone_and_keeps_the_templates_other_settings() {
 fn no_tags_are_written_once_proxmox_objects_to_one_that_the_vm_seems_to_have() {
     let refusal = failure("Permission check failed (/, Sys.Modify for modifying tag 'pending')");
     let refused = |case: Case| {
-        let case = case.after(Job::Configure, &Outcome::Refused(refusal.clone()));
+        let case = case.after(Job::Configure, &CallOutcome::Refused(refusal.clone()));
         case.with_our_vm(&[("tags", "pending")])
     };
     let mut case = refused(Case::at(Stage::Creating).after_clone(&DONE));
@@ -220,11 +219,23 @@ fn the_start_is_recorded_before_it_is_asked_for() {
 #[test]
 fn a_network_that_cannot_work_is_refused_before_the_clone() {
     let mut case = Case::new();
-    case.answers.pools[0].1.gateway = Gateway::None;
+    case.answers.pool.as_mut().unwrap().gateway = Gateway::None;
     assert_eq!(case.reason(), Reason::InvalidNetwork);
-    case.answers.pools[0].1.gateway = Gateway::At([192, 0, 2, 1].into());
+    case.answers.pool.as_mut().unwrap().gateway = Gateway::At([192, 0, 2, 1].into());
     assert!(matches!(case.action(), Action::Clone(_)));
     case.machine["spec"]["network"]["networkDevices"][0]["routes"] =
         json!([{"to": "default", "via": "192.0.2.2"}]);
     assert_eq!(case.reason(), Reason::InvalidNetwork);
+}
+
+#[test]
+fn the_status_names_the_task_that_failed() {
+    let (mut case, task) = (Case::at(Stage::Starting), upid("qmstart"));
+    case.state.began(Job::Start, task.clone(), NOW);
+    let cause = (case.state).task_ended(&task, &CallOutcome::Failed(failure("no memory")), NOW);
+    let report = |input: &PlanningInput<'_>| {
+        status(input, cause.as_ref(), None, jiff::Timestamp::UNIX_EPOCH)
+    };
+    let status = case.with_input(&Observations::default(), report);
+    assert_eq!(status.task_ref, Some(task.to_string()));
 }

@@ -12,7 +12,7 @@ fn a_machine_that_has_no_vmid_finishes_without_a_question() {
 }
 
 #[test]
-fn it_runs_backwards() {
+fn deletion_undoes_the_steps_of_creation_in_reverse() {
     assert!(
         matches!(deleting().with_our_vm(&[]).running().action(), Action::Change(_, VmChange::Shutdown(timeout)) if timeout.as_secs() == 60)
     );
@@ -34,8 +34,8 @@ fn it_runs_backwards() {
 #[test]
 fn a_guest_that_will_not_stop_is_forced_after_its_time() {
     let mut case = deleting().with_our_vm(&[]).running();
-    case.memory.began(Job::PowerOff, upid("hastop"), NOW);
-    case.memory.task_ended(&upid("hastop"), &DONE, NOW);
+    case.state.began(Job::PowerOff, upid("hastop"), NOW);
+    case.state.task_ended(&upid("hastop"), &DONE, NOW);
     assert_eq!(case.reason(), Reason::ShuttingDown);
     assert!(matches!(
         case.later(61).action(),
@@ -90,7 +90,7 @@ fn what_is_not_known_to_be_gone_keeps_the_finalizer() {
 
 #[test]
 fn the_disks_that_a_destroy_may_have_left_go_on_the_clusters_list() {
-    use crate::cluster::Unfreed;
+    use crate::teardown::Unfreed;
     let disks = [
         "ceph:vm-500-disk-0",
         "ceph:vm-500-disk-1",
@@ -100,7 +100,7 @@ fn the_disks_that_a_destroy_may_have_left_go_on_the_clusters_list() {
     let listed = |unfreed| {
         let mut case = deleting().after(Job::Destroy, &DONE);
         case.record.as_mut().unwrap().doomed_disks = disks.to_vec();
-        case.memory.heard_of_disks(unfreed);
+        case.state.removal.unfreed = Some(unfreed);
         match case.action() {
             Action::ListLeftovers(entries) => crate::list(entries),
             _ => String::new(),
@@ -123,7 +123,7 @@ fn a_volume_of_another_vmid_is_not_among_the_doomed() {
         ("scsi0", "ceph:vm-500-disk-0"),
         ("scsi1", "ceph:vm-9999-pvc-1"),
     ]);
-    case.work();
+    case.work().ok();
     assert_eq!(
         case.record.unwrap().doomed_disks,
         ["ceph:vm-500-disk-0".parse().unwrap()]
@@ -141,22 +141,18 @@ fn a_given_up_vm_keeps_the_seed_that_it_needs_to_start() {
 
 #[test]
 fn giving_up_one_vm_waits_out_an_outage_and_giving_up_all_does_not() {
-    let outage = crate::Why::new(Reason::ProxmoxUnreachable, "no answer");
+    let outage = crate::Cause::new(Reason::ProxmoxUnreachable, "no answer");
     let step = |value| {
         let case = deleting().annotated(annotation::GIVE_UP_VM, value);
-        case.with_facts(|facts| {
-            decide(&Facts {
+        case.plan_with(|input| {
+            decide(&PlanningInput {
                 inventory: Err(&outage),
-                ..*facts
+                ..*input
             })
         })
     };
     assert!(
-        step("500")
-            .why()
-            .unwrap()
-            .message
-            .ends_with("give-up-vm=true")
+        matches!(step("500"), Err(Pending::Wait(cause, _)) if cause.message.ends_with("give-up-vm=true"))
     );
-    assert!(matches!(step("true"), Step::Act(action) if matches!(*action, Action::Finish(_))));
+    assert!(matches!(step("true"), Ok(Act(Action::Finish(_)))));
 }

@@ -1,5 +1,23 @@
 //! The next step, for tables of situations. Whole lives are run by the chaos tests.
 
+use std::{collections::BTreeMap, time::Duration};
+
+use capve_proxmox::{ConfigUpdate, Permissions};
+
+use crate::{
+    Cause,
+    engine::{
+        CallOutcome, ManagementQuery, Observation, Observations, Pending, Plan, ProxmoxQuery,
+        Query,
+        Step::{Act, Done},
+        TypedQuery,
+    },
+    ipam::{Gateway, PoolInfo},
+    privileges::HomePool,
+    record::Stage,
+    scheduler::Assignment,
+};
+
 mod creation;
 mod deletion;
 mod started;
@@ -19,13 +37,15 @@ use super::*;
 use crate::{
     Inventory, Reason, annotation,
     fixtures::{host, inventory, mark, storage, vmid},
-    identity::Occupant,
-    placement::{HostFacts, TemplateFacts},
+    ownership::Occupant,
     record::{CloneCall, File, Record, Sizes},
+    scheduler::{HostInfo, TemplateInfo},
 };
 
+type MachinePlan = Plan<Action, Option<Duration>>;
+
 const NOW: i64 = 10_000;
-const DONE: Outcome = Outcome::Done;
+const DONE: CallOutcome = CallOutcome::Done;
 
 /// A machine whose every question has a good answer. A test changes what it is about.
 struct Case {
@@ -36,8 +56,65 @@ struct Case {
     addresses: Vec<Value>,
     inventory: Inventory,
     now: i64,
-    memory: Memory,
+    state: InFlightState,
     answers: Answers,
+}
+
+/// What the backend would answer. A query that has no answer here stays pending.
+#[derive(Default)]
+struct Answers {
+    occupant: Option<Occupant>,
+    power: Option<VmStatus>,
+    template: Option<TemplateInfo>,
+    host: Option<HostInfo>,
+    privileges: BTreeMap<String, Permissions>,
+    pool: Option<PoolInfo>,
+    assignment: Option<Assignment>,
+    clone_running: Option<bool>,
+    /// Whether the checks that no test varies all pass.
+    allows_the_rest: bool,
+    written: Vec<ConfigUpdate>,
+}
+
+impl Answers {
+    fn answer(&self, query: Query) -> Option<Observation> {
+        match query {
+            Query::Proxmox(query) => self.of_proxmox(query),
+            Query::Management(query) => self.of_management(query),
+        }
+    }
+
+    fn of_proxmox(&self, query: ProxmoxQuery) -> Option<Observation> {
+        Some(match query {
+            ProxmoxQuery::Occupant(query) => query.answered(self.occupant.clone()?),
+            ProxmoxQuery::Power(query) => query.answered(self.power.clone()?),
+            ProxmoxQuery::Template(query) => query.answered(Ok(self.template.clone()?)),
+            ProxmoxQuery::Host(query) => query.answered(Ok(self.host.clone()?)),
+            ProxmoxQuery::Privileges(query) => {
+                let held = self.privileges.get(&query.path)?.clone();
+                query.answered(held)
+            }
+            ProxmoxQuery::CloneRunning(query) => query.answered(Ok(self.clone_running?)),
+            _ if !self.allows_the_rest => return None,
+            ProxmoxQuery::UploadRunning(query) => query.answered(false),
+            ProxmoxQuery::Copies(query) => query.answered(Vec::new()),
+            ProxmoxQuery::HomePool(query) => query.answered(HomePool(None)),
+            _ => return None,
+        })
+    }
+
+    fn of_management(&self, query: ManagementQuery) -> Option<Observation> {
+        Some(match query {
+            ManagementQuery::Pool(query) => query.answered(self.pool?),
+            ManagementQuery::Assignment(query) => query.answered(Ok(self.assignment.clone()?)),
+            _ if !self.allows_the_rest => return None,
+            ManagementQuery::Bootstrap(query) => query.answered(Ok(())),
+            ManagementQuery::CloneSlot(query) => query.answered(true),
+            ManagementQuery::Growth(query) => query.answered(Ok(())),
+            ManagementQuery::Addresses(query) => query.answered(Ok(())),
+            _ => return None,
+        })
+    }
 }
 
 fn typed<T: DeserializeOwned>(value: &Value) -> T {
@@ -71,7 +148,7 @@ fn upid(kind: &str) -> Upid {
 impl Case {
     /// A machine that has nothing yet.
     fn new() -> Self {
-        let facts = HostFacts {
+        let host = HostInfo {
             bridges: vec!["vmbr0".into(), "vmbr1".into()],
             storages: vec![
                 storage("ceph", "images", true),
@@ -79,43 +156,31 @@ impl Case {
                 storage("lvm", "images", false),
             ],
             seed_rights: ["local".parse().unwrap()].into(),
-            ..HostFacts::default()
+            ..HostInfo::default()
         };
         let template = config(&[
             ("template", "1"),
             ("memory", "2048"),
             ("scsi0", "ceph:base-9000-disk-0,size=10G"),
         ]);
-        let pool = json!({"apiGroup": "ipam.cluster.x-k8s.io", "kind": "InClusterIPPool", "name": "web-v4-icip"});
         let answers = Answers {
             occupant: Some(Occupant::Nobody),
             power: Some(power(PowerState::Stopped)),
-            templates: [(
-                (host("pve1"), vmid(9000)),
-                Ok(TemplateFacts {
-                    config: template,
-                    snapshots: Vec::new(),
-                }),
-            )]
-            .into(),
-            privileges: [("/vms".into(), capve_proxmox::Permissions::default())].into(),
-            hosts: ["pve1", "pve2"]
-                .map(|name| (host(name), Ok(facts.clone())))
-                .into(),
-            pools: vec![(typed(&pool), PoolFacts::default())],
-            bootstrap: Some(Ok(())),
-            clone_slot: Some(true),
-            growth: Some(Ok(())),
-            seat: Some(Ok(Seat {
-                berth: crate::fixtures::berth("pve1", 2048),
+            template: Some(TemplateInfo {
+                config: template,
+                snapshots: Vec::new(),
+            }),
+            host: Some(host),
+            privileges: [("/vms".into(), Permissions::default())].into(),
+            pool: Some(PoolInfo::default()),
+            assignment: Some(Assignment {
+                candidate: crate::fixtures::candidate("pve1", 2048),
                 vmid: vmid(600),
                 uuid: uuid::Uuid::from_u128(7),
-            })),
-            clone_running: Some(Ok(false)),
-            upload_running: Some(false),
-            copies: Some(Vec::new()),
-            home_pool: Some(crate::privileges::HomePool(None)),
-            ..Answers::default()
+            }),
+            clone_running: Some(false),
+            allows_the_rest: true,
+            written: Vec::new(),
         };
         Self {
             machine: json!({
@@ -128,7 +193,7 @@ impl Case {
             addresses: Vec::new(),
             inventory: inventory([]),
             now: NOW,
-            memory: Memory::default(),
+            state: InFlightState::default(),
             answers,
         }
     }
@@ -137,18 +202,13 @@ impl Case {
     fn at(stage: Stage) -> Self {
         let (mut case, mark) = (Self::new(), mark());
         let seed = format!("local:iso/{}", mark.cluster.seed_name(mark.uuid));
+        let sizes = Sizes {
+            sockets: 1,
+            cores: 1,
+            memory_mib: 512,
+        };
         case.record = Some(Record {
             stage,
-            uuid: mark.uuid,
-            vmid: mark.vmid,
-            cluster: mark.cluster,
-            installation: "site".into(),
-            host: host("pve1"),
-            sizes: Sizes {
-                sockets: 1,
-                cores: 1,
-                memory_mib: 512,
-            },
             clone_call: (stage == Stage::Creating).then(|| CloneCall {
                 at: NOW - 10,
                 host: host("pve1"),
@@ -159,23 +219,8 @@ impl Case {
                 volume: seed.parse().unwrap(),
                 shared: false,
             }),
-            old_seeds: Vec::new(),
-            addresses: Vec::new(),
-            machine: Some(mark.machine),
-            networks: std::collections::BTreeMap::new(),
-            seed_expiry: None,
-            unlisted_disks: std::collections::BTreeSet::new(),
-            disks: std::collections::BTreeSet::new(),
-            doomed_disks: Vec::new(),
-            site: None,
             disk_gib: 100,
-            domain: None,
-            transit: None,
-            devices: Vec::new(),
-            space: std::collections::BTreeMap::new(),
-            asked: crate::record::Asked::default(),
-            may_need_restart: false,
-            ha: None,
+            ..Record::new(mark, "site", host("pve1"), sizes)
         });
         case.with_claim("web-1-net0-00-inet")
     }
@@ -236,12 +281,12 @@ impl Case {
         self
     }
 
-    fn after(mut self, job: Job, outcome: &Outcome) -> Self {
-        self.memory.ended(job, outcome, self.now);
+    fn after(mut self, job: Job, outcome: &CallOutcome) -> Self {
+        self.state.ended(job, outcome, self.now);
         self
     }
 
-    fn after_clone(self, outcome: &Outcome) -> Self {
+    fn after_clone(self, outcome: &CallOutcome) -> Self {
         self.after(Job::Clone(NOW - 10), outcome)
     }
 
@@ -250,7 +295,11 @@ impl Case {
         self
     }
 
-    fn with_facts<T>(&self, read: impl FnOnce(&Facts<'_>) -> T) -> T {
+    fn with_input<T>(
+        &self,
+        observations: &Observations,
+        read: impl FnOnce(&PlanningInput<'_>) -> T,
+    ) -> T {
         let cluster: Cluster = typed(
             &json!({"metadata": {}, "spec": {}, "status": {"initialization": {"infrastructureProvisioned": true}}}),
         );
@@ -264,7 +313,7 @@ impl Case {
         let claims: Vec<Arc<IPAddressClaim>> = self.claims.iter().map(typed).collect();
         let addresses: Vec<Arc<IPAddress>> = self.addresses.iter().map(typed).collect();
         let machine: ProxmoxMachine = typed(&self.machine);
-        read(&Facts {
+        read(&PlanningInput {
             machine: &machine,
             spec: &machine.spec,
             tenancy: &crate::tenancy::Tenancy {
@@ -279,34 +328,45 @@ impl Case {
             addresses: &addresses,
             inventory: Ok(&self.inventory),
             now: self.now,
-            memory: &self.memory,
-            answers: &self.answers,
+            state: &self.state,
+            observations,
         })
     }
 
-    fn step(&self) -> Step {
-        self.with_facts(decide)
+    /// What the planner says once it has the answers that the case has.
+    fn plan_with(&self, decide: impl Fn(&PlanningInput<'_>) -> MachinePlan) -> MachinePlan {
+        let mut observations = Observations::default();
+        for update in &self.answers.written {
+            observations.wrote(update.clone());
+        }
+        loop {
+            let plan = self.with_input(&observations, &decide);
+            let Err(Pending::Observe(queries)) = &plan else {
+                return plan;
+            };
+            let answers = queries
+                .iter()
+                .map(|query| self.answers.answer(query.clone()));
+            match answers.collect() {
+                Some(answers) => observations.extend(answers),
+                None => return plan,
+            }
+        }
+    }
+
+    fn step(&self) -> MachinePlan {
+        self.plan_with(decide)
     }
 
     /// The next step that reaches Proxmox, or waits. Those before it are carried out, and succeed.
-    fn work(&mut self) -> Step {
+    fn work(&mut self) -> MachinePlan {
         for _ in 0..10 {
-            let action = match self.step() {
-                Step::Act(action) => action,
-                Step::Look(question) => {
-                    let Question::Addresses(_, holder) = *question else {
-                        break;
-                    };
-                    self.answers.addresses = Some((holder, Ok(())));
-                    continue;
-                }
-                _ => break,
-            };
-            match *action {
-                Action::Remember(record) => self.record = Some(record),
-                Action::Note(sighting) => self.memory.note(sighting),
-                Action::UploadSeed(recipe) => drop(self.memory.ended(
-                    Job::Upload(Box::new(recipe)),
+            let Ok(Act(action)) = self.step() else { break };
+            match action {
+                Action::Persist(record) => self.record = Some(record),
+                Action::Note(observed_vm) => self.state.note(observed_vm),
+                Action::UploadSeed(seed_spec) => drop(self.state.ended(
+                    Job::Upload(Box::new(seed_spec)),
                     &DONE,
                     self.now,
                 )),
@@ -319,17 +379,22 @@ impl Case {
     #[track_caller]
     fn action(&mut self) -> Action {
         match self.work() {
-            Step::Act(action) => *action,
+            Ok(Act(action)) => action,
             other => panic!("expected an action, not {other:?}"),
         }
     }
 
     #[track_caller]
+    fn cause(&mut self) -> Cause {
+        match self.work() {
+            Err(Pending::Wait(cause, _) | Pending::Block(cause)) => cause,
+            other => panic!("expected a wait, not {other:?}"),
+        }
+    }
+
+    #[track_caller]
     fn reason(&mut self) -> Reason {
-        let step = self.work();
-        step.why()
-            .unwrap_or_else(|| panic!("expected a wait, not {step:?}"))
-            .reason
+        self.cause().reason
     }
 
     #[track_caller]

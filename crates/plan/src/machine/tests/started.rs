@@ -14,12 +14,14 @@ fn settled() -> Case {
         ..row(500, "pve1")
     };
     case.inventory = inventory([row]);
-    assert_eq!(case.work(), Step::Rest(None));
+    assert_eq!(case.work(), Ok(Done(None)));
     case
 }
 
 fn ready(case: &Case) -> (String, String) {
-    let status = case.with_facts(|facts| status(facts, None, None, jiff::Timestamp::UNIX_EPOCH));
+    let status = case.with_input(&Observations::default(), |input| {
+        status(input, None, None, jiff::Timestamp::UNIX_EPOCH)
+    });
     let ready = conditions::find(&status.conditions, conditions::READY).unwrap();
     (ready.status.clone(), ready.reason.clone())
 }
@@ -29,7 +31,7 @@ fn a_settled_machine_asks_nothing() {
     let mut case = settled().later(86_400);
     case.record.as_mut().unwrap().seed = None;
     case.answers = Answers::default();
-    assert_eq!(case.step(), Step::Rest(None));
+    assert_eq!(case.step(), Ok(Done(None)));
     assert_eq!(ready(&case), ("True".into(), "Ready".into()));
 }
 
@@ -38,7 +40,7 @@ fn a_stopped_vm_is_reported_and_not_started() {
     let mut case = settled().later(60);
     case.inventory.resources.vms[0].power = PowerState::Stopped;
     case.answers.power = Some(power(PowerState::Stopped));
-    assert_eq!(case.work(), Step::Rest(None));
+    assert_eq!(case.work(), Ok(Done(None)));
     assert_eq!(ready(&case), ("False".into(), "VMStopped".into()));
 }
 
@@ -59,7 +61,7 @@ fn giving_up_what_cannot_be_read_reports_the_vm_gone() {
 fn a_missing_row_is_checked_and_not_believed() {
     let mut case = settled().later(60);
     case.inventory = inventory([]);
-    case.work();
+    case.work().ok();
     assert_eq!(ready(&case).0, "True");
 }
 
@@ -68,7 +70,7 @@ fn the_seed_is_ejected_before_it_is_deleted_and_only_after_the_join() {
     let mut case = settled();
     let seed = case.record.clone().unwrap().seed.unwrap();
     case = case.with_our_vm(&[("ide0", &format!("{},media=cdrom", seed.volume))]);
-    assert_eq!(case.work(), Step::Rest(None));
+    assert_eq!(case.work(), Ok(Done(None)));
     case.owner["status"] = json!({"nodeRef": {"name": "web-1"}});
     assert_eq!(
         case.update().set,
@@ -95,8 +97,8 @@ fn a_renewed_root_ca_is_followed_though_the_vms_row_has_not_changed() {
         tags: capve_proxmox::Tags::from_list("capve"),
         ..crate::fixtures::row(500, "pve1")
     }]);
-    case.work();
+    case.work().ok();
     case.inventory.installation = "renewed".into();
-    case.work();
+    case.work().ok();
     assert_eq!(case.record.unwrap().installation, "renewed");
 }

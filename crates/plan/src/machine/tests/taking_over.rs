@@ -21,7 +21,7 @@ fn made_by_capmox(reason: &str, has_provider_id: bool) -> Case {
 #[track_caller]
 fn record(case: &Case) -> Record {
     match &case.step() {
-        Step::Act(action) if let Action::Remember(record) = &**action => record.clone(),
+        Ok(Act(Action::Persist(record))) => record.clone(),
         other => panic!("expected a record, not {other:?}"),
     }
 }
@@ -49,9 +49,9 @@ fn the_old_seed_and_a_claim_of_the_old_name_are_carried_on() {
         record.old_seeds[0].volume.as_str(),
         "local:iso/user-data-500.iso"
     );
-    let lease = &record.addresses[0];
+    let assigned = &record.addresses[0];
     assert_eq!(
-        (lease.claim.as_deref(), lease.primary),
+        (assigned.claim.as_deref(), assigned.primary),
         (Some("web-1-net0-inet"), true)
     );
 }

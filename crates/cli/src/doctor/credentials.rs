@@ -1,0 +1,151 @@
+//! Which credentials a cluster would use: the management cluster's, or those in the input.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use capve_api::v1alpha2::ProxmoxSite;
+use capve_backend::ManagerCredentials;
+use capve_plan::{
+    Cause, Key, Reason,
+    credentials::{Access, secret_key},
+    tenancy,
+    tenancy::Tenancy,
+};
+use k8s_openapi::{ByteString, api::core::v1::Secret};
+
+use super::{
+    findings::{Finding, Findings, Severity},
+    objects::{Object, Objects},
+    workload::Workload,
+};
+use crate::connect::Connector;
+
+const MANAGER_SECRET: &str = "capmox-manager-credentials";
+const VARIABLES: &str = "PROXMOX_URL, PROXMOX_TOKEN and PROXMOX_SECRET";
+
+/// The credentials in this process's environment, read as the manager reads its own.
+pub fn from_environment() -> Result<Access, Cause> {
+    ManagerCredentials::from_variables(|name| std::env::var(name).ok()).default_access()
+}
+
+pub struct CredentialResolver<'a> {
+    pub objects: &'a Objects,
+    pub connector: Option<Connector>,
+    /// Whether CAPMOX runs, whose own credentials an upgrade replaces with the environment's.
+    pub is_switching: bool,
+}
+
+impl CredentialResolver<'_> {
+    /// A cluster's standing at a site, and its way there unless a finding says why it has none.
+    pub async fn find(
+        &self,
+        workload: &Workload,
+        site: Option<&str>,
+        findings: &mut Findings,
+    ) -> (Tenancy, Option<Access>) {
+        let (tenancy, access) = match &self.connector {
+            Some(connector) => {
+                let way = connector.way(&workload.infra, site.map(Into::into)).await;
+                let is_managers = site.is_none() && secret_key(&workload.infra).is_none();
+                let exported = from_environment()
+                    .ok()
+                    .filter(|_| self.is_switching && is_managers);
+                (way.tenancy, exported.map_or(way.access, Ok).map(Some))
+            }
+            None => self.in_input(workload, site, findings),
+        };
+        let field = if site.is_some() {
+            "spec.siteRef"
+        } else {
+            "spec.credentialsRef"
+        };
+        let report = |cause: Cause| {
+            let is_hidden = cause.reason == Reason::KubernetesCallFailed;
+            let severity = if is_hidden {
+                Severity::Unchecked
+            } else {
+                Severity::Problem
+            };
+            findings.add(Finding::of(severity, &cause).about(&workload.object, field));
+        };
+        (tenancy, access.map_err(report).ok().flatten())
+    }
+
+    fn in_input(
+        &self,
+        workload: &Workload,
+        site: Option<&str>,
+        findings: &mut Findings,
+    ) -> (Tenancy, Result<Option<Access>, Cause>) {
+        let (objects, namespace) = (self.objects, workload.object.namespace());
+        let metadata = objects
+            .named("Namespace", namespace)
+            .map(|it| it.value["metadata"].clone());
+        let metadata = metadata.and_then(|it| serde_json::from_value(it).ok());
+        let site_object = site.and_then(|name| objects.named("ProxmoxSite", name));
+        let tenancy = Tenancy {
+            namespace: namespace.into(),
+            tenant: metadata
+                .as_ref()
+                .map_or(namespace, tenancy::tenant_of)
+                .into(),
+            site: site_object.and_then(|it| it.parse().ok()).map(Arc::new),
+        };
+        let (wanted, secret) = match (site, &tenancy.site, secret_key(&workload.infra)) {
+            _ if site_object.is_some_and(|it| !it.is_fully_known()) => return (tenancy, Ok(None)),
+            (Some(name), None, _) => (Some(format!("ProxmoxSite {name}")), None),
+            (_, Some(site), _) => {
+                let name = &site.spec.credentials_ref.name;
+                (
+                    Some(format!("Secret {name}")),
+                    objects.named("Secret", name),
+                )
+            }
+            (_, _, Some(key)) => {
+                let secret = objects.get("Secret", &key.namespace, &key.name);
+                (Some(format!("Secret {key}")), secret)
+            }
+            _ => (None, objects.named("Secret", MANAGER_SECRET)),
+        };
+        let access = match (secret, wanted) {
+            (Some(secret), _) if !secret.is_fully_known() => Ok(None),
+            (Some(secret), _) => read(secret, tenancy.site.as_deref()).map(Some),
+            (None, wanted) => {
+                let access = stand_in(wanted.as_deref());
+                if let (Ok(_), Some(wanted)) = (&access, wanted) {
+                    let message =
+                        format!("{wanted}, which is not in the input; {VARIABLES} stand in for it");
+                    let finding = Finding::unchecked(message, "add it with another -f");
+                    findings.add(finding.about(&workload.object, "spec"));
+                }
+                access.map(Some)
+            }
+        };
+        (tenancy, access)
+    }
+}
+
+fn stand_in(wanted: Option<&str>) -> Result<Access, Cause> {
+    from_environment().map_err(|cause| match wanted {
+        Some(wanted) if cause.reason == Reason::CredentialsNotFound => {
+            let message = format!("{wanted} is not in the input, and {VARIABLES} are not set");
+            Cause::new(cause.reason, message)
+        }
+        _ => cause,
+    })
+}
+
+fn read(object: &Object, site: Option<&ProxmoxSite>) -> Result<Access, Cause> {
+    // The parser's own message could quote a value.
+    let mut secret: Secret = object.parse().map_err(|_| {
+        let key = Key::new(object.namespace(), object.name());
+        let message = format!(
+            "Secret {key}: each value in data must be base64, and each in stringData text; put true \
+             and numbers in quotes"
+        );
+        Cause::new(Reason::InvalidCredentials, message)
+    })?;
+    let texts = secret.string_data.take().into_iter().flatten();
+    let data: &mut BTreeMap<_, _> = secret.data.get_or_insert_default();
+    data.extend(texts.map(|(key, text)| (key, ByteString(text.into_bytes()))));
+    Access::of_secret(&secret, site)
+}

@@ -1,0 +1,135 @@
+//! Writes address claims, under the labels and annotations that CAPMOX gave them.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use capve_api::{
+    capi::{IPAddress, IPAddressClaim, IPAddressClaimSpec},
+    keys,
+    v1alpha2::ProxmoxMachine,
+};
+use capve_plan::{
+    Key, annotation,
+    annotation::{ADDRESS_HOLD, RELEASED},
+    ipam::AddressSlot,
+    ownership::Owned,
+};
+use capve_runtime::{Edit, KubernetesError, controller_reference};
+use kube::api::ObjectMeta;
+
+use super::context::{Watched, Writer};
+
+pub(super) async fn create(
+    writer: Writer<'_>,
+    machine: &ProxmoxMachine,
+    cluster: Option<&str>,
+    slot: &AddressSlot,
+) -> Result<(), KubernetesError> {
+    let present = |pairs: &[(&str, Option<&str>)]| -> BTreeMap<String, String> {
+        pairs
+            .iter()
+            .filter_map(|(key, value)| Some(((*key).into(), (*value)?.into())))
+            .collect()
+    };
+    let labels = present(&[
+        (keys::label::CLUSTER_NAME, cluster),
+        (keys::label::ZONE, slot.zone.as_deref()),
+        (
+            keys::label::WATCH_FILTER,
+            annotation::label(&machine.metadata, keys::label::WATCH_FILTER),
+        ),
+    ]);
+    let annotations = present(&[
+        (
+            keys::annotation::POOL_REF_COUNTER,
+            Some(&slot.position.to_string()),
+        ),
+        (
+            keys::annotation::DEFAULT_GATEWAY,
+            slot.zone.as_ref().map(|_| "true"),
+        ),
+    ]);
+    let claim = IPAddressClaim {
+        metadata: ObjectMeta {
+            namespace: machine.metadata.namespace.clone(),
+            name: Some(slot.claim.clone()),
+            labels: Some(labels),
+            annotations: Some(annotations),
+            owner_references: Some(vec![controller_reference(machine)]),
+            finalizers: Some(vec![ADDRESS_HOLD.into()]),
+            ..ObjectMeta::default()
+        },
+        spec: IPAddressClaimSpec {
+            cluster_name: cluster.map(Into::into),
+            pool_ref: slot.pool.clone(),
+        },
+        status: None,
+    };
+    match writer.backend().kubernetes.create(&claim).await {
+        Ok(_) | Err(KubernetesError::Conflict(_)) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+/// Keeps an address reserved, whatever becomes of its claim.
+pub(super) async fn hold_address(
+    writer: Writer<'_>,
+    address: &Arc<IPAddress>,
+) -> Result<(), KubernetesError> {
+    let edit = Edit::of(&address.metadata)
+        .add_finalizer(ADDRESS_HOLD)
+        .annotation(RELEASED, None);
+    writer.edit(address, edit).await.map(drop)
+}
+
+/// Lets go of a claim and its address, and deletes the claim, unless it is someone else's.
+pub(super) async fn release(writer: Writer<'_>, key: &Key) -> Result<(), KubernetesError> {
+    let claim = latest::<IPAddressClaim>(writer, key).await?;
+    if claim
+        .as_ref()
+        .is_some_and(|claim| Owned::claim(claim).is_none())
+    {
+        return Ok(());
+    }
+    let name = claim
+        .as_ref()
+        .and_then(|claim| claim.address_name())
+        .unwrap_or(&key.name);
+    let address = latest::<IPAddress>(writer, &key.sibling(name)).await?;
+    if let Some(address) = address.filter(|it| annotation::is_held(&it.metadata, ADDRESS_HOLD)) {
+        let edit = Edit::of(&address.metadata)
+            .remove_finalizer(ADDRESS_HOLD)
+            .annotation(RELEASED, Some("true"));
+        writer.edit(&address, edit).await?;
+    }
+    let claim = match claim {
+        Some(claim) if claim.metadata.deletion_timestamp.is_none() => {
+            // The API server removes a claim without finalizers even if the IPAM provider adds its
+            // own meanwhile, and the provider then makes an address that nothing releases. So the
+            // claim is deleted while we hold it.
+            let edit = Edit::of(&claim.metadata).add_finalizer(ADDRESS_HOLD);
+            let held = writer.edit(&claim, edit).await?;
+            if let Some(owned) = Owned::claim(&held) {
+                capve_backend::delete(&writer.backend().kubernetes, owned).await?;
+            }
+            writer.backend().kubernetes.get(key).await?.map(Arc::new)
+        }
+        claim => claim,
+    };
+    if let Some(claim) = claim {
+        let edit = Edit::of(&claim.metadata).remove_finalizer(ADDRESS_HOLD);
+        writer.edit(&claim, edit).await?;
+    }
+    Ok(())
+}
+
+/// The cache is believed when it shows our hold, since the write is guarded. When it does not, it may
+/// be behind, and a hold that is missed stays for ever.
+async fn latest<K: Watched>(
+    writer: Writer<'_>,
+    key: &Key,
+) -> Result<Option<Arc<K>>, KubernetesError> {
+    match K::cache(&writer.backend().caches).get(key) {
+        Some(cached) if annotation::is_held(cached.meta(), ADDRESS_HOLD) => Ok(Some(cached)),
+        _ => Ok(writer.backend().kubernetes.get(key).await?.map(Arc::new)),
+    }
+}

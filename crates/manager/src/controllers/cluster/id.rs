@@ -1,0 +1,129 @@
+//! Gives a cluster the id that its marks and seeds bear.
+
+use capve_api::v1alpha2::ProxmoxCluster;
+use capve_backend::{ReconcileError, proxmox::Connection};
+use capve_plan::{
+    Key, annotation, cluster,
+    mark::{ClusterId, Marking},
+    ownership::Occupant,
+    record,
+    record::Record,
+};
+use capve_proxmox::Vmid;
+
+use crate::controllers::scope::ClusterScope;
+
+/// All of a cluster's VMs bear the same id, so a few are enough to find it.
+const MARKS_TO_READ: usize = 3;
+
+/// What a ProxmoxCluster stores about the things that bear its id.
+const STORED: [&str; 7] = [
+    annotation::ADMITTED,
+    annotation::CLEANED,
+    annotation::CLUSTER_ID,
+    annotation::CSI_VOLUMES,
+    annotation::IDENTITY,
+    annotation::IMAGES,
+    annotation::LEFTOVERS,
+];
+
+/// Drops what a ProxmoxCluster has from the one that it was copied from, before it acts on any of it.
+pub(super) async fn forget_copied(scope: &mut ClusterScope<'_>) -> Result<(), ReconcileError> {
+    if cluster::id_of(&scope.infra).is_some_and(|id| is_anothers(scope, id)) {
+        scope
+            .edit(|edit| {
+                STORED
+                    .iter()
+                    .fold(edit, |edit, key| edit.annotation(key, None))
+            })
+            .await?;
+        let note = "this is a copy of another ProxmoxCluster, and gets an id of its own";
+        scope.publish("Copied", note);
+    }
+    Ok(())
+}
+
+/// Whether another ProxmoxCluster had this id first.
+fn is_anothers(scope: &ClusterScope<'_>, id: ClusterId) -> bool {
+    let caches = &scope.backend.caches;
+    // A restore gives every object a new age, but a machine's record names its own machine.
+    let has_made_vms = |infra: &ProxmoxCluster| {
+        let mut machines =
+            (caches.cluster_key(infra).into_iter()).flat_map(|key| caches.machines_of(&key));
+        machines.any(|machine| {
+            let record = Record::of(&machine.metadata).ok().flatten();
+            record.is_some_and(|it| {
+                it.cluster == id && it.machine == Some(Key::of(&machine.metadata))
+            })
+        })
+    };
+    // Within one second, the one that has been reconciled came first.
+    let seniority = |infra: &ProxmoxCluster| {
+        let is_holder = cluster::id_of(infra) == Some(id);
+        let created = infra.metadata.creation_timestamp.clone();
+        (
+            !is_holder,
+            !has_made_vms(infra),
+            created,
+            !infra.is_provisioned(),
+            Key::of(&infra.metadata),
+        )
+    };
+    let mut all = caches.infras.all().into_iter();
+    all.any(|other| {
+        cluster::id_of(&other) == Some(id)
+            && Key::of(&other.metadata) != *scope.key
+            && seniority(&other) < seniority(&scope.infra)
+    })
+}
+
+/// Fails while Proxmox cannot be used. So a cluster without an id has never made anything there,
+/// and can be deleted with credentials that never worked.
+pub(super) async fn reconcile(scope: &mut ClusterScope<'_>) -> Result<(), ReconcileError> {
+    let connection = scope.site.connection.clone()?;
+    connection.inventory()?;
+    if cluster::id_of(&scope.infra).is_none() {
+        let fresh = || {
+            let (high, low) = scope.backend.entropy.uuid().as_u64_pair();
+            ClusterId(high ^ low)
+        };
+        let id = lost_id(scope, &connection)
+            .await
+            .filter(|&id| !is_anothers(scope, id))
+            .unwrap_or_else(fresh)
+            .to_string();
+        scope
+            .edit(|edit| edit.annotation(annotation::CLUSTER_ID, Some(&id)))
+            .await?;
+    }
+    Ok(())
+}
+
+/// The id that the cluster had, from its machines' records or else from their VMs' marks.
+async fn lost_id(scope: &ClusterScope<'_>, connection: &Connection) -> Option<ClusterId> {
+    let machines = scope.backend.caches.machines_of(&scope.cluster_key);
+    let records = machines
+        .iter()
+        .filter_map(|machine| Record::of(&machine.metadata).ok().flatten());
+    if let Some(id) = records
+        .map(|record| record.cluster)
+        .find(|&id| id != ClusterId::UNMANAGED)
+    {
+        return Some(id);
+    }
+    let inventory = connection.inventory().ok()?;
+    let vms = machines.iter().filter_map(|machine| {
+        let row = inventory.vm(Vmid::try_from(machine.spec.virtual_machine_id?).ok()?)?;
+        Some((row, record::uuid_of(machine.spec.provider_id.as_deref()?)?))
+    });
+    for (row, uuid) in vms.take(MARKS_TO_READ).collect::<Vec<_>>() {
+        if let Ok(Occupant::Vm(_, config)) = connection.occupant(row.vmid, Some(&row.node)).await
+            && let Marking::Mark(mark) = Marking::of(config.description())
+            && mark.uuid == uuid
+            && mark.cluster != ClusterId::UNMANAGED
+        {
+            return Some(mark.cluster);
+        }
+    }
+    None
+}

@@ -1,0 +1,193 @@
+//! The parts of a cluster's deletion that no sub-reconciler owns: its machines and its addresses.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use capve_api::{capi::InClusterIPPool, v1alpha2::ProxmoxMachine};
+use capve_backend::{ReconcileError, is_of_cluster};
+use capve_plan::{
+    Cause, Key, Reason, annotation,
+    annotation::ADDRESS_HOLD,
+    cluster, ipam,
+    ipam::{POOL_KIND, endpoint, machine_of_claim},
+    ownership::Owned,
+    record::Record,
+};
+use capve_runtime::Edit;
+use futures::FutureExt;
+use kube::api::ObjectMeta;
+
+use crate::controllers::{claims, scope::ClusterScope};
+
+/// The names of the cluster's machines. None in the cache is checked past it, which also finds
+/// those that cannot be read.
+pub(super) async fn remaining_machines(
+    scope: &ClusterScope<'_>,
+) -> Result<Vec<String>, ReconcileError> {
+    let id = cluster::id_of(&scope.infra);
+    let name = |metadata: &ObjectMeta| {
+        let has_our_id = || {
+            Record::of(metadata)
+                .ok()
+                .flatten()
+                .is_some_and(|record| Some(record.cluster) == id)
+        };
+        metadata
+            .name
+            .clone()
+            .filter(|_| is_of_cluster(metadata, &scope.cluster_key) || has_our_id())
+    };
+    let cached = scope
+        .backend
+        .caches
+        .machines
+        .in_namespace(&scope.key.namespace);
+    let names: Vec<_> = cached
+        .iter()
+        .filter_map(|machine| name(&machine.metadata))
+        .collect();
+    if !names.is_empty() {
+        return Ok(names);
+    }
+    let live = scope
+        .backend
+        .kubernetes
+        .list_metadata::<ProxmoxMachine>(&scope.key.namespace)
+        .await?;
+    Ok(live.iter().filter_map(name).collect())
+}
+
+/// Adds to an error how the operator can finish the deletion all the same.
+pub(super) fn way_out(
+    scope: &ClusterScope<'_>,
+) -> impl Fn(ReconcileError) -> ReconcileError + use<> {
+    let left = match scope.infra.spec.identity {
+        Some(_) => "leftovers from Proxmox, which may leave the cluster's token valid",
+        None => "leftovers from Proxmox",
+    };
+    let hint = format!(
+        "; to finish without clearing {left}, annotate the ProxmoxCluster with {}=true",
+        annotation::GIVE_UP_VM
+    );
+    move |error| match error {
+        ReconcileError::Failed(cause)
+            if ![Reason::WaitingForProxmox, Reason::Deleting].contains(&cause.reason) =>
+        {
+            cause.followed_by(&hint).into()
+        }
+        other => other,
+    }
+}
+
+/// The endpoint's claim, and those of machines whose finalizer was removed by hand.
+pub(super) async fn address_claims(scope: &ClusterScope<'_>) -> Result<(), ReconcileError> {
+    let (caches, namespace) = (&scope.backend.caches, &scope.key.namespace);
+    let is_ours = |metadata: &ObjectMeta| {
+        is_of_cluster(metadata, &scope.cluster_key) && annotation::is_held(metadata, ADDRESS_HOLD)
+    };
+    let claims = caches
+        .claims
+        .in_namespace(namespace)
+        .into_iter()
+        .filter(|claim| is_ours(&claim.metadata));
+    let addresses = caches
+        .addresses
+        .in_namespace(namespace)
+        .into_iter()
+        .filter(|address| is_ours(&address.metadata));
+    let names = claims.map(|claim| Key::of(&claim.metadata).name);
+
+    let mut names: BTreeSet<_> = names
+        .chain(addresses.map(|address| address.spec.claim_ref.name.clone()))
+        .collect();
+    // The watch may not show a claim that was made a moment ago, and one may have lost its hold to
+    // a release that was cut short.
+    let endpoint = scope.key.sibling(&endpoint::claim_name(&scope.infra));
+    let live = scope
+        .backend
+        .kubernetes
+        .get::<capve_api::capi::IPAddressClaim>(&endpoint)
+        .await?;
+    names.extend(
+        live.filter(|claim| is_of_cluster(&claim.metadata, &scope.cluster_key))
+            .map(|_| endpoint.name),
+    );
+    for name in names {
+        claims::release(scope.writer, &scope.key.sibling(&name)).await?;
+    }
+    Ok(())
+}
+
+/// A pool that others take addresses from is left to the garbage collector, which waits for them.
+pub(super) async fn address_pools(scope: &ClusterScope<'_>) -> Result<(), ReconcileError> {
+    let (caches, namespace) = (&scope.backend.caches, &scope.key.namespace);
+    let named: Vec<_> = ipam::pools(&scope.infra)
+        .into_iter()
+        .map(|pool| pool.name)
+        .collect();
+    let mut pools = caches.pools.in_namespace(namespace);
+    // The controllers start without the list of pools, since its CRD may not be installed.
+    for key in named.iter().map(|name| scope.key.sibling(name)) {
+        if caches.pools.get(&key).is_none() {
+            let live = scope.backend.kubernetes.get(&key).await?;
+            pools.extend(live.map(std::sync::Arc::new));
+        }
+    }
+    for pool in pools {
+        let Some(owned) = Owned::pool(&pool, &scope.infra, &scope.cluster_key) else {
+            continue;
+        };
+        let name = Key::of(&pool.metadata).name;
+        let mut in_use = caches.addresses.in_namespace(namespace);
+        in_use.retain(|address| {
+            address.spec.pool_ref.kind == POOL_KIND && address.spec.pool_ref.name == name
+        });
+        let is_ours_to_return = |claim: &str, metadata| {
+            (machine_of_claim(claim).is_some() || claim == endpoint::claim_name(&scope.infra))
+                && is_of_cluster(metadata, &scope.cluster_key)
+        };
+        if in_use
+            .iter()
+            .any(|address| is_ours_to_return(&address.spec.claim_ref.name, &address.metadata))
+        {
+            end_reuse_grace(scope, &pool).await?;
+            let message = format!(
+                "waiting for the IPAM provider to take back the addresses of InClusterIPPool {name}"
+            );
+            return Err(Cause::new(Reason::Deleting, message).into());
+        }
+        if in_use.is_empty() && pool.metadata.deletion_timestamp.is_none() {
+            capve_backend::delete(&scope.backend.kubernetes, owned).await?;
+        }
+    }
+    Ok(())
+}
+
+/// The IPAM provider sleeps through the grace period that a claim's deletion began with, whatever
+/// becomes of the pool. Only a change to the claim wakes it.
+async fn end_reuse_grace(
+    scope: &ClusterScope<'_>,
+    pool: &Arc<InClusterIPPool>,
+) -> Result<(), ReconcileError> {
+    let mut lifted = pool.spec.clone();
+    lifted.address_reuse_grace_period_seconds = None;
+    let edit = Edit::of(&pool.metadata).spec(&pool.spec, &lifted);
+    scope.writer.edit(pool, edit).await?;
+    let name = Key::of(&pool.metadata).name;
+    for claim in scope
+        .backend
+        .caches
+        .claims
+        .in_namespace(&scope.key.namespace)
+    {
+        let source = &claim.spec.pool_ref;
+        if claim.metadata.deletion_timestamp.is_some()
+            && is_of_cluster(&claim.metadata, &scope.cluster_key)
+            && source.kind == POOL_KIND
+            && source.name == name
+        {
+            let edit = Edit::of(&claim.metadata).annotation(annotation::GRACE_LIFTED, Some("true"));
+            scope.writer.edit(&claim, edit).await?;
+        }
+    }
+    Ok(())
+}

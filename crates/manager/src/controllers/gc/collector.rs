@@ -1,0 +1,251 @@
+//! Lists the VMs and seeds that bear the cluster's mark but have no machine, and may remove them.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use capve_backend::{
+    ReconcileError, SiteContext,
+    proxmox::{Destroy, Found, SearchScope},
+};
+use capve_plan::{
+    Cause, Reason, cluster, list,
+    mark::ClusterId,
+    teardown::{KnownMachines, Leftovers, Orphan, Search, Thing},
+};
+use tokio::time::Instant;
+use uuid::Uuid;
+
+use crate::controllers::{OrphanPolicy, scope::ClusterScope};
+
+const INTERVAL: Duration = Duration::from_hours(1);
+const SHORT_INTERVAL: Duration = Duration::from_mins(5);
+
+/// One cluster's rounds: at start, hourly, and when a machine has gone without cleaning up.
+#[derive(Default)]
+pub(crate) struct GarbageCollector {
+    next: Option<Instant>,
+    last: Option<Instant>,
+    /// Whether such a machine's VM may be yet to be found.
+    is_alerted: bool,
+    /// Whether a search is wanted at once.
+    is_requested: bool,
+    /// When the last search of a deleted cluster began. Every machine was gone by then.
+    sweep_began: Option<Instant>,
+    /// Whether that search has found nothing to remove, so that it need not be repeated.
+    is_swept: bool,
+    /// When each machine's leftovers were first seen by this process.
+    known_since: BTreeMap<Uuid, Instant>,
+}
+
+impl GarbageCollector {
+    /// A machine has gone without cleaning up.
+    pub(crate) fn request_search(&mut self) {
+        (self.is_requested, self.is_alerted) = (true, true);
+    }
+
+    /// Removes a deleted cluster's half-made VMs and loose seeds. A whole VM without a machine was
+    /// given up or lost its finalizer by the operator's choice, so it stays, with its seed.
+    pub(crate) async fn sweep(
+        &mut self,
+        scope: &mut ClusterScope<'_>,
+    ) -> Result<(), ReconcileError> {
+        let Some(id) = cluster::id_of(&scope.infra).filter(|_| !self.is_swept) else {
+            return Ok(());
+        };
+        let began = *self.sweep_began.get_or_insert_with(Instant::now);
+        let mut going = Vec::new();
+        for site in scope.sites().iter().filter(|site| !site.is_missing()) {
+            await_clones(scope, site, began).await?;
+            let found = search(scope, site, id, Search::Thorough).await?;
+            for orphan in found.vms.iter().filter(|orphan| orphan.is_half_made) {
+                if destroy_if_stopped(scope, &found, orphan).await? {
+                    going.push(format!("VM {}", orphan.vm.vmid()));
+                }
+            }
+            for (_, seed) in found.loose_seeds() {
+                found.delete_seed(seed).await?;
+                going.push(seed.volume.to_string());
+            }
+        }
+        self.is_swept = going.is_empty();
+        if self.is_swept {
+            return Ok(());
+        }
+        let message = format!("waiting for Proxmox to remove {}", list(going));
+        Err(Cause::new(Reason::Deleting, message).into())
+    }
+
+    /// Makes a round if one is due, and says when the next is.
+    pub(crate) async fn reconcile(&mut self, scope: &mut ClusterScope<'_>) -> Duration {
+        let is_requested = std::mem::take(&mut self.is_requested);
+        let is_outdated = self
+            .last
+            .is_some_and(|last| last.elapsed() >= SHORT_INTERVAL)
+            && misses_a_listed_vm(scope);
+        if is_requested || is_outdated || self.next.is_none_or(|next| next <= Instant::now()) {
+            self.last = Some(Instant::now());
+            let pause = Box::pin(self.round(scope)).await.unwrap_or_else(|error| {
+                tracing::warn!(cluster = %scope.key, ?error, "the search for orphans failed");
+                SHORT_INTERVAL
+            });
+            self.next = Some(Instant::now() + pause);
+        }
+        self.next.map_or(INTERVAL, |next| {
+            next.saturating_duration_since(Instant::now())
+        })
+    }
+
+    async fn round(&mut self, scope: &mut ClusterScope<'_>) -> Result<Duration, ReconcileError> {
+        let Some(id) = cluster::id_of(&scope.infra) else {
+            return Ok(INTERVAL);
+        };
+        let depth = match self.next {
+            _ if self.is_alerted => Search::Thorough,
+            // The first round comes at every start of the manager, when there is more urgent work.
+            None => Search::Quick,
+            Some(_) => Search::Routine,
+        };
+        let (mut all, mut failure, mut is_cloning) = (Vec::new(), None, false);
+        for site in scope.sites() {
+            is_cloning |=
+                self.is_alerted && await_clones(scope, &site, Instant::now()).await.is_err();
+            match search(scope, &site, id, depth).await {
+                Ok(found) => all.push(found),
+                Err(error) => failure = Some(error),
+            }
+        }
+        self.is_alerted &= is_cloning || failure.is_some();
+        let pause = self.remove_due(scope, &all, failure.is_none()).await?;
+        failure.map_or(Ok(if is_cloning { SHORT_INTERVAL } else { pause }), Err)
+    }
+
+    /// A half-made clone and a seed that no VM needs hold nobody's work, so they go whatever the policy.
+    async fn remove_due(
+        &mut self,
+        scope: &ClusterScope<'_>,
+        all: &[Found],
+        is_complete: bool,
+    ) -> Result<Duration, ReconcileError> {
+        let settings = &scope.settings;
+        let may_go = |orphan: &&Orphan| {
+            (orphan.is_half_made && !orphan.is_renamed)
+                || settings.orphan_policy == OrphanPolicy::Delete
+        };
+        let (before, mut pause) = (std::mem::take(&mut self.known_since), INTERVAL);
+        if !is_complete {
+            self.known_since.clone_from(&before);
+        }
+        let mut is_due = |uuid: Uuid| {
+            let since = before.get(&uuid).copied().unwrap_or_else(Instant::now);
+            self.known_since.insert(uuid, since);
+            let left = settings.orphan_grace_period.saturating_sub(since.elapsed());
+            pause = pause.min(left.max(SHORT_INTERVAL));
+            left.is_zero()
+        };
+        let (mut vms, mut seeds) = (Vec::new(), Vec::new());
+        for found in all {
+            let due = found
+                .vms
+                .iter()
+                .filter(may_go)
+                .filter(|orphan| is_due(orphan.uuid));
+            vms.extend(due.map(|orphan| (found, orphan)));
+            let due = found.loose_seeds().filter(|(uuid, _)| is_due(*uuid));
+            seeds.extend(due.map(|(_, seed)| (found, seed)));
+        }
+        for (found, orphan) in vms {
+            if let Err(cause) = destroy_if_stopped(scope, found, orphan).await {
+                scope.publish_warning("Orphan", &cause.message);
+            }
+        }
+        for (found, seed) in seeds {
+            found.delete_seed(seed).await?;
+        }
+        Ok(pause)
+    }
+}
+
+/// Whether a VM on the cluster's list has left the inventory, as when a person has removed it.
+fn misses_a_listed_vm(scope: &ClusterScope<'_>) -> bool {
+    let listed = Leftovers::of(&scope.infra.metadata).unwrap_or_default();
+    listed.0.iter().any(|entry| {
+        let (Thing::Vm { vmid } | Thing::Copy { vmid }) = entry.thing else {
+            return false;
+        };
+        let site = scope.backend.at_site(&scope.infra, entry.site.as_deref());
+        let inventory = site
+            .connection
+            .and_then(|connection| connection.inventory());
+        inventory.is_ok_and(|inventory| inventory.vm(vmid).is_none())
+    })
+}
+
+/// Searches one site, and makes the cluster's list say what is there.
+async fn search(
+    scope: &mut ClusterScope<'_>,
+    site: &SiteContext,
+    id: ClusterId,
+    search: Search,
+) -> Result<Found, ReconcileError> {
+    let cached = scope
+        .backend
+        .caches
+        .machines
+        .in_namespace(&scope.key.namespace);
+    let query = SearchScope {
+        cluster: &scope.cluster_key,
+        site: site.name.clone(),
+        known_machines: KnownMachines::new(id, cached.iter().map(|machine| &machine.metadata)),
+        listed: Leftovers::of(&scope.infra.metadata)?.at(site.name.as_deref()),
+    };
+    let found = Found::search(
+        site.connection.clone()?,
+        &scope.backend.kubernetes,
+        query,
+        search,
+    )
+    .await?;
+    let entries = found.entries().collect();
+    scope
+        .edit_leftovers(|it| it.site == site.name, entries)
+        .await?;
+    Ok(found)
+}
+
+/// Fails while a clone runs that began by this time, and whose machine may be gone. Its VM shows
+/// no mark until it has ended.
+async fn await_clones(
+    scope: &ClusterScope<'_>,
+    site: &SiteContext,
+    began_by: Instant,
+) -> Result<(), Cause> {
+    /// By how many seconds our reckoning of Proxmox's clock may be behind.
+    const CLOCK_LAG: i64 = 3;
+    let connection = site.connection.clone()?;
+    let exists = |machine: &_| scope.backend.caches.machines.get(machine).is_some();
+    let age = i64::try_from(began_by.elapsed().as_secs()).unwrap_or(0);
+    let latest = connection.now(&scope.backend.clock) - age + CLOCK_LAG;
+    let clones = connection.stray_clones(exists).await?;
+    match clones.iter().find(|upid| upid.start_time() <= latest) {
+        Some(upid) => {
+            let message =
+                format!("waiting for the clone {upid}, which may be of a machine that is gone");
+            Err(Cause::new(Reason::Deleting, message))
+        }
+        None => Ok(()),
+    }
+}
+
+/// Whether a destroy was begun.
+async fn destroy_if_stopped(
+    scope: &ClusterScope<'_>,
+    found: &Found,
+    orphan: &Orphan,
+) -> Result<bool, Cause> {
+    let is_begun = matches!(found.destroy(orphan).await?, Destroy::Begun(_));
+    if is_begun {
+        let (vmid, host) = (orphan.vm.vmid(), orphan.vm.host());
+        let note = format!("destroying the orphan VM {vmid} on {host}");
+        scope.publish("Destroying", &note);
+    }
+    Ok(is_begun)
+}

@@ -1,0 +1,108 @@
+//! The calls to one Proxmox about an identity.
+
+use capve_backend::proxmox::Connection;
+use capve_plan::{
+    Cause, Reason,
+    identity::{Change, IdentityPlan, Minted, ObservedIdentity, Owner},
+};
+use capve_proxmox::{ErrorKind, PoolId};
+
+#[derive(Clone, Copy)]
+pub(super) struct Calls<'a> {
+    connection: &'a Connection,
+    owner: &'a Owner,
+}
+
+impl<'a> Calls<'a> {
+    pub(super) fn new(connection: &'a Connection, owner: &'a Owner) -> Self {
+        Self { connection, owner }
+    }
+
+    /// `pool` is the one that must not be mistaken for absent.
+    pub(super) async fn observe(self, pool: Option<&PoolId>) -> Result<ObservedIdentity, Cause> {
+        let (client, owner) = (&self.connection.client, self.owner);
+        let failed = |what: &str, error| Cause::failed(Reason::IdentityFailed, what, &error);
+        let user = client.find_user(&owner.user()).await;
+        let user = user.map_err(|error| owner.call_failed("read", &error))?;
+        let pools = client
+            .pool_comments()
+            .await
+            .map_err(|error| failed("list the pools", error))?;
+        // The list leaves out what the caller may not audit.
+        if let Some(pool) = pool.filter(|pool| !pools.contains_key(pool)) {
+            let path = format!("/pool/{pool}");
+            if !self.connection.may(&path, "Pool.Audit").await? {
+                let message = format!("the credentials lack Pool.Audit on {path}");
+                return Err(Cause::new(Reason::MissingPrivilege, message));
+            }
+            match client.pool(pool).await {
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
+                Err(error) => return Err(failed(&format!("read pool {pool}"), error)),
+                Ok(_) => {
+                    return Err(Cause::new(
+                        Reason::IdentityFailed,
+                        format!("pool {pool} exists, but is not listed yet"),
+                    ));
+                }
+            }
+        }
+        let roles = client
+            .roles()
+            .await
+            .map_err(|error| failed("list the roles", error))?;
+        let acl = client
+            .acl()
+            .await
+            .map_err(|error| failed("read the ACL", error))?;
+        // It is Proxmox's clock that ends a token.
+        let now = client.server_time().ok_or_else(|| {
+            Cause::new(
+                Reason::IdentityFailed,
+                "Proxmox's replies have no Date header",
+            )
+        })?;
+        Ok(ObservedIdentity {
+            user,
+            pools,
+            roles,
+            acl,
+            now,
+        })
+    }
+
+    /// Gives the token that it made, if the plan has one.
+    pub(super) async fn carry_out(
+        self,
+        plan: &IdentityPlan,
+        region: &str,
+    ) -> Result<Option<Minted>, Cause> {
+        let (changes, owner) = (&self.connection.changes, self.owner);
+        for step in &plan.steps {
+            let outcome = changes.change_identity(owner, step).await;
+            outcome.map_err(|error| step.failed(owner, &error))?;
+        }
+        let token = changes.mint(owner, plan, region).await;
+        token.map_err(|error| owner.call_failed("create a token for", &error))
+    }
+
+    /// A pool stays if it still holds something, which is then not ours to move.
+    pub(super) async fn remove(self, pool: Option<&PoolId>) -> Result<Vec<String>, Cause> {
+        let mut kept = Vec::new();
+        for step in self.observe(pool).await?.removal(self.owner) {
+            match (
+                self.connection
+                    .changes
+                    .change_identity(self.owner, &step)
+                    .await,
+                &*step,
+            ) {
+                (Ok(()), _) => {}
+                (Err(error), Change::DeletePool(pool)) if error.is_pool_in_use() => {
+                    kept.push(format!("pool {pool} is left as it is: {error}"));
+                }
+                (Err(error), _) => return Err(step.failed(self.owner, &error)),
+            }
+        }
+        Ok(kept)
+    }
+}

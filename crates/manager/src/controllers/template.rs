@@ -1,0 +1,89 @@
+//! The ProxmoxMachineTemplate controller: says what a machine would be like, for scaling from zero.
+
+use std::time::Duration;
+
+use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxMachineSpec, ProxmoxMachineTemplate};
+use capve_backend::{Backend, is_paused, owning_cluster};
+use capve_plan::{Cause, Key, Reason, capacity, tenancy};
+use capve_proxmox::VmConfig;
+
+use super::context::Context;
+
+const AFTER_FAILURE: Duration = Duration::from_secs(30);
+
+/// One pass. Says when the next is due if nothing wakes the template before.
+pub(super) async fn reconcile(context: &Context, key: Key) -> Option<Duration> {
+    let template = context.backend.caches.templates.get(&key)?;
+    // A ClusterClass's own templates belong to no cluster, and make no machines.
+    let cluster_key = owning_cluster(&template.metadata)?;
+    let cluster = context.backend.caches.clusters.get(&cluster_key)?;
+    if !context.settings.selects(&cluster.metadata) || is_paused(&template.metadata, Some(&cluster))
+    {
+        return None;
+    }
+    let spec = &template.spec.template.spec;
+    let base = match context.backend.caches.infra_of(&cluster_key) {
+        Some(infra) => {
+            base(
+                &context.backend,
+                &infra,
+                tenancy::site_of_machine(&infra.spec, None, None),
+                spec,
+            )
+            .await
+        }
+        None => Err(Cause::no_cluster()),
+    };
+    if base
+        .as_ref()
+        .is_err_and(|cause| cause.reason == Reason::WaitingForProxmox)
+    {
+        return Some(AFTER_FAILURE);
+    }
+    let is_settled = report(context, &template, base.as_ref()).await && base.is_ok();
+    let delay = if is_settled {
+        context.settings.sync_period
+    } else {
+        AFTER_FAILURE
+    };
+    Some(context.backend.entropy.jitter(delay))
+}
+
+/// The configuration that a machine of this spec would start from at this site.
+pub(super) async fn base(
+    backend: &Backend,
+    infra: &ProxmoxCluster,
+    site: Option<&str>,
+    spec: &ProxmoxMachineSpec,
+) -> Result<VmConfig, Cause> {
+    if let Some(known) = capacity::known_base(spec) {
+        return known;
+    }
+    let site = backend.at_site(infra, site);
+    let connection = site.connection?;
+    let inventory = connection.inventory()?;
+    let (host, vmid) = capacity::template_of(spec, &inventory, &site.tenancy)?;
+    let read = connection
+        .template(&host, vmid, spec.snap_name.is_some())
+        .await;
+    capacity::base(spec, &inventory, (host, vmid), &read)
+}
+
+/// Whether the status is stored.
+async fn report(
+    context: &Context,
+    template: &ProxmoxMachineTemplate,
+    base: Result<&VmConfig, &Cause>,
+) -> bool {
+    let status = capacity::status(template, base, context.backend.clock.now());
+    let written = context
+        .writer()
+        .report(template, template.status.as_ref(), &status)
+        .await;
+    context
+        .metrics
+        .reconciles
+        .template
+        .reconciled(written.is_err());
+    written.is_ok()
+}

@@ -1,0 +1,105 @@
+//! Keeps the proof of which CSI volumes are a cluster's, and removes those with the cluster.
+
+mod kubeconfig;
+mod removal;
+mod watch;
+
+use std::collections::BTreeMap;
+
+use capve_backend::ReconcileError;
+use capve_plan::{
+    Cause, Key, annotation,
+    record::Record,
+    teardown::volumes::{VolumeRecord, is_opted_in},
+};
+use capve_runtime::KubernetesError;
+use watch::Watch;
+
+use super::scope::ClusterScope;
+
+/// What is kept between a cluster's passes.
+#[derive(Default)]
+pub(super) struct Volumes {
+    watch: Option<Watch>,
+    /// How many volumes the proof has, or why it may be out of date. `None` until that is known.
+    pub(super) status: Option<Result<usize, Cause>>,
+    /// The tasks that are removing volumes.
+    tasks: removal::Tasks,
+}
+
+impl Volumes {
+    /// Brings the stored proof up to what was last seen of the workload cluster.
+    pub(super) async fn reconcile(
+        &mut self,
+        scope: &mut ClusterScope<'_>,
+    ) -> Result<(), KubernetesError> {
+        if !is_opted_in(&scope.infra) {
+            // A proof that nobody keeps current must not be there for a later change of mind.
+            *self = Self::default();
+            return scope
+                .edit(|edit| edit.annotation(annotation::CSI_VOLUMES, None))
+                .await;
+        }
+        let sight = self.watch(scope).sight();
+        let mut proof = match VolumeRecord::of(&scope.infra.metadata) {
+            Ok(proof) => proof,
+            Err(cause) => {
+                self.status = Some(Err(cause));
+                return Ok(());
+            }
+        };
+        let Some(workload) = sight.workload else {
+            self.status = sight.problem.map(Err);
+            return Ok(());
+        };
+        proof.withdraw(&workload);
+        // What the cleaner has struck off must not come back.
+        let admitted = match scope.infra.metadata.deletion_timestamp {
+            None => proof.admit(&workload, &nodes(scope)),
+            Some(_) => Ok(()),
+        };
+        let status = sight.problem.map_or(admitted, Err);
+        self.status = Some(status.map(|()| proof.volumes.len()));
+        let text = proof.to_annotation();
+        scope
+            .edit(|edit| edit.annotation(annotation::CSI_VOLUMES, text.as_deref()))
+            .await
+    }
+
+    fn watch(&mut self, scope: &ClusterScope<'_>) -> &Watch {
+        let name = format!("{}-kubeconfig", scope.cluster_key.name);
+        let secret = scope.key.sibling(&name);
+        self.watch.take_if(|watch| watch.secret != secret);
+        self.watch.get_or_insert_with(|| {
+            let (client, signals) = (
+                scope.backend.kubernetes.client(),
+                scope.backend.connections.signals.clone(),
+            );
+            Watch::start(client, secret, scope.key.clone(), signals)
+        })
+    }
+
+    /// Succeeds once a deleted cluster's recorded volumes are gone, if it asks for that.
+    pub(super) async fn remove(&mut self, scope: &ClusterScope<'_>) -> Result<(), ReconcileError> {
+        if !is_opted_in(&scope.infra) {
+            return Ok(());
+        }
+        removal::remove(scope, &mut self.tasks).await
+    }
+}
+
+/// The installation of each of the cluster's machines, by the name of its Node.
+fn nodes(scope: &ClusterScope<'_>) -> BTreeMap<String, String> {
+    let caches = &scope.backend.caches;
+    let machines = caches.machines_of(&scope.cluster_key).into_iter();
+    let nodes = machines.filter_map(|machine| {
+        let record = Record::of(&machine.metadata).ok()??;
+        let owner = annotation::capi_owner(&machine.metadata, "Machine")
+            .and_then(|name| caches.owners.get(&scope.key.sibling(name)));
+        // A Node has its machine's name unless its bootstrap data gives another.
+        let node = owner.as_ref().and_then(|owner| owner.node_name());
+        let node = node.map_or_else(|| Key::of(&machine.metadata).name, Into::into);
+        Some((node, record.installation))
+    });
+    nodes.collect()
+}

@@ -1,0 +1,244 @@
+//! The cleaner that removes a deleted cluster's proven volumes.
+
+use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
+
+use capve_backend::{ReconcileError, SiteContext, proxmox::Connection};
+use capve_plan::{
+    Cause, Inventory, Reason, annotation, list,
+    ownership::{Occupant, Owned},
+    record::File,
+    teardown::{
+        volumes,
+        volumes::{Handle, Place, VolumeRecord},
+    },
+};
+use capve_proxmox::{TaskState, Upid, VmRow};
+use capve_runtime::Edit;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::controllers::scope::ClusterScope;
+
+/// Removals queue for their storage's lock, and fail if they wait too long.
+const MAX_AT_ONCE: usize = 50;
+const READS_AT_ONCE: usize = 4;
+
+/// The volumes that are not to be removed after all, each with the cause.
+type Spared = BTreeMap<Handle, String>;
+
+/// The task that is removing each volume.
+pub(super) type Tasks = BTreeMap<Handle, Upid>;
+
+pub(super) async fn remove(
+    scope: &ClusterScope<'_>,
+    tasks: &mut Tasks,
+) -> Result<(), ReconcileError> {
+    let proof = VolumeRecord::of(&scope.infra.metadata)?;
+    let installations = proof.volumes.iter().map(|it| proof.installation_of(it));
+    for installation in installations.collect::<BTreeSet<_>>() {
+        let mut there = proof.clone();
+        there
+            .volumes
+            .retain(|it| proof.installation_of(it) == installation);
+        remove_from(scope, tasks, &site_of(scope, installation)?, &there).await?;
+    }
+    Ok(())
+}
+
+/// The cluster's site that leads to this installation.
+fn site_of(scope: &ClusterScope<'_>, installation: &str) -> Result<SiteContext, Cause> {
+    let message = "the credentials lead to another Proxmox than the CSI volumes are in";
+    let mut problem = Cause::new(Reason::WrongInstallation, message);
+    for site in scope.sites() {
+        match site.connection.clone().and_then(|it| it.inventory()) {
+            Ok(inventory) if inventory.installation == installation => return Ok(site),
+            Ok(_) => {}
+            Err(cause) => problem = cause,
+        }
+    }
+    Err(problem)
+}
+
+async fn remove_from(
+    scope: &ClusterScope<'_>,
+    tasks: &mut Tasks,
+    site: &SiteContext,
+    proof: &VolumeRecord,
+) -> Result<(), ReconcileError> {
+    let connection = site.connection.clone()?;
+    let inventory = connection.fresh_inventory().await?;
+    for handle in &proof.volumes {
+        site.tenancy.check_csi_storage(&handle.volume().storage())?;
+    }
+    await_removals(tasks, &connection, proof).await?;
+    require_privileges(&connection, proof).await?;
+
+    let (present, mut spared) = find(&connection, &inventory, proof).await?;
+    spared.extend(in_use(&connection, &inventory, &present).await?);
+    if !spared.is_empty() {
+        return strike_off(scope, &spared).await;
+    }
+    for (handle, file) in present.iter().take(MAX_AT_ONCE) {
+        let (volume, Some(file)) = (handle.volume(), Owned::csi_volume(proof, file.clone())) else {
+            continue;
+        };
+        let task = connection.changes.delete(&file).await;
+        let task =
+            task.map_err(|error| Cause::call_failed(format_args!("delete {volume}"), &error))?;
+        tasks.insert(handle.clone(), task);
+        let note = format!("deleting the CSI volume {volume}");
+        scope.publish("DeletingVolume", &note);
+    }
+    Ok(going(present.keys())?)
+}
+
+/// Succeeds if there are none.
+fn going<'a>(handles: impl ExactSizeIterator<Item = &'a Handle>) -> Result<(), Cause> {
+    if handles.len() == 0 {
+        return Ok(());
+    }
+    let volumes = list(handles.map(Handle::volume));
+    let message = format!("waiting for Proxmox to remove the CSI volumes {volumes}");
+    Err(Cause::new(Reason::Deleting, message))
+}
+
+/// A task that cannot be found is forgotten, since the storage's content has the last word.
+async fn await_removals(
+    all: &mut Tasks,
+    connection: &Connection,
+    proof: &VolumeRecord,
+) -> Result<(), Cause> {
+    let is_here = |handle: &Handle, _: &mut _| proof.volumes.contains(handle);
+    let tasks: Vec<_> = all.extract_if(.., is_here).collect();
+    let (mut running, mut outcome) = (BTreeMap::new(), Ok(()));
+    for (handle, task) in tasks {
+        match connection.client.task_status(&task).await {
+            Ok(TaskState::Running) => drop(running.insert(handle, task)),
+            Ok(TaskState::Failed(error)) => {
+                let what = format!("delete {}", handle.volume());
+                outcome = Err(Cause::failed(Reason::TaskFailed, what, &error));
+            }
+            Ok(TaskState::Ok { .. }) | Err(_) => {}
+        }
+    }
+    let outcome = outcome.and(going(running.keys()));
+    all.extend(running);
+    outcome
+}
+
+/// Without these, Proxmox silently leaves VMs and volumes out of its lists.
+async fn require_privileges(connection: &Connection, proof: &VolumeRecord) -> Result<(), Cause> {
+    let storages = proof.volumes.iter().map(|it| it.volume().storage());
+    let mut needed = BTreeSet::from([("/vms".to_owned(), "VM.Audit")]);
+    for path in storages.map(|storage| format!("/storage/{storage}")) {
+        needed.extend([
+            (path.clone(), "Datastore.Audit"),
+            (path, "Datastore.Allocate"),
+        ]);
+    }
+    for (path, privilege) in needed {
+        if !connection.may(&path, privilege).await? {
+            let message = format!("removing CSI volumes needs {privilege} on {path}");
+            return Err(Cause::new(Reason::MissingPrivilege, message));
+        }
+    }
+    Ok(())
+}
+
+/// The proven volumes that exist, and those that cannot be looked for.
+async fn find(
+    connection: &Connection,
+    inventory: &Inventory,
+    proof: &VolumeRecord,
+) -> Result<(BTreeMap<Handle, File>, Spared), Cause> {
+    let (mut present, mut spared, mut contents) = (BTreeMap::new(), Spared::new(), BTreeMap::new());
+    for handle in &proof.volumes {
+        let file = match volumes::place(handle, inventory)? {
+            Place::At(file) => file,
+            Place::Nowhere(detail) => {
+                spared.insert(handle.clone(), detail);
+                continue;
+            }
+        };
+        let (host, storage, owner) = (&file.host, file.volume.storage(), Some(handle.owner()));
+        let content = match contents.entry((host.clone(), storage.clone(), owner)) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(unknown) => {
+                let content = connection
+                    .client
+                    .storage_content(host, &storage, "images", owner);
+                unknown.insert(content.await.map_err(|error| {
+                    Cause::call_failed(format_args!("list storage {storage} on {host}"), &error)
+                })?)
+            }
+        };
+        if content.iter().any(|volume| volume.id == file.volume) {
+            present.insert(handle.clone(), file);
+        }
+    }
+    Ok((present, spared))
+}
+
+/// Proxmox deletes a volume whoever uses it, so every VM that could is read first.
+async fn in_use(
+    connection: &Connection,
+    inventory: &Inventory,
+    present: &BTreeMap<Handle, File>,
+) -> Result<Spared, Cause> {
+    let mut spared = Spared::new();
+    for owner in present.keys().map(Handle::owner).collect::<BTreeSet<_>>() {
+        if !connection.is_free(owner).await? {
+            let owned = present.keys().filter(|handle| handle.owner() == owner);
+            spared.extend(owned.map(|handle| (handle.clone(), format!("guest {owner} owns it"))));
+        }
+    }
+    let mut guests = inventory.resources.vms.clone();
+    guests.retain(|guest| {
+        present
+            .values()
+            .any(|file| volumes::may_attach(guest, file))
+    });
+    let read = |VmRow { vmid, node, .. }| async move {
+        inventory.reachable(&node).map_err(|cause| {
+            let message = format!(
+                "{}, so VM {vmid} cannot be checked for CSI volumes",
+                cause.message
+            );
+            Cause::new(cause.reason, message)
+        })?;
+        Ok::<_, Cause>((vmid, connection.occupant(vmid, Some(&node)).await?))
+    };
+    let mut occupants = stream::iter(guests).map(read).buffered(READS_AT_ONCE);
+    while let Some((vmid, occupant)) = occupants.try_next().await? {
+        match occupant {
+            Occupant::Vm(_, config) => {
+                for (handle, _) in present
+                    .iter()
+                    .filter(|(_, file)| volumes::uses(&config, file))
+                {
+                    spared.insert(handle.clone(), format!("VM {vmid} has it attached"));
+                }
+            }
+            Occupant::Hidden => {
+                let message =
+                    format!("VM {vmid} cannot be checked for CSI volumes without VM.Audit");
+                return Err(Cause::new(Reason::MissingPrivilege, message));
+            }
+            Occupant::Nobody | Occupant::Container => {}
+        }
+    }
+    Ok(spared)
+}
+
+/// Whoever uses a volume now may detach it for a moment, so it leaves the proof for good.
+async fn strike_off(scope: &ClusterScope<'_>, spared: &Spared) -> Result<(), ReconcileError> {
+    let mut proof = VolumeRecord::of(&scope.infra.metadata)?;
+    proof.volumes.retain(|handle| !spared.contains_key(handle));
+    let text = proof.to_annotation();
+    let edit = Edit::of(&scope.infra.metadata).annotation(annotation::CSI_VOLUMES, text.as_deref());
+    scope.writer.edit(&scope.infra, edit).await?;
+    for (handle, detail) in spared {
+        let note = format!("the CSI volume {} is left: {detail}", handle.volume());
+        scope.publish_warning("VolumeLeft", &note);
+    }
+    Err(ReconcileError::Conflict)
+}

@@ -1,0 +1,437 @@
+//! Who is woken by what.
+
+use std::{sync::Arc, time::Duration};
+
+use capve_api::{
+    capi::{Cluster, IPAddress, IPAddressClaim, InClusterIPPool, Machine},
+    v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineTemplate, ProxmoxQuota, ProxmoxSite},
+};
+use capve_backend::{
+    Caches, infra_key, owning_cluster,
+    proxmox::{Signal, Waiter},
+};
+use capve_plan::{
+    Key, annotation,
+    ipam::{endpoint, machine_of_claim},
+    tenancy,
+};
+use capve_runtime::{Cache, Change, Object, Scope, Severity};
+use k8s_openapi::api::core::v1::{Namespace, ObjectReference};
+use kube::api::ObjectMeta;
+use tokio::sync::mpsc;
+
+use super::{
+    context::{Context, Watched},
+    quota,
+};
+
+/// A cluster's status sums up its machines. Gathering their changes spares a write for each.
+const LOCATIONS_DELAY: Duration = Duration::from_secs(3);
+
+pub(super) async fn watch<K: Watched>(context: &Context) {
+    let client = context.backend.kubernetes.client();
+    let api = K::Scope::api(client, context.settings.namespace.as_deref());
+    let on_change = |change| {
+        K::changed(context, &change);
+        K::changed_by_another(context, &change);
+    };
+    let on_unreadable = |metadata: &ObjectMeta, error: &str| {
+        let object = ObjectReference {
+            api_version: Some(K::api_version(&()).into()),
+            kind: Some(K::kind(&()).into()),
+            namespace: metadata.namespace.clone(),
+            name: metadata.name.clone(),
+            uid: metadata.uid.clone(),
+            ..ObjectReference::default()
+        };
+        let note = format!("capve cannot read this object, and passes over it: {error}");
+        context
+            .events
+            .publish(object, Severity::Warning, "Unreadable", &note);
+    };
+    K::cache(&context.backend.caches)
+        .watch(api, on_change, on_unreadable)
+        .await;
+}
+
+/// Passes on what the connections to Proxmox notice.
+pub(super) async fn relay(context: &Context, mut signals: mpsc::UnboundedReceiver<Signal>) {
+    while let Some(signal) = signals.recv().await {
+        match signal {
+            Signal::TaskEnded(Waiter::Machine(machine)) => context.queues.machines.enqueue(machine),
+            Signal::TaskEnded(Waiter::Cluster(infra)) | Signal::Workload(infra) => {
+                context.queues.clusters.enqueue(infra);
+            }
+            Signal::Secret(secret) => {
+                enqueue_users(
+                    context,
+                    context.backend.connections.users_of_secret(&secret),
+                );
+            }
+            Signal::Health(connection) => {
+                enqueue_users(context, context.backend.connections.users_of(connection));
+            }
+            Signal::Rows {
+                installation,
+                changed,
+                has_more_room,
+            } => {
+                context.queues.machines.enqueue_all(
+                    context
+                        .backend
+                        .scheduler
+                        .machines_at(&installation, &changed),
+                );
+                if has_more_room {
+                    context
+                        .queues
+                        .machines
+                        .enqueue_all(context.backend.scheduler.take_waiting());
+                }
+            }
+        }
+    }
+}
+
+/// Wakes those that have a connection: ProxmoxClusters, and ProxmoxSites with all that is at them.
+fn enqueue_users(context: &Context, keys: Vec<Key>) {
+    let (sites, infras): (Vec<_>, Vec<_>) =
+        keys.into_iter().partition(|key| key.namespace.is_empty());
+    enqueue_infras(context, infras);
+    for site in sites {
+        enqueue_infras(
+            context,
+            keys_of(&context.backend.caches.infras_at(&site.name)),
+        );
+        context
+            .queues
+            .machines
+            .enqueue_all(context.backend.scheduler.machines_of_site(&site.name));
+        context.queues.sites.enqueue(site);
+    }
+}
+
+fn keys_of(infras: &[Arc<ProxmoxCluster>]) -> Vec<Key> {
+    infras
+        .iter()
+        .map(|infra| Key::of(&infra.metadata))
+        .collect()
+}
+
+fn enqueue_infras(context: &Context, keys: Vec<Key>) {
+    for key in keys {
+        if let Some(infra) = context.backend.caches.infras.get(&key) {
+            enqueue_machines(context, context.backend.caches.cluster_key(&infra));
+        }
+        context.queues.clusters.enqueue(key);
+    }
+}
+
+/// Wakes the cluster's machines and their templates.
+fn enqueue_machines(context: &Context, cluster: Option<Key>) {
+    let templates = cluster
+        .iter()
+        .flat_map(|cluster| context.backend.caches.templates_of(cluster));
+    context
+        .queues
+        .templates
+        .enqueue_all(templates.map(|template| Key::of(&template.metadata)));
+    let machines = cluster
+        .into_iter()
+        .flat_map(|cluster| context.backend.caches.machines_of(&cluster));
+    context
+        .queues
+        .machines
+        .enqueue_all(machines.map(|machine| Key::of(&machine.metadata)));
+}
+
+/// A cluster that is being deleted waits for its machines and addresses to go.
+fn enqueue_infra_of(context: &Context, metadata: &ObjectMeta, otherwise: Option<Duration>) {
+    let Some(infra) =
+        owning_cluster(metadata).and_then(|cluster| context.backend.caches.infra_of(&cluster))
+    else {
+        return;
+    };
+    if let Some(delay) = infra
+        .metadata
+        .deletion_timestamp
+        .as_ref()
+        .map(|_| Duration::ZERO)
+        .or(otherwise)
+    {
+        context
+            .queues
+            .clusters
+            .enqueue_after(Key::of(&infra.metadata), delay);
+    }
+}
+
+fn enqueue_claimant(context: &Context, key: &Key, claim: &str) {
+    if let Some(machine) = machine_of_claim(claim) {
+        context.queues.machines.enqueue(key.sibling(machine));
+    } else if let Some(infra) = endpoint::cluster_of_claim(claim) {
+        context.queues.clusters.enqueue(key.sibling(infra));
+    }
+}
+
+/// The object as it was and as it is, but not while another manager counts it.
+fn counted<'a, K: Object>(context: &Context, change: &'a Change<K>) -> [Option<&'a K>; 2] {
+    let is_ours = |object: &&K| context.settings.selects(object.meta());
+    [&change.old, &change.new].map(|version| version.as_deref().filter(is_ours))
+}
+
+impl Watched for ProxmoxCluster {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.infras
+    }
+
+    fn changed(context: &Context, change: &Change<Self>) {
+        context
+            .metrics
+            .objects
+            .cluster_changed(counted(context, change));
+        if change.alters(|infra| {
+            (
+                annotation::get(&infra.metadata, annotation::ADMITTED),
+                &infra.metadata.deletion_timestamp,
+            )
+        }) {
+            context
+                .backend
+                .scheduler
+                .follow_order(&change.key, change.new.as_deref());
+            quota::offer_room(context);
+        }
+        let alters_machines = change.alters(|infra| {
+            let metadata = &infra.metadata;
+            (
+                &infra.spec,
+                capve_plan::cluster::id_of(infra),
+                annotation::get(metadata, annotation::IMAGES),
+                infra
+                    .status
+                    .as_ref()
+                    .map(|status| &status.images)
+                    .filter(|images| !images.is_empty()),
+                &metadata.deletion_timestamp,
+            )
+        });
+        if let Some(infra) = change.versions().last().filter(|_| alters_machines) {
+            enqueue_machines(context, context.backend.caches.cluster_key(infra));
+        }
+    }
+
+    fn changed_by_another(context: &Context, change: &Change<Self>) {
+        context.queues.clusters.enqueue(change.key.clone());
+    }
+}
+
+impl Watched for ProxmoxMachine {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.machines
+    }
+
+    fn changed(context: &Context, change: &Change<Self>) {
+        context
+            .metrics
+            .objects
+            .machine_changed(counted(context, change));
+        let alters_reservation = change.alters(|machine| {
+            let metadata = &machine.metadata;
+            (
+                annotation::get(metadata, annotation::RECORD),
+                &metadata.deletion_timestamp,
+                &metadata.labels,
+            )
+        });
+        if alters_reservation {
+            quota::recount(context);
+            let waiting = context
+                .backend
+                .address_book
+                .follow(&change.key, change.new.as_deref());
+            context.queues.machines.enqueue_all(waiting);
+            context.queues.machines.enqueue_all(
+                context
+                    .backend
+                    .scheduler
+                    .follow(&change.key, change.new.as_deref()),
+            );
+        }
+        let mut with_image = change
+            .versions()
+            .filter(|machine| machine.spec.image.is_some());
+        let alters_images = alters_reservation || change.alters(|machine| &machine.spec);
+        if let Some(machine) = with_image.next().filter(|_| alters_images) {
+            enqueue_infra_of(context, &machine.metadata, Some(Duration::ZERO));
+        }
+        let alters_cluster = change.alters(|machine| {
+            let host = machine
+                .status
+                .as_ref()
+                .and_then(|status| status.proxmox_node.as_ref());
+            (
+                host,
+                machine.is_provisioned(),
+                capve_plan::cluster::is_over_quota(machine),
+            )
+        });
+        if let Some(machine) = change.versions().last().filter(|_| alters_cluster) {
+            enqueue_infra_of(context, &machine.metadata, Some(LOCATIONS_DELAY));
+        }
+    }
+
+    fn changed_by_another(context: &Context, change: &Change<Self>) {
+        context.queues.machines.enqueue(change.key.clone());
+    }
+}
+
+impl Watched for ProxmoxMachineTemplate {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.templates
+    }
+
+    fn changed_by_another(context: &Context, change: &Change<Self>) {
+        context.queues.templates.enqueue(change.key.clone());
+        for template in change
+            .versions()
+            .filter(|template| template.spec.template.spec.image.is_some())
+        {
+            enqueue_infra_of(context, &template.metadata, Some(Duration::ZERO));
+        }
+    }
+}
+
+impl Watched for Cluster {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.clusters
+    }
+
+    fn changed(context: &Context, change: &Change<Self>) {
+        if change.alters(|cluster| {
+            (
+                &cluster.spec,
+                &cluster.status,
+                &cluster.metadata.deletion_timestamp,
+            )
+        }) {
+            context
+                .queues
+                .clusters
+                .enqueue_all(change.versions().filter_map(infra_key));
+            enqueue_machines(context, Some(change.key.clone()));
+        }
+    }
+}
+
+impl Watched for Machine {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.owners
+    }
+
+    fn changed(context: &Context, change: &Change<Self>) {
+        if change.old.is_some() && change.new.is_some() && change.alters(Machine::is_outgoing) {
+            quota::offer_room(context);
+        }
+        if change.alters(|machine| (&machine.spec, machine.node_name())) {
+            let references = change
+                .versions()
+                .map(|machine| &machine.spec.infrastructure_ref);
+            let ours = references.filter(|reference| reference.kind == "ProxmoxMachine");
+            context
+                .queues
+                .machines
+                .enqueue_all(ours.map(|reference| change.key.sibling(&reference.name)));
+        }
+    }
+}
+
+impl Watched for IPAddressClaim {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.claims
+    }
+
+    fn changed_by_another(context: &Context, change: &Change<Self>) {
+        enqueue_claimant(context, &change.key, &change.key.name);
+        // The in-cluster IPAM provider names an address after its claim.
+        context.queues.addresses.enqueue(change.key.clone());
+    }
+}
+
+impl Watched for IPAddress {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.addresses
+    }
+
+    fn changed_by_another(context: &Context, change: &Change<Self>) {
+        if let Some(address) = change.versions().last() {
+            enqueue_claimant(context, &change.key, &address.spec.claim_ref.name);
+            enqueue_infra_of(context, &address.metadata, None);
+            context.queues.addresses.enqueue(change.key.clone());
+        }
+    }
+}
+
+impl Watched for InClusterIPPool {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.pools
+    }
+
+    fn changed_by_another(context: &Context, change: &Change<Self>) {
+        let is_edited = change.alters(|pool| {
+            (
+                &pool.spec,
+                &pool.metadata.annotations,
+                &pool.metadata.owner_references,
+            )
+        });
+        let is_full = |pool: &Self| Some(pool.status.as_ref()?.ip_addresses.as_ref()?.free == 0);
+        if !is_edited && !change.alters(is_full) {
+            return;
+        }
+        // By name, since the owner reference is among the things to be put back.
+        let mut infras = context
+            .backend
+            .caches
+            .infras
+            .in_namespace(&change.key.namespace);
+        infras.retain(|infra| change.key.name.starts_with(&Key::of(&infra.metadata).name));
+        enqueue_infras(context, keys_of(&infras));
+    }
+}
+
+impl Watched for ProxmoxSite {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.sites
+    }
+
+    fn changed_by_another(context: &Context, change: &Change<Self>) {
+        enqueue_users(context, vec![change.key.clone()]);
+    }
+}
+
+impl Watched for ProxmoxQuota {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.quotas
+    }
+
+    fn changed_by_another(context: &Context, _: &Change<Self>) {
+        quota::offer_room(context);
+    }
+}
+
+impl Watched for Namespace {
+    fn cache(caches: &Caches) -> &Cache<Self> {
+        &caches.namespaces
+    }
+
+    fn changed(context: &Context, change: &Change<Self>) {
+        if change.alters(|namespace| tenancy::tenant_of(&namespace.metadata)) {
+            enqueue_infras(
+                context,
+                keys_of(&context.backend.caches.infras.in_namespace(&change.key.name)),
+            );
+            quota::offer_room(context);
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! What the planners of machines, images and `capve doctor` have in common.
+//!
+//! A planner is a function from what is known to a [`Plan`]. It succeeds with the next action, or
+//! because it is done. It is [`Pending`] while it lacks an answer, or must wait. `capve_backend::run`
+//! answers the [`Query`], or carries the action out, and calls the planner again.
+
+mod answers;
+mod call;
+mod observations;
+pub mod query;
+mod step;
+
+pub use answers::{HaEntries, VmCopy};
+pub use call::CallOutcome;
+pub(crate) use call::SETTLING_TIME;
+pub use observations::Observations;
+pub use query::{Lifetime, ManagementQuery, Observation, ProxmoxQuery, Query, TypedQuery};
+pub use step::{Outcome, Pending, Plan, Step};
+pub(crate) use step::{defer, done, seconds, unless_blocked};

@@ -1,0 +1,288 @@
+//! Gets a machine its addresses, and keeps them reserved for as long as its VM may run.
+
+use capve_api::{
+    capi::{IPAddress, IPAddressClaim},
+    net::parse_address,
+};
+use capve_seed::Address;
+use ipnet::IpNet;
+
+use super::slots;
+use crate::{
+    Cause, Reason,
+    annotation::{ADDRESS_HOLD, is_held},
+    conditions,
+    engine::{
+        Outcome, Pending, Plan, Step,
+        Step::{Act, Done},
+        defer, done,
+    },
+    ipam::{AddressSlot, PoolInfo, parse_claim_name, unclaimed::is_given_back},
+    machine::{Action, PlanningInput},
+    record::{AssignedAddress, Record, Stage},
+};
+
+/// Seconds for the watch to show a claim that was just created or released.
+const WATCH_LAG: i64 = 5;
+
+/// Every address that the spec asks for, each of them held.
+pub(crate) fn obtain(
+    input: &PlanningInput<'_>,
+    record: &Record,
+) -> Plan<Action, Vec<(AssignedAddress, Address)>> {
+    let slots = slots::slots(input)?;
+    let pools = slots::pools(input, &slots)?;
+
+    // Once the VM may have started, an address is never given back.
+    let mut unwanted = slots::own_claims(input);
+    unwanted.retain(|name| record.stage == Stage::Creating && is_unwanted(input, name, &slots));
+    if !unwanted.is_empty() {
+        not_just_touched(input, unwanted.iter())?;
+        return Ok(Act(Action::ReleaseClaims(unwanted)));
+    }
+    done!(create(input, slots.iter().cloned())?);
+
+    // Each address is held as soon as it is served, even while an earlier one is still waited for.
+    let mut outcomes = Vec::new();
+    for (slot, pool) in slots.iter().zip(&pools) {
+        outcomes.push(done!(defer(served(input, slot, pool))?));
+    }
+    let served = outcomes
+        .into_iter()
+        .map(Outcome::require)
+        .collect::<Result<_, Pending>>()?;
+    Ok(Done(with_primaries(input, served)))
+}
+
+/// Every address that the spec asks for, with nothing claimed or held.
+pub(crate) fn read(input: &PlanningInput<'_>) -> Result<Vec<(AssignedAddress, Address)>, Pending> {
+    let slots = slots::slots(input)?;
+    let pools = slots::pools(input, &slots)?;
+    let served = slots.iter().zip(&pools).map(|(slot, pool)| {
+        let address = slots::address(input, &slot.claim);
+        let missing = || unserved(slot, pool, slots::claim(input, &slot.claim));
+        assigned(slot, pool, address.ok_or_else(missing)?)
+    });
+    Ok(with_primaries(
+        input,
+        served.collect::<Result<_, Pending>>()?,
+    ))
+}
+
+fn with_primaries(
+    input: &PlanningInput<'_>,
+    served: Vec<(AssignedAddress, Address)>,
+) -> Vec<(AssignedAddress, Address)> {
+    let (mut addresses, of_guest): (Vec<_>, Vec<_>) = served.into_iter().unzip();
+    slots::complete_primaries(input, &mut addresses);
+    let paired = addresses.into_iter().zip(of_guest);
+    paired
+        .map(|(assigned, address)| {
+            let primary = assigned.primary;
+            (assigned, Address { primary, ..address })
+        })
+        .collect()
+}
+
+/// Mends the owners and holds of a started machine's claims, and makes again a claim that a restore
+/// has lost. Says so if an address is not reserved any more.
+pub(crate) fn reconcile(input: &PlanningInput<'_>, record: &Record) -> Plan<Action, Option<Cause>> {
+    let mut orphaned = Vec::new();
+    for name in slots::own_claims(input) {
+        let address = slots::address(input, &name);
+        match (slots::claim(input, &name), address) {
+            (Some(claim), _) => done!(hold_claim(input, claim)),
+            (None, Some(address)) => orphaned.extend(slot_of(input, address)),
+            (None, None) => {}
+        }
+        done!(address.map_or(Done(()), hold_address));
+    }
+    done!(defer(create(input, orphaned.into_iter()))?);
+
+    let is_lost = |assigned: &&AssignedAddress| {
+        let address = assigned
+            .claim
+            .as_ref()
+            .and_then(|claim| slots::address(input, claim));
+        address.and_then(|address| parse_address(&address.spec.address).ok())
+            != Some(assigned.address)
+    };
+    let mut claimed = record.addresses.iter().filter(|assigned| !assigned.dynamic);
+    Ok(Done(claimed.find(is_lost).map(|assigned| {
+        let message = format!(
+            "no IPAddress reserves {} any more, so its pool may hand it out again; delete the \
+             Machine to have it replaced",
+            assigned.address
+        );
+        Cause::new(Reason::AddressClaimLost, message)
+    })))
+}
+
+/// Whether a claim of ours is for an address that the spec no longer asks for, or is being deleted
+/// and waits for us.
+fn is_unwanted(input: &PlanningInput<'_>, name: &str, slots: &[AddressSlot]) -> bool {
+    let is_address_held =
+        slots::address(input, name).is_some_and(|address| is_held(&address.metadata, ADDRESS_HOLD));
+    let slot = slots.iter().find(|slot| slot.claim == name);
+    match slots::claim(input, name) {
+        Some(claim) if claim.metadata.deletion_timestamp.is_some() => {
+            is_address_held || is_held(&claim.metadata, ADDRESS_HOLD)
+        }
+        Some(claim) => slot.is_none_or(|slot| !slots::same_pool(&slot.pool, &claim.spec.pool_ref)),
+        None => is_address_held && slot.is_none(),
+    }
+}
+
+fn create(input: &PlanningInput<'_>, slots: impl Iterator<Item = AddressSlot>) -> Plan<Action> {
+    let missing: Vec<_> = slots
+        .filter(|slot| slots::claim(input, &slot.claim).is_none())
+        .collect();
+    if missing.is_empty() {
+        return Ok(Done(()));
+    }
+    not_just_touched(input, missing.iter().map(|slot| &slot.claim))?;
+    Ok(Act(Action::Claim(missing)))
+}
+
+fn not_just_touched<'a>(
+    input: &PlanningInput<'_>,
+    mut names: impl Iterator<Item = &'a String>,
+) -> Result<(), Pending> {
+    let touched = &input.state.claims_touched;
+    match names.find(|name| {
+        touched
+            .get(*name)
+            .is_some_and(|at| input.now < at + WATCH_LAG)
+    }) {
+        Some(name) => {
+            let message = format!("waiting for IPAddressClaim {name}");
+            let reason = Reason::WaitingForStaticIPAllocation;
+            Err(Pending::wait_for(WATCH_LAG, reason, message))
+        }
+        None => Ok(()),
+    }
+}
+
+fn served(
+    input: &PlanningInput<'_>,
+    slot: &AddressSlot,
+    pool: &PoolInfo,
+) -> Plan<Action, (AssignedAddress, Address)> {
+    let name = &slot.claim;
+    let claim = slots::claim(input, name).ok_or_else(|| unserved(slot, pool, None))?;
+    if let Some(controller) = slots::other_controller(input, claim) {
+        let message =
+            format!("IPAddressClaim {name} belongs to {controller}; delete it if that is wrong");
+        return Err(Pending::block(Reason::AddressClaimConflict, message));
+    }
+    done!(hold_claim(input, claim));
+    let is_current = |address: &&IPAddress| {
+        is_held(&address.metadata, ADDRESS_HOLD)
+            || (claim.metadata.deletion_timestamp.is_none()
+                && claim.address_name() == address.metadata.name.as_deref())
+    };
+    let address = slots::address(input, name).filter(is_current);
+    let address = address.filter(|address| !is_given_back(address));
+    let address = address.ok_or_else(|| unserved(slot, pool, Some(claim)))?;
+    done!(hold_address(address));
+    assigned(slot, pool, address).map(Done)
+}
+
+fn assigned(
+    slot: &AddressSlot,
+    pool: &PoolInfo,
+    address: &IPAddress,
+) -> Result<(AssignedAddress, Address), Pending> {
+    let name = &slot.claim;
+    let unusable = |error: &dyn std::fmt::Display| {
+        Cause::new(
+            Reason::InvalidNetwork,
+            format!("the IPAddress of claim {name}: {error}"),
+        )
+    };
+    let ip = parse_address(&address.spec.address).map_err(|error| unusable(&error))?;
+    let gateway = address
+        .spec
+        .gateway
+        .as_deref()
+        .filter(|text| !text.is_empty());
+    let primary = slot.zone.is_some();
+    let subnet = IpNet::new(ip, address.spec.prefix).map_err(|error| unusable(&error))?;
+    let address = Address {
+        address: if pool.is_routed { ip.into() } else { subnet },
+        gateway: gateway
+            .map(parse_address)
+            .transpose()
+            .map_err(|error| unusable(&error))?,
+        metric: pool.metric,
+        primary,
+    };
+    let (device, claim) = (slot.device.clone(), Some(name.clone()));
+    Ok((
+        AssignedAddress {
+            device,
+            address: ip,
+            primary,
+            claim,
+            dynamic: false,
+        },
+        address,
+    ))
+}
+
+/// The in-cluster provider says nothing on a claim that it cannot serve, so the pool is named here.
+fn unserved(slot: &AddressSlot, pool: &PoolInfo, claim: Option<&IPAddressClaim>) -> Pending {
+    let status = claim.and_then(|claim| claim.status.as_ref());
+    let ready = status.and_then(|status| conditions::find(&status.conditions, conditions::READY));
+    let detail = match ready.filter(|ready| ready.status == "False") {
+        _ if claim.is_some_and(|claim| claim.metadata.deletion_timestamp.is_some()) => {
+            ": an earlier claim of that name is still being deleted".into()
+        }
+        Some(ready) => format!(": {} {}", ready.reason, ready.message),
+        None if pool.is_full => ": the pool has no free address".into(),
+        None => String::new(),
+    };
+    let (kind, pool, claim) = (&slot.pool.kind, &slot.pool.name, &slot.claim);
+    let message = format!("waiting for {kind} {pool} to serve IPAddressClaim {claim}{detail}");
+    Pending::wait(Reason::WaitingForStaticIPAllocation, message)
+}
+
+fn hold_claim(input: &PlanningInput<'_>, claim: &IPAddressClaim) -> Step<Action> {
+    let mut owners = claim.metadata.owner_references.iter().flatten();
+    let is_owned = owners.any(|owner| {
+        Some(&owner.uid) == input.machine.metadata.uid.as_ref()
+            && owner.controller == Some(true)
+            && owner.api_version
+                == <capve_api::v1alpha2::ProxmoxMachine as kube::Resource>::api_version(&())
+    });
+    if claim.metadata.deletion_timestamp.is_some()
+        || (is_owned && is_held(&claim.metadata, ADDRESS_HOLD))
+    {
+        return Done(());
+    }
+    Act(Action::HoldClaim(claim.clone()))
+}
+
+fn hold_address(address: &IPAddress) -> Step<Action> {
+    if address.metadata.deletion_timestamp.is_some() || is_held(&address.metadata, ADDRESS_HOLD) {
+        return Done(());
+    }
+    Act(Action::HoldAddress(address.clone()))
+}
+
+/// The slot whose claim would reserve this address again.
+fn slot_of(input: &PlanningInput<'_>, address: &IPAddress) -> Option<AddressSlot> {
+    let claim = &address.spec.claim_ref.name;
+    let (device, position) = parse_claim_name(&input.key().name, claim)?;
+    let wanted = slots::slots(input)
+        .unwrap_or_default()
+        .into_iter()
+        .find(|slot| slot.claim == *claim);
+    Some(AddressSlot {
+        claim: claim.clone(),
+        device: device.into(),
+        position,
+        pool: address.spec.pool_ref.clone(),
+        zone: wanted.and_then(|slot| slot.zone),
+    })
+}

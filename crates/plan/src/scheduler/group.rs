@@ -1,0 +1,47 @@
+//! The machines that the scheduler spreads over the hosts together.
+
+use capve_api::{keys::label, v1alpha2::ProxmoxMachine};
+
+use crate::{annotation, mark::ClusterId};
+
+/// What a machine is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Part of the control plane.
+    ControlPlane,
+    /// Any other machine.
+    Worker,
+}
+
+impl Role {
+    /// The role that Cluster API has labelled the machine with.
+    pub fn of(machine: &ProxmoxMachine) -> Self {
+        match annotation::label(&machine.metadata, label::CONTROL_PLANE) {
+            Some(_) => Self::ControlPlane,
+            None => Self::Worker,
+        }
+    }
+}
+
+/// The machines that one is spread among.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Group {
+    /// Their cluster.
+    pub cluster: ClusterId,
+    /// Their role.
+    pub role: Role,
+    /// Their MachineDeployment.
+    pub deployment: Option<String>,
+}
+
+impl Group {
+    /// The group of a machine of this cluster.
+    pub fn of(machine: &ProxmoxMachine, cluster: ClusterId) -> Self {
+        Self {
+            cluster,
+            role: Role::of(machine),
+            deployment: annotation::label(&machine.metadata, label::DEPLOYMENT_NAME)
+                .map(Into::into),
+        }
+    }
+}
