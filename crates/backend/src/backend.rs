@@ -32,7 +32,7 @@ pub struct Backend {
 }
 
 impl Backend {
-    /// The cluster's way to a site, or without one to the Proxmox of its own credentials.
+    /// A cluster at a site. Without a site, it is at the Proxmox of its own credentials.
     pub fn at_site(&self, infra: &ProxmoxCluster, name: Option<&str>) -> SiteContext {
         let key = Key::of(&infra.metadata);
         let tenant = self.caches.tenant_of(&key.namespace);
@@ -59,8 +59,8 @@ impl Backend {
         }
     }
 
-    /// A cluster that has been let in once keeps its connection, so that it can always be deleted.
-    /// Whatever makes something new checks the site's access again.
+    /// A cluster that was admitted once keeps its connection, so that it can always be deleted.
+    /// Every step that makes something new checks the site's access again.
     fn enter(
         &self,
         infra: &ProxmoxCluster,

@@ -96,12 +96,13 @@ impl Caches {
         machines
     }
 
-    /// Unknown until the watch has brought the Namespace.
+    /// A namespace's tenant, which is unknown until the watch has delivered the Namespace.
     pub fn tenant_of(&self, namespace: &str) -> Option<String> {
         let namespace = self.namespaces.get(&Key::global(namespace))?;
         Some(tenancy::tenant_of(&namespace.metadata).into())
     }
 
+    /// A tenant's quotas and namespaces. Both are empty if it has no quota.
     pub fn tenant(&self, name: &str) -> Tenant {
         let mut quotas = self.quotas.all();
         quotas.retain(|quota| quota.spec.tenant.trim() == name);
@@ -145,10 +146,12 @@ impl Caches {
     }
 }
 
-/// What the ledger needs in order to hold a tenant to its quotas.
+/// What the scheduler cache needs to hold a tenant to its quotas.
 #[derive(Default)]
 pub struct Tenant {
+    /// The tenant's quotas.
     pub quotas: Vec<Arc<ProxmoxQuota>>,
+    /// The tenant's namespaces.
     pub namespaces: BTreeSet<String>,
     /// The ProxmoxMachines that are being deleted, or that a rollout is going to replace.
     pub outgoing: BTreeSet<Key>,

@@ -25,10 +25,12 @@ pub fn owning_cluster(metadata: &ObjectMeta) -> Option<Key> {
         .or_else(|| labelled_cluster(metadata))
 }
 
+/// Whether an object is labelled with this Cluster.
 pub fn is_of_cluster(metadata: &ObjectMeta, cluster: &Key) -> bool {
     annotation::label(metadata, keys::label::CLUSTER_NAME) == Some(&cluster.name)
 }
 
+/// Whether Cluster API has paused an object or its Cluster.
 pub fn is_paused(metadata: &ObjectMeta, cluster: Option<&Cluster>) -> bool {
     annotation::get(metadata, keys::annotation::PAUSED).is_some()
         || cluster.is_some_and(Cluster::is_paused)

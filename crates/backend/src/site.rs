@@ -7,12 +7,14 @@ use capve_plan::{Cause, Inventory, tenancy::Tenancy};
 
 use super::proxmox::Connection;
 
-/// A cluster at one Proxmox.
+/// What a cluster may use at one Proxmox, and its connection there.
 #[derive(Clone)]
 pub struct SiteContext {
     /// The site's name, even if there is no such site.
     pub name: Option<String>,
+    /// What the cluster's namespace may use there.
     pub tenancy: Tenancy,
+    /// The connection, or why there is none.
     pub connection: Result<Arc<Connection>, Cause>,
 }
 

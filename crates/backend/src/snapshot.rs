@@ -32,7 +32,7 @@ pub struct ClusterObjects {
 }
 
 impl ClusterObjects {
-    /// Whether the controllers keep their hands off it, as they do during a move.
+    /// Whether the controllers leave the cluster alone, as they do during a move.
     pub fn is_paused(&self) -> bool {
         let metadata = &self.infra.metadata;
         is_paused(metadata, self.cluster.as_deref())
@@ -41,7 +41,7 @@ impl ClusterObjects {
 }
 
 impl Objects {
-    /// From a list of each kind.
+    /// Links the objects in these lists.
     pub fn new(
         infras: Vec<ProxmoxCluster>,
         clusters: Vec<Cluster>,

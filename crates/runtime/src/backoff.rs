@@ -20,6 +20,7 @@ impl Backoff {
         entropy.jitter(delay.min(Self::CAP))
     }
 
+    /// Starts again from the shortest delay.
     pub fn reset(&mut self) {
         self.failures = 0;
     }

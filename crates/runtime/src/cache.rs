@@ -86,8 +86,11 @@ impl<K> Object for K where
 
 /// An object appeared, changed or went.
 pub struct Change<K> {
+    /// The object's key.
     pub key: Key,
+    /// The object before the change.
     pub old: Option<Arc<K>>,
+    /// The object after the change.
     pub new: Option<Arc<K>>,
 }
 
@@ -103,6 +106,7 @@ impl<K> Change<K> {
     }
 }
 
+/// The watched objects of one kind, in the order of their keys.
 pub struct Cache<K> {
     objects: Mutex<BTreeMap<Key, Arc<K>>>,
     listed: SetOnce<()>,
@@ -118,6 +122,7 @@ impl<K> Default for Cache<K> {
 }
 
 impl<K: Object> Cache<K> {
+    /// The object with this key.
     pub fn get(&self, key: &Key) -> Option<Arc<K>> {
         self.objects.lock().get(key).cloned()
     }
@@ -132,10 +137,12 @@ impl<K: Object> Cache<K> {
             .collect()
     }
 
+    /// Every object.
     pub fn all(&self) -> Vec<Arc<K>> {
         self.objects.lock().values().cloned().collect()
     }
 
+    /// The objects of a namespace.
     pub fn in_namespace(&self, namespace: &str) -> Vec<Arc<K>> {
         self.named(namespace, "")
     }
@@ -145,8 +152,8 @@ impl<K: Object> Cache<K> {
         self.listed.wait().await;
     }
 
-    /// Takes in the reply to a write, so that the next pass sees it however far the watch lags.
-    /// It never adds an object: the watch may have seen its deletion already.
+    /// Takes in the reply to a write, so that the next reconcile sees it however far the watch
+    /// lags. This never adds an object, because the watch may have seen its deletion already.
     pub fn remember(&self, object: K) -> Option<Change<K>> {
         let known = self.get(&Key::of(object.meta()))?;
         (known.meta().uid == object.meta().uid).then(|| self.insert(object))?
@@ -208,7 +215,7 @@ impl<K: Object> Cache<K> {
         }
     }
 
-    /// Passes over a version that `remember` has brought already, or has overtaken.
+    /// Skips a version that is no newer than the one which a write has put in the cache.
     fn insert(&self, object: K) -> Option<Change<K>> {
         let key = Key::of(object.meta());
         let mut objects = self.objects.lock();

@@ -1,4 +1,4 @@
-//! Collects changes to an object into one merge patch, leaving out what is so already.
+//! Collects changes to an object into one merge patch.
 
 use std::collections::BTreeMap;
 
@@ -9,6 +9,7 @@ use serde_json::{Map, Value, json};
 
 use super::Object;
 
+/// A patch that is guarded by the object's version, and leaves out what would change nothing.
 #[must_use]
 pub struct Edit<'a> {
     current: &'a ObjectMeta,
@@ -20,6 +21,7 @@ pub struct Edit<'a> {
 }
 
 impl<'a> Edit<'a> {
+    /// An empty edit of this object.
     pub fn of(current: &'a ObjectMeta) -> Self {
         Self {
             current,
@@ -31,7 +33,7 @@ impl<'a> Edit<'a> {
         }
     }
 
-    /// Has no effect on an object that is being deleted, which Kubernetes lets gain no finalizer.
+    /// Adds a finalizer, unless the object is being deleted: Kubernetes would refuse it then.
     pub fn add_finalizer(mut self, finalizer: &str) -> Self {
         let held = self.finalizers.iter().any(|name| name == finalizer);
         if !held && self.current.deletion_timestamp.is_none() {
@@ -40,6 +42,7 @@ impl<'a> Edit<'a> {
         self
     }
 
+    /// Removes a finalizer.
     pub fn remove_finalizer(mut self, finalizer: &str) -> Self {
         self.finalizers.retain(|name| name != finalizer);
         self
@@ -54,20 +57,21 @@ impl<'a> Edit<'a> {
         self
     }
 
+    /// Removes every reference to an owner of this kind and name.
     pub fn disown(mut self, owner: &OwnerReference) -> Self {
         self.owners
             .retain(|other| other.kind != owner.kind || other.name != owner.name);
         self
     }
 
-    /// `None` removes it.
+    /// Sets an annotation, or removes it with `None`.
     pub fn annotation(mut self, key: &str, value: Option<&str>) -> Self {
         let current = self.current.annotations.as_ref();
         set(&mut self.annotations, current, key, value);
         self
     }
 
-    /// `None` removes it.
+    /// Sets a label, or removes it with `None`.
     pub fn label(mut self, key: &str, value: Option<&str>) -> Self {
         let current = self.current.labels.as_ref();
         set(&mut self.labels, current, key, value);
@@ -84,6 +88,7 @@ impl<'a> Edit<'a> {
         self
     }
 
+    /// Whether the edit changes nothing.
     pub fn is_empty(&self) -> bool {
         self.metadata().is_empty() && self.spec.is_empty()
     }
@@ -125,10 +130,12 @@ fn set(
     }
 }
 
+/// A reference to an owner.
 pub fn owner_reference<K: Object>(owner: &K) -> OwnerReference {
     owner.owner_ref(&()).unwrap_or_default()
 }
 
+/// A reference to an owner that controls the object.
 pub fn controller_reference<K: Object>(owner: &K) -> OwnerReference {
     OwnerReference {
         controller: Some(true),

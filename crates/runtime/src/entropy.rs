@@ -5,12 +5,14 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use uuid::Uuid;
 
+/// Random numbers and UUIDs, which a seed makes repeatable.
 pub struct Entropy {
     numbers: Mutex<fastrand::Rng>,
     seeded: bool,
 }
 
 impl Entropy {
+    /// Without a seed, the numbers come from the operating system.
     pub fn new(seed: Option<u64>) -> Self {
         let start = seed.unwrap_or_else(|| Uuid::new_v4().as_u64_pair().1);
         Self {
@@ -19,7 +21,7 @@ impl Entropy {
         }
     }
 
-    /// Ownership rests on UUIDs, so outside of tests they come from the operating system.
+    /// A new UUID. Ownership rests on it, so only a test's comes from the seeded generator.
     pub fn uuid(&self) -> Uuid {
         if !self.seeded {
             return Uuid::new_v4();
@@ -28,11 +30,13 @@ impl Entropy {
         uuid::Builder::from_random_bytes(bytes).into_uuid()
     }
 
+    /// One of the items, if there is any.
     pub fn pick<T: Copy>(&self, items: &[T]) -> Option<T> {
         let random = usize::try_from(self.number()).ok()?;
         items.get(random.checked_rem(items.len())?).copied()
     }
 
+    /// A random number.
     pub fn number(&self) -> u32 {
         self.numbers.lock().u32(..)
     }

@@ -13,10 +13,11 @@ const NOTE_BYTES: usize = 1024;
 
 type Entry = (ObjectReference, Event);
 
+/// A bounded queue of events.
 pub struct Events(mpsc::Sender<Entry>);
 
 impl Events {
-    /// The handle, and the future that publishes what it is told.
+    /// The queue, and the future that sends its events to the API server.
     pub fn new(kubernetes: &Kubernetes) -> (Self, impl Future<Output = ()> + use<>) {
         let (sender, mut entries) = mpsc::channel::<Entry>(BACKLOG);
         let client = kubernetes.client();
@@ -33,7 +34,7 @@ impl Events {
         (Self(sender), publisher)
     }
 
-    /// Logs the note too, since an event is dropped when the API server cannot keep up.
+    /// Publishes an event. It is also logged, since it is dropped if the API server cannot keep up.
     pub fn publish(&self, object: ObjectReference, severity: Severity, reason: &str, note: &str) {
         let (kind, namespace, name) = (
             object.kind.as_deref(),

@@ -17,42 +17,51 @@ use crate::edit::replacement;
 const DEADLINE: Duration = Duration::from_secs(20);
 const FIELD_MANAGER: &str = "capve";
 
+/// Why a call to the API server failed.
 #[derive(Debug, thiserror::Error)]
 pub enum KubernetesError {
-    /// What the call was based on has changed. The watch is about to bring the news.
+    /// The object has changed since it was read. The watch is about to enqueue it again.
     #[error("{0} has changed meanwhile")]
     Conflict(String),
+    /// The call was refused, or got no answer.
     #[error("cannot {verb} {object}: {detail}")]
     Failed {
+        /// What was tried.
         verb: &'static str,
+        /// The object that it was tried on.
         object: String,
+        /// What went wrong.
         detail: String,
         /// The HTTP status, if the API server answered with one.
         code: Option<u16>,
     },
 }
 
+/// A client for the management cluster.
 #[derive(Clone)]
 pub struct Kubernetes {
     client: Client,
 }
 
 impl Kubernetes {
+    /// Wraps a client.
     pub fn new(client: Client) -> Self {
         Self { client }
     }
 
+    /// The client, for calls that have no method here.
     pub fn client(&self) -> Client {
         self.client.clone()
     }
 
-    /// Reads past the cache.
+    /// Reads an object from the API server, and not from a cache.
     pub async fn get<K: Object>(&self, key: &Key) -> Result<Option<K>, KubernetesError> {
         let api = self.api::<K>(&key.namespace);
         call("read", &describe::<K>(key), api.get_opt(&key.name)).await
     }
 
-    /// Lists past the cache, objects that cannot be read as `K` included.
+    /// Lists the objects' metadata from the API server, including objects that cannot be read as
+    /// `K`.
     pub async fn list_metadata<K: Object>(
         &self,
         namespace: &str,
@@ -62,7 +71,7 @@ impl Kubernetes {
         Ok(list.items.into_iter().map(|item| item.metadata).collect())
     }
 
-    /// Lists past the cache.
+    /// Lists objects from the API server, and not from a cache.
     pub async fn list<K: Object>(&self, namespace: &str) -> Result<Vec<K>, KubernetesError> {
         let (api, all) = (self.api::<K>(namespace), ListParams::default());
         Ok(call("list", &K::plural(&()), api.list(&all)).await?.items)
@@ -90,6 +99,7 @@ impl Kubernetes {
         }))
     }
 
+    /// Creates an object.
     pub async fn create<K: Object>(&self, object: &K) -> Result<K, KubernetesError> {
         let key = Key::of(object.meta());
         let params = PostParams {

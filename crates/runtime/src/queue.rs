@@ -1,4 +1,4 @@
-//! A work queue: each key is worked on by one pass at a time, and wake-ups coalesce.
+//! A work queue.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,6 +13,7 @@ use tokio::{sync::Notify, time::Instant};
 /// When a key is due. The counter keeps keys that are due together in their order of arrival.
 type Turn = (Instant, u64);
 
+/// The keys that are due. Each has one reconcile at a time, and repeated requests for it coalesce.
 #[derive(Default)]
 pub struct Queue {
     state: Mutex<State>,
@@ -25,20 +26,22 @@ struct State {
     turns: BTreeMap<Key, Turn>,
     arrivals: u64,
     running: BTreeSet<Key>,
-    /// Keys that came due while their pass ran, which may have missed the cause.
+    /// The keys that came due during their reconcile, which may have missed the change.
     again: BTreeSet<Key>,
 }
 
 impl Queue {
+    /// Makes a key due now.
     pub fn enqueue(&self, key: Key) {
         self.enqueue_after(key, Duration::ZERO);
     }
 
+    /// Makes these keys due now.
     pub fn enqueue_all(&self, keys: impl IntoIterator<Item = Key>) {
         keys.into_iter().for_each(|key| self.enqueue(key));
     }
 
-    /// Has no effect on a key that is due sooner.
+    /// Makes a key due after `delay`, unless it is due sooner.
     pub fn enqueue_after(&self, key: Key, delay: Duration) {
         let Some(due) = Instant::now().checked_add(delay) else {
             return;
@@ -57,21 +60,21 @@ impl Queue {
         self.changed.notify_one();
     }
 
-    /// Runs `pass` for each key that comes due, forever. A pass returns when it wants to run next.
-    pub async fn work<F>(&self, pass: impl Fn(Key) -> F)
+    /// Calls `reconcile` for each key that comes due, for ever. Its result is the key's next delay.
+    pub async fn work<F>(&self, reconcile: impl Fn(Key) -> F)
     where
         F: Future<Output = Option<Duration>>,
     {
-        let mut passes = FuturesUnordered::new();
+        let mut running = FuturesUnordered::new();
         loop {
             while let Some(key) = self.take_due() {
-                let pass = pass(key.clone());
-                passes.push(async move { (key, pass.await) });
+                let delay = reconcile(key.clone());
+                running.push(async move { (key, delay.await) });
             }
             let next = self.state.lock().by_turn.keys().next().map(|turn| turn.0);
             tokio::select! {
                 biased;
-                Some((key, delay)) = passes.next() => self.finish(key, delay),
+                Some((key, delay)) = running.next() => self.finish(key, delay),
                 () = self.changed.notified() => {}
                 () = tokio::time::sleep_until(next.unwrap_or_else(Instant::now)), if next.is_some() => {}
             }
@@ -114,7 +117,7 @@ mod tests {
     const SECOND: Duration = Duration::from_secs(1);
 
     /// The second at which each pass began, where a pass takes ten.
-    async fn passes(wake_ups: impl AsyncFnOnce(&Queue)) -> Vec<(String, u64)> {
+    async fn running(wake_ups: impl AsyncFnOnce(&Queue)) -> Vec<(String, u64)> {
         let (queue, seen, start) = (Queue::default(), Mutex::new(Vec::new()), Instant::now());
         let work = queue.work(|key| {
             seen.lock().push((key.name, start.elapsed().as_secs()));
@@ -130,7 +133,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn wake_ups_during_a_pass_become_one_pass_after_it() {
-        let seen = passes(async |queue| {
+        let seen = running(async |queue| {
             for _ in 0..3 {
                 queue.enqueue(Key::new("ns", "a"));
                 tokio::time::sleep(SECOND).await;
@@ -141,7 +144,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn the_sooner_wake_up_wins_and_keys_run_side_by_side() {
-        let seen = passes(async |queue| {
+        let seen = running(async |queue| {
             queue.enqueue_after(Key::new("ns", "a"), 30 * SECOND);
             queue.enqueue_after(Key::new("ns", "a"), 5 * SECOND);
             queue.enqueue_after(Key::new("ns", "a"), 50 * SECOND);

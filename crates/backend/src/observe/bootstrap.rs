@@ -66,7 +66,7 @@ impl Backend {
             .map_err(|error| invalid_bootstrap(payload, &error)))
     }
 
-    /// Finds before anything is made what rendering the seed would refuse.
+    /// Checks the payload before anything is made, so that rendering the seed cannot fail on it.
     pub(super) async fn check_payload(
         &self,
         machine: &Key,

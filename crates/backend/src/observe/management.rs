@@ -60,13 +60,9 @@ impl Observer<'_> {
                 let found = kubernetes.get::<ProxmoxMachine>(&it.key).await?;
                 it.answered(found.is_some())
             }
-            Q::Pool(it) => {
-                let info = pool_info(kubernetes, caches, self.key, &it.pool).await?;
-                it.answered(info)
-            }
+            Q::Pool(it) => it.answered(pool_info(kubernetes, caches, self.key, &it.pool).await?),
             Q::Bootstrap(it) => {
-                let verdict = self.backend.check_payload(self.key, &it.payload).await?;
-                it.answered(verdict)
+                it.answered(self.backend.check_payload(self.key, &it.payload).await?)
             }
             Q::Outgoing(it) => it.answered(self.outgoing()),
             Q::CloneSlot(it) => {
@@ -74,23 +70,14 @@ impl Observer<'_> {
                 let has_slot = clone_slots.take(self.key, installation, &it.slot);
                 it.answered(has_slot)
             }
-            Q::Assignment(it) => {
-                let assignment = self.assign(&it).await?;
-                it.answered(assignment)
-            }
-            Q::FreeVmid(it) => {
-                let vmid = self.free_vmid(&it).await?;
-                it.answered(vmid)
-            }
+            Q::Assignment(it) => it.answered(self.assign(&it).await?),
+            Q::FreeVmid(it) => it.answered(self.free_vmid(&it).await?),
             Q::Growth(it) => {
                 let inventory = self.site.inventory()?;
                 let verdict = scheduler.grow(self.key, &it.growth, &inventory, &self.tenant());
                 it.answered(verdict)
             }
-            Q::Addresses(it) => {
-                let verdict = self.reserve_addresses(it.vmid, &it.holder).await?;
-                it.answered(verdict)
-            }
+            Q::Addresses(it) => it.answered(self.reserve_addresses(it.vmid, &it.holder).await?),
         })
     }
 

@@ -1,4 +1,4 @@
-//! What can be learnt of an address pool, whichever IPAM provider's it is.
+//! Reads an address pool of any IPAM provider.
 
 use capve_api::capi::{IPAM_GROUP, InClusterIPPool, TypedRef};
 use capve_plan::{
@@ -75,7 +75,7 @@ fn is_closed(caches: &Caches, namespace: &str, pool: &TypedRef, metadata: &Objec
     metadata.namespace.is_none() && PoolInfo::is_closed_to(namespace, metadata, &users())
 }
 
-/// Only the metadata is wanted of such a pool, so one that we may not read is taken to have none.
+/// Only such a pool's metadata is needed, so a pool that we may not read counts as having none.
 async fn of_another_provider(
     kubernetes: &Kubernetes,
     machine: &Key,

@@ -17,14 +17,8 @@ impl Connection {
         let client = &self.client;
         let failed = |what: String| move |error: Error| Cause::call_failed(what, &error);
         Ok(match query {
-            Q::Occupant(it) => {
-                let found = self.occupant(it.vmid, it.likely_host.as_ref()).await?;
-                it.answered(found)
-            }
-            Q::Power(it) => {
-                let status = self.power(&it.host, it.vmid).await?;
-                it.answered(status)
-            }
+            Q::Occupant(it) => it.answered(self.occupant(it.vmid, it.likely_host.as_ref()).await?),
+            Q::Power(it) => it.answered(self.power(&it.host, it.vmid).await?),
             Q::RunningConfig(it) => {
                 let config = client.current_vm_config(&it.host, it.vmid).await;
                 let what = format!("read VM {} on {}", it.vmid, it.host);
@@ -34,18 +28,9 @@ impl Connection {
                 let entries = reads::ha_entries(client, it.vmid, &it.name).await;
                 it.answered(entries.map_err(failed("read the VM's HA entries".into()))?)
             }
-            Q::Template(it) => {
-                let read = self.template(&it.host, it.vmid, it.snapshots).await;
-                it.answered(read)
-            }
-            Q::Host(it) => {
-                let read = self.host(&it.host).await;
-                it.answered(read)
-            }
-            Q::Capabilities(it) => {
-                let read = self.capabilities(&it.host, &it.wanted).await;
-                it.answered(read)
-            }
+            Q::Template(it) => it.answered(self.template(&it.host, it.vmid, it.snapshots).await),
+            Q::Host(it) => it.answered(self.host(&it.host).await),
+            Q::Capabilities(it) => it.answered(self.capabilities(&it.host, &it.wanted).await),
             Q::BridgesInUse(it) => it.answered(self.bridges_in_use().await?),
             Q::Mappings(it) => {
                 let mappings = self.mappings().await;
@@ -57,38 +42,19 @@ impl Connection {
                 it.answered(held.map_err(failed(what))?)
             }
             Q::HomePool(it) => it.answered(self.home_pool().await?),
-            Q::Volume(it) => {
-                let exists = reads::has_volume(client, &it.host, &it.volume).await?;
-                it.answered(exists)
-            }
-            Q::Unfreed(it) => {
-                let disks = self.unfreed(&it.host, it.vmid, it.task.clone()).await?;
-                it.answered(disks)
-            }
-            Q::Copies(it) => {
-                let copies = self.copies(&it.name, &it.record).await?;
-                it.answered(copies)
-            }
-            Q::CloneRunning(it) => {
-                let runs = self.is_clone_running(&it.call, it.until).await;
-                it.answered(runs)
-            }
-            Q::UploadRunning(it) => {
-                let runs = self.is_upload_running(it.until).await?;
-                it.answered(runs)
-            }
+            Q::Volume(it) => it.answered(reads::has_volume(client, &it.host, &it.volume).await?),
+            Q::Unfreed(it) => it.answered(self.unfreed(&it.host, it.vmid, it.task.clone()).await?),
+            Q::Copies(it) => it.answered(self.copies(&it.name, &it.record).await?),
+            Q::CloneRunning(it) => it.answered(self.is_clone_running(&it.call, it.until).await),
+            Q::UploadRunning(it) => it.answered(self.is_upload_running(it.until).await?),
             Q::TaskRunning(it) => {
-                let runs = self.is_task_running(&it.host, it.kinds, it.until).await?;
-                it.answered(runs)
+                it.answered(self.is_task_running(&it.host, it.kinds, it.until).await?)
             }
             Q::Interfaces(it) => {
                 let read = client.agent_interfaces(it.vm.host(), it.vm.vmid()).await;
                 it.answered(read.map_err(|error| silence(&error)))
             }
-            Q::Guest(it) => {
-                let report = guest_report(client, &it.vm).await;
-                it.answered(report)
-            }
+            Q::Guest(it) => it.answered(guest_report(client, &it.vm).await),
         })
     }
 }

@@ -1,5 +1,5 @@
-//! Every call that changes Proxmox. The rest of the manager has only a [`Reader`], so a change
-//! without the [proof](capve_plan::provenance) that it takes here does not compile.
+//! Every call that changes Proxmox. All other code has only a [`Reader`], so a change without its
+//! [proof](capve_plan::ownership) does not compile.
 
 use std::collections::BTreeMap;
 
@@ -17,20 +17,21 @@ use secrecy::ExposeSecret;
 
 const HA_COMMENT: &str = "Managed by capve";
 
+/// The half of a client that can change Proxmox.
 pub struct Changes(Client);
 
 impl Changes {
-    /// The two halves of a client.
+    /// Splits a client into the half that reads and the half that changes.
     pub(super) fn split(client: Client) -> (Reader, Self) {
         (Reader::clone(&client), Self(client))
     }
 
-    /// Needs no proof, since Proxmox refuses a VMID that is taken.
+    /// Clones a template. This needs no proof, because Proxmox refuses a VMID that is taken.
     pub async fn clone_vm(&self, call: &CloneCall, request: &CloneRequest) -> Result<Upid, Error> {
         self.0.clone_vm(&call.host, call.template, request).await
     }
 
-    /// Needs no proof, for the same reason.
+    /// Creates a VM. This needs no proof, because Proxmox refuses a VMID that is taken.
     pub async fn create_vm(
         &self,
         (host, vmid): (&NodeName, Vmid),
@@ -40,7 +41,7 @@ impl Changes {
         self.0.create_vm(host, vmid, pool, config).await
     }
 
-    /// Needs no proof, since Proxmox only checks a file that is there already.
+    /// Downloads an image. This needs no proof, because Proxmox never overwrites a file with it.
     pub async fn download(
         &self,
         host: &NodeName,
@@ -49,32 +50,26 @@ impl Changes {
         self.0.download_image(host, request).await
     }
 
-    /// Gives the change's task, if it has one.
+    /// Changes a VM, and gives the task if the change has one.
     pub async fn change_vm(&self, vm: &OwnedVm, change: &VmChange) -> Result<Option<Upid>, Error> {
         let (client, host, vmid) = (&self.0, vm.host(), vm.vmid());
-        match change {
-            VmChange::Configure(update) => client
-                .update_vm_config(host, vmid, update)
-                .await
-                .map(|()| None),
-            VmChange::Resize(disk, bytes) => {
-                let digest = vm.config().digest();
-                client
-                    .resize_disk(host, vmid, disk.as_str(), *bytes, digest)
-                    .await
+        Ok(match change {
+            VmChange::Configure(update) => {
+                client.update_vm_config(host, vmid, update).await?;
+                None
             }
-            VmChange::Migrate(target, storage) => client
-                .migrate_vm(host, vmid, target, storage.as_ref())
-                .await
-                .map(Some),
-            VmChange::Ha(change) => self.change_ha(vmid, change).await.map(|()| None),
-            VmChange::Start => client.start_vm(host, vmid).await.map(Some),
-            VmChange::Shutdown(timeout) => client
-                .shutdown_vm(host, vmid, *timeout, true)
-                .await
-                .map(Some),
-            VmChange::Stop { overrule } => client.stop_vm(host, vmid, *overrule).await.map(Some),
-        }
+            VmChange::Resize(disk, bytes) => {
+                let (slot, digest) = (disk.as_str(), vm.config().digest());
+                client.resize_disk(host, vmid, slot, *bytes, digest).await?
+            }
+            VmChange::Migrate(to, storage) => {
+                Some(client.migrate_vm(host, vmid, to, storage.as_ref()).await?)
+            }
+            VmChange::Ha(change) => self.change_ha(vmid, change).await.map(|()| None)?,
+            VmChange::Start => Some(client.start_vm(host, vmid).await?),
+            VmChange::Shutdown(time) => Some(client.shutdown_vm(host, vmid, *time, true).await?),
+            VmChange::Stop { overrule } => Some(client.stop_vm(host, vmid, *overrule).await?),
+        })
     }
 
     async fn change_ha(&self, vmid: Vmid, change: &HaChange) -> Result<(), Error> {
@@ -96,6 +91,7 @@ impl Changes {
         }
     }
 
+    /// Deletes an HA group or rule.
     pub async fn remove_confinement(
         &self,
         style: HaStyle,
@@ -104,16 +100,19 @@ impl Changes {
         self.0.delete_ha_confinement(style, name.as_str()).await
     }
 
+    /// Turns a VM into a template.
     pub async fn make_template(&self, vm: &OwnedVm) -> Result<Option<Upid>, Error> {
         self.0.make_template(vm.host(), vm.vmid()).await
     }
 
+    /// Destroys a VM with its disks.
     pub async fn destroy(&self, disposable: &Disposable) -> Result<Upid, Error> {
         let vm = disposable.vm();
         self.0.destroy_vm(vm.host(), vm.vmid(), true).await
     }
 
-    /// Stores a seed by way of `host`. Without an image, it only finds out whether that would be refused.
+    /// Stores a seed through `host`. Without an image, it only checks that Proxmox would allow
+    /// that.
     pub(super) async fn upload(
         &self,
         host: &NodeName,
@@ -130,10 +129,12 @@ impl Changes {
         }
     }
 
+    /// Deletes a file or a disk.
     pub async fn delete(&self, file: &Owned<File>) -> Result<Upid, Error> {
         self.0.delete_volume(&file.host, &file.volume).await
     }
 
+    /// Changes an identity's pool, user, roles, grants or tokens.
     pub async fn change_identity(&self, owner: &Owner, step: &OwnedChange) -> Result<(), Error> {
         let (client, user, mark) = (&self.0, owner.user(), owner.mark());
         match &**step {

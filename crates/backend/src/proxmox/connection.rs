@@ -20,19 +20,25 @@ use super::{
     inventory::InventoryWatch, reads, tasks::TaskTracker, ttl_cache::TtlCache,
 };
 
-/// Long enough to serve a whole scale-up, short enough that a correction in Proxmox is soon seen.
-const FACTS_LIFETIME: Duration = Duration::from_secs(10);
+/// Answers are kept long enough to serve a scale-up, but a fix in Proxmox is still seen soon.
+const ANSWER_LIFETIME: Duration = Duration::from_secs(10);
 /// Listing a large storage keeps one of its host's three workers busy for seconds.
 const CONTENT_LIFETIME: Duration = Duration::from_mins(1);
 const TASKS_LIFETIME: Duration = Duration::from_secs(1);
 
+/// The connection that all clusters with the same endpoint and credentials share.
 pub struct Connection {
+    /// The id in this connection's signals.
     pub id: ConnectionId,
+    /// The endpoint and the credentials.
     pub access: Access,
+    /// The calls that only read.
     pub client: Reader,
+    /// The calls that change Proxmox.
     pub changes: Changes,
+    /// The tasks that are being followed.
     pub tasks: Arc<TaskTracker>,
-    /// Limits the machines that are worked on at once.
+    /// Limits how many machines are reconciled at once.
     pub reconciles: Semaphore,
     pub(super) uploader: Uploader,
     pub(crate) foreign_vms: ForeignVms,
@@ -103,14 +109,14 @@ impl Connection {
             inventory,
             uploader: Uploader::default(),
             foreign_vms: ForeignVms::default(),
-            hosts: TtlCache::new(FACTS_LIFETIME).keeping_slow(Result::is_ok),
-            capabilities: TtlCache::new(FACTS_LIFETIME),
-            bridges_in_use: TtlCache::new(FACTS_LIFETIME),
-            privileges: TtlCache::new(FACTS_LIFETIME),
-            mappings: TtlCache::new(FACTS_LIFETIME),
-            templates: TtlCache::new(FACTS_LIFETIME),
-            next_ids: TtlCache::new(FACTS_LIFETIME),
-            home_pool: TtlCache::new(FACTS_LIFETIME),
+            hosts: TtlCache::new(ANSWER_LIFETIME).keeping_slow(Result::is_ok),
+            capabilities: TtlCache::new(ANSWER_LIFETIME),
+            bridges_in_use: TtlCache::new(ANSWER_LIFETIME),
+            privileges: TtlCache::new(ANSWER_LIFETIME),
+            mappings: TtlCache::new(ANSWER_LIFETIME),
+            templates: TtlCache::new(ANSWER_LIFETIME),
+            next_ids: TtlCache::new(ANSWER_LIFETIME),
+            home_pool: TtlCache::new(ANSWER_LIFETIME),
             owners: TtlCache::new(CONTENT_LIFETIME),
             uploads: TtlCache::new(TASKS_LIFETIME),
             _watchers: watchers,
@@ -154,6 +160,7 @@ impl Connection {
         Ok(self.bridges_in_use.get((), read).await)
     }
 
+    /// A template's configuration, which is read once for many machines.
     pub async fn template(
         &self,
         host: &NodeName,
@@ -197,15 +204,15 @@ impl Connection {
             .await
     }
 
-    /// Whether the credentials have this privilege on this path. It is asked afresh, since a list
-    /// that they may not see in full would be taken for proof of absence.
+    /// Whether the credentials have this privilege on this path. The answer is never cached,
+    /// because a list that they cannot see in full would be taken for proof of absence.
     pub async fn may(&self, path: &str, privilege: &str) -> Result<bool, Cause> {
         let held = self.client.permissions(Some(path)).await;
         let held = held.map_err(|error| Cause::call_failed("read the privileges", &error))?;
         Ok(held.allows(path, privilege))
     }
 
-    /// Unix seconds on Proxmox's clock, by which its tasks are dated; on ours until it has answered.
+    /// Unix seconds on Proxmox's clock, which dates its tasks. Until Proxmox answers, ours is used.
     pub fn now(&self, clock: &Clock) -> i64 {
         self.client
             .server_time()
@@ -215,8 +222,8 @@ impl Connection {
 
 #[derive(Default)]
 pub(super) struct Uploader {
-    /// Held during an upload for another host. That blocks a worker while it runs SSH, and Proxmox
-    /// drops an upload that has waited five seconds behind others.
+    /// This lock is held during an upload for another host. Such an upload blocks a worker while it
+    /// runs SSH, and Proxmox drops an upload that has waited five seconds behind others.
     pub(super) relay: tokio::sync::Mutex<()>,
     /// Where the last upload was refused.
     pub(super) refusing: Mutex<BTreeSet<(NodeName, StorageId)>>,

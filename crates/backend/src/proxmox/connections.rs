@@ -27,7 +27,7 @@ struct State {
     opened: u64,
 }
 
-/// A ProxmoxCluster's or a ProxmoxSite's way to Proxmox. Only a site's key has no namespace.
+/// A ProxmoxCluster or a ProxmoxSite that has a connection. Only a site's key has no namespace.
 struct User {
     secret: Option<(Key, Arc<SecretWatch>)>,
     /// The version of the Secret, and the spec of the site, that `connection` was made from.
@@ -70,6 +70,7 @@ impl Connections {
         )
     }
 
+    /// The key of a site's credentials Secret.
     pub fn secret_key_of(&self, site: &ProxmoxSite) -> Key {
         Key::new(
             &self.credentials.own_namespace,
@@ -100,55 +101,42 @@ impl Connections {
         let access =
             read.and_then(|read| self.access(&key, read.as_deref(), site.map(Arc::as_ref)));
         let connection = access.and_then(|access| self.connect(&mut state, access));
-        state.users.insert(
-            key,
-            User {
-                secret,
-                version,
-                site: site.cloned(),
-                connection: connection.clone(),
-            },
-        );
+        let user = User {
+            secret,
+            version,
+            site: site.cloned(),
+            connection: connection.clone(),
+        };
+        state.users.insert(key, user);
         connection
     }
 
     /// The user's credentials Secret, as of the last call of [`Self::of`] or later.
     pub fn secret_of(&self, infra: &Key) -> Option<Arc<Secret>> {
-        self.state
-            .lock()
-            .users
-            .get(infra)?
-            .secret
-            .as_ref()?
-            .1
-            .get()
-            .ok()
+        let state = self.state.lock();
+        let (_, watch) = state.users.get(infra)?.secret.as_ref()?;
+        watch.get().ok()
     }
 
+    /// Drops a user, and closes its connection if no other user has it.
     pub fn forget(&self, infra: &Key) {
         self.state.lock().users.remove(infra);
     }
 
+    /// The ProxmoxClusters and ProxmoxSites that have this connection.
     pub fn users_of(&self, id: ConnectionId) -> Vec<Key> {
-        self.users(|user| {
-            user.connection
-                .as_ref()
-                .is_ok_and(|connection| connection.id == id)
-        })
+        self.users(|user| user.connection.as_ref().is_ok_and(|it| it.id == id))
     }
 
+    /// The ProxmoxClusters and ProxmoxSites whose credentials are in this Secret.
     pub fn users_of_secret(&self, secret: &Key) -> Vec<Key> {
         self.users(|user| user.secret.as_ref().is_some_and(|(key, _)| key == secret))
     }
 
     fn users(&self, which: impl Fn(&User) -> bool) -> Vec<Key> {
         let state = self.state.lock();
-        state
-            .users
-            .iter()
-            .filter(|(_, user)| which(user))
-            .map(|(key, _)| key.clone())
-            .collect()
+        let users = state.users.iter().filter(|(_, user)| which(user));
+        users.map(|(key, _)| key.clone()).collect()
     }
 
     fn watch(&self, state: &State, key: Key) -> Arc<SecretWatch> {

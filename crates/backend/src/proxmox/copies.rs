@@ -8,8 +8,8 @@ use capve_proxmox::{GuestKind, NodeName, PowerState, VmConfig, VmRow, Vmid};
 use super::Connection;
 
 impl Connection {
-    /// A restored backup has its VM's name and tags, so VMs with either are read. A VM may have
-    /// been renamed and have no tags, so if it went by other hands, untagged ones are read too.
+    /// A restored backup has its VM's name and tags, so VMs with either are read. The VM may have
+    /// been renamed and have no tags, so if someone else removed it, untagged VMs are read too.
     pub(crate) async fn copies(&self, name: &str, record: &Record) -> Result<Vec<VmCopy>, Cause> {
         let is_tagged = Holder::of(record).tag_matcher();
         let foreign_vms = &self.foreign_vms;

@@ -1,4 +1,4 @@
-//! Remembers the VMs that have nothing of capve's.
+//! Caches which VMs have nothing of capve's.
 
 use std::{collections::BTreeMap, time::Duration};
 

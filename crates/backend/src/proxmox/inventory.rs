@@ -9,8 +9,8 @@ use tokio::time::Instant;
 
 use super::{ConnectionId, Signal, Signals};
 
-/// Failures in a row before a Proxmox that has worked is called unreachable. One is a blip, and
-/// reporting it would cost a write for each machine.
+/// How many reads must fail in a row before a Proxmox that has worked counts as unreachable.
+/// Reporting a single failure would cost a write for each machine.
 const FAILURES_TO_REPORT: u32 = 3;
 /// How long the name of the installation behind an endpoint is taken to stay the same, unless the
 /// endpoint fails in between.
@@ -22,7 +22,7 @@ pub(super) struct InventoryWatch {
     endpoint: Endpoint,
     signals: Signals,
     latest: Mutex<Latest>,
-    /// Held through a read, so that those who ask meanwhile share the next one.
+    /// This lock is held during a read, so that callers who arrive meanwhile share the next read.
     reader: tokio::sync::Mutex<Progress>,
 }
 
@@ -198,7 +198,7 @@ impl InventoryWatch {
     }
 }
 
-/// What matters of the hosts, without the usage that changes all the time.
+/// The state of the hosts, without their usage, which changes all the time.
 fn hosts(inventory: &Inventory) -> impl Iterator<Item = (&NodeName, NodeState, bool, Option<u64>)> {
     inventory.resources.nodes.iter().map(|host| {
         (

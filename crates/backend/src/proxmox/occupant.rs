@@ -47,6 +47,7 @@ impl Connection {
         Ok(!taken.contains(&vmid))
     }
 
+    /// What is at a VMID now. The likely host is asked first, which usually takes only one call.
     pub async fn occupant(
         &self,
         vmid: Vmid,
@@ -82,6 +83,7 @@ impl Connection {
         }
     }
 
+    /// Whether Proxmox calls a VMID free, and has the quorum to know.
     pub async fn is_free(&self, vmid: Vmid) -> Result<bool, Cause> {
         let is_free = self.client.is_id_free(vmid).await.map_err(|error| {
             Cause::call_failed(format_args!("ask whether VMID {vmid} is free"), &error)
@@ -121,7 +123,7 @@ impl Connection {
         Err(Cause::new(Reason::NoQuorum, message))
     }
 
-    /// `None` if the VM cannot be read on this host, which says nothing of the others.
+    /// Gives `None` if the VM cannot be read on this host, which says nothing about other hosts.
     async fn read(
         &self,
         inventory: &Inventory,

@@ -1,4 +1,4 @@
-//! Reads what the plan asks about hosts, templates and volumes. Nothing is remembered here.
+//! Reads hosts, templates and volumes for the planners. Nothing is cached here.
 
 use std::collections::BTreeSet;
 
@@ -41,8 +41,8 @@ pub(crate) async fn host<F: Future<Output = Result<Permissions, Error>>>(
     })
 }
 
-/// A host's storages. Its list probes each in turn, and a few dead ones make that time out; then
-/// each is asked by itself, which says whether it is active but not how full it is.
+/// A host's storages. Proxmox probes each in turn, so a few dead ones make the list time out. Each
+/// is then asked separately, which shows whether it is active but not how full it is.
 pub async fn storages(client: &Reader, host: &NodeName) -> Result<Vec<Storage>, Error> {
     let failure = match client.storages(host).await {
         Err(error) if matches!(error.kind(), ErrorKind::Timeout | ErrorKind::Interrupted) => error,
@@ -109,7 +109,7 @@ async fn denied_cpu_mapping(client: &Reader, cpu_type: &str) -> Option<String> {
     let path = privileges::cpu_mapping(cpu_type)?;
     let version = client.version().await.ok()?;
     let held = client.permissions(Some(&path)).await.ok()?;
-    // Some builds of 9.1 need it too, but their version does not tell which.
+    // Some builds of 9.1 need this privilege too, but their version does not show which.
     let is_needed = (version.major, version.minor) >= (9, 2);
     (is_needed && !held.allows(&path, privileges::FOR_MAPPINGS)).then_some(path)
 }

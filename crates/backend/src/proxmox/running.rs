@@ -16,34 +16,25 @@ impl Connection {
         if inventory.host(call.host.as_str()).is_none() {
             return Ok(false);
         }
-        inventory.reachable(&call.host).map_err(|cause| {
-            Cause::new(
-                cause.reason,
-                format!(
-                    "{}, so it cannot say whether an earlier clone has ended",
-                    cause.message
-                ),
-            )
-        })?;
+        let silent = ", so it cannot say whether an earlier clone has ended";
+        (inventory.reachable(&call.host)).map_err(|cause| cause.followed_by(silent))?;
         let running = self
             .running(&call.host, "qmclone", Some(call.template))
             .await;
         let running = running.map_err(|error| {
             Cause::call_failed(format_args!("list the tasks of {}", call.host), &error)
         })?;
-        // No lower bound: the clocks of the hosts may differ, and an older clone only costs a wait.
+        // The time has no lower bound, because the hosts' clocks may differ. An older clone only
+        // costs a wait.
         Ok(running.iter().any(|upid| upid.start_time() <= until))
     }
 
     /// An upload's task runs on whichever host took the request.
     pub(crate) async fn is_upload_running(&self, until: i64) -> Result<bool, Cause> {
         let inventory = self.inventory()?;
-        for uploads in join_all(inventory.online_hosts().map(|host| {
-            self.uploads
-                .get(host.clone(), self.running(host, "imgcopy", None))
-        }))
-        .await
-        {
+        let of_host =
+            |host| (self.uploads).get(NodeName::clone(host), self.running(host, "imgcopy", None));
+        for uploads in join_all(inventory.online_hosts().map(of_host)).await {
             let uploads = match uploads {
                 Err(error) if error.kind() == ErrorKind::HostUnreachable => continue,
                 other => {
@@ -76,7 +67,7 @@ impl Connection {
         Ok(false)
     }
 
-    /// Our clones that run, and that no machine which `exists` is known to wait for.
+    /// Our running clones, without those that are followed for a machine that `exists`.
     pub async fn stray_clones(&self, exists: impl Fn(&Key) -> bool) -> Result<Vec<Upid>, Cause> {
         let (inventory, mut clones) = (self.inventory()?, Vec::new());
         let hosts = inventory.online_hosts();
@@ -94,8 +85,8 @@ impl Connection {
         Ok(clones)
     }
 
-    /// The running tasks of one kind that these credentials may see. They may have changed since a
-    /// task was begun, so the user is not compared.
+    /// The running tasks of one kind that these credentials may see. The user is not compared,
+    /// because the credentials may have changed since a task began.
     pub(crate) async fn running(
         &self,
         host: &NodeName,

@@ -1,5 +1,5 @@
-//! When to list a busy host's tasks: seldom while none is likely to end, and with the lists saved
-//! that way, often when one is.
+//! Decides when to list a busy host's tasks. It lists seldom while no task is likely to end, and
+//! spends the calls that this saves on frequent lists when one is.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -15,31 +15,33 @@ const MAX_SAVED: Duration = Duration::from_secs(20);
 /// Quick lists aim to add no more than one part in this many to a task's time.
 const PRECISION: u32 = 100;
 
-/// One for all hosts, since a machine's long clone and its short tasks run on different ones.
+/// All hosts share one schedule, because a machine's clone and its short tasks run on different
+/// hosts.
 #[derive(Default)]
 pub(super) struct PollSchedule {
-    kinds: BTreeMap<String, Experience>,
+    kinds: BTreeMap<String, Estimate>,
     saved: Duration,
 }
 
-struct Experience {
-    /// About the least time that tasks of a kind have lately taken.
+struct Estimate {
+    /// Roughly the shortest time that tasks of this kind have taken lately.
     least: Duration,
     ends_seen: u32,
 }
 
-impl Experience {
-    /// The age from which a task may well end. The fewer were seen, the less they say of the next.
-    fn ripe_age(&self) -> Duration {
+impl Estimate {
+    /// The age from which a task is likely to end. The fewer ends were seen, the earlier that is.
+    fn likely_end(&self) -> Duration {
         let parts = self.ends_seen.min(8) + 2;
         self.least * (parts - 1) / parts
     }
 }
 
 impl PollSchedule {
-    /// Falls at once and rises slowly: expecting an end too late costs more than too early.
+    /// Learns from a task's end. The estimate falls at once and rises slowly, since late costs
+    /// more.
     pub(super) fn learn(&mut self, kind: &str, took: Duration) {
-        let known = self.kinds.entry(kind.into()).or_insert(Experience {
+        let known = self.kinds.entry(kind.into()).or_insert(Estimate {
             least: took,
             ends_seen: 0,
         });
@@ -54,7 +56,7 @@ impl PollSchedule {
         };
         let quick = (last.duration_since(began) / PRECISION).clamp(SHORTEST, AVERAGE);
         let affordable = AVERAGE.saturating_sub(self.saved);
-        (began + known.ripe_age()).clamp(last + quick.max(affordable), last + LONGEST)
+        (began + known.likely_end()).clamp(last + quick.max(affordable), last + LONGEST)
     }
 
     /// Accounts for a list that came `pause` after the last of its host.

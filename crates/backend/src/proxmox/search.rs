@@ -1,4 +1,4 @@
-//! Finds and removes the VMs and seeds that bear a cluster's mark but have no machine.
+//! Finds and removes the VMs and seeds that have a cluster's mark but no machine.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -25,9 +25,9 @@ pub struct SearchScope<'a> {
     pub cluster: &'a Key,
     /// The ProxmoxSite, if the Proxmox is reached through one.
     pub site: Option<String>,
-    /// Its machines. They may lag, and only spare calls.
+    /// The cluster's machines. This may be out of date, since it only saves calls.
     pub known_machines: KnownMachines,
-    /// What its list has at that site.
+    /// The leftovers that the cluster lists at that site.
     pub listed: Vec<Leftover>,
 }
 
@@ -47,18 +47,19 @@ pub struct Found {
     pub others: Vec<Leftover>,
 }
 
-/// What came of the wish to destroy an orphan.
+/// The result of trying to destroy an orphan.
 #[derive(Debug)]
 pub enum Destroy {
     /// This task destroys it.
     Begun(Upid),
-    /// It is left, since it may be someone's node.
+    /// The VM runs and is left alone, since it may be someone's node.
     NotStopped,
-    /// What is at its VMID now is no orphan.
+    /// The VM at that id is no longer an orphan.
     NoOrphan,
 }
 
 impl Found {
+    /// Searches one Proxmox for a cluster's leftovers.
     pub async fn search(
         connection: Arc<Connection>,
         kubernetes: &Kubernetes,
@@ -98,8 +99,9 @@ impl Found {
         let (mut seeds, searched) = isos(&found.connection).await?;
         seeds.retain(|file| found.known_machines.orphan_seed(&file.volume).is_some());
 
-        // A machine's record is stored before anything is made for it. So a list that is read after
-        // Proxmox, and past the cache, has the machine of all that has one.
+        // A machine's record is stored before anything is made for it. So if the machines are
+        // listed after Proxmox was read, and not from the cache, no machine of a VM or a seed is
+        // missed.
         if !suspects.is_empty() || !seeds.is_empty() {
             let machines = kubernetes
                 .list_metadata::<ProxmoxMachine>(&found.namespace)
@@ -143,7 +145,8 @@ impl Found {
         Ok(is_orphan.then_some(occupant))
     }
 
-    /// Keeps a listed entry that this search has no word on, and adds the disks of a VM that has gone.
+    /// Keeps a listed entry that this search could not check, and adds the disks of a VM that is
+    /// gone.
     async fn follow_up(
         &mut self,
         entry: Leftover,
@@ -212,14 +215,8 @@ impl Found {
         let (connection, host, vmid) = (&self.connection, orphan.vm.host(), orphan.vm.vmid());
         let failed =
             |error| Cause::call_failed(format_args!("remove the orphan VM {vmid}"), &error);
-        if connection
-            .client
-            .vm_status(host, vmid)
-            .await
-            .map_err(failed)?
-            .power
-            != PowerState::Stopped
-        {
+        let status = connection.client.vm_status(host, vmid).await;
+        if status.map_err(failed)?.power != PowerState::Stopped {
             return Ok(Destroy::NotStopped);
         }
         let mut now = self.read_again(orphan).await?;
@@ -234,11 +231,8 @@ impl Found {
             let mut update = ConfigUpdate::of(vm.config());
             update.delete("protection");
             let change = VmChange::Configure(update);
-            connection
-                .changes
-                .change_vm(vm, &change)
-                .await
-                .map_err(failed)?;
+            let unprotected = connection.changes.change_vm(vm, &change).await;
+            unprotected.map_err(failed)?;
             now = self.read_again(orphan).await?;
         }
         let Some(orphan) = now else {
@@ -280,27 +274,24 @@ async fn isos(connection: &Connection) -> Result<(Vec<File>, Places), Cause> {
             Err(error) if error.kind() == ErrorKind::HostUnreachable => continue,
             other => other.map_err(failed)?,
         };
-        for storage in info
-            .storages
-            .iter()
-            .filter(|storage| storage.is_available && info.seed_rights.contains(&storage.id))
-        {
-            if !searched.insert((
-                (!storage.is_shared).then(|| host.clone()),
-                storage.id.clone(),
-            )) {
+        for storage in &info.storages {
+            let is_usable = storage.is_available && info.seed_rights.contains(&storage.id);
+            let place = (!storage.is_shared).then(|| host.clone());
+            if !is_usable || !searched.insert((place, storage.id.clone())) {
                 continue;
             }
-            let volumes = connection
-                .client
-                .storage_content(host, &storage.id, "iso", None)
-                .await
-                .map_err(failed)?;
-            files.extend(volumes.into_iter().map(|volume| File {
-                host: host.clone(),
-                volume: volume.id,
-                shared: storage.is_shared,
-            }));
+            let content = (connection.client).storage_content(host, &storage.id, "iso", None);
+            files.extend(
+                content
+                    .await
+                    .map_err(failed)?
+                    .into_iter()
+                    .map(|volume| File {
+                        host: host.clone(),
+                        volume: volume.id,
+                        shared: storage.is_shared,
+                    }),
+            );
         }
     }
     Ok((files, searched))

@@ -17,7 +17,7 @@ use super::{Signal, Signals};
 
 type State = Result<Arc<Secret>, Cause>;
 
-/// Dropping it ends the watch.
+/// The latest version of one Secret. Dropping this ends the watch.
 pub(super) struct SecretWatch {
     state: Arc<Mutex<State>>,
     _task: JoinSet<()>,

@@ -19,8 +19,11 @@ pub enum Signal {
     Health(ConnectionId),
     /// The rows of these guests have changed.
     Rows {
+        /// Their installation.
         installation: String,
+        /// Their VMIDs.
         changed: BTreeSet<Vmid>,
+        /// Whether a host has memory free that it did not have before.
         has_more_room: bool,
     },
     /// A task has ended.

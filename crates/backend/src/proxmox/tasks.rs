@@ -15,9 +15,10 @@ use super::{
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(2);
 /// How long a task may be out of sight before its machine goes on without knowing its end.
 const TIMEOUT: Duration = Duration::from_secs(30);
-/// How long an end is kept for a machine that does not come for it.
+/// How long a task's outcome is kept if no reconcile collects it.
 const KEEP_ENDS: Duration = Duration::from_mins(10);
 
+/// Follows the tasks of one connection.
 pub struct TaskTracker {
     client: Reader,
     signals: Signals,
@@ -28,7 +29,7 @@ pub struct TaskTracker {
 
 #[derive(Default)]
 struct State {
-    /// A host is here for as long as it is polled.
+    /// A host is polled for as long as it is in this map.
     running: BTreeMap<NodeName, BTreeMap<Upid, Running>>,
     ended: BTreeMap<Upid, (CallOutcome, Instant)>,
     schedule: PollSchedule,
@@ -64,7 +65,7 @@ impl TaskTracker {
         })
     }
 
-    /// How the task ended. While it has not, it is followed, and its end wakes `waiter`.
+    /// How the task ended. Until it ends, it is followed, and its end enqueues `waiter`.
     pub fn outcome(&self, upid: &Upid, waiter: Waiter) -> Option<CallOutcome> {
         let mut state = self.state.lock();
         if let Some((outcome, _)) = state.ended.remove(upid) {
@@ -85,14 +86,8 @@ impl TaskTracker {
 
     /// The machine for which a running task is followed.
     pub(super) fn machine_of(&self, upid: &Upid) -> Option<Key> {
-        match &self
-            .state
-            .lock()
-            .running
-            .get(upid.node())?
-            .get(upid)?
-            .waiter
-        {
+        let state = self.state.lock();
+        match &state.running.get(upid.node())?.get(upid)?.waiter {
             Waiter::Machine(key) => Some(key.clone()),
             Waiter::Cluster(_) => None,
         }
@@ -107,7 +102,8 @@ impl TaskTracker {
                 last = Instant::now();
                 self.list(&host).await;
             } else {
-                // In parts, since a task that is ripe sooner may begin meanwhile.
+                // The sleep is cut into parts, because a task that is due sooner may begin
+                // meanwhile.
                 tokio::time::sleep(wait.min(schedule::AVERAGE)).await;
             }
         }
@@ -150,7 +146,7 @@ impl TaskTracker {
         for upid in followed {
             let state = match listed.as_mut().map(|listed| listed.remove(&upid)) {
                 Ok(Some(state)) => Ok(state),
-                // Begun with other credentials, or pushed out of the list.
+                // The task was begun with other credentials, or has dropped out of the list.
                 Ok(None) => self.client.task_status(&upid).await,
                 Err(error) => Err(error.clone()),
             };

@@ -1,4 +1,5 @@
-//! Answers that many machines need at once, asked for once and kept for a moment.
+//! A cache for answers that many machines need at once. It runs on tokio's clock, which tests can
+//! pause.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 

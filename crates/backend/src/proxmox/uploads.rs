@@ -1,4 +1,4 @@
-//! Uploads seeds by the shortest way, and never twice into a refusal.
+//! Uploads seeds by the shortest route. After a refusal, it checks before it sends a seed again.
 
 use std::time::Duration;
 

@@ -1,4 +1,4 @@
-//! What Proxmox can say of disks that have no VM.
+//! Finds the disks that have no VM.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -13,8 +13,8 @@ use super::Connection;
 const MAX_LISTING_TIME: Duration = Duration::from_secs(5);
 
 impl Connection {
-    /// The disks that our destroy of a VM has left. Its log is read, and not the storage, where a
-    /// token for one pool can no longer see them.
+    /// The disks that our destroy of a VM has left. They are taken from the task's log, because a
+    /// token for one pool can no longer see them on the storage.
     pub(crate) async fn unfreed(
         &self,
         host: &NodeName,

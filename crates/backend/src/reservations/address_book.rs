@@ -1,4 +1,4 @@
-//! The addresses of all machines, those that are yet to start included.
+//! The addresses of all machines, including those that have not started yet.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,6 +10,7 @@ use capve_plan::{
 };
 use parking_lot::Mutex;
 
+/// Keeps two machines from getting one address.
 #[derive(Default)]
 pub struct AddressBook(Mutex<State>);
 
@@ -42,7 +43,8 @@ impl AddressBook {
         BTreeSet::new()
     }
 
-    /// Checks and books a machine's addresses in one step, so that of two machines only one gets them.
+    /// Checks and reserves a machine's addresses in one step, so that only one of two machines gets
+    /// them.
     pub fn reserve(
         &self,
         key: &Key,

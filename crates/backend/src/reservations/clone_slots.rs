@@ -15,6 +15,7 @@ enum Resource {
 
 type Needs = Vec<Resource>;
 
+/// The machines that may clone now, and those that wait for their turn.
 pub struct CloneSlots {
     per_host: usize,
     per_storage: usize,
@@ -25,13 +26,14 @@ pub struct CloneSlots {
 struct State {
     holders: BTreeMap<Key, Needs>,
     in_use: BTreeMap<Resource, usize>,
-    /// One line for each set of needs, so that a busy storage holds up no other.
+    /// Each set of needs has its own line, so that a busy storage holds up no other.
     lines: BTreeMap<Needs, BTreeMap<u64, Key>>,
     places: BTreeMap<Key, (Needs, u64)>,
     arrivals: u64,
 }
 
 impl CloneSlots {
+    /// Slots with these limits.
     pub fn new(per_host: NonZeroUsize, per_storage: NonZeroUsize) -> Self {
         Self {
             per_host: per_host.get(),

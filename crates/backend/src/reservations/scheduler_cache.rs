@@ -1,5 +1,4 @@
-//! What our machines take of each installation and of each quota, those that
-//! Proxmox does not show yet included.
+//! What our machines take of each installation and each quota.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,12 +16,13 @@ use parking_lot::Mutex;
 
 use crate::caches::Tenant;
 
+/// The reservations of all machines. A new leader rebuilds them from the records.
 #[derive(Default)]
 pub struct SchedulerCache(Mutex<State>);
 
 #[derive(Default)]
 struct State {
-    /// By installation, then by machine.
+    /// The reservations, by installation and then by machine.
     reservations: BTreeMap<String, BTreeMap<Key, Reservation>>,
     /// The machines that found no room.
     waiting: BTreeSet<Key>,
@@ -31,12 +31,12 @@ struct State {
     vacant: BTreeSet<Key>,
     /// The machines whose record cannot be read.
     unreadable: BTreeSet<Key>,
-    /// By ProxmoxCluster.
+    /// The admitted order of each ProxmoxCluster.
     orders: BTreeMap<Key, (ClusterId, Order)>,
 }
 
 impl SchedulerCache {
-    /// Makes a machine's booking what its record says. If that frees room, gives the machines that
+    /// Sets a machine's reservation from its record. If that frees room, gives the machines that
     /// wait for some.
     pub fn follow(&self, key: &Key, machine: Option<&ProxmoxMachine>) -> BTreeSet<Key> {
         let record = machine.map(|machine| Record::of(&machine.metadata));
@@ -57,11 +57,7 @@ impl SchedulerCache {
                 let is_as_before = before
                     .as_ref()
                     .is_none_or(|before| share(before) == share(&reservation));
-                state
-                    .reservations
-                    .entry(record.installation)
-                    .or_default()
-                    .insert(key.clone(), reservation);
+                state.insert(&record.installation, key, reservation);
                 if is_as_before {
                     BTreeSet::new()
                 } else {
@@ -100,12 +96,13 @@ impl SchedulerCache {
         Ok(())
     }
 
+    /// Reads what a tenant uses.
     pub fn with_account<T>(&self, tenant: &Tenant, read: impl FnOnce(&Account<'_>) -> T) -> T {
         read(&self.0.lock().account(tenant, None))
     }
 
-    /// Places a machine and books it in one step, so that no two count on the same room. `pick` gets
-    /// the VMIDs that others have booked.
+    /// Places a machine and reserves its room in one step, so that no two count on the same room.
+    /// `pick` gets the VMIDs that other machines have reserved.
     pub fn reserve(
         &self,
         key: &Key,
@@ -133,28 +130,19 @@ impl SchedulerCache {
             state.others(installation, key),
             held.as_ref(),
         )?;
-        let vmid = pick(
-            state
-                .others(installation, key)
-                .map(|reservation| reservation.vmid)
-                .collect(),
-        )?;
+        let vmid = pick(state.others(installation, key).map(|it| it.vmid).collect())?;
         let reservation = Reservation::tentative(vmid, candidate, requirements);
         state
             .account(tenant, Some(key))
             .admit_machine(&Charge::of(&reservation, false), None)?;
         state.remove(key);
-        state
-            .reservations
-            .entry(installation.clone())
-            .or_default()
-            .insert(key.clone(), reservation);
+        state.insert(installation, key, reservation);
         state.waiting.remove(key);
         state.vacant.remove(key);
         Ok((candidate.clone(), vmid))
     }
 
-    /// Checks and books in one step what a machine that has a VM is to gain.
+    /// Checks and reserves in one step the room that a machine's VM needs to grow.
     pub fn grow(
         &self,
         key: &Key,
@@ -182,16 +170,13 @@ impl SchedulerCache {
                 Some(Charge::of(own, false).usage),
             )?;
             state.remove(key);
-            state
-                .reservations
-                .entry(inventory.installation.clone())
-                .or_default()
-                .insert(key.clone(), grown);
+            state.insert(&inventory.installation, key, grown);
         }
         state.waiting.remove(key);
         Ok(())
     }
 
+    /// The machines at a site.
     pub fn machines_of_site(&self, site: &str) -> Vec<Key> {
         let state = self.0.lock();
         let there = state
@@ -211,6 +196,7 @@ impl SchedulerCache {
         counts
     }
 
+    /// The VMIDs that are reserved in an installation.
     pub fn vmids(&self, installation: &str) -> BTreeSet<Vmid> {
         let state = self.0.lock();
         let reservations = state.reservations.get(installation).into_iter().flatten();
@@ -219,6 +205,7 @@ impl SchedulerCache {
             .collect()
     }
 
+    /// The machines that have these VMIDs.
     pub fn machines_at(&self, installation: &str, vmids: &BTreeSet<Vmid>) -> Vec<Key> {
         let state = self.0.lock();
         let reservations = state.reservations.get(installation).into_iter().flatten();
@@ -228,12 +215,18 @@ impl SchedulerCache {
             .collect()
     }
 
+    /// Takes the machines that wait for room, so that they can be enqueued.
     pub fn take_waiting(&self) -> BTreeSet<Key> {
         std::mem::take(&mut self.0.lock().waiting)
     }
 }
 
 impl State {
+    fn insert(&mut self, installation: &str, key: &Key, reservation: Reservation) {
+        let there = self.reservations.entry(installation.into()).or_default();
+        there.insert(key.clone(), reservation);
+    }
+
     fn remove(&mut self, key: &Key) -> Option<Reservation> {
         self.reservations
             .values_mut()

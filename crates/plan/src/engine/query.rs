@@ -39,7 +39,7 @@ pub trait TypedQuery: Into<Query> {
     type Answer;
 
     /// Pairs the query with its answer.
-    fn answered(self, answer: Self::Answer) -> Observation;
+    fn answered(&self, answer: Self::Answer) -> Observation;
 
     /// The query and its answer, if the observation is of this kind.
     fn of(observation: &Observation) -> Option<(&Self, &Self::Answer)>;
@@ -96,8 +96,8 @@ macro_rules! queries {
             impl TypedQuery for $name {
                 type Answer = $answer;
 
-                fn answered(self, answer: $answer) -> Observation {
-                    Observation::$name(self, answer)
+                fn answered(&self, answer: $answer) -> Observation {
+                    Observation::$name(self.clone(), answer)
                 }
 
                 fn of(observation: &Observation) -> Option<(&Self, &$answer)> {
