@@ -1,4 +1,4 @@
-# For a management cluster that runs the Prometheus operator. See docs/observability.md.
+# For a management cluster that runs the Prometheus operator. See docs/reference/observability.md.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 labels:

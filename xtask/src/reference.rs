@@ -12,7 +12,7 @@ const HEAD: &str = "\
 
 # Field reference
 
-The fields of `infrastructure.cluster.x-k8s.io/v1alpha2`. [The API](../docs/api.md) describes admission and v1alpha1.
+The fields of `infrastructure.cluster.x-k8s.io/v1alpha2`. [The API](../docs/reference/api.md) describes admission and v1alpha1.
 ";
 
 /// Writes the reference to this file.

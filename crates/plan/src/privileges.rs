@@ -213,13 +213,13 @@ mod tests {
 
     #[test]
     fn the_manuals_role_and_features_are_this_table() {
-        let (_, role) = (include_str!("../../../docs/credentials.md")
+        let (_, role) = (include_str!("../../../docs/reference/credentials.md")
             .split_once("role add Capve --privs \""))
         .unwrap();
         let role = words(role.split_once('"').unwrap().0);
         assert_eq!(role, &names(REQUIRED) | &names(ADVISED));
 
-        let manual = include_str!("../../../docs/credentials.md");
+        let manual = include_str!("../../../docs/reference/credentials.md");
         for (feature, title) in [
             (Feature::Images, "Building its template"),
             (Feature::Downloads, "Downloading an image"),

@@ -262,9 +262,12 @@ mod tests {
 
     #[test]
     fn the_manual_explains_every_reason() {
-        let manual = include_str!("../../../docs/conditions.md");
+        let manual = include_str!("../../../docs/reference/conditions.md");
         let unexplained = |reason: &&Reason| !manual.contains(&format!("`{reason}`"));
         let missing: Vec<_> = Reason::ALL.iter().filter(unexplained).collect();
-        assert!(missing.is_empty(), "docs/conditions.md lacks {missing:?}");
+        assert!(
+            missing.is_empty(),
+            "docs/reference/conditions.md lacks {missing:?}"
+        );
     }
 }

@@ -74,8 +74,8 @@ impl Site {
     /// As [`Self::start`], but guests do not become Nodes.
     pub async fn without_nodes(config: Config) -> Result<Self> {
         let secret = uuid::Uuid::new_v4().to_string();
-        let manual = std::fs::read_to_string(repository().join("docs/credentials.md"))
-            .context("cannot read docs/credentials.md")?;
+        let manual = std::fs::read_to_string(repository().join("docs/reference/credentials.md"))
+            .context("cannot read docs/reference/credentials.md")?;
         let privileges = documented_privileges(&manual)?;
         let mut config =
             config
@@ -191,17 +191,17 @@ impl Site {
     }
 }
 
-/// Grants [`TOKEN`] what the table in docs/credentials.md lists for these features, on its paths.
+/// Grants [`TOKEN`] what the table in docs/reference/credentials.md lists for these features, on its paths.
 pub fn with_privileges_for(mut config: Config, features: &[&str]) -> Result<Config> {
-    let manual = std::fs::read_to_string(repository().join("docs/credentials.md"))
-        .context("cannot read docs/credentials.md")?;
+    let manual = std::fs::read_to_string(repository().join("docs/reference/credentials.md"))
+        .context("cannot read docs/reference/credentials.md")?;
     let (user, _) = TOKEN.split_once('!').context("the token has no user")?;
     for (number, feature) in features.iter().enumerate() {
         let start = format!("| {feature} |");
         let row = manual.lines().find_map(|line| line.strip_prefix(&start));
         let cells = row.and_then(|row| row.split_once('|'));
         let (privileges, paths) =
-            cells.with_context(|| format!("docs/credentials.md has no row `{start}`"))?;
+            cells.with_context(|| format!("docs/reference/credentials.md has no row `{start}`"))?;
         let role = format!("{ROLE}Feature{number}");
         config = config.with_role(&role, &code_spans(privileges));
         for path in code_spans(paths) {
@@ -228,8 +228,8 @@ fn documented_privileges(manual: &str) -> Result<Vec<&str>> {
     let list = manual
         .split_once(&command)
         .and_then(|(_, rest)| rest.split_once('"'));
-    let (list, _) =
-        list.with_context(|| format!("docs/credentials.md has no line `{command}...\"`"))?;
+    let (list, _) = list
+        .with_context(|| format!("docs/reference/credentials.md has no line `{command}...\"`"))?;
     Ok(list
         .split([' ', ',', '\n', '\\'])
         .filter(|word| !word.is_empty())

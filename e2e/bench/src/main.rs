@@ -4,7 +4,7 @@
 //! manager as a program. Start reading at `runs/mod.rs`; `figures.rs` has the targets.
 //!
 //! Measures the manager against the floor: a bare client that makes only the unavoidable calls.
-//! `docs/performance.md` has the method.
+//! `docs/contributing/performance.md` has the method.
 
 mod cluster;
 mod figures;

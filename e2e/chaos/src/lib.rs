@@ -6,7 +6,7 @@
 //! A [`World`](world::World) holds a simulated Proxmox site, in-process Kubernetes API servers and
 //! the controllers as they are shipped, all on one thread with simulated time. A checker follows
 //! every change and verifies the [invariants](check::Invariant). [`random`] and [`exhaustive`]
-//! runs supply the faults; tests script their own. `docs/chaos.md` is the manual.
+//! runs supply the faults; tests script their own. `docs/contributing/chaos.md` is the manual.
 
 pub mod batch;
 pub mod check;

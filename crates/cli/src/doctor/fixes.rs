@@ -25,7 +25,7 @@ fn of_reason(reason: Reason) -> &'static str {
         Reason::CredentialsNotFound => {
             "create the Secret, or set PROXMOX_URL, PROXMOX_TOKEN and PROXMOX_SECRET"
         }
-        Reason::InvalidCredentials => "correct that key; docs/credentials.md lists them",
+        Reason::InvalidCredentials => "correct that key; docs/reference/credentials.md lists them",
         Reason::CredentialsRefused => {
             "check the token's id, secret and expiry with `pveum user token list USER`"
         }

@@ -49,7 +49,7 @@ fn is_unrecorded(machine: &ProxmoxMachine) -> bool {
     annotation::get(&machine.metadata, annotation::RECORD).is_none()
 }
 
-/// The differences that touch these clusters. docs/switching.md has all.
+/// The differences that touch these clusters. docs/guides/switching.md has all.
 pub fn changes(workloads: &[Workload]) -> Vec<String> {
     let mut changes = vec![
         "Proxmox's certificate is verified. The upgrade makes the manager's Secret anew, so export \

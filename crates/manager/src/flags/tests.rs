@@ -228,7 +228,7 @@ fn flags_override_or_add_to_the_environment() {
 
 #[test]
 fn every_flag_is_in_the_manual() {
-    let manual = include_str!("../../../../docs/flags.md");
+    let manual = include_str!("../../../../docs/reference/flags.md");
     for flag in Flags::go_style_command()
         .get_arguments()
         .filter_map(Arg::get_long)

@@ -170,7 +170,7 @@ mod tests {
 
     #[test]
     fn the_manual_names_every_key_that_a_vm_does_not_keep() {
-        let manual = include_str!("../../../../docs/templates.md");
+        let manual = include_str!("../../../../docs/reference/templates.md");
         let changed = FATES
             .iter()
             .filter(|(fate, _)| matches!(fate, Fate::Removed | Fate::Overwritten));

@@ -17,17 +17,31 @@ const KUBEADM_CONFIG: Kind<'_> = Kind("bootstrap.cluster.x-k8s.io/v1beta2", "Kub
 
 /// Each page's path and text.
 fn pages() -> Result<Vec<(PathBuf, String)>> {
-    let mut paths = Vec::from(["README.md", "CONTRIBUTING.md"].map(|it| xtask::root().join(it)));
-    for entry in fs::read_dir(xtask::root().join("docs"))? {
-        paths.push(entry?.path());
+    let roots = [
+        "README.md",
+        "CONTRIBUTING.md",
+        "CHANGELOG.md",
+        "crates/proxmox/README.md",
+        "docs",
+    ];
+    let mut paths = Vec::from(roots.map(|it| xtask::root().join(it)));
+    let mut pages = Vec::new();
+    while let Some(path) = paths.pop() {
+        if path.is_dir() {
+            for entry in fs::read_dir(path)? {
+                paths.push(entry?.path());
+            }
+        } else {
+            pages.push((path.clone(), fs::read_to_string(path)?));
+        }
     }
-    let read = |path: PathBuf| Ok((path.clone(), fs::read_to_string(path)?));
-    paths.into_iter().map(read).collect()
+    Ok(pages)
 }
 
-fn examples(page: &str) -> impl Iterator<Item = &str> {
+/// The contents of the fenced blocks in `language`.
+fn blocks<'a>(page: &'a str, language: &'a str) -> impl Iterator<Item = &'a str> {
     let blocks = page.split("```").skip(1).step_by(2);
-    blocks.filter_map(|block| block.strip_prefix("yaml\n"))
+    blocks.filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
 }
 
 #[test]
@@ -39,7 +53,7 @@ fn every_yaml_example_is_accepted() -> Result<()> {
         }
         let (mut count, mut refusals) = (0, Vec::new());
         for (path, page) in pages()? {
-            for example in examples(&page) {
+            for example in blocks(&page, "yaml") {
                 count += 1;
                 if let Err(error) = try_out(s, example).await {
                     refusals.push(format!("{}: {error:#}\n{example}", path.display()));

@@ -82,7 +82,7 @@ async fn waits_for_credentials(s: &Scenario<'_>) -> Result<()> {
     Ok(())
 }
 
-/// As docs/switching.md says.
+/// As docs/guides/switching.md says.
 async fn supply_credentials(s: &Scenario<'_>) -> Result<()> {
     let system = s.bed.kube().namespace("capmox-system");
     let keys = json!({ "stringData": s.site.credentials() });

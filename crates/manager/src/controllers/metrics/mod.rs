@@ -67,7 +67,7 @@ mod tests {
 
     use super::*;
 
-    const MANUAL: &str = include_str!("../../../../../docs/observability.md");
+    const MANUAL: &str = include_str!("../../../../../docs/reference/observability.md");
 
     fn section(title: &str) -> &'static str {
         let (_, rest) = MANUAL.split_once(&format!("\n## {title}\n")).unwrap();

@@ -4,7 +4,7 @@ use anyhow::Result;
 use capve_bed::{Monitoring, Object, block_on, parse_yaml};
 
 const TESTS: &str = include_str!("alerts.yaml");
-const MANUAL: &str = include_str!("../../../../../docs/observability.md");
+const MANUAL: &str = include_str!("../../../../../docs/reference/observability.md");
 
 #[test]
 fn every_alert_fires_when_it_should_and_not_before_and_is_in_the_manual() -> Result<()> {
