@@ -191,7 +191,7 @@ impl Site {
     }
 }
 
-/// Grants [`TOKEN`] what the table in docs/reference/credentials.md lists for these features, on its paths.
+/// Grants [`TOKEN`] what docs/reference/credentials.md lists for these features, on its paths.
 pub fn with_privileges_for(mut config: Config, features: &[&str]) -> Result<Config> {
     let manual = std::fs::read_to_string(repository().join("docs/reference/credentials.md"))
         .context("cannot read docs/reference/credentials.md")?;

@@ -34,7 +34,7 @@ use crate::{
 /// The exit code when nothing has been changed. Invalid arguments give the same code.
 const REFUSED: u8 = 2;
 
-/// Tests capve on a Proxmox, in a pool and a range of VMIDs of its own. See docs/contributing/testing.md.
+/// Tests capve on a Proxmox, in its own pool and VMID range. See docs/contributing/testing.md.
 #[derive(Parser)]
 enum Command {
     /// Makes, changes and deletes a cluster, and prints a report.

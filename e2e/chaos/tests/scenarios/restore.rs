@@ -97,8 +97,8 @@ fn nothing_is_done_while_a_cluster_is_paused() {
     });
 }
 
-/// The steps are those of docs/guides/operations.md: pause, wait until no machine holds up a move, back up,
-/// restore, resume.
+/// The steps are those of docs/guides/operations.md: pause, wait until no machine holds up a move,
+/// back up, restore, resume.
 #[test]
 fn a_machine_that_is_half_made_is_finished_after_a_restore() {
     let stages = std::cell::RefCell::new(std::collections::BTreeSet::new());
