@@ -1,6 +1,8 @@
-//! The manual's YAML examples are accepted, and its links lead somewhere.
+//! The manual's YAML examples are accepted, its commands work, and its links lead somewhere.
 //!
 //! An example is whole objects, or names only a `kind`, or says in a first comment where it belongs.
+
+mod commands;
 
 use std::{
     fs,
