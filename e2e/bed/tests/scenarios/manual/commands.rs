@@ -62,7 +62,9 @@ fn every_command_is_parsed_by_its_program() -> Result<()> {
             command.env_clear().args(args.split(' ')).arg("--help");
             let help = output(&mut command, None).await.context(line.clone())?;
             // For a subcommand that it lacks, clusterctl shows the parent's help and succeeds.
-            ensure!(!help.contains("[command]"), "{line}: no such subcommand");
+            // Only `init` both has subcommands and runs without one.
+            let is_whole = args.starts_with("init ") || !help.contains("[command]");
+            ensure!(is_whole, "{line}: no such subcommand");
         }
         Ok(())
     })
