@@ -7,23 +7,23 @@ use capve_proxmox::{HaResource, HaStyle, NodeName, Vmid};
 /// What the HA manager has for a machine.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HaEntries {
-    /// Whether it has groups or rules.
+    /// Whether the HA manager uses groups or rules.
     pub style: HaStyle,
     /// The entry of the machine's VMID.
     pub resource: Option<HaResource>,
     /// The hosts of the machine's group or rule.
     pub confinement: Option<BTreeSet<NodeName>>,
-    /// The name of that group or rule. An upgrade to release 9 gives it another than capve did.
+    /// The name of that group or rule. An upgrade to Proxmox VE 9 changes the name that capve gave.
     pub name: String,
 }
 
 /// A VM at another id that has a machine's UUID, as a restored backup does.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct VmCopy {
-    /// Its host.
+    /// The host of the copy.
     pub host: NodeName,
-    /// Its id.
+    /// The VMID of the copy.
     pub vmid: Vmid,
-    /// Whether it runs.
+    /// Whether the copy is running.
     pub is_running: bool,
 }

@@ -12,18 +12,17 @@ use crate::{
     Cause, Key,
     guest::{GuestReport, Payload},
     ipam::{PoolInfo, holders::Holder},
-    ownership,
-    ownership::OwnedVm,
+    ownership::{self, OwnedVm},
     privileges,
     record::{CloneCall, Record},
     scheduler, teardown,
 };
 
-/// How long an answer may be used. No answer outlives its reconcile.
+/// How long an observation may be used. None outlives its reconcile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lifetime {
-    /// For a second, and only until a VM is changed. Proxmox cannot make a call depend on what the VM
-    /// is, so the proof of ownership must be fresh.
+    /// For a second, and only until a VM is changed. Proxmox has no conditional calls, so the proof
+    /// of ownership must be fresh.
     Proof,
     /// Until a VM or its HA entries are changed.
     UntilVmChange,
@@ -34,7 +33,7 @@ pub enum Lifetime {
 }
 
 /// A query of one kind, which knows the type of its answer.
-pub trait TypedQuery: Into<Query> {
+pub trait TypedQuery: Into<Query> + 'static {
     /// What the query finds out.
     type Answer;
 
@@ -52,9 +51,9 @@ pub trait TypedQuery: Into<Query> {
 #[derive(Clone, Debug, PartialEq)]
 #[expect(clippy::large_enum_variant, reason = "queries are few and short-lived")]
 pub enum Query {
-    /// A connection to Proxmox can answer it.
+    /// A query that a connection to Proxmox can answer.
     Proxmox(ProxmoxQuery),
-    /// It needs the management cluster, or the manager's reservations.
+    /// A query that needs the management cluster, or the manager's reservations.
     Management(ManagementQuery),
 }
 
@@ -168,8 +167,8 @@ queries! {
         Outgoing() -> BTreeSet<Vmid>, Reconcile;
         /// May one more clone run? If so, the machine has the slot until its clone ends.
         CloneSlot() { slot: scheduler::CloneSlot } -> bool, Reconcile;
-        /// Which host and VMID are free? They are reserved for the machine. It keeps the id `keep`,
-        /// which was just found free, and gets one of its `failed_ids` only if no other is free.
+        /// Which host and VMID are free? They are reserved for the machine. The VMID `keep` was
+        /// just found free and is reused. One of the `failed_ids` is chosen only as a last resort.
         Assignment() {
             requirements: scheduler::Requirements,
             range: Option<RangeInclusive<u32>>,

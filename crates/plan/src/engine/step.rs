@@ -1,4 +1,4 @@
-//! What a planner, or one phase of it, can say.
+//! What a planner, or one phase of it, can return.
 
 use std::time::Duration;
 
@@ -22,13 +22,13 @@ pub enum Step<A, T = ()> {
 pub enum Pending {
     /// Answer these queries, and decide again.
     Observe(Vec<Query>),
-    /// Something is under way. Its end enqueues the object, or else the delay does.
+    /// Something is under way. The object is enqueued when that ends, or after the delay.
     Wait(Cause, Option<Duration>),
     /// Nothing can be done until the operator acts.
     Block(Cause),
 }
 
-/// Where a planner stands when it has no action and no query left.
+/// The result of a planner that has no action and no query left.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Outcome<T = ()> {
     /// See [`Step::Done`].
@@ -39,7 +39,7 @@ pub enum Outcome<T = ()> {
     Block(Cause),
 }
 
-/// Gives the result of a phase that is done, or returns the action that the phase needs first.
+/// Unwraps the result of a phase that is done, or returns the action that the phase needs first.
 macro_rules! done {
     ($step:expr) => {
         match $step {

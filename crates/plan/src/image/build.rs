@@ -4,6 +4,7 @@
 //! capve-template v1 uuid=<UUID> vmid=<VMID> cluster=<cluster id> image=<name> [download=<volume>]
 //! ```
 
+use capve_api::v1alpha2::ProxmoxClusterSpec;
 use capve_proxmox::{NodeName, VmConfig, VmRow, Vmid, VolumeId};
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
@@ -12,45 +13,42 @@ use uuid::Uuid;
 use crate::{
     Cause, Inventory, Reason, annotation,
     mark::{self, ClusterId, Marking, TEMPLATE_PREFIX as PREFIX},
+    tenancy,
 };
 
 /// One template, from before its download until after its removal.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Build {
-    /// Tells it from every other, those of the same image included.
+    /// Identifies the build, even among builds of the same image.
     pub uuid: Uuid,
-    /// Its blueprint's name.
+    /// The image's [name](super::name_of).
     pub image: String,
-    /// The Proxmox installation that it is in.
+    /// The Proxmox installation that has the template.
     pub installation: String,
     /// The ProxmoxSite of that installation, if it was reached through one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub site: Option<String>,
-    /// Where it is built.
+    /// The host that builds the template.
     pub host: NodeName,
-    /// The file that capve has Proxmox download for it.
+    /// The file that Proxmox downloads for the build.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub download: Option<VolumeId>,
-    /// Its id, from just before it is made.
+    /// The template's VMID, which is stored just before the VM is made.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub vmid: Option<Vmid>,
     /// The disks of a template that is about to be destroyed, since Proxmox may fail to free one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub doomed_disks: Vec<VolumeId>,
-    /// Whether machines may clone it.
+    /// Whether machines may clone the template.
     #[serde(rename = "ready")]
     pub is_ready: bool,
 }
 
 impl Build {
-    /// Whether it is at this site of this cluster.
-    pub fn is_at(
-        &self,
-        site: Option<&str>,
-        cluster: &capve_api::v1alpha2::ProxmoxClusterSpec,
-    ) -> bool {
-        self.site.as_deref().or(crate::tenancy::home(cluster)) == site
+    /// Whether the build is at this site of this cluster.
+    pub fn is_at(&self, site: Option<&str>, cluster: &ProxmoxClusterSpec) -> bool {
+        self.site.as_deref().or(tenancy::home(cluster)) == site
     }
 
     /// The name that an image has in the status of a cluster that builds it at this site.
@@ -58,7 +56,7 @@ impl Build {
         site.map_or_else(|| image.into(), |site| format!("{image}@{site}"))
     }
 
-    /// The host that has the template, which a person may have moved.
+    /// The host that has the template, which the operator may have moved.
     pub fn place<'a>(&'a self, inventory: &'a Inventory) -> &'a NodeName {
         let row = self.vmid.and_then(|vmid| inventory.vm(vmid));
         row.filter(|_| self.is_ready)
@@ -69,26 +67,20 @@ impl Build {
         format!("capve-{cluster}-{}", self.image)
     }
 
-    /// Whether a row is worth reading the description of, should the stored builds have been lost.
+    /// Whether a row may be one of the cluster's templates, for finding lost builds again.
     pub fn may_be(row: &VmRow, cluster: ClusterId) -> bool {
-        let rest = row
-            .name
-            .as_deref()
-            .and_then(|name| name.strip_prefix("capve-"));
-        rest.is_some_and(|rest| rest.starts_with(&cluster.to_string()))
+        let prefix = format!("capve-{cluster}");
+        row.name.as_ref().is_some_and(|it| it.starts_with(&prefix))
     }
 
     pub(super) fn mark(&self, cluster: ClusterId, vmid: Vmid) -> String {
         let Self { uuid, image, .. } = self;
-        let download = self
-            .download
-            .as_ref()
-            .map(|file| format!(" download={file}"));
-        let download = download.unwrap_or_default();
+        let download = self.download.as_ref();
+        let download = download.map_or_else(String::new, |file| format!(" download={file}"));
         format!("{PREFIX}uuid={uuid} vmid={vmid} cluster={cluster} image={image}{download}")
     }
 
-    /// The build whose template this is. A copy has another UUID, and its mark names another id.
+    /// Recovers a build from its template. A copy has another UUID, and its mark names another id.
     pub fn found(
         cluster: ClusterId,
         installation: &str,
@@ -119,14 +111,14 @@ impl Build {
         })
     }
 
-    /// Whether this is its template.
+    /// Whether this is the configuration of the build's template.
     pub(crate) fn is(&self, cluster: ClusterId, config: &VmConfig) -> bool {
         let found = (self.vmid)
             .and_then(|vmid| Self::found(cluster, &self.installation, (&self.host, vmid), config));
         found.is_some_and(|found| found.uuid == self.uuid)
     }
 
-    /// Whether both use one downloaded file.
+    /// Whether two different builds use the same downloaded file.
     pub fn shares_download(&self, other: &Self, inventory: &Inventory) -> bool {
         let is_shared = |file: &VolumeId| {
             let mut storages = inventory.resources.storages.iter();
@@ -186,8 +178,8 @@ impl Builds {
         self.0.iter().filter(move |build| build.image == image)
     }
 
-    /// Whether an image has a build on a host that is up. If not it gets another, since machines are
-    /// most needed when a host has failed.
+    /// Whether an image has a build on a host that is up. If not, the image gets another build,
+    /// since machines are most needed when a host has failed.
     pub fn serve(&self, image: &str, inventory: &Inventory) -> bool {
         (self.of_image(image)).any(|build| inventory.reachable(build.place(inventory)).is_ok())
     }

@@ -1,4 +1,4 @@
-//! Which images a cluster has use for.
+//! Which images a cluster needs.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,14 +12,15 @@ use super::name_of;
 use crate::{
     domain,
     record::{Record, Stage},
+    tenancy::{Tenancy, site_of_machine},
 };
 
 /// The images of a cluster's machines and templates, by name.
 #[derive(Default)]
 pub struct DesiredImages {
-    /// Those that a machine may yet have to clone, each with one such machine's spec.
+    /// The images that a machine may still clone, each with one such machine's spec.
     pub asked: BTreeMap<String, ProxmoxMachineSpec>,
-    /// Those whose templates stay, once built.
+    /// The images whose templates are kept once they are built.
     pub kept: BTreeSet<String>,
 }
 
@@ -35,27 +36,21 @@ impl DesiredImages {
         machine: &ProxmoxMachine,
         owner: Option<&Machine>,
         cluster: &ProxmoxClusterSpec,
-        tenancy: &crate::tenancy::Tenancy,
+        tenancy: &Tenancy,
     ) {
         let Some(name) = name_of(&machine.spec) else {
             return;
         };
         let pinned = owner.and_then(|owner| owner.spec.failure_domain.as_deref());
         let record = Record::of(&machine.metadata);
-        if crate::tenancy::site_of_machine(
-            cluster,
-            record.as_ref().ok().and_then(Option::as_ref),
-            pinned,
-        ) != tenancy.site_name()
-        {
+        let readable = record.as_ref().ok().and_then(Option::as_ref);
+        if site_of_machine(cluster, readable, pinned) != tenancy.site_name() {
             return;
         }
-        let may_clone = machine.metadata.deletion_timestamp.is_none()
-            && domain::spec_in(&machine.spec, cluster, pinned)
-                .image
-                .is_some()
-            && record
-                .is_ok_and(|record| record.is_none_or(|record| record.stage == Stage::Creating));
+        let spec = domain::spec_in(&machine.spec, cluster, pinned);
+        let is_creating = record.is_ok() && readable.is_none_or(|it| it.stage == Stage::Creating);
+        let is_deleting = machine.metadata.deletion_timestamp.is_some();
+        let may_clone = is_creating && !is_deleting && spec.image.is_some();
         if may_clone
             && !self.asked.contains_key(&name)
             && validate::machine_spec(&machine.spec).is_empty()

@@ -1,7 +1,7 @@
 //! Templates that capve builds from disk images.
 //!
-//! A cluster has its own, so that it alone decides when one can go. Its [`Build`]s are stored on the
-//! ProxmoxCluster before anything is made for them. Each step follows from what Proxmox has now.
+//! Each cluster has its own templates, so that it alone decides when one can go. Its [`Build`]s are
+//! stored on the ProxmoxCluster before anything is made. Each step follows from what is in Proxmox.
 
 mod build;
 mod desired;

@@ -8,7 +8,7 @@ use super::{Build, ImageSpec, PlanningInput, spec::Origin};
 use crate::{
     Cause, Reason,
     engine::{Pending, query, unless_blocked},
-    scheduler,
+    partition, scheduler,
 };
 
 /// A new build for a machine with this spec, on the best host for it.
@@ -18,7 +18,7 @@ pub fn new_build(
     image_spec: &ImageSpec,
     uuid: Uuid,
 ) -> Result<Build, Pending> {
-    let (mut fit, mut unfit) = (Vec::new(), Vec::new());
+    let mut verdicts = Vec::new();
     for name in scheduler::hosts_for_image(spec, input.cluster, input.inventory) {
         let host =
             scheduler::open_host(&"allowedNodes".into(), name, input.cluster, input.inventory);
@@ -37,11 +37,9 @@ pub fn new_build(
                 is_ready: false,
             })
         });
-        match unless_blocked(judged)? {
-            Ok(build) => fit.push(build),
-            Err(cause) => unfit.push(cause),
-        }
+        verdicts.push(unless_blocked(judged)?);
     }
+    let (fit, unfit) = partition(verdicts);
     let is_downloaded = |build: &Build| {
         (input.builds.0.iter()).any(|other| build.shares_download(other, input.inventory))
     };
@@ -68,11 +66,8 @@ fn download(
     // Proxmox copies a VM's disk only on that VM's host.
     let owner = volume.owner().and_then(|vmid| input.inventory.vm(vmid));
     if owner.is_some_and(|owner| owner.node != *host) || !input.has(host, volume)? {
-        let message =
-            format!("spec.image.volume: {host} has no {volume} that the credentials may use");
-        return Err(Cause::new(Reason::TemplateNotFound, message)
-            .at("spec.image.volume")
-            .into());
+        let problem = format!("{host} has no {volume} that the credentials may use");
+        return Err(Cause::about(Reason::TemplateNotFound, "spec.image.volume", problem).into());
     }
     Ok(None)
 }
@@ -82,12 +77,8 @@ pub(super) fn disk_storage(
     image_spec: &ImageSpec,
     host: &NodeName,
 ) -> Result<StorageId, Pending> {
-    storage(
-        input,
-        host,
-        "images",
-        ("spec.image.storage", image_spec.storage.as_ref()),
-    )
+    let named = ("spec.image.storage", image_spec.storage.as_ref());
+    storage(input, host, "images", named)
 }
 
 fn storage(
@@ -96,9 +87,9 @@ fn storage(
     content: &'static str,
     (field, named): (&str, Option<&StorageId>),
 ) -> Result<StorageId, Pending> {
-    let read = input.observations.get(query::Host { host: host.clone() })?;
+    let read = input.get(query::Host { host: host.clone() })?;
     let has = scheduler::host_info(host, read)?;
-    // A download is capve's own file, and only the disks are the tenant's.
+    // The tenant's limits apply only to disks, since a download is capve's own file.
     let has = if content == "images" {
         &has.permitted(input.tenancy)
     } else {

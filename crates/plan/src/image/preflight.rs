@@ -1,12 +1,12 @@
-//! The template that an image would become, foreseen without building it.
+//! Predicts the template that an image would become, without building it.
 
 use capve_api::v1alpha2::{ProxmoxClusterSpec, ProxmoxMachineSpec};
-use capve_proxmox::{NodeName, StorageId, VmConfig};
+use capve_proxmox::{NodeName, StorageId, VmConfig, VolumeId};
 use uuid::Uuid;
 
 use super::{Builds, DesiredImages, ImageSpec, PlanningInput, placement, spec::Origin};
 use crate::{
-    Cause, Inventory,
+    Inventory,
     engine::{Observations, Pending},
     mark::ClusterId,
     tenancy::Tenancy,
@@ -15,11 +15,11 @@ use crate::{
 /// A template that does not exist yet.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ExpectedTemplate {
-    /// Where it would be built.
+    /// The host that would build the template.
     pub host: NodeName,
     /// The storage that holds the image.
     pub import_storage: Option<StorageId>,
-    /// Its configuration. The size of its disk is not known.
+    /// The template's configuration, without the size of its disk, which is unknown.
     pub config: VmConfig,
 }
 
@@ -42,8 +42,7 @@ pub(crate) fn expected_template(
         now: 0,
         observations,
     };
-    let image_spec =
-        ImageSpec::of(spec).ok_or_else(|| Cause::invalid("spec.image", "is required"))??;
+    let image_spec = ImageSpec::required(spec)?;
     let build = placement::new_build(input, spec, &image_spec, Uuid::nil())?;
     let storage = placement::disk_storage(input, &image_spec, &build.host)?;
     let mut values = image_spec.settings.clone();
@@ -53,7 +52,7 @@ pub(crate) fn expected_template(
         Origin::Download(_) => build.download.as_ref(),
     };
     Ok(ExpectedTemplate {
-        import_storage: image.map(capve_proxmox::VolumeId::storage),
+        import_storage: image.map(VolumeId::storage),
         host: build.host,
         config: VmConfig { values },
     })

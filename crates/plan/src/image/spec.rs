@@ -17,7 +17,6 @@ pub struct ImageSpec {
     pub name: String,
     pub(super) origin: Origin,
     pub(super) storage: Option<StorageId>,
-
     pub(crate) settings: BTreeMap<String, String>,
 }
 
@@ -27,7 +26,7 @@ pub(super) enum Origin {
     Volume(VolumeId),
 }
 
-/// Has no `Debug`, since a URL may hold a password or a signature.
+/// An image to download. It has no `Debug`, since a URL may hold a password or a signature.
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Download {
     url: String,
@@ -37,7 +36,8 @@ pub(super) struct Download {
     pub(super) storage: Option<StorageId>,
 }
 
-/// The same for specs that can share a template. It is stored, so what it is made of must not change.
+/// The name of a spec's image, which is equal for specs that can share a template. The name is
+/// stored, so its inputs must not change.
 pub fn name_of(spec: &ProxmoxMachineSpec) -> Option<String> {
     let image = spec.image.as_ref()?;
     let (settings, checksum) = (settings(spec, image), image.parsed_checksum());
@@ -87,10 +87,14 @@ fn settings(spec: &ProxmoxMachineSpec, image: &Image) -> BTreeMap<String, String
 }
 
 impl ImageSpec {
-    /// The blueprint of a spec that has an image.
+    /// Parses the image of a spec, if the spec has one.
     pub fn of(spec: &ProxmoxMachineSpec) -> Option<Result<Self, Cause>> {
         let (image, name) = spec.image.as_ref().zip(name_of(spec))?;
         Some(Self::new(name, spec, image))
+    }
+
+    pub(super) fn required(spec: &ProxmoxMachineSpec) -> Result<Self, Cause> {
+        Self::of(spec).ok_or_else(|| Cause::invalid("spec.image", "is required"))?
     }
 
     fn new(name: String, spec: &ProxmoxMachineSpec, image: &Image) -> Result<Self, Cause> {
@@ -102,7 +106,6 @@ impl ImageSpec {
             name,
             origin,
             storage: parsed("spec.image.storage", image.storage.as_deref())?,
-
             settings: settings(spec, image),
         })
     }
@@ -113,30 +116,25 @@ impl Download {
         let url = image.url.as_deref().unwrap_or_default().trim();
         let (algorithm, checksum) = (image.parsed_checksum())
             .ok_or_else(|| Cause::invalid("spec.image.checksum", "is not a SHA-256 or SHA-512"))?;
+        let storage = image.download_storage.as_deref();
         Ok(Self {
             url: url.into(),
             algorithm,
             checksum,
             format: format(url, image.format)?,
-            storage: parsed(
-                "spec.image.downloadStorage",
-                image.download_storage.as_deref(),
-            )?,
+            storage: parsed("spec.image.downloadStorage", storage)?,
         })
     }
 
-    /// Named for its content, so that templates that differ only in their settings share it.
+    /// The file is named for its content, so that templates with other settings can share it.
     pub(super) fn volume(
         &self,
         cluster: ClusterId,
         storage: &StorageId,
     ) -> Result<VolumeId, Cause> {
         let (digits, extension) = (&self.checksum, self.format.as_str());
-        VolumeId::import(
-            storage,
-            &format!("capve-{cluster}-{digits:.32}.{extension}"),
-        )
-        .map_err(|error| Cause::invalid("spec.image", error))
+        let name = format!("capve-{cluster}-{digits:.32}.{extension}");
+        VolumeId::import(storage, &name).map_err(|error| Cause::invalid("spec.image", error))
     }
 
     pub(super) fn request(&self, volume: &VolumeId) -> DownloadRequest {

@@ -1,7 +1,8 @@
-//! What a process remembers of a build between passes.
+//! A build's in-flight state: the task that runs, and how earlier ones ended.
 
 use capve_proxmox::{ErrorKind, Upid};
 
+use super::Build;
 use crate::{Cause, Reason, cause::redact, engine::CallOutcome};
 
 /// Work that was asked of Proxmox for a build.
@@ -13,7 +14,7 @@ pub enum Job {
     Import,
     /// Turning the VM into a template.
     Convert,
-    /// Destroying it.
+    /// Destroying the VM or the template.
     Destroy,
     /// Deleting the download.
     Delete,
@@ -33,26 +34,21 @@ impl Job {
         }
     }
 
-    fn is_removal(&self) -> bool {
-        matches!(self, Self::Destroy | Self::Delete)
-    }
-
     pub(super) fn waiting(&self) -> Cause {
-        let reason = if self.is_removal() {
-            Reason::Deleting
-        } else {
-            Reason::BuildingImage
+        let reason = match self {
+            Self::Destroy | Self::Delete => Reason::Deleting,
+            _ => Reason::BuildingImage,
         };
         Cause::new(reason, format!("waiting for Proxmox to {}", self.what()))
     }
 }
 
-/// What a process remembers of one build.
+/// What the manager knows of one build beyond what is stored.
 #[derive(Default)]
 pub struct InFlightState {
-    /// The task whose end has not been seen.
+    /// The task that has not been seen to end.
     pub task: Option<(Job, Upid)>,
-    /// The last moment at which a call may have been sent whose end nobody saw.
+    /// The latest time at which a call with an unknown outcome may have been sent.
     pub in_doubt: Option<i64>,
     /// Whether the recorded VMID is known to hold nothing of ours, even if it cannot be read.
     pub is_vacated: bool,
@@ -61,8 +57,8 @@ pub struct InFlightState {
 }
 
 impl InFlightState {
-    /// The memory of a build that another process may have been cut off in the middle of.
-    pub fn inherited(build: &super::Build, now: i64) -> Self {
+    /// The state of a stored build, which an earlier process may have died in the middle of.
+    pub fn inherited(build: &Build, now: i64) -> Self {
         Self {
             in_doubt: (!build.is_ready).then_some(now),
             ..Self::default()
@@ -74,7 +70,7 @@ impl InFlightState {
         self.in_doubt.is_some() || matches!(self.task, Some((Job::Download(_) | Job::Delete, _)))
     }
 
-    /// A job has ended, with or without a task. Says why to back off, if it failed.
+    /// Notes the end of a job, with or without a task. Returns the cause to back off for, if any.
     pub fn ended(&mut self, job: &Job, outcome: &CallOutcome, now: i64) -> Option<Cause> {
         self.task = None;
         let error = match outcome {
@@ -98,7 +94,7 @@ impl InFlightState {
             }
         };
         let reason = match job {
-            _ if job.is_removal() => Reason::DeletionFailed,
+            Job::Destroy | Job::Delete => Reason::DeletionFailed,
             Job::Download(_) if error.kind() == ErrorKind::ChecksumMismatch => {
                 Reason::ImageChecksumMismatch
             }

@@ -15,59 +15,66 @@ use crate::{
     teardown::Leftover,
 };
 
-/// Something to do.
+/// An action that the controller carries out for a machine.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
-    /// Store this record, with the identity that it gives the spec.
+    /// Persist this record, and the VMID and provider ID that it gives the spec.
     Persist(Record),
-    /// Keep in memory what was seen of a started VM.
+    /// Keep this observation of a started VM in the in-flight state.
     Note(ObservedVm),
     /// Wait for a task that CAPMOX began.
     Follow(Upid),
 
     /// Create these address claims.
     Claim(Vec<AddressSlot>),
-    /// Become this claim's owner, and hold it.
+    /// Become this claim's owner, and add capve's finalizer to it.
     HoldClaim(IPAddressClaim),
-    /// Hold this address.
+    /// Add capve's finalizer to this address.
     HoldAddress(IPAddress),
-    /// Let go of these claims and their addresses, and delete them.
+    /// Remove the finalizers from these claims and their addresses, and delete the claims.
     ReleaseClaims(Vec<String>),
 
-    /// Store the record, and then clone.
+    /// Persist the record, and then clone.
     Clone(Box<CloneOrder>),
     /// Render the seed and upload it.
     UploadSeed(SeedSpec),
-    /// Change a VM, which has just been shown to be ours.
+    /// Change a VM whose ownership has just been proved.
     Change(OwnedVm, VmChange),
     /// Destroy a VM with its disks and its HA entry.
     Destroy(Disposable),
     /// Delete a seed.
     DeleteFile(Owned<File>),
-    /// Put these on the ProxmoxCluster's list.
+    /// Put these leftovers on the ProxmoxCluster's list.
     ListLeftovers(Vec<Leftover>),
     /// Delete the HA group or rule that is named for the machine.
     RemoveConfinement(HaStyle, Owned<HaName>),
-    /// Release these claims, and then the machine's finalizer.
+    /// Release these claims, and then remove the machine's finalizer.
     Finish(Vec<String>),
+}
+
+/// The step that stores an edited copy of the record.
+pub(super) fn persist<S: From<Action>>(record: &Record, edit: impl FnOnce(&mut Record)) -> S {
+    let mut record = record.clone();
+    edit(&mut record);
+    Action::Persist(record).into()
 }
 
 /// Every way in which a VM is changed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum VmChange {
-    /// Change its configuration.
+    /// Change the configuration.
     Configure(ConfigUpdate),
     /// Grow a disk to this many bytes.
     Resize(Owned<DiskSlot>, u64),
-    /// Move it, stopped, to this host, and its local disks to this storage.
+    /// Move the stopped VM to this host, and its local disks to this storage.
     Migrate(NodeName, Option<StorageId>),
-    /// Change its HA entries.
+    /// Change the HA entries.
     Ha(HaChange),
-    /// Start it.
+    /// Start the VM.
     Start,
     /// Ask the guest to power off, and force it after this long.
     Shutdown(Duration),
-    /// Power it off.
+    /// Power the VM off at once.
     Stop {
         /// Whether to end a shutdown that is under way, which Proxmox refuses for an HA resource.
         overrule: bool,
@@ -79,36 +86,36 @@ pub enum VmChange {
 pub struct CloneOrder {
     /// The record, which names `call`.
     pub record: Record,
-    /// The source and the time.
+    /// The template and the time of the call.
     pub call: CloneCall,
-    /// What to make.
+    /// The request to send.
     pub request: CloneRequest,
 }
 
 /// A change to a VM's HA entries.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum HaChange {
-    /// Make it a resource, in this group.
+    /// Make the VM an HA resource, in this group.
     Register(Option<String>),
-    /// Move it into this group, or out of any.
+    /// Move the VM into this group, or out of any.
     Regroup(Option<String>),
     /// Make the group or rule of this name, for these hosts.
     Confine(HaStyle, String, BTreeSet<NodeName>),
     /// Give that group or rule these hosts.
     Reconfine(HaStyle, String, BTreeSet<NodeName>),
-    /// Take it out of HA.
+    /// Take the VM out of HA.
     Unregister,
 }
 
-/// All that a seed is made from. The bootstrap data is only named, so none stays in memory.
+/// The inputs of a seed. The bootstrap data is only named, so none of it stays in memory.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SeedSpec {
-    /// Where it goes.
+    /// The file to upload the seed to.
     pub file: Owned<File>,
-    /// Who the guest is.
+    /// The guest's meta-data.
     pub instance: Instance,
     /// The guest's network.
     pub network: Network,
-    /// What the guest is given besides.
+    /// The bootstrap data, vendor data and SSH keys.
     pub payload: Payload,
 }

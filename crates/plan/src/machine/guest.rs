@@ -1,4 +1,4 @@
-//! Guest checks. They hold nothing up, and an agent that is silent or absent is never a failure.
+//! Schedules the checks of a guest. They block nothing, and a silent agent is never a failure.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::{guest::GuestReport, record::Record};
 /// Seconds from the start to the first check, and the most between two. A check of a silent agent
 /// blocks one of its host's three workers for seconds.
 const FIRST_CHECK: i64 = 30;
-const LONGEST_PAUSE: i64 = 600;
+const MAX_INTERVAL: i64 = 600;
 
 /// The checks of one guest so far.
 #[derive(Debug, Default)]
@@ -28,16 +28,16 @@ impl GuestWatch {
         }
     }
 
-    pub(crate) fn heard(&mut self, report: GuestReport, has_joined: bool, now: i64) {
+    pub(crate) fn observed(&mut self, report: GuestReport, has_joined: bool, now: i64) {
         let waited = now - self.began.unwrap_or(now);
-        self.next = now + (waited / 2).clamp(FIRST_CHECK, LONGEST_PAUSE);
+        self.next = now + (waited / 2).clamp(FIRST_CHECK, MAX_INTERVAL);
         self.is_over = has_joined || matches!(report, GuestReport::Done | GuestReport::Failed(_));
         if self.report.is_none() || !matches!(report, GuestReport::Silent(_)) {
             self.report = Some(report);
         }
     }
 
-    /// How long until the next check, if there is to be one. The last comes when the Node has joined,
+    /// The time until the next check, if one is due. The last check comes when the Node has joined,
     /// before the seed is removed, so that a warning is not missed.
     pub(crate) fn due_in(
         &self,

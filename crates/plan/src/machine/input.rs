@@ -1,94 +1,104 @@
-//! Everything that a decision about a machine may rest on.
+//! The input of a machine's planner.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use capve_api::{
     capi::{Cluster, IPAddress, IPAddressClaim, Machine},
     keys,
-    v1alpha2::{ProxmoxCluster, ProxmoxMachine, ProxmoxMachineSpec, SchedulerHints},
+    v1alpha2::{ApiEndpoint, ProxmoxCluster, ProxmoxMachine, ProxmoxMachineSpec, SchedulerHints},
     validate,
 };
-use capve_proxmox::{Error, NodeName, VmStatus, Vmid};
+use capve_proxmox::{Error, NodeName, PoolId, VmStatus, Vmid};
 
 use super::{InFlightState, Job};
 use crate::{
     Cause, Inventory, Key, Reason, annotation, cluster,
-    engine::{Observations, Pending, query},
+    engine::{Observations, Pending, TypedQuery, query},
+    identity,
+    ipam::endpoint,
     mark::ClusterId,
     ownership::{Occupant, OwnedVm},
     record::Record,
     scheduler::HostInfo,
+    tenancy::Tenancy,
 };
 
-/// What is wanted, and what is known.
+/// The desired and the observed state of one machine.
 #[derive(Clone, Copy)]
 pub struct PlanningInput<'a> {
-    /// The machine.
+    /// The ProxmoxMachine.
     pub machine: &'a ProxmoxMachine,
-    /// Its spec, as its recorded failure domain [changes it](crate::domain::spec_in).
+    /// The machine's spec, as its recorded failure domain [changes it](crate::domain::spec_in).
     pub spec: &'a ProxmoxMachineSpec,
-    /// Its record.
+    /// The machine's record.
     pub record: Option<&'a Record>,
-    /// The Machine that owns it.
+    /// The Machine that owns the ProxmoxMachine.
     pub owner: Option<&'a Machine>,
-    /// Its Cluster.
+    /// The machine's Cluster.
     pub cluster: Option<&'a Cluster>,
-    /// Its standing at its Proxmox.
-    pub tenancy: &'a crate::tenancy::Tenancy,
-    /// Its ProxmoxCluster, [as seen from there](crate::tenancy::Tenancy::view).
+    /// What the machine's namespace may use at its site.
+    pub tenancy: &'a Tenancy,
+    /// The ProxmoxCluster, [as seen from that site](Tenancy::view).
     pub infra: Option<&'a ProxmoxCluster>,
     /// The address claims whose names begin with the machine's.
     pub claims: &'a [Arc<IPAddressClaim>],
     /// The addresses of those claims, and those whose names begin with the machine's.
     pub addresses: &'a [Arc<IPAddress>],
-    /// Its Proxmox, or why that cannot be used.
+    /// The inventory of the machine's Proxmox, or the cause of its absence.
     pub inventory: Result<&'a Inventory, &'a Cause>,
     /// Unix seconds on Proxmox's clock.
     pub now: i64,
-    /// What this process remembers of it.
+    /// The machine's in-flight state.
     pub state: &'a InFlightState,
-    /// What this pass has found out.
+    /// What this reconcile has observed.
     pub observations: &'a Observations,
 }
 
 impl<'a> PlanningInput<'a> {
+    /// The answer to a query. Without one, the planner is pending until it is observed.
+    pub(crate) fn get<Q: TypedQuery>(&self, query: Q) -> Result<&'a Q::Answer, Pending> {
+        self.observations.get(query)
+    }
+
+    pub(crate) fn site(&self) -> Option<String> {
+        self.tenancy.site_name().map(Into::into)
+    }
+
+    /// The control plane's endpoint, if the cluster has one yet.
+    pub(crate) fn endpoint(&self) -> Option<&'a ApiEndpoint> {
+        endpoint::given(self.infra?, self.cluster)
+    }
+
     pub(crate) fn key(&self) -> Key {
         Key::of(&self.machine.metadata)
     }
 
     pub(crate) fn hints(&self) -> Result<SchedulerHints, Pending> {
-        Ok(self
-            .infra()?
-            .spec
-            .scheduler_hints
-            .clone()
-            .unwrap_or_default())
+        let hints = &self.infra()?.spec.scheduler_hints;
+        Ok(hints.clone().unwrap_or_default())
     }
 
     /// The pool that a new VM joins.
-    pub(crate) fn pool(&self) -> Result<Option<capve_proxmox::PoolId>, Pending> {
+    pub(crate) fn pool(&self) -> Result<Option<PoolId>, Pending> {
         let asked = self.tenancy.pool(self.spec)?;
         if self.infra()?.spec.identity.is_none() {
             return match asked {
                 Some(pool) => Ok(Some(pool)),
-                None => Ok(self.observations.get(query::HomePool {})?.0.clone()),
+                None => Ok(self.get(query::HomePool {})?.0.clone()),
             };
         }
         if asked != self.tenancy.site_pool()? {
-            let clash = "must not be set: the ProxmoxCluster has spec.identity, and with it a pool of its own";
+            let clash = "must not be set: the ProxmoxCluster has spec.identity, and with it a pool \
+                         of its own";
             return Err(Cause::invalid("spec.pool", clash).into());
         }
-        Ok(Some(crate::identity::pool(
-            self.cluster_id()?,
-            asked.as_ref(),
-        )?))
+        let pool = identity::pool(self.cluster_id()?, asked.as_ref())?;
+        Ok(Some(pool))
     }
 
     /// Whether the credentials have this privilege on this path.
     pub(crate) fn may(&self, path: &str, privilege: &str) -> Result<bool, Pending> {
-        let held = self
-            .observations
-            .get(query::Privileges { path: path.into() })?;
+        let held = self.get(query::Privileges { path: path.into() })?;
         Ok(held.allows(path, privilege))
     }
 
@@ -117,7 +127,7 @@ impl<'a> PlanningInput<'a> {
         id.ok_or_else(|| infra_not_ready(infra))
     }
 
-    /// What Cluster API wants settled before anything is made. Gives the bootstrap Secret's name.
+    /// Checks Cluster API's preconditions for creating a VM. Returns the bootstrap Secret's name.
     pub(crate) fn may_create(&self) -> Result<&'a str, Pending> {
         let (Some(owner), Some(cluster)) = (self.owner, self.cluster) else {
             let message = "no Machine of an existing Cluster owns this ProxmoxMachine yet";
@@ -134,12 +144,12 @@ impl<'a> PlanningInput<'a> {
         })
     }
 
-    /// Whether a person has set this annotation for the VM at `vmid`.
+    /// Whether the operator has set this annotation for the VM at `vmid`.
     pub(crate) fn is_annotated(&self, annotation: &str, vmid: Vmid) -> bool {
         annotation::get(&self.machine.metadata, annotation) == Some(&vmid.to_string())
     }
 
-    /// Whether a person wants the deletion finished with the VM left alone.
+    /// Whether the operator wants the deletion to finish without touching the VM.
     pub(crate) fn is_given_up(&self, vmid: Option<Vmid>) -> bool {
         annotation::get(&self.machine.metadata, annotation::GIVE_UP_VM) == Some("true")
             || vmid.is_some_and(|vmid| self.is_annotated(annotation::GIVE_UP_VM, vmid))
@@ -163,27 +173,23 @@ impl<'a> PlanningInput<'a> {
         likely_host: Option<&NodeName>,
     ) -> Result<&'a Occupant, Pending> {
         let likely_host = likely_host.cloned();
-        self.observations.get(query::Occupant { vmid, likely_host })
+        self.get(query::Occupant { vmid, likely_host })
     }
 
     pub(crate) fn power(&self, vm: &OwnedVm) -> Result<&'a VmStatus, Pending> {
         let (host, vmid) = (vm.host().clone(), vm.vmid());
-        self.observations.get(query::Power { vmid, host })
+        self.get(query::Power { vmid, host })
     }
 
-    /// What these hosts have. One that is not online is not asked, and is left out.
+    /// The bridges and storages of these hosts. A host that is not online is left out.
     pub(crate) fn hosts(
         &self,
         names: &[&str],
     ) -> Result<BTreeMap<NodeName, &'a Result<HostInfo, Error>>, Pending> {
         let online = self.inventory()?.online_hosts();
-        let named = online
-            .filter(|host| names.contains(&host.as_str()))
-            .cloned();
-        let read = self
-            .observations
-            .get_all(named.map(|host| query::Host { host }))?
-            .into_iter();
+        let named = online.filter(|host| names.contains(&host.as_str()));
+        let queries = named.cloned().map(|host| query::Host { host });
+        let read = self.observations.get_all(queries)?.into_iter();
         Ok(read.map(|(query, answer)| (query.host, answer)).collect())
     }
 }
@@ -194,7 +200,7 @@ fn infra_not_ready(infra: &ProxmoxCluster) -> Pending {
     Pending::wait(Reason::WaitingForClusterInfrastructureReady, message)
 }
 
-/// Says that a VM which may have run is gone. It is never made again.
+/// The cause for a VM that may have run and is now gone. Such a VM is never made again.
 pub(crate) fn vanished(vmid: Vmid) -> Cause {
     let message = format!(
         "VM {vmid} is gone, or the one with that id is not this machine's; delete the Machine to \

@@ -8,7 +8,7 @@ use crate::{Cause, Reason, record::File};
 /// Work that was asked of Proxmox.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Job {
-    /// The clone that the record names by this time.
+    /// The clone call that the record identifies by this time.
     Clone(i64),
     /// An upload of the seed.
     Upload(Box<SeedSpec>),
@@ -28,7 +28,7 @@ pub enum Job {
     Destroy,
     /// Deleting a file.
     Delete(File),
-    /// Whatever CAPMOX was waiting for.
+    /// The task that CAPMOX was waiting for.
     Inherited,
 }
 

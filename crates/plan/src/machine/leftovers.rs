@@ -1,4 +1,4 @@
-//! Hands what a machine cannot remove over to its ProxmoxCluster.
+//! Lists what a machine cannot remove on its ProxmoxCluster.
 
 use capve_proxmox::NodeName;
 
@@ -22,8 +22,8 @@ pub(crate) fn entry(record: &Record, thing: Thing, host: &NodeName) -> Leftover 
     }
 }
 
-/// Is done once these entries are on the ProxmoxCluster's list.
-pub(super) fn hand_over(
+/// Succeeds once these entries are on the ProxmoxCluster's list.
+pub(super) fn list_on_cluster(
     input: &PlanningInput<'_>,
     entries: impl Iterator<Item = Leftover>,
 ) -> Step<Action> {
@@ -31,31 +31,29 @@ pub(super) fn hand_over(
         .filter(|entry| !input.state.listed.contains(entry))
         .collect();
     if new.is_empty() {
-        Done(())
-    } else {
-        Act(Action::ListLeftovers(new))
+        return Done(());
     }
+    Act(Action::ListLeftovers(new))
 }
 
-/// Hands over the disks that our destroy failed to free, so that the cluster removes them.
+/// Lists the disks that our destroy failed to free, so that the cluster removes them.
 pub(super) fn unfreed_disks(input: &PlanningInput<'_>, record: &Record) -> Plan<Action> {
     if record.doomed_disks.is_empty() {
         return Ok(Done(()));
     }
-    let removal = &input.state.removal;
-    let unfreed = match &removal.unfreed {
+    let vm = &input.state.vm;
+    let unfreed = match &vm.unfreed {
         Some(known) => known,
-        None => input.observations.get(query::Unfreed {
+        None => input.get(query::Unfreed {
             vmid: record.vmid,
             host: record.host.clone(),
-            task: removal.successful_task(),
+            task: vm.destroy_task.clone().filter(|_| vm.is_destroyed),
         })?,
     };
-    let entries = unfreed
-        .among(record.vmid, &record.doomed_disks)
-        .map(|volume| {
-            let disk = Thing::disk(volume.clone(), &record.installation);
-            entry(record, disk, &record.host)
-        });
-    Ok(hand_over(input, entries))
+    let volumes = unfreed.among(record.vmid, &record.doomed_disks);
+    let entries = volumes.map(|volume| {
+        let disk = Thing::disk(volume.clone(), &record.installation);
+        entry(record, disk, &record.host)
+    });
+    Ok(list_on_cluster(input, entries))
 }

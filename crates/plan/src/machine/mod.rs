@@ -3,8 +3,8 @@
 //! The step follows from what the VM is now and from the [record](crate::record), never from a
 //! condition. So every step can be repeated, and a crash at any point is harmless.
 //!
-//! `lifecycle` says what comes next. It uses `placement`, `settings`, `addresses` and `seed`, and
-//! none of those uses it.
+//! `lifecycle` decides what comes next. It uses `placement`, `settings`, `addresses` and `seed`,
+//! and none of those depends on it.
 
 mod action;
 mod addresses;
@@ -17,6 +17,7 @@ mod observed_vm;
 mod owned_vm;
 mod placement;
 mod preflight;
+mod rejections;
 mod seed;
 mod settings;
 mod state;

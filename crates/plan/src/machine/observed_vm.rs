@@ -1,12 +1,12 @@
-//! What was last seen of a started VM.
+//! What was last observed of a started VM.
 
 use capve_api::v1alpha2::PowerState;
 use capve_proxmox as proxmox;
 use capve_proxmox::{NetDevice, NodeName, VmRow, VmStatus, VolumeId};
 
-use crate::Cause;
+use crate::{Cause, record::RequestedSizes};
 
-/// What was seen of a started VM, and when.
+/// An observation of a started VM, with its time.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ObservedVm {
     pub(crate) at: i64,
@@ -14,13 +14,13 @@ pub struct ObservedVm {
 }
 
 impl ObservedVm {
-    pub(crate) const LONG_AGO: i64 = 0;
+    pub(crate) const STALE: i64 = 0;
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum VmState {
     Ours(Box<VmView>),
-    /// Ours is not there. The inventory showed this row at its id.
+    /// The machine's VM is not there. The inventory showed this row at its VMID.
     Gone(Option<Box<VmRow>>),
     Unsure(Cause),
 }
@@ -34,24 +34,24 @@ pub(crate) struct VmView {
     pub(crate) is_marked: bool,
     pub(crate) has_tag: bool,
     pub(crate) has_agent: bool,
-    /// The CPUs and the bytes of memory in its configuration, and in its row at that time.
+    /// The CPUs and the bytes of memory in the configuration, and in the inventory at that time.
     pub(crate) configured: (Option<u32>, Option<u64>),
     pub(crate) shown: (Option<u32>, Option<u64>),
-    /// Why it did not run with the spec's sizes.
+    /// Why the VM did not run with the spec's sizes.
     pub(crate) shortfall: Option<Cause>,
-    /// Its disks that were data volumes, and that the spec no longer lists.
+    /// The disks that were data volumes, and that the spec no longer lists.
     pub(crate) unlisted_disks: Vec<VolumeId>,
-    /// What the record then said of its sizes, on which that rests.
-    pub(crate) basis: (crate::record::RequestedSizes, bool),
+    /// The record's `asked` and `may_need_restart` at that time, on which `shortfall` depends.
+    pub(crate) basis: (RequestedSizes, bool),
 }
 
 pub(crate) fn live_power(status: &VmStatus) -> PowerState {
-    match (status.power, status.qemu_state.as_deref()) {
-        (proxmox::PowerState::Running, Some("paused" | "suspended" | "io-error")) => {
-            PowerState::Paused
-        }
-        (proxmox::PowerState::Running, _) => PowerState::Running,
-        (proxmox::PowerState::Stopped, _) => PowerState::Stopped,
-        (proxmox::PowerState::Unknown, _) => PowerState::Unknown,
+    let qemu_state = status.qemu_state.as_deref();
+    let is_paused = matches!(qemu_state, Some("paused" | "suspended" | "io-error"));
+    match status.power {
+        proxmox::PowerState::Running if is_paused => PowerState::Paused,
+        proxmox::PowerState::Running => PowerState::Running,
+        proxmox::PowerState::Stopped => PowerState::Stopped,
+        proxmox::PowerState::Unknown => PowerState::Unknown,
     }
 }

@@ -19,14 +19,14 @@ use crate::{
     record::{Record, Stage},
 };
 
-/// Whose the VM at the recorded id is now.
+/// Decides who owns the VM that is now at the recorded VMID.
 pub(crate) fn verdict(input: &PlanningInput<'_>, record: &Record) -> Result<Verdict, Pending> {
     let inventory = input.inventory()?;
     let likely_host = match inventory.vm(record.vmid) {
-        _ if input.state.has_destroyed() => None,
+        _ if input.state.vm.is_destroyed => None,
         // A clone's row names the template's host until the inventory catches up.
         Some(row) if record.stage != Stage::Creating => Some(&row.node),
-        _ if record.transit.is_some() && !input.state.has_moved => {
+        _ if record.transit.is_some() && !input.state.vm.has_moved => {
             record.clone_call.as_ref().map(|call| &call.host)
         }
         _ => Some(&record.host),
@@ -37,7 +37,7 @@ pub(crate) fn verdict(input: &PlanningInput<'_>, record: &Record) -> Result<Verd
     if inventory.installation != record.installation && !matches!(verdict, Verdict::Ours(_)) {
         let message = format!(
             "VM {} was made in the Proxmox installation whose root CA is {}, but the credentials \
-                 lead to {}; correct them, or delete the machine and {}",
+             lead to {}; correct them, or delete the machine and {}",
             record.vmid,
             record.installation,
             inventory.installation,
@@ -63,7 +63,7 @@ fn proof(input: &PlanningInput<'_>, record: &Record) -> Proof {
     }
 }
 
-/// The VM of a started machine, by a fresh read. If the VM is not there, that is noted instead.
+/// Reads the VM of a started machine. If the VM is not there, the step notes that instead.
 pub(super) fn started(input: &PlanningInput<'_>, record: &Record) -> Plan<Action, OwnedVm> {
     let state = match verdict(input, record)? {
         Verdict::Ours(vm) => return Ok(Done(vm)),
@@ -82,13 +82,11 @@ pub(super) fn check_original(
     named: Option<&Key>,
 ) -> Result<(), Pending> {
     if let Some(other) = named.filter(|named| **named != input.key())
-        && *input
-            .observations
-            .get(query::MachineExists { key: other.clone() })?
+        && *input.get(query::MachineExists { key: other.clone() })?
     {
         let message = format!(
-            "the VM that this machine names belongs to ProxmoxMachine {other}, which exists; deleting \
-         this one changes nothing in Proxmox"
+            "the VM that this machine names belongs to ProxmoxMachine {other}, which exists; \
+             deleting this one changes nothing in Proxmox"
         );
         return Err(Pending::block(Reason::NotAllowed, message));
     }
@@ -112,10 +110,8 @@ pub(super) fn check_mark(
 
 /// Whether the machine has been found to be a copy of another one that exists.
 pub(super) fn is_copy(input: &PlanningInput<'_>) -> bool {
-    input
-        .observations
-        .all::<query::MachineExists>()
-        .any(|(_, &exists)| exists)
+    let mut originals = input.observations.all::<query::MachineExists>();
+    originals.any(|(_, &exists)| exists)
 }
 
 /// Whether the record may be another machine's, so that the status must not repeat it.

@@ -17,37 +17,38 @@ use crate::{
     image,
     image::ExpectedTemplate,
     ipam::AddressSlot,
+    partition,
     record::Sizes,
     scheduler,
     scheduler::{Candidate, HostFilter, Source},
 };
 
-/// What would become of a new machine.
+/// What would happen to a new machine.
 #[derive(Clone, Debug, Default)]
 pub struct Preflight {
-    /// What would stop it.
+    /// The problems that would block the machine.
     pub problems: Vec<Cause>,
     /// Why some allowed hosts would not be used.
     pub skipped: Vec<Cause>,
-    /// The hosts that are fit for it, room aside.
+    /// The hosts that suit the machine, whether or not they have room.
     pub candidates: Vec<Candidate>,
-    /// If none is: the open hosts, for a VM that has the machine's CPUs and memory and nothing else.
+    /// If no host suits: the open hosts, as candidates for a VM with only its CPUs and memory.
     pub stand_ins: Vec<Candidate>,
-    /// The pool that its VM would join.
+    /// The pool that the VM would join.
     pub pool: Option<PoolId>,
-    /// The template that its image would become, if it has an image.
+    /// The template that would be built, if the machine has an image.
     pub template: Option<Result<ExpectedTemplate, Cause>>,
 }
 
-/// Checks a machine that has no record. It is pending only for answers.
+/// Checks a machine that has no record. The result is pending only for queries.
 pub fn preflight(input: &PlanningInput<'_>) -> Result<Preflight, Pending> {
     let mut preflight = Preflight::default();
     let outcome = preflight.run(input);
     preflight.attempt(outcome).map(|_| preflight)
 }
 
-/// The addresses that a machine would claim in this failure domain, and what is wrong with its
-/// network. It needs no Proxmox. It is pending only for answers.
+/// The addresses that a machine would claim in this failure domain, and the problems with its
+/// network. The check needs no Proxmox, and is pending only for queries.
 pub fn preflight_network(
     input: &PlanningInput<'_>,
     domain: Option<&str>,
@@ -81,7 +82,6 @@ impl Preflight {
         self.pool = self.attempt(input.pool())?.flatten();
         for name in candidates::domains(input, cluster)? {
             let spec = &domain::spec_in(&input.machine.spec, cluster, name);
-
             let outcome = self.in_domain(&PlanningInput { spec, ..*input }, name);
             self.attempt(outcome)?;
         }
@@ -95,19 +95,12 @@ impl Preflight {
     ) -> Result<(), Pending> {
         let cluster = &input.infra()?.spec;
         self.attempt(input.tenancy.check_spec(input.spec))?;
-        let built = image::expected_template(
-            input.spec,
-            cluster,
-            input.tenancy,
-            input.inventory()?,
-            input.observations,
-        );
-        let built = input
-            .spec
-            .image
-            .as_ref()
-            .map(|_| unless_blocked(built))
-            .transpose()?;
+        let (spec, inventory) = (input.spec, input.inventory()?);
+        let built =
+            image::expected_template(spec, cluster, input.tenancy, inventory, input.observations);
+        let built = spec.image.as_ref().map(|_| unless_blocked(built));
+        let built = built.transpose()?;
+
         self.template = self.template.take().or(built.clone());
         let sources = match &built {
             Some(built) => self.attempt(of_image(input, built))?,
@@ -119,23 +112,23 @@ impl Preflight {
             let mut candidates = candidates::judge_hosts(input, cluster, domain, &sources)?;
             candidates::rule_out_moves(input, &mut candidates)?;
             let fit;
-            (fit, unfit) = crate::partition(candidates);
+            (fit, unfit) = partition(candidates);
             if !fit.is_empty() {
                 self.candidates.extend(fit);
                 self.skipped.extend(unfit);
                 return Ok(());
             }
         }
-        let had = self.problems.len();
+        let known_problems = self.problems.len();
         self.examine_hosts(input, domain, sources.first())?;
-        if self.problems.len() == had {
+        if self.problems.len() == known_problems {
             self.skipped.retain(|cause| !unfit.contains(cause));
             self.problems.extend(unfit);
         }
         Ok(())
     }
 
-    /// Finds all that each host lacks. What only some lack would not stop the machine by itself.
+    /// Finds all that each host lacks. A lack is a problem only if every host has one of its kind.
     fn examine_hosts(
         &mut self,
         input: &PlanningInput<'_>,
@@ -149,7 +142,7 @@ impl Preflight {
         };
         let (field, names) = candidates::allowed(input, cluster, domain, &by_default)?;
         let open = |name: &&str| scheduler::open_host(&field, name, cluster, inventory);
-        let (open_hosts, closed) = crate::partition(names.iter().map(open));
+        let (open_hosts, closed) = partition(names.iter().map(open));
         if open_hosts.is_empty() {
             self.problems.extend(closed);
             return Ok(());
@@ -174,9 +167,12 @@ impl Preflight {
                 .extend(bare.judge(host, &Source::new(&bare_spec, place, &blank)?));
         }
         let reasons = |causes: &Vec<Cause>| causes.iter().map(|cause| cause.reason).collect();
-        let each: Vec<BTreeSet<Reason>> = lacks.iter().map(reasons).collect();
+        let by_host: Vec<BTreeSet<Reason>> = lacks.iter().map(reasons).collect();
         for cause in lacks.into_iter().flatten() {
-            if each.iter().all(|reasons| reasons.contains(&cause.reason)) {
+            if by_host
+                .iter()
+                .all(|reasons| reasons.contains(&cause.reason))
+            {
                 self.problems.push(cause);
             } else {
                 self.skipped.push(cause);

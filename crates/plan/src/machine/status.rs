@@ -1,10 +1,12 @@
 //! A machine's status. It is only a report: all of it can be rebuilt, and none of it is acted on.
 
+use std::{collections::BTreeSet, net::IpAddr};
+
 use capve_api::v1alpha2::{
     AddressType, DeviceAddresses, DeviceStatus, Initialization, MachineAddress, PowerState,
     ProxmoxMachine, ProxmoxMachineStatus,
 };
-use capve_proxmox::Upid;
+use capve_proxmox::{NetDevice, Upid};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
@@ -27,7 +29,7 @@ use crate::{
     record::{AssignedAddress, Record, RequestedSizes, Stage},
 };
 
-/// The status of a paused machine: as it was, but for saying so.
+/// The status of a paused machine, in which only the `Paused` condition changes.
 pub fn paused_status(
     machine: &ProxmoxMachine,
     has_cluster: bool,
@@ -40,7 +42,7 @@ pub fn paused_status(
     status
 }
 
-/// The status after a pass that ended waiting for `cause`, or with nothing left to do.
+/// The status after a reconcile that ended waiting for `cause`, or with nothing left to do.
 pub fn status(
     input: &PlanningInput<'_>,
     cause: Option<&Cause>,
@@ -55,11 +57,10 @@ pub fn status(
     let mut conditions =
         Conditions::new(&status.conditions, input.machine.metadata.generation, now);
     conditions.resume();
-    let is_started = input
-        .record
-        .map_or(input.machine.is_provisioned(), |record| {
-            record.stage == Stage::Started && !dynamic::holds_up(input, record)
-        });
+    let is_started = match input.record {
+        Some(record) => is_provisioned(input, record),
+        None => input.machine.is_provisioned(),
+    };
 
     if is_started {
         match cause {
@@ -82,7 +83,7 @@ pub fn status(
         }
         _ => {}
     }
-    // Until a machine is taken over, what CAPMOX wrote is all that says how far it came.
+    // Until a machine is taken over, only CAPMOX's status says how far the machine came.
     if !adopt::is_pending(input) {
         conditions.remove(OLD_VM_PROVISIONED);
         let task = input.state.running().find(|(job, _)| job.concerns_vm());
@@ -101,6 +102,10 @@ pub fn status(
     status
 }
 
+fn is_provisioned(input: &PlanningInput<'_>, record: &Record) -> bool {
+    record.stage == Stage::Started && !dynamic::blocks_provisioning(input, record)
+}
+
 fn report_record(input: &PlanningInput<'_>, record: &Record, status: &mut ProxmoxMachineStatus) {
     status.bootstrap_data_provided = (record.stage != Stage::Creating).then_some(true);
     if record.stage != Stage::Started || status.proxmox_node.is_none() {
@@ -108,64 +113,44 @@ fn report_record(input: &PlanningInput<'_>, record: &Record, status: &mut Proxmo
     }
     status.failure_domain.clone_from(&record.domain);
     status.site.clone_from(&record.site);
-    if record.stage != Stage::Started || dynamic::holds_up(input, record) {
+    if !is_provisioned(input, record) {
         return;
     }
     status.initialization = Some(Initialization::PROVISIONED);
-    let mut primaries: Vec<_> = record
-        .addresses
-        .iter()
-        .filter(|assigned| assigned.primary)
-        .collect();
-    primaries.sort_by_key(|assigned| assigned.address.is_ipv6());
-    let address = |type_, address| MachineAddress { type_, address };
-    let internal = primaries
-        .iter()
-        .map(|assigned| address(AddressType::InternalIP, assigned.address.to_string()));
-    status.addresses = [address(AddressType::Hostname, input.key().name)]
-        .into_iter()
-        .chain(internal)
-        .collect();
 
-    let mut devices: Vec<_> = record
-        .addresses
-        .iter()
-        .map(|assigned| assigned.device.as_str())
-        .collect();
-    devices.sort_unstable();
-    devices.dedup();
+    let primaries = || record.addresses.iter().filter(|it| it.primary);
+    let default = by_family("default", primaries());
+    let address = |type_, address| MachineAddress { type_, address };
+    let ips = default.ipv4.iter().chain(&default.ipv6);
+    let internal = ips.map(|ip| address(AddressType::InternalIP, ip.clone()));
+    let hostname = address(AddressType::Hostname, input.key().name);
+    status.addresses = [hostname].into_iter().chain(internal).collect();
+
+    let devices: BTreeSet<_> = record.addresses.iter().map(|it| &it.device).collect();
     let per_device = devices
         .into_iter()
-        .map(|device| by_family(device, &of_device(record, device)));
-    let default = (!primaries.is_empty()).then(|| by_family("default", &primaries));
+        .map(|device| by_family(device, of_device(record, device)));
+    let default = primaries().next().map(|_| default);
     status.ip_addresses = default.into_iter().chain(per_device).collect();
 }
 
-fn of_device<'a>(record: &'a Record, device: &str) -> Vec<&'a AssignedAddress> {
-    record
-        .addresses
-        .iter()
-        .filter(|assigned| assigned.device == device)
-        .collect()
+fn of_device<'a>(record: &'a Record, name: &'a str) -> impl Iterator<Item = &'a AssignedAddress> {
+    record.addresses.iter().filter(move |it| it.device == name)
 }
 
-fn by_family(net: &str, addresses: &[&AssignedAddress]) -> DeviceAddresses {
-    let family = |is_ipv6| {
-        let addresses = addresses
-            .iter()
-            .filter(|assigned| assigned.address.is_ipv6() == is_ipv6);
-        addresses
-            .map(|assigned| assigned.address.to_string())
-            .collect()
-    };
+fn by_family<'a>(
+    net: &str,
+    addresses: impl Iterator<Item = &'a AssignedAddress>,
+) -> DeviceAddresses {
+    let (ipv4, ipv6): (Vec<_>, Vec<_>) = addresses.map(|it| it.address).partition(IpAddr::is_ipv4);
     DeviceAddresses {
         net: net.into(),
-        ipv4: family(false),
-        ipv6: family(true),
+        ipv4: ipv4.iter().map(IpAddr::to_string).collect(),
+        ipv6: ipv6.iter().map(IpAddr::to_string).collect(),
     }
 }
 
-/// `Ready` says what was last known of the VM. Losing sight of Proxmox does not change it, or a
+/// `Ready` reports what was last known of the VM. Losing access to Proxmox does not change it, or a
 /// health check would replace every machine when a token expires.
 fn report_vm(
     input: &PlanningInput<'_>,
@@ -174,16 +159,9 @@ fn report_vm(
     status: &mut ProxmoxMachineStatus,
     conditions: &mut Conditions,
 ) {
-    let host_is_down = input
-        .inventory
-        .ok()
-        .and_then(|inventory| inventory.reachable(&inventory.vm(record.vmid)?.node).err());
-    let state = input
-        .state
-        .observed_vm
-        .as_ref()
-        .map(|observed_vm| &observed_vm.state);
-    let (truth, cause, power) = match (host_is_down, state) {
+    let inventory = input.inventory.ok();
+    let host_is_down = inventory.and_then(|it| it.reachable(&it.vm(record.vmid)?.node).err());
+    let (truth, cause, power) = match (host_is_down, input.state.vm_state()) {
         (Some(cause), _) => (Truth::Unknown, cause, PowerState::Unknown),
         (_, Some(VmState::Ours(view))) => {
             status.proxmox_node = Some(view.host.to_string());
@@ -218,14 +196,12 @@ fn readiness(record: &Record, view: &VmView) -> (Truth, Cause) {
 }
 
 fn devices(record: &Record, view: &VmView) -> Vec<DeviceStatus> {
-    let device = |(number, net): &(u8, capve_proxmox::NetDevice)| {
+    let device = |(number, net): &(u8, NetDevice)| {
         let name = format!("net{number}");
+        let addresses = of_device(record, &name).map(|it| it.address.to_string());
         Some(DeviceStatus {
             connected: Some(net.other.get("link_down") != Some("1")),
-            ip_addrs: of_device(record, &name)
-                .iter()
-                .map(|assigned| assigned.address.to_string())
-                .collect(),
+            ip_addrs: addresses.collect(),
             mac_addr: net.mac?.to_string(),
             network_name: Some(name),
         })
@@ -246,9 +222,7 @@ fn report_sizes(
             None => Cause::new(Reason::Resizing, "the edit has not been applied yet"),
         };
         conditions.set(SIZE_APPLIED, Truth::False, &cause);
-    } else if let Some(VmState::Ours(view)) =
-        input.state.observed_vm.as_ref().map(|seen| &seen.state)
-    {
+    } else if let Some(VmState::Ours(view)) = input.state.vm_state() {
         match &view.shortfall {
             Some(cause) => conditions.set(SIZE_APPLIED, Truth::False, cause),
             None if view.unlisted_disks.is_empty() => {
@@ -260,34 +234,28 @@ fn report_sizes(
                      Proxmox or delete the machine",
                     list(&view.unlisted_disks)
                 );
-                conditions.set(
-                    SIZE_APPLIED,
-                    Truth::True,
-                    &Cause::new(Reason::Synced, message),
-                );
+                let cause = Cause::new(Reason::Synced, message);
+                conditions.set(SIZE_APPLIED, Truth::True, &cause);
             }
         }
     }
 }
 
 fn report_guest(input: &PlanningInput<'_>, conditions: &mut Conditions) {
-    let is_decided = conditions
-        .get(GUEST_BOOTSTRAPPED)
-        .is_some_and(|stored| stored.status != "Unknown");
-    match &input.state.guest.report {
-        Some(report @ GuestReport::Failed(_)) => {
-            conditions.set(GUEST_BOOTSTRAPPED, Truth::False, &report.cause());
-        }
+    let stored = conditions.get(GUEST_BOOTSTRAPPED);
+    let (truth, cause) = match &input.state.guest.report {
+        Some(report @ GuestReport::Failed(_)) => (Truth::False, report.cause()),
         Some(report @ (GuestReport::Done | GuestReport::Degraded(_))) => {
-            conditions.set(GUEST_BOOTSTRAPPED, Truth::True, &report.cause());
+            (Truth::True, report.cause())
         }
-        _ if is_decided => {}
-        _ if input.has_joined() => conditions.set_true(GUEST_BOOTSTRAPPED, Reason::Bootstrapped),
-        Some(report) => conditions.set(GUEST_BOOTSTRAPPED, Truth::Unknown, &report.cause()),
-        None if conditions.get(GUEST_BOOTSTRAPPED).is_some() => {}
+        _ if stored.is_some_and(|stored| stored.status != "Unknown") => return,
+        _ if input.has_joined() => (Truth::True, Cause::new(Reason::Bootstrapped, "")),
+        Some(report) => (Truth::Unknown, report.cause()),
+        None if stored.is_some() => return,
         None => {
             let cause = Cause::new(Reason::WaitingForGuest, "the Node has not joined");
-            conditions.set(GUEST_BOOTSTRAPPED, Truth::Unknown, &cause);
+            (Truth::Unknown, cause)
         }
-    }
+    };
+    conditions.set(GUEST_BOOTSTRAPPED, truth, &cause);
 }

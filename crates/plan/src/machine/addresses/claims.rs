@@ -3,9 +3,11 @@
 use capve_api::{
     capi::{IPAddress, IPAddressClaim},
     net::parse_address,
+    v1alpha2::ProxmoxMachine,
 };
 use capve_seed::Address;
 use ipnet::IpNet;
+use kube::Resource;
 
 use super::slots;
 use crate::{
@@ -25,87 +27,75 @@ use crate::{
 /// Seconds for the watch to show a claim that was just created or released.
 const WATCH_LAG: i64 = 5;
 
-/// Every address that the spec asks for, each of them held.
-pub(crate) fn obtain(
-    input: &PlanningInput<'_>,
-    record: &Record,
-) -> Plan<Action, Vec<(AssignedAddress, Address)>> {
+/// An address as the record stores it, and as the guest is given it.
+type Served = (AssignedAddress, Address);
+
+/// Claims every address that the spec asks for, and protects each with a finalizer.
+pub(crate) fn obtain(input: &PlanningInput<'_>, record: &Record) -> Plan<Action, Vec<Served>> {
     let slots = slots::slots(input)?;
     let pools = slots::pools(input, &slots)?;
 
-    // Once the VM may have started, an address is never given back.
+    // Once the VM may have started, an address is never released.
     let mut unwanted = slots::own_claims(input);
     unwanted.retain(|name| record.stage == Stage::Creating && is_unwanted(input, name, &slots));
     if !unwanted.is_empty() {
-        not_just_touched(input, unwanted.iter())?;
+        wait_for_watch(input, unwanted.iter())?;
         return Ok(Act(Action::ReleaseClaims(unwanted)));
     }
     done!(create(input, slots.iter().cloned())?);
 
-    // Each address is held as soon as it is served, even while an earlier one is still waited for.
+    // Each address gets its finalizer once it is served, even while an earlier one is pending.
     let mut outcomes = Vec::new();
     for (slot, pool) in slots.iter().zip(&pools) {
         outcomes.push(done!(defer(served(input, slot, pool))?));
     }
-    let served = outcomes
-        .into_iter()
-        .map(Outcome::require)
-        .collect::<Result<_, Pending>>()?;
-    Ok(Done(with_primaries(input, served)))
+    let served = outcomes.into_iter().map(Outcome::require);
+    with_primaries(input, served).map(Done)
 }
 
-/// Every address that the spec asks for, with nothing claimed or held.
-pub(crate) fn read(input: &PlanningInput<'_>) -> Result<Vec<(AssignedAddress, Address)>, Pending> {
+/// Reads every address that the spec asks for, without claiming or changing anything.
+pub(crate) fn read(input: &PlanningInput<'_>) -> Result<Vec<Served>, Pending> {
     let slots = slots::slots(input)?;
     let pools = slots::pools(input, &slots)?;
     let served = slots.iter().zip(&pools).map(|(slot, pool)| {
         let address = slots::address(input, &slot.claim);
         let missing = || unserved(slot, pool, slots::claim(input, &slot.claim));
-        assigned(slot, pool, address.ok_or_else(missing)?)
+        parse(slot, pool, address.ok_or_else(missing)?)
     });
-    Ok(with_primaries(
-        input,
-        served.collect::<Result<_, Pending>>()?,
-    ))
+    with_primaries(input, served)
 }
 
 fn with_primaries(
     input: &PlanningInput<'_>,
-    served: Vec<(AssignedAddress, Address)>,
-) -> Vec<(AssignedAddress, Address)> {
-    let (mut addresses, of_guest): (Vec<_>, Vec<_>) = served.into_iter().unzip();
-    slots::complete_primaries(input, &mut addresses);
-    let paired = addresses.into_iter().zip(of_guest);
-    paired
-        .map(|(assigned, address)| {
-            let primary = assigned.primary;
-            (assigned, Address { primary, ..address })
-        })
-        .collect()
+    served: impl Iterator<Item = Result<Served, Pending>>,
+) -> Result<Vec<Served>, Pending> {
+    let (mut recorded, mut of_guest): (Vec<_>, Vec<_>) = served.collect::<Result<_, _>>()?;
+    slots::complete_primaries(input, &mut recorded);
+    for (address, recorded) in of_guest.iter_mut().zip(&recorded) {
+        address.primary = recorded.primary;
+    }
+    Ok(recorded.into_iter().zip(of_guest).collect())
 }
 
-/// Mends the owners and holds of a started machine's claims, and makes again a claim that a restore
-/// has lost. Says so if an address is not reserved any more.
+/// Fixes the owners and finalizers of a started machine's claims, and recreates a claim that a
+/// restore has lost. Returns a cause if an address is no longer reserved.
 pub(crate) fn reconcile(input: &PlanningInput<'_>, record: &Record) -> Plan<Action, Option<Cause>> {
     let mut orphaned = Vec::new();
     for name in slots::own_claims(input) {
         let address = slots::address(input, &name);
         match (slots::claim(input, &name), address) {
-            (Some(claim), _) => done!(hold_claim(input, claim)),
+            (Some(claim), _) => done!(protect_claim(input, claim)),
             (None, Some(address)) => orphaned.extend(slot_of(input, address)),
             (None, None) => {}
         }
-        done!(address.map_or(Done(()), hold_address));
+        done!(address.map_or(Done(()), protect_address));
     }
     done!(defer(create(input, orphaned.into_iter()))?);
 
     let is_lost = |assigned: &&AssignedAddress| {
-        let address = assigned
-            .claim
-            .as_ref()
-            .and_then(|claim| slots::address(input, claim));
-        address.and_then(|address| parse_address(&address.spec.address).ok())
-            != Some(assigned.address)
+        let claim = assigned.claim.as_ref();
+        let address = claim.and_then(|claim| slots::address(input, claim));
+        address.and_then(|it| parse_address(&it.spec.address).ok()) != Some(assigned.address)
     };
     let mut claimed = record.addresses.iter().filter(|assigned| !assigned.dynamic);
     Ok(Done(claimed.find(is_lost).map(|assigned| {
@@ -119,7 +109,7 @@ pub(crate) fn reconcile(input: &PlanningInput<'_>, record: &Record) -> Plan<Acti
 }
 
 /// Whether a claim of ours is for an address that the spec no longer asks for, or is being deleted
-/// and waits for us.
+/// and waits for our finalizer.
 fn is_unwanted(input: &PlanningInput<'_>, name: &str, slots: &[AddressSlot]) -> bool {
     let is_address_held =
         slots::address(input, name).is_some_and(|address| is_held(&address.metadata, ADDRESS_HOLD));
@@ -140,34 +130,25 @@ fn create(input: &PlanningInput<'_>, slots: impl Iterator<Item = AddressSlot>) -
     if missing.is_empty() {
         return Ok(Done(()));
     }
-    not_just_touched(input, missing.iter().map(|slot| &slot.claim))?;
+    wait_for_watch(input, missing.iter().map(|slot| &slot.claim))?;
     Ok(Act(Action::Claim(missing)))
 }
 
-fn not_just_touched<'a>(
+fn wait_for_watch<'a>(
     input: &PlanningInput<'_>,
     mut names: impl Iterator<Item = &'a String>,
 ) -> Result<(), Pending> {
     let touched = &input.state.claims_touched;
-    match names.find(|name| {
-        touched
-            .get(*name)
-            .is_some_and(|at| input.now < at + WATCH_LAG)
-    }) {
-        Some(name) => {
-            let message = format!("waiting for IPAddressClaim {name}");
-            let reason = Reason::WaitingForStaticIPAllocation;
-            Err(Pending::wait_for(WATCH_LAG, reason, message))
-        }
-        None => Ok(()),
-    }
+    let is_recent = |at: &i64| input.now < at + WATCH_LAG;
+    let Some(name) = names.find(|name| touched.get(*name).is_some_and(is_recent)) else {
+        return Ok(());
+    };
+    let message = format!("waiting for IPAddressClaim {name}");
+    let reason = Reason::WaitingForStaticIPAllocation;
+    Err(Pending::wait_for(WATCH_LAG, reason, message))
 }
 
-fn served(
-    input: &PlanningInput<'_>,
-    slot: &AddressSlot,
-    pool: &PoolInfo,
-) -> Plan<Action, (AssignedAddress, Address)> {
+fn served(input: &PlanningInput<'_>, slot: &AddressSlot, pool: &PoolInfo) -> Plan<Action, Served> {
     let name = &slot.claim;
     let claim = slots::claim(input, name).ok_or_else(|| unserved(slot, pool, None))?;
     if let Some(controller) = slots::other_controller(input, claim) {
@@ -175,7 +156,7 @@ fn served(
             format!("IPAddressClaim {name} belongs to {controller}; delete it if that is wrong");
         return Err(Pending::block(Reason::AddressClaimConflict, message));
     }
-    done!(hold_claim(input, claim));
+    done!(protect_claim(input, claim));
     let is_current = |address: &&IPAddress| {
         is_held(&address.metadata, ADDRESS_HOLD)
             || (claim.metadata.deletion_timestamp.is_none()
@@ -184,50 +165,36 @@ fn served(
     let address = slots::address(input, name).filter(is_current);
     let address = address.filter(|address| !is_given_back(address));
     let address = address.ok_or_else(|| unserved(slot, pool, Some(claim)))?;
-    done!(hold_address(address));
-    assigned(slot, pool, address).map(Done)
+    done!(protect_address(address));
+    parse(slot, pool, address).map(Done)
 }
 
-fn assigned(
-    slot: &AddressSlot,
-    pool: &PoolInfo,
-    address: &IPAddress,
-) -> Result<(AssignedAddress, Address), Pending> {
-    let name = &slot.claim;
+fn parse(slot: &AddressSlot, pool: &PoolInfo, address: &IPAddress) -> Result<Served, Pending> {
+    let (name, spec) = (&slot.claim, &address.spec);
     let unusable = |error: &dyn std::fmt::Display| {
-        Cause::new(
-            Reason::InvalidNetwork,
-            format!("the IPAddress of claim {name}: {error}"),
-        )
+        let message = format!("the IPAddress of claim {name}: {error}");
+        Cause::new(Reason::InvalidNetwork, message)
     };
-    let ip = parse_address(&address.spec.address).map_err(|error| unusable(&error))?;
-    let gateway = address
-        .spec
-        .gateway
-        .as_deref()
-        .filter(|text| !text.is_empty());
+    let ip = parse_address(&spec.address).map_err(|error| unusable(&error))?;
+    let subnet = IpNet::new(ip, spec.prefix).map_err(|error| unusable(&error))?;
+    let gateway = spec.gateway.as_deref().filter(|text| !text.is_empty());
+    let gateway = gateway.map(parse_address).transpose();
+
     let primary = slot.zone.is_some();
-    let subnet = IpNet::new(ip, address.spec.prefix).map_err(|error| unusable(&error))?;
-    let address = Address {
+    let of_guest = Address {
         address: if pool.is_routed { ip.into() } else { subnet },
-        gateway: gateway
-            .map(parse_address)
-            .transpose()
-            .map_err(|error| unusable(&error))?,
+        gateway: gateway.map_err(|error| unusable(&error))?,
         metric: pool.metric,
         primary,
     };
-    let (device, claim) = (slot.device.clone(), Some(name.clone()));
-    Ok((
-        AssignedAddress {
-            device,
-            address: ip,
-            primary,
-            claim,
-            dynamic: false,
-        },
-        address,
-    ))
+    let recorded = AssignedAddress {
+        device: slot.device.clone(),
+        address: ip,
+        primary,
+        claim: Some(name.clone()),
+        dynamic: false,
+    };
+    Ok((recorded, of_guest))
 }
 
 /// The in-cluster provider says nothing on a claim that it cannot serve, so the pool is named here.
@@ -247,13 +214,12 @@ fn unserved(slot: &AddressSlot, pool: &PoolInfo, claim: Option<&IPAddressClaim>)
     Pending::wait(Reason::WaitingForStaticIPAllocation, message)
 }
 
-fn hold_claim(input: &PlanningInput<'_>, claim: &IPAddressClaim) -> Step<Action> {
+fn protect_claim(input: &PlanningInput<'_>, claim: &IPAddressClaim) -> Step<Action> {
     let mut owners = claim.metadata.owner_references.iter().flatten();
     let is_owned = owners.any(|owner| {
         Some(&owner.uid) == input.machine.metadata.uid.as_ref()
             && owner.controller == Some(true)
-            && owner.api_version
-                == <capve_api::v1alpha2::ProxmoxMachine as kube::Resource>::api_version(&())
+            && owner.api_version == ProxmoxMachine::api_version(&())
     });
     if claim.metadata.deletion_timestamp.is_some()
         || (is_owned && is_held(&claim.metadata, ADDRESS_HOLD))
@@ -263,7 +229,7 @@ fn hold_claim(input: &PlanningInput<'_>, claim: &IPAddressClaim) -> Step<Action>
     Act(Action::HoldClaim(claim.clone()))
 }
 
-fn hold_address(address: &IPAddress) -> Step<Action> {
+fn protect_address(address: &IPAddress) -> Step<Action> {
     if address.metadata.deletion_timestamp.is_some() || is_held(&address.metadata, ADDRESS_HOLD) {
         return Done(());
     }
@@ -274,10 +240,8 @@ fn hold_address(address: &IPAddress) -> Step<Action> {
 fn slot_of(input: &PlanningInput<'_>, address: &IPAddress) -> Option<AddressSlot> {
     let claim = &address.spec.claim_ref.name;
     let (device, position) = parse_claim_name(&input.key().name, claim)?;
-    let wanted = slots::slots(input)
-        .unwrap_or_default()
-        .into_iter()
-        .find(|slot| slot.claim == *claim);
+    let slots = slots::slots(input).unwrap_or_default();
+    let wanted = slots.into_iter().find(|slot| slot.claim == *claim);
     Some(AddressSlot {
         claim: claim.clone(),
         device: device.into(),

@@ -1,5 +1,5 @@
-//! Keeps a machine from taking an address that another has, and from giving back one that a copy of
-//! its VM still uses.
+//! Keeps a machine from taking an address that is in use, and from releasing one that a copy of its
+//! VM still uses.
 
 use capve_proxmox::VmConfig;
 
@@ -31,10 +31,7 @@ pub(crate) fn reserve(
     check_own_endpoint(input, addresses)?;
     let holder = Holder::new(record.cluster, addresses, &record::segments(config));
     let vmid = record.vmid;
-    Ok(input
-        .observations
-        .get(query::Addresses { holder, vmid })?
-        .clone()?)
+    Ok(input.get(query::Addresses { holder, vmid })?.clone()?)
 }
 
 fn check_own_endpoint(
@@ -62,27 +59,27 @@ fn check_own_endpoint(
     .into())
 }
 
-/// Succeeds once each copy of a deleted machine's VM is listed on the cluster, and none of them runs.
+/// Succeeds once each copy of a deleted machine's VM is listed on the cluster, and none runs.
 pub(crate) fn release(input: &PlanningInput<'_>, record: &Record) -> Plan<Action> {
     if record.stage == Stage::Creating {
         return Ok(Done(()));
     }
-    let copies = input.observations.get(query::Copies {
+    let copies = input.get(query::Copies {
         name: input.key().name,
         record: record.clone().into(),
     })?;
     let entry =
         |copy: &VmCopy| leftovers::entry(record, Thing::Copy { vmid: copy.vmid }, &copy.host);
-    done!(leftovers::hand_over(input, copies.iter().map(entry)));
+    done!(leftovers::list_on_cluster(input, copies.iter().map(entry)));
     let is_in_the_way =
         |copy: &&VmCopy| copy.is_running && !input.is_annotated(annotation::GIVE_UP_VM, copy.vmid);
-    match copies.iter().find(is_in_the_way) {
-        Some(VmCopy { host, vmid, .. }) => Err(in_use(format_args!(
-            "VM {vmid} on {host} is a copy of this machine's VM, and runs with its addresses; stop \
-             it, or annotate the ProxmoxMachine with {}={vmid} to release them all the same",
-            annotation::GIVE_UP_VM
-        ))
-        .into()),
-        None => Ok(Done(())),
-    }
+    let Some(VmCopy { host, vmid, .. }) = copies.iter().find(is_in_the_way) else {
+        return Ok(Done(()));
+    };
+    let cause = in_use(format_args!(
+        "VM {vmid} on {host} is a copy of this machine's VM, and runs with its addresses; stop \
+         it, or annotate the ProxmoxMachine with {}={vmid} to release them all the same",
+        annotation::GIVE_UP_VM
+    ));
+    Err(cause.into())
 }

@@ -12,16 +12,15 @@ use crate::{
         Step::{Act, Done},
         done, query, seconds,
     },
-    ipam::endpoint,
     list,
-    machine::{Action, PlanningInput, observed_vm::VmView, owned_vm},
+    machine::{Action, PlanningInput, action::persist, observed_vm::VmView, owned_vm},
     record::{AssignedAddress, Record},
     vm,
 };
 
 /// Seconds for which `provisioned` waits for a first address, and the agent is asked often.
 const BOOT_TIME: i64 = 180;
-/// Seconds between questions: while the guest boots, while an address is missing, and from then on.
+/// Seconds between queries: while the guest boots, while an address is missing, and from then on.
 const WHILE_BOOTING: i64 = 5;
 const WHILE_MISSING: i64 = 60;
 const WHILE_KNOWN: i64 = 120;
@@ -29,9 +28,8 @@ const WHILE_KNOWN: i64 = 120;
 /// Each device and family whose address the guest finds by itself.
 fn wanted(spec: &ProxmoxMachineSpec) -> impl Iterator<Item = (&str, bool)> {
     spec.network.network_devices.iter().flat_map(|device| {
-        let families = [false, true]
-            .into_iter()
-            .filter(|&is_ipv6| device.is_dynamic(is_ipv6));
+        let families = [false, true].into_iter();
+        let families = families.filter(|&is_ipv6| device.is_dynamic(is_ipv6));
         families.map(|is_ipv6| (device.name.as_str(), is_ipv6))
     })
 }
@@ -40,9 +38,9 @@ fn is_booting(input: &PlanningInput<'_>) -> bool {
     (input.state.guest.began).is_none_or(|began| input.now < began + BOOT_TIME)
 }
 
-/// Whether `provisioned` still waits for the Node's address. Some control planes reach a machine
-/// by no other, and look only once.
-pub(crate) fn holds_up(input: &PlanningInput<'_>, record: &Record) -> bool {
+/// Whether `provisioned` still waits for the Node's address. Some control plane providers reach a
+/// machine only by that address, and read it only once.
+pub(crate) fn blocks_provisioning(input: &PlanningInput<'_>, record: &Record) -> bool {
     input.spec.asks_agent_for_addresses()
         && record.addresses.iter().all(|assigned| !assigned.primary)
         && !input.machine.is_provisioned()
@@ -50,7 +48,7 @@ pub(crate) fn holds_up(input: &PlanningInput<'_>, record: &Record) -> bool {
         && is_booting(input)
 }
 
-/// Keeps the record's addresses current. Says when to ask again.
+/// Keeps the record's addresses current. Returns the delay until the next query.
 pub(crate) fn follow(
     input: &PlanningInput<'_>,
     record: &Record,
@@ -62,10 +60,7 @@ pub(crate) fn follow(
     if let Some((_, Ok(interfaces))) = input.observations.all::<query::Interfaces>().last() {
         let addresses = current(input, record, interfaces);
         if addresses != record.addresses {
-            return Ok(Act(Action::Persist(Record {
-                addresses,
-                ..record.clone()
-            })));
+            return Ok(persist(record, |it| it.addresses = addresses));
         }
     }
     let missing: Vec<_> = wanted(input.spec)
@@ -76,8 +71,8 @@ pub(crate) fn follow(
         _ if is_booting(input) => WHILE_BOOTING,
         _ => WHILE_MISSING,
     };
-    let (asked_at, trouble) = match &input.state.addresses_asked {
-        Some((at, trouble)) => (Some(*at), trouble.as_deref()),
+    let (asked_at, error) = match &input.state.addresses_asked {
+        Some((at, error)) => (Some(*at), error.as_deref()),
         None => (input.state.guest.began, None),
     };
     let left = asked_at.map_or(0, |at| at + pause - input.now);
@@ -91,31 +86,22 @@ pub(crate) fn follow(
     }
     let slots = (missing.iter())
         .map(|(device, is_ipv6)| format!("IPv{} of {device}", if *is_ipv6 { 6 } else { 4 }));
-    let detail = trouble
-        .map(|trouble| format!(": {trouble}"))
-        .unwrap_or_default();
+    let detail = error.map_or_else(String::new, |error| format!(": {error}"));
     let message = format!(
         "waiting for the QEMU guest agent to report the {}{detail}",
         list(slots)
     );
-    Err(Pending::Wait(
-        Cause::new(Reason::WaitingForGuestAddress, message),
-        delay,
-    ))
+    let cause = Cause::new(Reason::WaitingForGuestAddress, message);
+    Err(Pending::Wait(cause, delay))
 }
 
 fn known(record: &Record, (device, is_ipv6): (&str, bool)) -> Option<IpAddr> {
-    let is_it = |assigned: &&AssignedAddress| {
-        assigned.dynamic && assigned.device == device && assigned.address.is_ipv6() == is_ipv6
-    };
-    record
-        .addresses
-        .iter()
-        .find(is_it)
-        .map(|assigned| assigned.address)
+    let mut dynamic = record.addresses.iter().filter(|it| it.dynamic);
+    let found = dynamic.find(|it| it.device == device && it.address.is_ipv6() == is_ipv6);
+    found.map(|it| it.address)
 }
 
-/// The static addresses, and one for each dynamic device and family. That one stays for as long as
+/// The static addresses, and one for each dynamic device and family. A known address stays while
 /// the guest has it or has none, so that a temporary IPv6 address does not displace it.
 fn current(
     input: &PlanningInput<'_>,
@@ -124,46 +110,34 @@ fn current(
 ) -> Vec<AssignedAddress> {
     let mut addresses = record.addresses.clone();
     addresses.retain(|assigned| !assigned.dynamic);
-    let endpoint = input
-        .infra
-        .and_then(|infra| endpoint::given(infra, input.cluster));
-    let floating = endpoint.and_then(|endpoint| endpoint.host.parse().ok());
+    let floating = input.endpoint().and_then(|it| it.host.parse().ok());
     for (device, is_ipv6) in wanted(input.spec) {
         let mac = Some(vm::mac(record.uuid, device));
         let of_device = interfaces.iter().filter(|interface| interface.mac == mac);
+        let is_unused = |ip| Some(ip) != floating && addresses.iter().all(|it| it.address != ip);
         let offered: Vec<_> = (of_device.flat_map(|interface| &interface.addresses))
-            .filter(|&&(address, prefix)| {
-                address.is_ipv6() == is_ipv6 && is_leased(address, prefix)
-            })
-            .map(|(address, _)| *address)
-            .filter(|address| {
-                Some(*address) != floating
-                    && addresses
-                        .iter()
-                        .all(|assigned| assigned.address != *address)
-            })
+            .filter(|&&(ip, prefix)| ip.is_ipv6() == is_ipv6 && may_be_dynamic(ip, prefix))
+            .filter_map(|&(ip, _)| is_unused(ip).then_some(ip))
             .collect();
         let kept = known(record, (device, is_ipv6))
             .filter(|known| offered.is_empty() || offered.contains(known));
-        let primary = addresses
-            .iter()
-            .all(|assigned| !assigned.primary || assigned.address.is_ipv6() != is_ipv6);
-        addresses.extend(
-            kept.or(offered.first().copied())
-                .map(|address| AssignedAddress {
-                    device: device.into(),
-                    address,
-                    primary,
-                    claim: None,
-                    dynamic: true,
-                }),
-        );
+        let mut primaries = addresses.iter().filter(|it| it.primary);
+        let primary = primaries.all(|it| it.address.is_ipv6() != is_ipv6);
+        if let Some(address) = kept.or(offered.first().copied()) {
+            addresses.push(AssignedAddress {
+                device: device.into(),
+                address,
+                primary,
+                claim: None,
+                dynamic: true,
+            });
+        }
     }
     addresses
 }
 
-/// Load balancers put their IPv4 addresses on a device as /32. DHCPv6 gives /128, so that tells nothing.
-fn is_leased(address: IpAddr, prefix: u8) -> bool {
+/// Rules out an IPv4 /32, which is a load balancer's. A /128 may be from DHCPv6, so it counts.
+fn may_be_dynamic(address: IpAddr, prefix: u8) -> bool {
     let is_usable = !address.is_loopback() && !address.is_unspecified() && !address.is_multicast();
     is_usable
         && match address {

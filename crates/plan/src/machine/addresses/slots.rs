@@ -1,5 +1,7 @@
 //! Which addresses a machine needs and has, under the claim names that CAPMOX gave them.
 
+use std::iter::repeat;
+
 use capve_api::{
     capi::{IPAddress, IPAddressClaim, TypedRef},
     keys,
@@ -23,25 +25,15 @@ pub(crate) fn slots(input: &PlanningInput<'_>) -> Result<Vec<AddressSlot>, Pendi
     network.apply_defaults();
     let zone = network.zone();
     let infra = input.infra()?;
-    let zones = || {
-        infra
-            .spec
-            .zone_config
-            .iter()
-            .map(|known| known.zone.as_str())
-    };
-    if zone != DEFAULT_ZONE && zones().all(|known| known != zone) {
-        let zones = [DEFAULT_ZONE]
-            .into_iter()
-            .chain(zones().filter(|&zone| zone != DEFAULT_ZONE));
-        let message = format!(
-            "spec.network.zone: the ProxmoxCluster has no zone {zone}; it has {}",
-            list(zones)
-        );
-        return Err(Cause::new(Reason::IPPoolNotFound, message)
-            .at("spec.network.zone")
-            .into());
+    let configured = infra.spec.zone_config.iter().map(|it| it.zone.as_str());
+    let mut zones = vec![DEFAULT_ZONE];
+    zones.extend(configured.filter(|&zone| zone != DEFAULT_ZONE));
+    if !zones.contains(&zone) {
+        let known = list(zones);
+        let problem = format!("the ProxmoxCluster has no zone {zone}; it has {known}");
+        return Err(Cause::about(Reason::IPPoolNotFound, "spec.network.zone", problem).into());
     }
+
     let of_zone = ipam::zone_pools(infra, zone);
     let mut slots = Vec::new();
     for device in &network.network_devices {
@@ -95,14 +87,14 @@ fn claim_name(
     old_name.unwrap_or_else(|| format!("{prefix}-{position:02}-inet"))
 }
 
-/// What is known of each slot's pool. Fails for one that does not exist.
+/// What is known of each slot's pool. Blocks if a pool does not exist.
 pub(crate) fn pools(
     input: &PlanningInput<'_>,
     slots: &[AddressSlot],
 ) -> Result<Vec<PoolInfo>, Pending> {
     let check = |slot: &AddressSlot| {
         let pool = slot.pool.clone();
-        let known = input.observations.get(query::Pool { pool })?;
+        let known = input.get(query::Pool { pool })?;
         if known.is_missing {
             let (TypedRef { kind, name, .. }, device) = (&slot.pool, &slot.device);
             let message =
@@ -120,7 +112,7 @@ pub(crate) fn claim<'a>(input: &PlanningInput<'a>, name: &str) -> Option<&'a IPA
     claims.find(|claim| claim.metadata.name.as_deref() == Some(name))
 }
 
-/// A claim's address. It is found by its own reference too, since a restore drops the claim's status.
+/// A claim's address, found by its `claimRef`, since a restore drops the claim's status.
 pub(crate) fn address<'a>(input: &PlanningInput<'a>, claim: &str) -> Option<&'a IPAddress> {
     let mut addresses = input.addresses.iter().map(AsRef::as_ref);
     addresses.find(|address| address.spec.claim_ref.name == claim)
@@ -139,20 +131,17 @@ pub(crate) fn other_controller(
 
 /// The names of the claims that are this machine's, or were and have left their address behind.
 pub(crate) fn own_claims(input: &PlanningInput<'_>) -> Vec<String> {
-    let claims = input
-        .claims
-        .iter()
-        .map(|claim| Key::of(&claim.metadata).name);
-    let orphaned = input
-        .addresses
-        .iter()
-        .map(|address| address.spec.claim_ref.name.clone());
+    let claims = input.claims.iter().map(|it| Key::of(&it.metadata).name);
+    let of_addresses = input.addresses.iter().map(|it| &it.spec.claim_ref.name);
     let machine = input.key().name;
-    let mut names: Vec<_> = claims.chain(orphaned).collect();
-    names.retain(|name| {
-        parse_claim_name(&machine, name).is_some()
-            && claim(input, name).is_none_or(|claim| other_controller(input, claim).is_none())
-    });
+    let mut names: Vec<_> = claims.chain(of_addresses.cloned()).collect();
+    names.retain(|name| parse_claim_name(&machine, name).is_some());
+    without_foreign(input, names)
+}
+
+/// Sorts these claim names, and drops duplicates and claims that have another controller.
+pub(crate) fn without_foreign(input: &PlanningInput<'_>, mut names: Vec<String>) -> Vec<String> {
+    names.retain(|name| claim(input, name).is_none_or(|it| other_controller(input, it).is_none()));
     names.sort();
     names.dedup();
     names
@@ -169,35 +158,24 @@ pub(crate) fn recover(input: &PlanningInput<'_>) -> Vec<AssignedAddress> {
         let is_flagged = claim(input, &name).is_some_and(|claim| {
             annotation::get(&claim.metadata, keys::annotation::DEFAULT_GATEWAY) == Some("true")
         });
+        let pool = &address.spec.pool_ref;
         let is_own_pool = |slot: &AddressSlot| {
-            slot.zone.is_some() && same_pool(&slot.pool, &address.spec.pool_ref)
+            slot.device == device && slot.zone.is_some() && same_pool(&slot.pool, pool)
         };
         Some(AssignedAddress {
             device: device.into(),
             address: parse_address(&address.spec.address).ok()?,
-            primary: is_flagged
-                || slots
-                    .iter()
-                    .any(|slot| slot.device == device && is_own_pool(slot)),
+            primary: is_flagged || slots.iter().any(is_own_pool),
             claim: Some(name.clone()),
             dynamic: false,
         })
     };
     let mut addresses: Vec<_> = own_claims(input).into_iter().filter_map(of_claim).collect();
 
-    let reported = input
-        .machine
-        .status
-        .iter()
-        .flat_map(|status| &status.ip_addresses);
-    let (defaults, devices): (Vec<_>, Vec<_>) = reported
-        .flat_map(|entry| {
-            entry
-                .ipv4
-                .iter()
-                .chain(&entry.ipv6)
-                .map(|text| (&entry.net, text))
-        })
+    let status = input.machine.status.iter();
+    let (defaults, devices): (Vec<_>, Vec<_>) = status
+        .flat_map(|status| &status.ip_addresses)
+        .flat_map(|entry| repeat(&entry.net).zip(entry.ipv4.iter().chain(&entry.ipv6)))
         .filter_map(|(device, text)| Some((device, parse_address(text.split('/').next()?).ok()?)))
         .partition(|(device, _)| *device == "default");
     for (device, address) in devices {
@@ -216,16 +194,14 @@ pub(crate) fn recover(input: &PlanningInput<'_>) -> Vec<AssignedAddress> {
     addresses
 }
 
-/// A machine that takes no address of a family from the cluster's pools has its first as the Node's.
+/// Makes the first address of a family the Node's, if the cluster's pools give none of that family.
 pub(crate) fn complete_primaries(input: &PlanningInput<'_>, addresses: &mut [AssignedAddress]) {
     let has_none = addresses.iter().all(|assigned| !assigned.primary);
     let first_device = input.spec.network.network_devices.first();
     for is_ipv6 in [false, true] {
         let is_default = first_device.and_then(|device| default_flag(device, is_ipv6));
-        let mut family: Vec<_> = addresses
-            .iter_mut()
-            .filter(|assigned| assigned.address.is_ipv6() == is_ipv6)
-            .collect();
+        let is_of_family = |it: &&mut AssignedAddress| it.address.is_ipv6() == is_ipv6;
+        let mut family: Vec<_> = addresses.iter_mut().filter(is_of_family).collect();
         if (has_none || is_default == Some(false))
             && family.iter().all(|assigned| !assigned.primary)
             && let Some(first) = family.first_mut()

@@ -39,12 +39,13 @@ pub(crate) fn is_pending(input: &PlanningInput<'_>) -> bool {
     input.record.is_none() && vmid(input).is_some()
 }
 
-/// Succeeds if the machine has no VM; otherwise gives the step towards its record.
+/// Succeeds if the machine has no VM. Otherwise returns the next step towards its record.
 pub(crate) fn next(input: &PlanningInput<'_>) -> Plan<Action> {
     let known_uuid = input.spec.provider_id.as_deref().and_then(record::uuid_of);
     let Some(vmid) = vmid(input) else {
         if known_uuid.is_some() && !input.is_deleting() {
-            let problem = "is set, so a VM exists; set spec.virtualMachineID to its id, or create the machine without either";
+            let problem = "is set, so a VM exists; set spec.virtualMachineID to its id, or create \
+                           the machine without either";
             return Err(Cause::invalid("spec.providerID", problem).into());
         }
         return Ok(Done(()));
@@ -76,12 +77,10 @@ pub(crate) fn next(input: &PlanningInput<'_>) -> Plan<Action> {
         Proof::Uuid
     };
     match ownership::judge(&mark, proof, occupant) {
-        Verdict::Ours(vm) => Ok(Act(Action::Persist(record_of(
-            input, inventory, &mark, &vm,
-        )?))),
+        Verdict::Ours(vm) => Ok(Act(Action::Persist(record_of(input, &mark, &vm)?))),
         Verdict::Unsure(cause) => Err(cause.into()),
         Verdict::Free | Verdict::Foreign => {
-            // CAPMOX sets the provider ID before it starts a VM, so this clone simply came to nothing.
+            // CAPMOX sets the provider ID before it starts a VM, so without one its clone failed.
             let never_cloned = known_uuid.is_none() && has_capmox_cloned(input);
             if input.is_deleting() || never_cloned {
                 return Ok(Done(()));
@@ -91,8 +90,8 @@ pub(crate) fn next(input: &PlanningInput<'_>) -> Plan<Action> {
     }
 }
 
-/// Whether CAPMOX has called for a clone, which shows by the host in the status: 0.7 gives no reason
-/// that tells. Those who write a spec cannot write a status.
+/// Whether CAPMOX has made a clone call. The host in the status shows it, since CAPMOX 0.7 sets no
+/// reason that does. A user who can write the spec cannot forge the status.
 fn has_capmox_cloned(input: &PlanningInput<'_>) -> bool {
     status(input).is_some_and(|status| status.proxmox_node.is_some())
 }
@@ -101,36 +100,35 @@ fn follow_task(input: &PlanningInput<'_>) -> Plan<Action> {
     input.vm_is_idle()?;
     let task = status(input).and_then(|status| status.task_ref.as_ref());
     match task.and_then(|text| text.parse::<Upid>().ok()) {
-        Some(upid) if !input.state.has_followed => Ok(Act(Action::Follow(upid))),
+        Some(upid) if !input.state.has_inherited_task_ended => Ok(Act(Action::Follow(upid))),
         _ => Ok(Done(())),
     }
 }
 
-/// The UUID of a clone that CAPMOX has called for, and that bears the machine's name and nobody else's
-/// mark, which is all that CAPMOX knew it by. Otherwise one that no VM has.
+/// The UUID of CAPMOX's clone, which must have the machine's name and no mark. CAPMOX knew its
+/// clone only by that name. For any other VM, returns a UUID that no VM has.
 fn uuid_by_name(
     input: &PlanningInput<'_>,
     vmid: Vmid,
     occupant: &Occupant,
     is_vouched_for: bool,
 ) -> Result<Uuid, Pending> {
-    let nobodys = Uuid::max();
+    let no_vm = Uuid::max();
     let Occupant::Vm(host, config) = occupant else {
-        return Ok(nobodys);
+        return Ok(no_vm);
     };
     let is_unmarked = Marking::of(config.description()) == Marking::None;
     if !is_unmarked || config.name() != Some(&input.key().name) {
-        return Ok(nobodys);
+        return Ok(no_vm);
     }
     if !has_capmox_cloned(input) && !is_vouched_for {
+        if input.is_deleting() {
+            return Ok(no_vm);
+        }
         let differs = format!(
             "on {host} bears this machine's name, but nothing shows that it was made for it"
         );
-        return if input.is_deleting() {
-            Ok(nobodys)
-        } else {
-            Err(ownership::unsure(vmid, &differs).into())
-        };
+        return Err(ownership::unsure(vmid, &differs).into());
     }
     if input.is_deleting() && !is_vouched_for {
         let differs =
@@ -144,12 +142,8 @@ fn uuid_by_name(
     })
 }
 
-fn record_of(
-    input: &PlanningInput<'_>,
-    inventory: &Inventory,
-    mark: &Mark,
-    vm: &OwnedVm,
-) -> Result<Record, Pending> {
+fn record_of(input: &PlanningInput<'_>, mark: &Mark, vm: &OwnedVm) -> Result<Record, Pending> {
+    let (inventory, host) = (input.inventory()?, vm.host());
     let has_started = has_run(input) || input.power(vm)?.power == PowerState::Running;
     // CAPMOX uploads the seed as soon as it has the addresses, and tags the VM only afterwards.
     let may_be_uploading =
@@ -160,22 +154,16 @@ fn record_of(
         Sizes::wanted(input.spec, vm.config())
     };
     let mut record = Record {
-        site: input.tenancy.site_name().map(Into::into),
+        site: input.site(),
         disk_gib: vm::disk_gib(input.spec, vm.config()),
         devices: vm::mapped_devices(vm.config()),
         asked: RequestedSizes::of(input.spec),
         old_seeds: seeds(inventory, mark, vm, may_be_uploading),
         networks: record::segments(vm.config()),
-        ..Record::new(
-            mark.clone(),
-            &inventory.installation,
-            vm.host().clone(),
-            sizes,
-        )
+        ..Record::new(mark.clone(), &inventory.installation, host.clone(), sizes)
     };
     if has_started {
-        let domain =
-            (input.infra).and_then(|infra| domain::of_host(&infra.spec, vm.host().as_str()));
+        let domain = (input.infra).and_then(|infra| domain::of_host(&infra.spec, host.as_str()));
         record.stage = Stage::Started;
         record.domain = domain.map(Into::into);
         record.addresses = slots::recover(input);
@@ -195,42 +183,28 @@ fn has_run(input: &PlanningInput<'_>) -> bool {
         !status.addresses.is_empty()
             || condition.is_some_and(|condition| STARTED.contains(&condition.reason.as_str()))
     });
-    // This is the only sign that outlives a move or a restore.
-    let owner_says_so = input
-        .owner
-        .and_then(|owner| owner.spec.provider_id.as_deref())
-        .is_some_and(|id| !id.is_empty());
+    // The Machine's provider ID is the only sign that survives a move or a restore.
+    let provider_id = input.owner.and_then(|it| it.spec.provider_id.as_deref());
+    let owner_says_so = provider_id.is_some_and(|id| !id.is_empty());
     status_says_so || owner_says_so || input.machine.is_provisioned() || input.has_joined()
 }
 
-/// The seed in the VM's drive. If there is a sign of one that is in no drive, wherever on the host
-/// it may have gone.
+/// The seeds in the VM's drives. If there is a sign of an unattached seed, returns every file on
+/// the host that it could be.
 fn seeds(inventory: &Inventory, mark: &Mark, vm: &OwnedVm, may_be_uploading: bool) -> Vec<File> {
     let (host, config) = (vm.host(), vm.config());
     let capmox_name = record::capmox_seed_name(mark.vmid);
     let own_suffix = format!("-{}.iso", mark.uuid);
-    let storages = || {
-        inventory
-            .resources
-            .storages
-            .iter()
-            .filter(|storage| storage.node == *host)
-    };
-    let mut volumes: Vec<_> = config
-        .drives()
-        .into_values()
-        .filter_map(|drive| drive.volume)
-        .collect();
-    volumes.retain(|volume| {
-        volume
-            .iso_file_name()
-            .is_some_and(|name| name == capmox_name || name.ends_with(&own_suffix))
-    });
+    let all_storages = &inventory.resources.storages;
+    let storages = || all_storages.iter().filter(|storage| storage.node == *host);
+    let is_seed = |name: &str| name == capmox_name || name.ends_with(&own_suffix);
+
+    let drives = config.drives().into_values();
+    let mut volumes: Vec<_> = drives.filter_map(|drive| drive.volume).collect();
+    volumes.retain(|volume| volume.iso_file_name().is_some_and(is_seed));
     if volumes.is_empty() && (may_be_uploading || config.tags().contains(mark::CAPMOX_SEED_TAG)) {
-        let for_isos =
-            storages().filter(|storage| storage.is_available && storage.content.contains("iso"));
-        volumes
-            .extend(for_isos.filter_map(|storage| VolumeId::iso(&storage.id, &capmox_name).ok()));
+        let for_isos = storages().filter(|it| it.is_available && it.content.contains("iso"));
+        volumes.extend(for_isos.filter_map(|it| VolumeId::iso(&it.id, &capmox_name).ok()));
     }
     let file = |volume: VolumeId| File {
         host: host.clone(),

@@ -9,7 +9,7 @@ use crate::{
     Cause, Reason,
     cause::parsed,
     domain,
-    engine::{Outcome, Pending, SETTLING_TIME, query, seconds},
+    engine::{Outcome, Pending, SETTLING_TIME, query, seconds, settled},
     machine::{
         Action, CloneOrder, Job, PlanningInput, placement::candidates, seed, state::CloneEnd,
     },
@@ -20,9 +20,9 @@ use crate::{
     scheduler::{Assignment, Candidate, CloneSlot, Group, HostVerdict, Requirements, Role},
 };
 
-/// What the latest clone call has left, or the wait while it may yet land.
+/// What the latest clone call has left. Waits while that call may still create a VM.
 ///
-/// Ask this before reading the VMID: the other way round, a clone could land between the two.
+/// Call this before reading the VMID, or a clone could finish between the two reads.
 pub(crate) fn latest_clone(
     input: &PlanningInput<'_>,
     record: &Record,
@@ -34,26 +34,18 @@ pub(crate) fn latest_clone(
         return Ok(end);
     }
     input.inventory()?;
-    let settled_at = call.at.saturating_add(SETTLING_TIME);
-    if input.now <= settled_at {
-        let message = format!(
-            "the outcome of cloning to VMID {} was not seen; waiting for the VM to appear, or for \
-             up to {SETTLING_TIME} s to be sure that it will not",
-            record.vmid
-        );
-        let left = settled_at + 1 - input.now;
-        return Err(Pending::wait_for(left, Reason::Cloning, message));
-    }
-    let query = query::CloneRunning {
-        call: call.clone(),
-        until: settled_at,
-    };
-    match input.observations.get(query)? {
+
+    let message = format!(
+        "the outcome of cloning to VMID {} was not seen; waiting for the VM to appear, or for \
+         up to {SETTLING_TIME} s to be sure that it will not",
+        record.vmid
+    );
+    settled(call.at, input.now, Cause::new(Reason::Cloning, message))?;
+    let (call, until) = (call.clone(), call.at.saturating_add(SETTLING_TIME));
+    let waiting = Job::Clone(call.at).waiting();
+    match input.get(query::CloneRunning { call, until })? {
         Ok(false) => Ok(CloneEnd::Vm),
-        Ok(true) => Err(Pending::Wait(
-            Job::Clone(call.at).waiting(),
-            Some(seconds(10)),
-        )),
+        Ok(true) => Err(Pending::Wait(waiting, Some(seconds(10)))),
         Err(cause) => Err(cause.clone().into()),
     }
 }
@@ -66,14 +58,14 @@ pub(super) fn check_unlocked(vm: &OwnedVm, clone: &Outcome<CloneEnd>) -> Result<
     Ok(vm.unlocked()?)
 }
 
-/// Checks all that can be checked, books a place and clones. `earlier` is the record of a try that
-/// has left nothing, with whether its VMID is still free.
+/// Runs every check, reserves a host and a VMID, and orders the clone. `earlier` is the record of a
+/// try that has left nothing, with whether its VMID is still free.
 pub(crate) fn order(
     input: &PlanningInput<'_>,
     earlier: Option<(&Record, bool)>,
 ) -> Result<Action, Pending> {
     let secret = input.may_create()?;
-    check_wanted(input)?;
+    check_not_deleting(input)?;
     let inventory = input.inventory()?;
     let cluster = input.cluster_id()?;
     input.tenancy.access()?;
@@ -82,30 +74,23 @@ pub(crate) fn order(
         pool: input.pool()?,
         ..clone_options(input.spec)?
     };
-    // Where the turn does not depend on the host, a machine that queues for it books nothing, and
-    // is placed on the freshest facts.
+    // If the slot does not depend on the host, the machine waits for it before reserving anything,
+    // and so is placed on the freshest inventory.
     let mut slots = candidates.iter().flatten().map(slot);
-    if let Some(only) = slots
-        .next()
-        .filter(|first| slots.all(|other| other == *first))
+    if let Some(only) = slots.next()
+        && slots.all(|other| other == only)
     {
-        take_turn(input, &only)?;
+        acquire_slot(input, &only)?;
     }
     let payload = seed::payload(input, secret)?;
-    input
-        .observations
-        .get(query::Bootstrap { payload })?
-        .clone()?;
+    input.get(query::Bootstrap { payload })?.clone()?;
     let keep = earlier.and_then(|(record, is_free)| is_free.then_some(record.vmid));
     let assignment = assignment(input, requirements(input, cluster, candidates)?, keep)?;
-    let candidate = &assignment.candidate;
-    take_turn(input, &slot(candidate))?;
+    let (candidate, host) = (&assignment.candidate, &assignment.candidate.host);
+    acquire_slot(input, &slot(candidate))?;
 
-    let spec = domain::spec_in(
-        &input.machine.spec,
-        &input.infra()?.spec,
-        candidate.domain.as_deref(),
-    );
+    let domain = candidate.domain.as_deref();
+    let spec = domain::spec_in(&input.machine.spec, &input.infra()?.spec, domain);
     let (source_host, template) = candidate.template.clone();
     let earlier = earlier.map(|(record, _)| record);
     let previous_call = earlier.and_then(|record| record.clone_call.as_ref());
@@ -123,7 +108,7 @@ pub(crate) fn order(
     };
     let mut record = Record {
         disk_gib: candidate.disk_gib,
-        site: input.tenancy.site_name().map(Into::into),
+        site: input.site(),
         clone_call: Some(call.clone()),
         seed: earlier.and_then(|record| record.seed.clone()),
         old_seeds: earlier.map_or_else(Vec::new, |record| record.old_seeds.clone()),
@@ -132,25 +117,15 @@ pub(crate) fn order(
         devices: candidate.devices.clone(),
         space: candidate.space_by_id(),
         asked: RequestedSizes::of(&spec),
-        ..Record::new(
-            mark,
-            &inventory.installation,
-            candidate.host.clone(),
-            candidate.sizes,
-        )
+        ..Record::new(mark, &inventory.installation, host.clone(), candidate.sizes)
     };
-    record.move_seed(seed::file(
-        &record,
-        &candidate.host,
-        &candidate.seed_storage,
-    )?);
+    record.move_seed(seed::file(&record, host, &candidate.seed_storage)?);
 
     let request = CloneRequest {
         new_id: assignment.vmid,
         name: Some(input.key().name),
         description: Some(description(input, &spec, candidate, &record)?),
-        target: (candidate.host != call.host && record.transit.is_none())
-            .then(|| candidate.host.clone()),
+        target: (*host != call.host && record.transit.is_none()).then(|| host.clone()),
         storage: candidate.route.clone_to.clone(),
         format: (candidate.route.format.or(spec.format)).map(|format| format.as_str().into()),
         ..options
@@ -183,7 +158,7 @@ fn description(
         .ok_or_else(|| Cause::invalid("spec.description", "leaves no room for the mark below it"))
 }
 
-fn check_wanted(input: &PlanningInput<'_>) -> Result<(), Pending> {
+fn check_not_deleting(input: &PlanningInput<'_>) -> Result<(), Pending> {
     if input.infra()?.metadata.deletion_timestamp.is_some() {
         let reason = Reason::WaitingForClusterInfrastructureReady;
         return Err(Pending::wait(reason, "the ProxmoxCluster is being deleted"));
@@ -202,15 +177,13 @@ fn slot(candidate: &Candidate) -> CloneSlot {
     }
 }
 
-fn take_turn(input: &PlanningInput<'_>, slot: &CloneSlot) -> Result<(), Pending> {
-    if *input
-        .observations
-        .get(query::CloneSlot { slot: slot.clone() })?
-    {
+fn acquire_slot(input: &PlanningInput<'_>, slot: &CloneSlot) -> Result<(), Pending> {
+    if *input.get(query::CloneSlot { slot: slot.clone() })? {
         return Ok(());
     }
     let message = format!(
-        "as many clones run on {} or its storage as --clones-per-node and --clones-per-storage allow",
+        "as many clones run on {} or its storage as --clones-per-node and \
+         --clones-per-storage allow",
         slot.host
     );
     Err(Pending::wait(Reason::WaitingForCloneSlot, message))
@@ -224,12 +197,12 @@ fn requirements(
     let group = Group::of(input.machine, cluster);
     Ok(Requirements {
         outgoing: match group.role {
-            Role::ControlPlane => input.observations.get(query::Outgoing {})?.clone(),
+            Role::ControlPlane => input.get(query::Outgoing {})?.clone(),
             Role::Worker => BTreeSet::new(),
         },
         group,
-        site: input.tenancy.site_name().map(Into::into),
-        failed_hosts: input.state.failed_hosts.clone(),
+        site: input.site(),
+        failed_hosts: input.state.rejected.hosts.clone(),
         hints: input.hints()?,
         candidates,
     })
@@ -241,14 +214,10 @@ fn assignment<'a>(
     keep: Option<Vmid>,
 ) -> Result<&'a Assignment, Pending> {
     let range = scheduler::vmid_range(input.spec);
-    let failed_ids = input.state.failed_ids.clone();
-    let keep = keep.filter(|vmid| {
-        !failed_ids.contains(vmid)
-            && range
-                .as_ref()
-                .is_none_or(|range| range.contains(&vmid.get()))
-    });
-    let assignment = input.observations.get(query::Assignment {
+    let failed_ids = input.state.rejected.vmids.clone();
+    let is_in_range = |vmid: &Vmid| range.as_ref().is_none_or(|it| it.contains(&vmid.get()));
+    let keep = keep.filter(|vmid| !failed_ids.contains(vmid) && is_in_range(vmid));
+    let assignment = input.get(query::Assignment {
         requirements,
         range,
         keep,
@@ -260,7 +229,7 @@ fn assignment<'a>(
 /// The parts of the clone call that come from the spec alone.
 fn clone_options(spec: &ProxmoxMachineSpec) -> Result<CloneRequest, Cause> {
     Ok(CloneRequest {
-        // Left out, a template is linked and a plain VM, which cannot be, is copied.
+        // Without `full`, Proxmox links a template and copies a plain VM, which cannot be linked.
         full: spec.is_full_clone().then_some(true),
         snapshot: parsed("spec.snapName", spec.snap_name.as_deref())?,
         ..CloneRequest::new(Vmid::MIN)

@@ -1,7 +1,9 @@
-//! From the first clone call to the first start.
+//! Takes a machine from its first clone call to its first start.
 //!
-//! The addresses and the seed are made beside the clone. What is left in sequence is one config
-//! call, a resize if needed, and the start.
+//! The addresses and the seed are made while the clone runs. After the clone, there is only one
+//! configuration call, a resize if needed, and the start.
+
+use std::collections::BTreeMap;
 
 use capve_proxmox::{ConfigUpdate, PowerState};
 
@@ -15,6 +17,7 @@ use crate::{
     },
     machine::{
         Action, PlanningInput, VmChange,
+        action::persist,
         addresses::conflicts,
         input::vanished,
         leftovers, owned_vm, seed,
@@ -67,12 +70,8 @@ fn configure_and_start(
     let asked = RequestedSizes::of(input.spec);
     let mut slots = disks::own_slots(input, record, &vm)?;
     slots.extend(asked.disks.keys().cloned());
-    done!(drives::grow(
-        input,
-        &vm,
-        &slots,
-        &RequestedSizes::default()
-    )?);
+    let none_applied = RequestedSizes::default();
+    done!(drives::grow(input, &vm, &slots, &none_applied)?);
 
     let starting = Record {
         asked,
@@ -86,24 +85,20 @@ fn configure_and_start(
     Ok(Action::Change(vm, VmChange::Start))
 }
 
-/// The machine's VM, unlocked and not yet started; or the step towards having one, or past it.
+/// Returns the machine's VM once it is unlocked and on its host. Otherwise the step makes the VM,
+/// moves it, or records that it has started.
 fn stopped_vm(input: &PlanningInput<'_>, record: &Record) -> Plan<Action, OwnedVm> {
     input.vm_is_idle()?;
     let clone = Outcome::of(cloning::latest_clone(input, record))?;
-    let is_free = match owned_vm::verdict(input, record)? {
-        Verdict::Ours(vm) => return ready_to_start(input, record, vm, clone),
-        Verdict::Free => true,
-        Verdict::Foreign => false,
-        Verdict::Unsure(cause) => {
-            let is_anothers =
-                clone.clone().require()? == CloneEnd::Nothing || input.state.has_destroyed();
-            if !is_anothers {
-                return Err(cause.into());
-            }
-            false
-        }
-    };
-    clone.require()?;
+    let verdict = owned_vm::verdict(input, record)?;
+    let is_free = matches!(verdict, Verdict::Free);
+    if let Verdict::Ours(vm) = verdict {
+        return ready_to_start(input, record, vm, clone);
+    }
+    let may_be_ours = clone.require()? != CloneEnd::Nothing && !input.state.vm.is_destroyed;
+    if may_be_ours && let Verdict::Unsure(cause) = verdict {
+        return Err(cause.into());
+    }
     // A machine that came with a VM has no clone call, and nothing says that the VM never ran.
     if record.stage != Stage::Creating || record.clone_call.is_none() {
         return Err(vanished(record.vmid).into());
@@ -137,23 +132,15 @@ fn ready_to_start(
     if clone == Outcome::Done(CloneEnd::Debris) || !record.doomed_disks.is_empty() {
         return destroy::next(input, record, vm).map(Act);
     }
-    if let Some(transit) = record
-        .transit
-        .as_ref()
-        .filter(|_| *vm.host() != record.host)
-    {
-        // A VM may be unlocked before its clone task has ended, and a move would race with that.
-        clone.require()?;
-        return move_to_host(input, record, transit, vm).map(Act);
+    if *vm.host() == record.host {
+        return Ok(Done(vm));
     }
-    if *vm.host() != record.host {
-        let host = vm.host().clone();
-        return Ok(Act(Action::Persist(Record {
-            host,
-            ..record.clone()
-        })));
-    }
-    Ok(Done(vm))
+    let Some(transit) = &record.transit else {
+        return Ok(persist(record, |it| it.host = vm.host().clone()));
+    };
+    // A VM may be unlocked before its clone task has ended, and a move would race with that.
+    clone.require()?;
+    move_to_host(input, record, transit, vm).map(Act)
 }
 
 fn move_to_host(
@@ -164,7 +151,7 @@ fn move_to_host(
 ) -> Result<Action, Pending> {
     let inventory = input.inventory()?;
     // The VM has never run, so it is made again for a host that it can reach.
-    if inventory.reachable(&record.host).is_err() || input.state.has_given_up_moving() {
+    if inventory.reachable(&record.host).is_err() || input.state.vm.has_given_up_moving() {
         return destroy::next(input, record, vm);
     }
     let storages = &inventory.resources.storages;
@@ -174,14 +161,12 @@ fn move_to_host(
     drives::eject(&mut eject, vm.config(), |drive| {
         drive.is_host_cdrom || (drive.volume.as_ref()).is_some_and(|it| !is_shared(it.storage()))
     });
-    Ok(if input.observations.is_unwritten(&eject) {
-        Action::Change(vm, VmChange::Configure(eject))
+    let change = if input.observations.is_unwritten(&eject) {
+        VmChange::Configure(eject)
     } else {
-        Action::Change(
-            vm,
-            VmChange::Migrate(record.host.clone(), transit.storage.clone()),
-        )
-    })
+        VmChange::Migrate(record.host.clone(), transit.storage.clone())
+    };
+    Ok(Action::Change(vm, change))
 }
 
 /// Without its domain, the machine would get another zone's addresses on that domain's host.
@@ -209,7 +194,7 @@ fn advanced(
         sizes: Sizes::of(vm.config()),
         clone_call: None,
         transit: None,
-        space: std::collections::BTreeMap::new(),
+        space: BTreeMap::new(),
         addresses,
         networks: record::segments(vm.config()),
         ..record.clone()

@@ -24,19 +24,17 @@ use crate::{
 };
 
 pub(super) fn next(input: &PlanningInput<'_>) -> Result<Action, Pending> {
-    let vmid = input
-        .record
-        .map(|record| record.vmid)
-        .or_else(|| adopt::vmid(input));
+    let recorded = input.record.map(|record| record.vmid);
+    let vmid = recorded.or_else(|| adopt::vmid(input));
+    let is_given_up = input.is_given_up(vmid);
     let removal = match input.record {
-        Some(record) if input.is_given_up(vmid) => {
-            remove_needless(input, record).map_err(|pending| pending.map_cause(with_last_way_out))
-        }
-        None if input.is_given_up(vmid) => Ok(Done(())),
-        Some(record) => remove(input, record).map_err(|pending| with_way_out(pending, vmid)),
-        None => adopt::next(input).map_err(|pending| with_way_out(pending, vmid)),
+        Some(record) if is_given_up => clean_up_given_up(input, record),
+        None if is_given_up => Ok(Done(())),
+        Some(record) => remove(input, record),
+        None => adopt::next(input),
     };
-    done!(removal?);
+    let advise = |cause| with_advice(cause, vmid, is_given_up);
+    done!(removal.map_err(|pending| pending.map_cause(advise))?);
     Ok(finish(input))
 }
 
@@ -46,25 +44,16 @@ pub(crate) fn finish(input: &PlanningInput<'_>) -> Action {
     let mut claims = slots::own_claims(input);
     claims.extend(input.state.claims_touched.keys().cloned());
     if input.record.is_some() {
-        claims.extend(
-            slots::slots(input)
-                .into_iter()
-                .flatten()
-                .map(|slot| slot.claim),
-        );
+        let slots = slots::slots(input).into_iter().flatten();
+        claims.extend(slots.map(|slot| slot.claim));
     }
-    claims.retain(|name| {
-        slots::claim(input, name)
-            .is_none_or(|claim| slots::other_controller(input, claim).is_none())
-    });
-    claims.sort();
-    claims.dedup();
-    Action::Finish(claims)
+    Action::Finish(slots::without_foreign(input, claims))
 }
 
-/// A seed holds the cluster's secrets, so it stays only for a given-up VM that has it attached, or
-/// where it is out of reach for good. An outage is waited for, unless the person has said `true`.
-fn remove_needless(input: &PlanningInput<'_>, record: &Record) -> Plan<Action> {
+/// Cleans up after a given-up VM. A seed holds the cluster's secrets, so it stays only if the VM
+/// has it attached or the seed is out of reach for good. An outage is waited out, unless the
+/// annotation is `true`.
+fn clean_up_given_up(input: &PlanningInput<'_>, record: &Record) -> Plan<Action> {
     let has_no_access = input.inventory.is_err_and(|cause| is_lasting(cause.reason));
     if has_no_access || !input.is_annotated(annotation::GIVE_UP_VM, record.vmid) {
         return Ok(Done(()));
@@ -76,19 +65,19 @@ fn remove_needless(input: &PlanningInput<'_>, record: &Record) -> Plan<Action> {
     }
     done!(ha::drop_unused(input, record)?);
     if let Some(host) = host.filter(|host| inventory.reachable(host).is_err()) {
-        // No search can reach that host either, so the cluster must be told.
+        // The garbage collector cannot reach that host either, so the cluster must list these.
         let seeds = record.seeds().map(|seed| {
             let volume = seed.volume.clone();
             leftovers::entry(record, Thing::Seed { volume }, &seed.host)
         });
         let vm = leftovers::entry(record, Thing::Vm { vmid: record.vmid }, host);
-        return Ok(leftovers::hand_over(input, seeds.chain([vm])));
+        return Ok(leftovers::list_on_cluster(input, seeds.chain([vm])));
     }
     if record.seeds().next().is_none() {
         return Ok(Done(()));
     }
     if let Occupant::Vm(_, config) = input.occupant(record.vmid, host)?
-        && (config.drives().values()).any(|drive| drives::holds_seed(drive, record))
+        && drives::has_seed_attached(config, record)
     {
         return Ok(Done(()));
     }
@@ -106,32 +95,29 @@ fn is_lasting(reason: Reason) -> bool {
     )
 }
 
-/// Tells the operator how to give the VM up, if the cause may last for ever.
-fn with_way_out(pending: Pending, vmid: Option<Vmid>) -> Pending {
-    pending.map_cause(|cause| match vmid {
+/// Tells the operator how to finish the deletion, if the cause may never go away.
+fn with_advice(cause: Cause, vmid: Option<Vmid>, is_given_up: bool) -> Cause {
+    match vmid {
+        _ if is_given_up => {
+            let key = annotation::GIVE_UP_VM;
+            cause.followed_by(format_args!("; to leave the seed as well, set {key}=true"))
+        }
         Some(vmid) if is_lasting(cause.reason) || cause.reason == Reason::InvalidCredentials => {
             let give_up = ownership::give_up(vmid);
             cause.followed_by(format_args!("; if VM {vmid} is lost for good, {give_up}"))
         }
         _ => cause,
-    })
+    }
 }
 
-fn with_last_way_out(cause: Cause) -> Cause {
-    let key = annotation::GIVE_UP_VM;
-    cause.followed_by(format_args!("; to leave the seed as well, set {key}=true"))
-}
-
-/// Succeeds once the VM and its seeds are gone, and its addresses may be given back.
+/// Succeeds once the VM and its seeds are gone, and its addresses may be released.
 fn remove(input: &PlanningInput<'_>, record: &Record) -> Plan<Action> {
     input.vm_is_idle()?;
     let clone = Outcome::of(cloning::latest_clone(input, record))?;
     let inventory = input.inventory()?;
-    if !input.state.has_destroyed() {
-        if let Some(row) = inventory
-            .vm(record.vmid)
-            .filter(|row| row.kind == GuestKind::Vm)
-        {
+    if !input.state.vm.is_destroyed {
+        let row = inventory.vm(record.vmid);
+        if let Some(row) = row.filter(|row| row.kind == GuestKind::Vm) {
             inventory.reachable(&row.node)?;
         }
         match owned_vm::verdict(input, record)? {
@@ -140,7 +126,7 @@ fn remove(input: &PlanningInput<'_>, record: &Record) -> Plan<Action> {
                 done!(ha::undo(input, record, Some(&vm))?);
                 return destroy::next(input, record, vm).map(Act);
             }
-            // Nothing else at the VMID means anything while the clone may still land.
+            // No other verdict is final while the clone may still create its VM.
             verdict => {
                 if clone.require()? != CloneEnd::Nothing
                     && let Verdict::Unsure(cause) = verdict
@@ -156,11 +142,8 @@ fn remove(input: &PlanningInput<'_>, record: &Record) -> Plan<Action> {
     conflicts::release(input, record)
 }
 
-/// CAPMOX named a seed for the VMID alone, so now that ours is gone it may be another VM's.
+/// Skips CAPMOX's seed: it is named for the VMID alone, so it may be another VM's by now.
 fn remove_own_seeds(input: &PlanningInput<'_>, record: &Record) -> Plan<Action> {
-    seed::delete(
-        input,
-        record,
-        record.seeds().filter(|seed| !seed.is_capmox_seed()),
-    )
+    let own = record.seeds().filter(|seed| !seed.is_capmox_seed());
+    seed::delete(input, record, own)
 }

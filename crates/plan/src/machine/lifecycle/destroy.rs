@@ -1,6 +1,7 @@
 //! Powers a VM off and destroys it.
 
 use capve_api::v1alpha2::PowerState;
+use capve_proxmox::VmStatus;
 
 use crate::{
     Reason,
@@ -18,8 +19,8 @@ use crate::{
 
 const DEFAULT_SHUTDOWN_TIMEOUT: u32 = 60;
 
-/// Seconds between requests to power off. For an HA resource one only files a request, and ends at
-/// once.
+/// Seconds between requests to power off. For an HA resource, the task only passes the request to
+/// the HA manager, and ends at once.
 const POWER_OFF_INTERVAL: i64 = 10;
 
 /// The next step towards destroying an unlocked VM.
@@ -39,16 +40,10 @@ pub(crate) fn next(
         );
         return Err(Pending::block(Reason::VMProtected, message));
     }
-    let disposable = disks::spare_foreign(input, record, &vm)?;
+    let disposable = disks::check_foreign(input, record, &vm)?;
     let status = input.power(&vm)?;
-    let power = live_power(status);
-    if power != PowerState::Stopped {
-        return power_off(
-            input,
-            vm,
-            power == PowerState::Running,
-            status.is_ha_managed,
-        );
+    if live_power(status) != PowerState::Stopped {
+        return power_off(input, vm, status);
     }
     // CAPMOX's seed is named for the VMID alone, so it must go while the id is still ours.
     let capmox_seeds = record.seeds().filter(|seed| seed.is_capmox_seed());
@@ -64,29 +59,20 @@ pub(crate) fn next(
     Ok(Action::Destroy(disposable))
 }
 
-fn power_off(
-    input: &PlanningInput<'_>,
-    vm: OwnedVm,
-    can_listen: bool,
-    is_ha_managed: bool,
-) -> Result<Action, Pending> {
-    let (first, last) = input.state.power_off.unzip();
-    if let Some(pause) = last
-        .map(|last| last + POWER_OFF_INTERVAL - input.now)
-        .filter(|&pause| pause > 0)
-    {
+fn power_off(input: &PlanningInput<'_>, vm: OwnedVm, status: &VmStatus) -> Result<Action, Pending> {
+    let (first, last) = input.state.vm.power_off.unzip();
+    let pause = last.map_or(0, |last| last + POWER_OFF_INTERVAL - input.now);
+    if pause > 0 {
         return Err(Pending::Wait(Job::PowerOff.waiting(), Some(seconds(pause))));
     }
-    let timeout = input
-        .spec
-        .shutdown_timeout_seconds
-        .unwrap_or(DEFAULT_SHUTDOWN_TIMEOUT);
-    let left = i64::from(timeout) - first.map_or(0, |first| input.now - first);
-    Ok(if can_listen && left > 0 {
+    let timeout = input.spec.shutdown_timeout_seconds;
+    let timeout = i64::from(timeout.unwrap_or(DEFAULT_SHUTDOWN_TIMEOUT));
+    let left = timeout - first.map_or(0, |first| input.now - first);
+    Ok(if live_power(status) == PowerState::Running && left > 0 {
         Action::Change(vm, VmChange::Shutdown(seconds(left)))
     } else {
         // Only a shutdown whose end we did not see can be in the way.
-        let overrule = !is_ha_managed && first.is_some();
+        let overrule = !status.is_ha_managed && first.is_some();
         Action::Change(vm, VmChange::Stop { overrule })
     })
 }

@@ -15,16 +15,14 @@ use crate::{
     record::Stage,
 };
 
-/// The next step for a machine that is not paused. One that is done says when to look at it again.
+/// The next step for a machine that is not paused. `Done` holds the delay until its next reconcile.
 pub fn decide(input: &PlanningInput<'_>) -> Plan<Action, Option<Duration>> {
     // A copy has nothing of its own in Proxmox, so it can go at once.
     if input.is_deleting() && owned_vm::is_copy(input) {
         return Ok(Act(delete::finish(input)));
     }
-    owned_vm::check_original(
-        input,
-        input.record.and_then(|record| record.machine.as_ref()),
-    )?;
+    let original = input.record.and_then(|record| record.machine.as_ref());
+    owned_vm::check_original(input, original)?;
 
     match input.record {
         _ if input.is_deleting() => delete::next(input).map(Act),

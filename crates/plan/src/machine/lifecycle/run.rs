@@ -1,6 +1,6 @@
-//! A machine that has started: its VM is followed and reported, never fought over.
+//! Reconciles a started machine. Changes that others make to its VM are reported, never undone.
 //!
-//! The VM is read only when the inventory contradicts what was last seen, so a settled machine
+//! The VM is read only when the inventory contradicts the last observation, so a settled machine
 //! costs no call.
 
 use std::time::Duration;
@@ -12,12 +12,13 @@ use capve_proxmox::VmRow;
 use crate::{
     Reason,
     engine::{
-        Pending, Plan,
+        Outcome, Pending, Plan,
         Step::{Act, Done},
         defer, done, query, seconds,
     },
     machine::{
         Action, ObservedVm, PlanningInput,
+        action::persist,
         addresses::{claims, dynamic, slots},
         input::vanished,
         observed_vm::{VmState, VmView, live_power},
@@ -37,21 +38,15 @@ pub(crate) fn next(input: &PlanningInput<'_>, record: &Record) -> Plan<Action, O
     if record.addresses.is_empty() {
         let addresses = slots::recover(input);
         if !addresses.is_empty() {
-            return Ok(Action::Persist(Record {
-                addresses,
-                ..record.clone()
-            })
-            .into());
+            return Ok(persist(record, |it| it.addresses = addresses));
         }
     }
     let lost_address = done!(claims::reconcile(input, record)?);
 
     let inventory = input.inventory()?;
     let row = inventory.vm(record.vmid);
-    if let Some(row) = row {
-        inventory
-            .reachable(&row.node)
-            .map_err(|cause| Pending::Wait(cause, None))?;
+    if let Some(Err(cause)) = row.map(|row| inventory.reachable(&row.node)) {
+        return Err(Pending::Wait(cause, None));
     }
     let (state, recheck) = done!(last_seen(input, record, row)?);
     let view = match state {
@@ -66,7 +61,7 @@ pub(crate) fn next(input: &PlanningInput<'_>, record: &Record) -> Plan<Action, O
         return Err(Pending::Observe(vec![query::Guest { vm }.into()]));
     }
 
-    // These phases are independent, so one that waits holds up no other.
+    // These phases are independent, so a phase that waits does not block the others.
     let marked = done!(defer(mark_and_eject(input, record, view))?);
     let resized = done!(defer(resize::apply(input, record))?);
     let addressed = done!(defer(dynamic::follow(input, record, view))?);
@@ -75,16 +70,8 @@ pub(crate) fn next(input: &PlanningInput<'_>, record: &Record) -> Plan<Action, O
     let mut delays = vec![recheck, next_guest_check];
     let addressed = addressed.require().map(|delay| delays.push(delay));
     let claimed = lost_address.map_or(Ok(()), |cause| Err(Pending::Wait(cause, None)));
-    first_wait(
-        [
-            marked.require(),
-            resized.require(),
-            addressed,
-            registered.require(),
-            claimed,
-        ],
-        delays,
-    )
+    let [marked, resized, registered] = [marked, resized, registered].map(Outcome::require);
+    first_wait([marked, resized, addressed, registered, claimed], delays)
 }
 
 /// Reports the first phase that waits, with the shortest delay that any of them asks for.
@@ -105,22 +92,19 @@ fn first_wait(
     }
 }
 
-/// What was last seen, if that still stands, with the time left for the inventory to agree.
+/// The last observation if it is still valid, and the delay until it must be checked again.
 fn last_seen<'a>(
     input: &PlanningInput<'a>,
     record: &Record,
     row: Option<&VmRow>,
 ) -> Plan<Action, (&'a VmState, Option<Duration>)> {
-    if let Some(ObservedVm { at, state }) = input
-        .state
-        .observed_vm
-        .as_ref()
-        .filter(|seen| seen.at != ObservedVm::LONG_AGO && !is_resized(&seen.state, record))
+    if let Some(ObservedVm { at, state }) = &input.state.observed_vm
+        && *at != ObservedVm::STALE
+        && !is_resized(state, record)
     {
-        let left = record
-            .may_need_restart
-            .then_some(at + resize::RESTART_CHECK - input.now);
-        // A renewed root CA is followed while the VM is still there to vouch for it.
+        let until_check = at + resize::RESTART_CHECK - input.now;
+        let left = record.may_need_restart.then_some(until_check);
+        // A renewed root CA is accepted only while the VM exists to prove the installation.
         let is_renamed = matches!(state, VmState::Ours(_))
             && record.installation != input.inventory()?.installation;
         if is_renamed {
@@ -138,7 +122,10 @@ fn last_seen<'a>(
 }
 
 fn is_resized(state: &VmState, record: &Record) -> bool {
-    matches!(state, VmState::Ours(view) if (&view.basis.0, view.basis.1) != (&record.asked, record.may_need_restart))
+    let VmState::Ours(view) = state else {
+        return false;
+    };
+    (&view.basis.0, view.basis.1) != (&record.asked, record.may_need_restart)
 }
 
 fn agrees(state: &VmState, row: Option<&VmRow>) -> bool {
@@ -149,19 +136,21 @@ fn agrees(state: &VmState, row: Option<&VmRow>) -> bool {
                 .is_some_and(|cause| cause.reason == Reason::RestartPending);
             let sizes = (row.cpus, row.memory_bytes);
             let has_known_sizes = sizes == view.shown || (sizes == view.configured && !is_pending);
+            let has_known_power = (row.power == proxmox::PowerState::Stopped) == is_stopped;
             let has_no_statistics = row.power == proxmox::PowerState::Unknown;
-            row.node == view.host
+            let has_known_statistics = row.name == view.name && has_known_sizes && has_known_power;
+            // Only a live read shows that a paused VM has resumed.
+            view.power != PowerState::Paused
+                && row.node == view.host
                 && row.tags.contains(mark::TAG) == view.has_tag
-                && (has_no_statistics || (row.name == view.name && has_known_sizes && (row.power == proxmox::PowerState::Stopped) == is_stopped))
-                // Only a live read shows that a paused VM has resumed.
-                && view.power != PowerState::Paused
+                && (has_no_statistics || has_known_statistics)
         }
         (VmState::Gone(then), now) => then.as_deref() == now,
         (VmState::Ours(_), None) | (VmState::Unsure(_), _) => false,
     }
 }
 
-/// Reads the VM, and notes what it is like.
+/// Reads the VM, and notes the observation.
 fn observe(input: &PlanningInput<'_>, record: &Record) -> Result<Action, Pending> {
     let vm = done!(owned_vm::started(input, record)?);
     let (inventory, config) = (input.inventory()?, vm.config());
@@ -199,13 +188,13 @@ fn observe(input: &PlanningInput<'_>, record: &Record) -> Result<Action, Pending
     Ok(Action::Note(ObservedVm { at, state }))
 }
 
-/// A row that says "running" is believed, which spares the hosts a live read of every VM at start.
+/// Trusts a row that says "running", which spares the hosts a read of every VM at start-up.
 fn power(
     input: &PlanningInput<'_>,
     vm: &OwnedVm,
     row: Option<&VmRow>,
 ) -> Result<PowerState, Pending> {
-    let last_seen = match input.state.observed_vm.as_ref().map(|seen| &seen.state) {
+    let last_seen = match input.state.vm_state() {
         Some(VmState::Ours(view)) => view.power,
         _ => PowerState::Running,
     };
@@ -226,10 +215,7 @@ fn mark_and_eject(input: &PlanningInput<'_>, record: &Record, view: &VmView) -> 
         Some(expiry) => expiry <= input.now,
         None => {
             let seed_expiry = Some(input.now + seed::LIFETIME);
-            return Ok(Act(Action::Persist(Record {
-                seed_expiry,
-                ..record.clone()
-            })));
+            return Ok(persist(record, |it| it.seed_expiry = seed_expiry));
         }
     };
     if view.is_marked && !remove_seeds {
@@ -243,11 +229,7 @@ fn mark_and_eject(input: &PlanningInput<'_>, record: &Record, view: &VmView) -> 
         return observe(input, record).map(Act);
     }
     done!(seed::delete(input, record, record.seeds())?);
-    let (seed, old_seeds) = (None, Vec::new());
-    Ok(Act(Action::Persist(Record {
-        seed,
-        old_seeds,
-        seed_expiry: None,
-        ..record.clone()
-    })))
+    Ok(persist(record, |it| {
+        (it.seed, it.old_seeds, it.seed_expiry) = (None, Vec::new(), None);
+    }))
 }

@@ -1,7 +1,7 @@
 //! The hosts that a new machine may go to, each with its failure domain and its template.
 
 use capve_api::v1alpha2::{ProxmoxClusterSpec, ProxmoxMachineSpec};
-use capve_proxmox::{NodeName, Vmid};
+use capve_proxmox::{ErrorKind, NodeName, Vmid};
 
 use super::hosts;
 use crate::{
@@ -11,20 +11,18 @@ use crate::{
     image::{Build, Builds},
     list,
     machine::{PlanningInput, addresses::network, settings::drives},
-    scheduler,
+    mark::ClusterId,
+    partition, privileges, scheduler,
     scheduler::{Candidate, HostVerdict, Role, Source},
     tenancy::Tenancy,
 };
 
-/// The allowed hosts, of which at least one is fit.
+/// A verdict on each allowed host. Blocks unless at least one host is a candidate.
 pub(crate) fn candidates(input: &PlanningInput<'_>) -> Result<Vec<HostVerdict>, Pending> {
     let (cluster, mut candidates) = (&input.infra()?.spec, Vec::new());
     for name in domains(input, cluster)? {
-        let spec = domain::spec_in(&input.machine.spec, cluster, name);
-        let input = PlanningInput {
-            spec: &spec,
-            ..*input
-        };
+        let spec = &domain::spec_in(&input.machine.spec, cluster, name);
+        let input = PlanningInput { spec, ..*input };
         match unless_blocked(in_domain(&input, cluster, name))? {
             Ok(hosts) => candidates.extend(hosts),
             Err(cause) => candidates.push(Err(cause)),
@@ -32,19 +30,17 @@ pub(crate) fn candidates(input: &PlanningInput<'_>) -> Result<Vec<HostVerdict>, 
     }
     rule_out_moves(input, &mut candidates)?;
     if candidates.iter().all(Result::is_err) {
-        return Err(scheduler::no_host(&crate::partition(candidates).1).into());
+        return Err(scheduler::no_host(&partition(candidates).1).into());
     }
     Ok(candidates)
 }
 
-/// The domains to look in. `None` stands for all hosts, where no domain changes the spec.
+/// The failure domains to search. `None` means all hosts, with the spec unchanged by any domain.
 pub(crate) fn domains<'a>(
     input: &PlanningInput<'a>,
     cluster: &'a ProxmoxClusterSpec,
 ) -> Result<Vec<Option<&'a str>>, Pending> {
-    let pinned = input
-        .owner
-        .and_then(|owner| owner.spec.failure_domain.as_deref());
+    let pinned = input.owner.and_then(|it| it.spec.failure_domain.as_deref());
     let all = domain::all(cluster, Some(input.inventory()?)).unwrap_or_default();
     match pinned.filter(|name| !name.is_empty() && !all.is_empty()) {
         Some(name) if all.iter().any(|known| known.name == name) => return Ok(vec![Some(name)]),
@@ -139,20 +135,18 @@ fn allowed_in<'a>(
         hosts.retain(|host| allowed.contains(host));
         if hosts.is_empty() {
             let message = format!("the failure domain {domain} has none of the hosts in {field}");
-            return Err(Cause::new(Reason::FailureDomainNotFound, message)
-                .at(field)
-                .into());
+            let cause = Cause::new(Reason::FailureDomainNotFound, message);
+            return Err(cause.at(field).into());
         }
     }
     Ok(hosts)
 }
 
-/// The copies of the template that can be cloned now; at least one.
+/// The copies of the template that can be cloned now. Blocks if there is none.
 pub(crate) fn sources<'a>(input: &PlanningInput<'a>) -> Result<Vec<Source<'a>>, Pending> {
     let (spec, inventory) = (input.spec, input.inventory()?);
-    let builds = image::name_of(spec)
-        .map(|name| built(input, &name))
-        .transpose()?;
+    let image = image::name_of(spec);
+    let builds = image.map(|name| built(input, &name)).transpose()?;
     let places = match &builds {
         Some(builds) => (builds.iter())
             .filter_map(|build| Some((build.place(inventory).clone(), build.vmid?)))
@@ -163,7 +157,7 @@ pub(crate) fn sources<'a>(input: &PlanningInput<'a>) -> Result<Vec<Source<'a>>, 
     for place in places {
         copies.push(unless_blocked(source(input, place, builds.as_deref()))?);
     }
-    let (sources, unfit) = crate::partition(copies);
+    let (sources, unfit) = partition(copies);
     if sources.is_empty() {
         return Err(scheduler::no_host(&unfit).into());
     }
@@ -181,22 +175,19 @@ fn source<'a>(
     }
     inventory
         .reachable(&host)
-        .map_err(|cause| cause.followed_by(format_args!(", and template {vmid} is there",)))?;
-    let snapshots = spec
-        .snap_name
-        .as_deref()
-        .is_some_and(|name| !name.trim().is_empty());
-    let read = input.observations.get(query::Template {
+        .map_err(|cause| cause.followed_by(format_args!(", and template {vmid} is there")))?;
+    let snapshots = (spec.snap_name.as_ref()).is_some_and(|name| !name.trim().is_empty());
+    let read = input.get(query::Template {
         host,
         vmid,
         snapshots,
     })?;
     let cluster = input.cluster_id()?;
     let is_lost = |builds: &[Build]| match read {
-        Ok(read) => !builds
-            .iter()
-            .any(|build| build.vmid == Some(vmid) && build.is(cluster, &read.config)),
-        Err(error) => error.kind() == capve_proxmox::ErrorKind::NotFound,
+        Ok(read) => {
+            !(builds.iter()).any(|it| it.vmid == Some(vmid) && it.is(cluster, &read.config))
+        }
+        Err(error) => error.kind() == ErrorKind::NotFound,
     };
     if builds.is_some_and(is_lost) {
         let message =
@@ -215,9 +206,9 @@ fn source<'a>(
 /// The image's templates that are ready, or the wait for the cluster to build one.
 fn built(input: &PlanningInput<'_>, image: &str) -> Result<Vec<Build>, Pending> {
     let (infra, inventory) = (input.infra()?, input.inventory()?);
-    if input.cluster_id()? == crate::mark::ClusterId::UNMANAGED {
-        let lack = "needs a ProxmoxCluster that capve manages, to keep the template in";
-        return Err(Cause::invalid("spec.image", lack).into());
+    if input.cluster_id()? == ClusterId::UNMANAGED {
+        let problem = "needs a ProxmoxCluster that capve manages, to keep the template in";
+        return Err(Cause::invalid("spec.image", problem).into());
     }
     image::ImageSpec::of(input.spec).transpose()?;
     let mut builds = Builds::of(&infra.metadata)?.0;
@@ -233,18 +224,13 @@ fn built(input: &PlanningInput<'_>, image: &str) -> Result<Vec<Build>, Pending> 
     let mut states = infra.status.iter().flat_map(|status| &status.images);
     let name = Build::status_name(image, input.tenancy.site_name());
     let state = states.find(|state| state.name == name && !state.message.is_empty());
-    Err(
-        match state.and_then(|state| Some((Reason::from_name(&state.reason)?, &state.message))) {
-            Some((reason, message)) => Pending::wait(reason, message),
-            None => Pending::wait(
-                Reason::BuildingImage,
-                "waiting for the image's template to be built",
-            ),
-        },
-    )
+    let reported = state.and_then(|it| Some((Reason::from_name(&it.reason)?, it.message.as_str())));
+    let waiting = "waiting for the image's template to be built";
+    let (reason, message) = reported.unwrap_or((Reason::BuildingImage, waiting));
+    Err(Pending::wait(reason, message))
 }
 
-/// Credentials that may not move a VM keep to the hosts that need no move.
+/// Rules out the hosts that need a move, if the credentials may not move a VM.
 pub(crate) fn rule_out_moves(
     input: &PlanningInput<'_>,
     candidates: &mut [HostVerdict],
@@ -253,14 +239,10 @@ pub(crate) fn rule_out_moves(
     if !candidates.iter().flatten().any(is_moved) {
         return Ok(());
     }
-    let pool = input.pool()?;
-    let paths: Vec<_> = pool
-        .map(|pool| format!("/pool/{pool}"))
-        .into_iter()
-        .chain(["/vms".into()])
-        .collect();
+    let pool_path = input.pool()?.map(|pool| format!("/pool/{pool}"));
+    let paths: Vec<_> = pool_path.into_iter().chain(["/vms".into()]).collect();
     for path in &paths {
-        if input.may(path, crate::privileges::FOR_MOVES)? {
+        if input.may(path, privileges::FOR_MOVES)? {
             return Ok(());
         }
     }

@@ -1,4 +1,4 @@
-//! Reads as much of the hosts as one machine's hardware and network call for.
+//! Queries the hosts for what one machine's hardware and network need.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use crate::{
     vm,
 };
 
-/// Asks these hosts, and the hosts of the templates, about what clones of the templates need.
+/// Builds the filter for these hosts, from queries to them and to the hosts of the templates.
 pub(crate) fn filter<'a>(
     input: &PlanningInput<'a>,
     sources: &[Source<'_>],
@@ -23,18 +23,16 @@ pub(crate) fn filter<'a>(
 
     let has_devices = |source: &Source<'_>| !vm::mapped_devices(&source.desired.config).is_empty();
     let mappings = if sources.iter().any(has_devices) {
-        input.observations.get(query::Mappings {})?
+        input.get(query::Mappings {})?
     } else {
         &NO_MAPPINGS
     };
 
     let wanted = CapabilityQuery::of(input.spec, sources);
-    let readable = hosts
-        .iter()
-        .filter(|(host, read)| read.is_ok() && names.contains(&host.as_str()));
-    let queries = readable.filter_map(|(host, _)| {
+    let queries = hosts.iter().filter_map(|(host, read)| {
+        let is_queried = read.is_ok() && names.contains(&host.as_str());
         let (host, wanted) = (host.clone(), wanted.clone()?);
-        Some(query::Capabilities { host, wanted })
+        is_queried.then_some(query::Capabilities { host, wanted })
     });
     let capabilities = input.observations.get_all(queries)?.into_iter();
 
@@ -49,39 +47,31 @@ pub(crate) fn filter<'a>(
     })
 }
 
-/// Proxmox does not list a bridge that is defined in a sourced file. Such a bridge is believed in if
-/// the credentials may use it, and the template or a running VM does.
+/// Proxmox does not list a bridge that is defined in a sourced file. Such a bridge is accepted if
+/// the credentials may use it, and the template or a running VM uses it.
 fn unlisted_bridges(
     input: &PlanningInput<'_>,
     sources: &[Source<'_>],
     hosts: &BTreeMap<NodeName, &Result<HostInfo, Error>>,
 ) -> Result<BTreeSet<String>, Pending> {
     let bridges = |config: &VmConfig| config.nets().into_values().filter_map(|net| net.bridge);
-    let mut believed = BTreeSet::new();
+    let mut accepted = BTreeSet::new();
     if !hosts.values().any(|read| read.is_ok()) {
-        return Ok(believed);
+        return Ok(accepted);
     }
-    for bridge in sources
-        .iter()
-        .flat_map(|source| bridges(&source.desired.config))
-    {
-        let is_listed = hosts
-            .values()
-            .copied()
-            .flatten()
-            .any(|host| host.bridges.contains(&bridge));
+    let desired = sources.iter().map(|source| &source.desired.config);
+    for bridge in desired.flat_map(bridges) {
+        let mut readable = hosts.values().copied().flatten();
+        let is_listed = readable.any(|host| host.bridges.contains(&bridge));
         if is_listed || !input.may(&format!("/sdn/zones/localnetwork/{bridge}"), "SDN.Use")? {
             continue;
         }
         let mut inherited = sources.iter().flat_map(|source| bridges(source.config));
         if inherited.any(|known| known == bridge)
-            || input
-                .observations
-                .get(query::BridgesInUse {})?
-                .contains(&bridge)
+            || input.get(query::BridgesInUse {})?.contains(&bridge)
         {
-            believed.insert(bridge);
+            accepted.insert(bridge);
         }
     }
-    Ok(believed)
+    Ok(accepted)
 }

@@ -1,6 +1,6 @@
-//! The changes that a VM's configuration needs. Settings that the spec does not name are left alone.
+//! The changes that a VM's configuration needs. Settings that the spec does not name stay.
 
-use capve_proxmox::{ConfigUpdate, Drive, Tags, VmConfig};
+use capve_proxmox::{ConfigUpdate, Tags, VmConfig};
 
 use super::drives;
 use crate::{
@@ -29,7 +29,7 @@ pub(crate) fn unprotect(record: &Record, config: &VmConfig) -> Option<ConfigUpda
     })
 }
 
-/// All else that a new VM needs, in one call.
+/// Every other change that a new VM needs, in one update.
 pub(crate) fn before_start(
     input: &PlanningInput<'_>,
     record: &Record,
@@ -43,9 +43,8 @@ pub(crate) fn before_start(
 
     let mut tags = config.tags();
     tags.remove(mark::CAPMOX_SEED_TAG);
-    let node_address = addresses
-        .iter()
-        .find(|assigned| assigned.primary && assigned.address.is_ipv4());
+    let mut primaries = addresses.iter().filter(|it| it.primary);
+    let node_address = primaries.find(|it| it.address.is_ipv4());
     let address_tag = node_address.map(|assigned| holders::tag(assigned.address));
     let own = [input.tenancy.tag(), mark::TAG.into()];
     for tag in spec.tags.iter().chain(&address_tag).chain(&own) {
@@ -62,10 +61,8 @@ pub(crate) fn before_start(
             smbios.other.remove("serial");
         }
         let smbios = smbios.to_property().map_err(|error| {
-            Cause::new(
-                Reason::InvalidSpec,
-                format!("the template's smbios1: {error}"),
-            )
+            let message = format!("the template's smbios1: {error}");
+            Cause::new(Reason::InvalidSpec, message)
         })?;
         update.set("smbios1", smbios);
     }
@@ -91,23 +88,21 @@ pub(crate) fn after_start(
     let config = vm.config();
     let mut update = ConfigUpdate::of(config);
     let mut tags = config.tags();
-    // The tag goes on with the mark. Asking for it at any other time would repeat a refusal.
+    // The tag is added only with the mark. Asking for it at other times would repeat a refusal.
     if set_mark(&mut update, input, record, config) {
         tags.insert(mark::TAG).ok();
     }
     if eject {
         tags.remove(mark::CAPMOX_SEED_TAG);
         // An IDE drive cannot be unplugged from a running VM, but it can be emptied.
-        drives::eject(&mut update, config, |drive: &Drive| {
-            drives::holds_seed(drive, record)
-        });
+        drives::eject(&mut update, config, |it| drives::holds_seed(it, record));
     }
     set_tags(&mut update, input, config, tags);
     update
 }
 
-/// Writes the mark unless it is there, and says whether it does. A description that has no room
-/// for the mark stays as it is: the UUID is proof enough.
+/// Adds the mark if it is missing, and returns whether it did. A description that has no room for
+/// the mark stays as it is, since the UUID is proof enough.
 fn set_mark(
     update: &mut ConfigUpdate,
     input: &PlanningInput<'_>,
@@ -137,12 +132,12 @@ fn set_tags(
             tags.remove(refused);
         }
     }
-    if tags != has && !input.state.has_stuck_tags {
+    if tags != has && !input.state.rejected.has_stuck_tags {
         update.set("tags", tags);
     }
 }
 
-/// Succeeds if there is nothing to write. Else writes it, once in a pass.
+/// Succeeds if the update is empty. Otherwise writes it, at most once in a reconcile.
 pub(crate) fn write(input: &PlanningInput<'_>, vm: &OwnedVm, update: ConfigUpdate) -> Plan<Action> {
     if update.is_empty() {
         return Ok(Done(()));

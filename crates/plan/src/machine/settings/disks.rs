@@ -1,12 +1,13 @@
-//! Which of a VM's disks are the machine's own: those that the clone brought, and those that capve added.
+//! Tells a machine's own disks, which the clone brought or capve added, from other disks.
 //!
-//! They are known by their slots, so that a disk that someone moves to another storage stays ours.
+//! Disks are known by their slots, so that a disk that is moved to another storage stays ours.
 
 use std::collections::BTreeSet;
 
 use capve_api::v1alpha2::CleanupPolicy;
 use capve_proxmox::{Drive, StorageId, VmConfig};
 
+use super::drives::DATA_VOLUMES;
 use crate::{
     Cause, Reason, annotation,
     cause::parsed,
@@ -31,9 +32,9 @@ pub(crate) fn own_slots(
     if !record.disks.is_empty() {
         return Ok(record.disks.clone());
     }
-    // CAPMOX and the first release listed no disks. The spec and the template account for theirs.
+    // CAPMOX and the first release recorded no disks, so we infer them from spec and template.
     let boot = vm::first_disk(vm.config());
-    let (explained, rest): (BTreeSet<_>, BTreeSet<_>) = all().partition(|slot| {
+    let (mut explained, rest): (BTreeSet<_>, BTreeSet<_>) = all().partition(|slot| {
         record.asked.disks.contains_key(slot)
             || ["efidisk0", "tpmstate0"].contains(&slot.as_str())
             || vm.config().drive(slot) == boot
@@ -46,26 +47,22 @@ pub(crate) fn own_slots(
         let drive = template.and_then(|config| config.drive(slot));
         !slot.starts_with("unused") && drive.is_some_and(|drive| !drive.is_cdrom)
     };
-    Ok(explained
-        .into_iter()
-        .chain(rest.into_iter().filter(is_inherited))
-        .collect())
+    explained.extend(rest.into_iter().filter(is_inherited));
+    Ok(explained)
 }
 
 /// The configuration of the template that the spec names, if that can still be read.
 fn template<'a>(input: &PlanningInput<'a>) -> Result<Option<&'a VmConfig>, Pending> {
     let inventory = input.inventory()?;
-    let mut copies = scheduler::select(input.spec, inventory)
-        .into_iter()
-        .flatten();
-    let Some(place) = copies.find(|(host, _)| inventory.reachable(host).is_ok()) else {
+    let copies = scheduler::select(input.spec, inventory).unwrap_or_default();
+    let mut copies = copies.into_iter();
+    let Some((host, vmid)) = copies.find(|(host, _)| inventory.reachable(host).is_ok()) else {
         return Ok(None);
     };
-    let ((host, vmid), snapshots) = (place, false);
-    let read = input.observations.get(query::Template {
+    let read = input.get(query::Template {
         host,
         vmid,
-        snapshots,
+        snapshots: false,
     })?;
     Ok(read.as_ref().ok().map(|read| &read.config))
 }
@@ -114,31 +111,30 @@ fn check_storage(
     slot: &str,
     drive: &Drive,
 ) -> Result<(), Cause> {
-    const FIELD: &str = "spec.disks.dataVolumes";
     let mut volumes = input.spec.data_volumes().iter();
     let added = volumes.find(|it| it.disk == slot && !record.asked.disks.contains_key(slot));
-    let wanted: Option<StorageId> = parsed(FIELD, added.and_then(|it| it.storage.as_deref()))?;
-    match wanted.zip(drive.volume.as_ref()) {
-        Some((wanted, has)) if wanted != has.storage() => Err(Cause::invalid(
-            FIELD,
-            format_args!(
-                "{slot} still holds the earlier volume {has}, which is not on {wanted}; choose another slot"
-            ),
-        )),
-        _ => Ok(()),
+    let named = added.and_then(|it| it.storage.as_deref());
+    if let Some(desired) = parsed::<StorageId>(DATA_VOLUMES, named)?
+        && let Some(volume) = &drive.volume
+        && desired != volume.storage()
+    {
+        let problem = format!(
+            "{slot} still holds the earlier volume {volume}, which is not on {desired}; choose \
+             another slot"
+        );
+        return Err(Cause::invalid(DATA_VOLUMES, problem));
     }
+    Ok(())
 }
 
 /// Succeeds unless destroying the VM would destroy a disk that is not the machine's own.
-pub(crate) fn spare_foreign(
+pub(crate) fn check_foreign(
     input: &PlanningInput<'_>,
     record: &Record,
     vm: &OwnedVm,
 ) -> Result<Disposable, Pending> {
-    let (vmid, cleanup) = (
-        vm.vmid(),
-        input.infra.and_then(|infra| infra.spec.cleanup.as_ref()),
-    );
+    let vmid = vm.vmid();
+    let cleanup = input.infra.and_then(|infra| infra.spec.cleanup.as_ref());
     if cleanup.and_then(|cleanup| cleanup.foreign_disks) == Some(CleanupPolicy::Delete)
         || input.is_annotated(annotation::DELETE_FOREIGN_DISKS, vmid)
     {

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use capve_api::v1alpha2::{Architecture, DataVolume, DiskOptions, ProxmoxMachineSpec, SeedBus};
+use capve_api::v1alpha2::{
+    Architecture, DataVolume, DiskCache, DiskOptions, ProxmoxMachineSpec, SeedBus,
+};
 use capve_proxmox::{
     ConfigUpdate, Drive, ParseError, PropertyString, StorageId, VmConfig, VolumeId,
 };
@@ -21,20 +23,19 @@ use crate::{
     vm::{BootDisk, GIB, hardware::amend},
 };
 
-const DATA_VOLUMES: &str = "spec.disks.dataVolumes";
+pub(super) const DATA_VOLUMES: &str = "spec.disks.dataVolumes";
 /// The only SCSI controller that gives a disk its own thread.
 const THREADED_CONTROLLER: &str = "virtio-scsi-single";
 
-/// Finds in the template what would otherwise fail once it is cloned.
+/// Checks the template for what would otherwise fail only after the clone.
 pub(crate) fn check_ahead(spec: &ProxmoxMachineSpec, template: &VmConfig) -> Result<(), Cause> {
     seed_drive(spec, template, |_| false)?;
     set_controller(&mut ConfigUpdate::default(), template, spec)
 }
 
 fn has_virtio_scsi(config: &VmConfig) -> bool {
-    config
-        .get("scsihw")
-        .is_some_and(|kind| kind.starts_with("virtio-scsi"))
+    let controller = config.get("scsihw");
+    controller.is_some_and(|kind| kind.starts_with("virtio-scsi"))
 }
 
 pub(crate) fn set_controller(
@@ -43,50 +44,48 @@ pub(crate) fn set_controller(
     spec: &ProxmoxMachineSpec,
 ) -> Result<(), Cause> {
     let boot = spec.boot_volume().map(|disk| (&disk.disk, &disk.options));
-    let mut disks = boot.into_iter().chain(
-        spec.data_volumes()
-            .iter()
-            .map(|disk| (&disk.disk, &disk.options)),
-    );
+    let data = spec.data_volumes().iter().map(|it| (&it.disk, &it.options));
+    let mut disks = boot.into_iter().chain(data);
     let needs_threads =
         disks.any(|(key, options)| key.starts_with("scsi") && options.iothread == Some(true));
     if needs_threads && config.get("scsihw") != Some(THREADED_CONTROLLER) {
-        // The guest has one driver for both VirtIO controllers, but may lack it if it never needed it.
+        // Both VirtIO controllers use one driver, which a guest without either may lack.
         if !has_virtio_scsi(config) {
-            let lack = "iothread on a scsi disk needs a template with a VirtIO SCSI controller";
-            return Err(Cause::invalid("spec.disks", lack));
+            let problem = "iothread on a scsi disk needs a template with a VirtIO SCSI controller";
+            return Err(Cause::invalid("spec.disks", problem));
         }
         update.set("scsihw", THREADED_CONTROLLER);
     }
     Ok(())
 }
 
-/// Sets the boot disk's options and adds the data disks, but for those that were `done` before.
+/// Sets the boot disk's options and adds the data disks, except for those in `applied`.
 pub(crate) fn set_disks(
     update: &mut ConfigUpdate,
     config: &VmConfig,
     spec: &ProxmoxMachineSpec,
-    done: &RequestedSizes,
+    applied: &RequestedSizes,
 ) -> Result<(), Cause> {
-    let is_new = |key: &str| !done.disks.contains_key(key);
-    if let Some(boot) = spec
-        .boot_volume()
-        .filter(|boot| is_new(&boot.disk) && config.get(&boot.disk).is_some())
+    let is_new = |key: &str| !applied.disks.contains_key(key);
+    if let Some(boot) = spec.boot_volume()
+        && is_new(&boot.disk)
+        && config.get(&boot.disk).is_some()
     {
-        amend(update, config, &boot.disk, |disk| {
-            set_options(disk, &boot.options)
-        })
-        .map_err(|error| Cause::invalid("spec.disks.bootVolume", error))?;
+        let edit = |disk: &mut PropertyString| set_options(disk, &boot.options);
+        amend(update, config, &boot.disk, edit)
+            .map_err(|error| Cause::invalid("spec.disks.bootVolume", error))?;
     }
     for volume in spec.data_volumes() {
         if is_new(&volume.disk) && config.get(&volume.disk).is_none() {
-            update.set(&volume.disk, allocation(volume, config)?);
+            let disk = allocation(volume, &storage(volume, config)?);
+            let disk = disk.map_err(|error| Cause::invalid(DATA_VOLUMES, error))?;
+            update.set(&volume.disk, disk);
         }
     }
     Ok(())
 }
 
-/// Holds the data volumes that a VM is yet to get against what its site allows.
+/// Checks that the site allows the storage of each data volume that the VM does not have yet.
 pub(crate) fn check_storages(input: &PlanningInput<'_>, config: &VmConfig) -> Result<(), Cause> {
     let volumes = input.spec.data_volumes().iter();
     let mut new = volumes.filter(|volume| config.get(&volume.disk).is_none());
@@ -95,102 +94,91 @@ pub(crate) fn check_storages(input: &PlanningInput<'_>, config: &VmConfig) -> Re
 
 fn storage(volume: &DataVolume, config: &VmConfig) -> Result<StorageId, Cause> {
     let of_first_disk = || Some(vm::first_disk(config)?.volume?.storage());
-    (parsed(DATA_VOLUMES, volume.storage.as_deref())?.or_else(of_first_disk)).ok_or_else(|| {
-        Cause::invalid(
-            DATA_VOLUMES,
-            "needs a storage, since the template has no disk",
-        )
-    })
+    let storage = parsed(DATA_VOLUMES, volume.storage.as_deref())?.or_else(of_first_disk);
+    let problem = "needs a storage, since the template has no disk";
+    storage.ok_or_else(|| Cause::invalid(DATA_VOLUMES, problem))
 }
 
-fn allocation(volume: &DataVolume, config: &VmConfig) -> Result<PropertyString, Cause> {
-    let storage = storage(volume, config)?;
+fn allocation(volume: &DataVolume, storage: &StorageId) -> Result<PropertyString, ParseError> {
     let mut disk = PropertyString::default();
-    disk.set_default_value(format_args!("{storage}:{}", volume.size_gb))
-        .and_then(|()| {
-            volume
-                .format
-                .map_or(Ok(()), |format| disk.set("format", format.as_str()))
-        })
-        .and_then(|()| set_options(&mut disk, &volume.options))
-        .map_err(|error| Cause::invalid(DATA_VOLUMES, error))?;
+    disk.set_default_value(format_args!("{storage}:{}", volume.size_gb))?;
+    if let Some(format) = volume.format {
+        disk.set("format", format.as_str())?;
+    }
+    set_options(&mut disk, &volume.options)?;
     Ok(disk)
 }
 
 fn set_options(disk: &mut PropertyString, options: &DiskOptions) -> Result<(), ParseError> {
     let flag = |value: Option<bool>| value.map(|is_on| if is_on { "1" } else { "0" });
+    let discard = |is_on| if is_on { "on" } else { "ignore" };
     let values = [
-        (
-            "discard",
-            options
-                .discard
-                .map(|is_on| if is_on { "on" } else { "ignore" }),
-        ),
+        ("discard", options.discard.map(discard)),
         ("iothread", flag(options.iothread)),
         ("ssd", flag(options.ssd)),
-        (
-            "cache",
-            options.cache.map(capve_api::v1alpha2::DiskCache::as_str),
-        ),
+        ("cache", options.cache.map(DiskCache::as_str)),
         ("backup", flag(options.backup)),
         ("serial", options.serial.as_deref()),
     ];
-    let mut given = values
-        .into_iter()
-        .filter_map(|(key, value)| Some((key, value?)));
-    given.try_for_each(|(key, value)| disk.set(key, value))
+    for (key, value) in values {
+        value.map_or(Ok(()), |value| disk.set(key, value))?;
+    }
+    Ok(())
 }
 
-/// Succeeds once no disk is smaller than the spec says, but for those whose size was `done` before.
+/// Succeeds once no disk is smaller than the spec says. Sizes in `applied` are skipped.
 pub(crate) fn grow(
     input: &PlanningInput<'_>,
     vm: &OwnedVm,
     own: &BTreeSet<String>,
-    done: &RequestedSizes,
+    applied: &RequestedSizes,
 ) -> Plan<Action> {
     BootDisk::of(input.spec, vm.vmid(), vm.config())?;
     for (key, gib) in RequestedSizes::of(input.spec).disks {
         let bytes = u64::from(gib) * GIB;
         let is_small =
             |drive: Drive| !drive.is_cdrom && drive.size_bytes.is_none_or(|has| has < bytes);
-        if done.disks.get(&key) != Some(&gib)
+        if applied.disks.get(&key) != Some(&gib)
             && vm.config().drive(&key).is_some_and(is_small)
-            && input.state.resized.get(&key) != Some(&bytes)
+            && input.state.vm.resized.get(&key) != Some(&bytes)
         {
             vm.unlocked()?;
-            return Ok(Act(Action::Change(
-                vm.clone(),
-                VmChange::Resize(Owned::disk(vm, own, &key)?, bytes),
-            )));
+            let change = VmChange::Resize(Owned::disk(vm, own, &key)?, bytes);
+            return Ok(Act(Action::Change(vm.clone(), change)));
         }
     }
     Ok(Done(()))
 }
 
 pub(crate) fn holds_seed(drive: &Drive, record: &Record) -> bool {
-    record
-        .seeds()
-        .any(|seed| Some(&seed.volume) == drive.volume.as_ref())
+    let volume = drive.volume.as_ref();
+    record.seeds().any(|seed| Some(&seed.volume) == volume)
 }
 
-/// Whether a CD drive holds an image that the guest may need, such as the one that Talos installs
-/// itself from. One as small as a seed is left over from the template's build, and may be taken for ours.
+pub(crate) fn has_seed_attached(config: &VmConfig, record: &Record) -> bool {
+    config.drives().values().any(|it| holds_seed(it, record))
+}
+
+pub(crate) fn invalid_seed(error: impl std::fmt::Display) -> Cause {
+    Cause::new(Reason::InvalidSpec, format!("the seed: {error}"))
+}
+
+/// Whether a CD drive holds an image that the guest may need, such as Talos's installer. An image
+/// as small as a seed is left over from the template's build, and could be read as the seed.
 fn may_be_wanted(drive: &Drive) -> bool {
-    drive.volume.is_some()
-        && drive
-            .size_bytes
-            .is_none_or(|bytes| bytes > scheduler::SEED_BYTES)
+    let is_large = |bytes| bytes > scheduler::SEED_BYTES;
+    drive.volume.is_some() && drive.size_bytes.is_none_or(is_large)
 }
 
-/// Whether a CD drive holds something that would keep the VM from starting or from reading its seed.
+/// Whether a CD drive's medium would keep the VM from starting or from reading its seed.
 pub(crate) fn is_harmful_medium(drive: &Drive, state: &InFlightState) -> bool {
     match &drive.volume {
-        Some(volume) => !may_be_wanted(drive) || state.is_missing(volume),
+        Some(volume) => !may_be_wanted(drive) || state.rejected.is_missing(volume),
         None => drive.is_host_cdrom,
     }
 }
 
-/// The first drive on the seed's bus that holds nothing of worth.
+/// The first drive on the seed's bus that is free or can be replaced.
 fn seed_drive(
     spec: &ProxmoxMachineSpec,
     config: &VmConfig,
@@ -199,21 +187,12 @@ fn seed_drive(
     // ARM64 has no IDE, and some cloud kernels have no driver for q35's.
     let lacks_ide = vm::architecture(spec, config) == Architecture::Arm64
         || (vm::is_q35(config) && has_virtio_scsi(config));
-    let usual = if lacks_ide {
-        SeedBus::Scsi
-    } else {
-        SeedBus::Ide
-    };
-    let (bus, numbers): (_, Vec<u8>) = match spec
-        .seed
-        .as_ref()
-        .and_then(|seed| seed.bus)
-        .unwrap_or(usual)
-    {
-        SeedBus::Ide => ("ide", (0..4).collect()),
-        SeedBus::Sata => ("sata", (0..6).rev().collect()),
+    let chosen = spec.seed.as_ref().and_then(|seed| seed.bus);
+    let (bus, numbers): (_, Vec<u8>) = match chosen.or(lacks_ide.then_some(SeedBus::Scsi)) {
+        None | Some(SeedBus::Ide) => ("ide", (0..4).collect()),
+        Some(SeedBus::Sata) => ("sata", (0..6).rev().collect()),
         // The CSI plugin takes scsi1 to scsi29.
-        SeedBus::Scsi => ("scsi", (0..31).rev().collect()),
+        Some(SeedBus::Scsi) => ("scsi", (0..31).rev().collect()),
     };
     let is_replaceable = |drive: Drive| {
         drive.is_cloud_init() || is_old_seed(&drive) || (drive.is_cdrom && !may_be_wanted(&drive))
@@ -245,11 +224,7 @@ pub(crate) fn attach_seed(
         key.clone()
     } else {
         let key = seed_drive(spec, config, |drive| holds_seed(drive, record))?;
-        update.set(
-            &key,
-            Drive::cdrom(seed)
-                .map_err(|error| Cause::new(Reason::InvalidSpec, format!("the seed: {error}")))?,
-        );
+        update.set(&key, Drive::cdrom(seed).map_err(invalid_seed)?);
         key
     };
     // A guest reads only one volume labelled cidata, and might pick the wrong one.

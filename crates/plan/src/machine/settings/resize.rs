@@ -1,4 +1,4 @@
-//! Applies edits of a started machine's sizes. What differs for any other cause is only reported.
+//! Applies edits of a started machine's sizes. Any other difference is only reported.
 
 use capve_proxmox::{ConfigUpdate, PowerState, VmConfig, VmRow};
 
@@ -11,7 +11,7 @@ use crate::{
         done, query, seconds,
     },
     list,
-    machine::{Action, PlanningInput, owned_vm},
+    machine::{Action, PlanningInput, action::persist, owned_vm},
     ownership::OwnedVm,
     record::{Record, RequestedSizes, Sizes},
     scheduler::Growth,
@@ -19,7 +19,7 @@ use crate::{
     vm::{GIB, hardware},
 };
 
-/// Seconds between looks for a pending restart, since not every one shows in the inventory.
+/// Seconds between checks of a pending restart, since the inventory does not show every restart.
 pub(crate) const RESTART_CHECK: i64 = 300;
 
 /// Succeeds once the VM's configuration has every edit since the record.
@@ -30,41 +30,35 @@ pub(crate) fn apply(input: &PlanningInput<'_>, record: &Record) -> Plan<Action> 
     }
     input.vm_is_idle()?;
     let vm = done!(owned_vm::started(input, record)?);
-    let has = Sizes::of(vm.config());
+    let current = Sizes::of(vm.config());
     let edited = |now: Option<u32>, before: Option<u32>| now.filter(|_| now != before);
     let sockets = edited(asked.sockets, record.asked.sockets);
     let cores = edited(asked.cores, record.asked.cores);
     let memory = edited(asked.memory_mib, record.asked.memory_mib);
-    let wants = Sizes {
-        sockets: sockets.unwrap_or(has.sockets),
-        cores: cores.unwrap_or(has.cores),
-        memory_mib: memory.map_or(has.memory_mib, u64::from),
+    let desired = Sizes {
+        sockets: sockets.unwrap_or(current.sockets),
+        cores: cores.unwrap_or(current.cores),
+        memory_mib: memory.map_or(current.memory_mib, u64::from),
     };
-    if asked
-        .disks
-        .keys()
-        .any(|key| !record.asked.disks.contains_key(key))
-    {
+    let is_new = |key: &String| !record.asked.disks.contains_key(key);
+    if asked.disks.keys().any(is_new) {
         input.tenancy.check_spec(input.spec)?;
         drives::check_storages(input, vm.config())?;
     }
-    // A slot is recorded before its disk is added, so that the disk is known for ours after a crash.
+    // A slot is recorded before its disk is added, so that the disk is still ours after a crash.
     let disks = disks::slots_after_edit(input, record, &vm)?;
     if disks != record.disks {
-        return Ok(Act(Action::Persist(Record {
-            disks,
-            ..record.clone()
-        })));
+        return Ok(persist(record, |it| it.disks = disks));
     }
     let mut update = ConfigUpdate::of(vm.config());
     if sockets.or(cores).is_some() {
         hardware::use_all_cpus(&mut update, vm.config());
     }
-    hardware::set_sizes(&mut update, vm.config(), wants);
-    if has != wants {
+    hardware::set_sizes(&mut update, vm.config(), desired);
+    if current != desired {
         hardware::check_hotplug(&update.applied_to(vm.config()))?;
     }
-    done!(reserve(input, record, &vm, wants)?);
+    done!(reserve(input, record, &vm, desired)?);
     drives::set_disks(&mut update, vm.config(), input.spec, &record.asked)?;
     done!(configure::write(input, &vm, update)?);
 
@@ -75,21 +69,20 @@ pub(crate) fn apply(input: &PlanningInput<'_>, record: &Record) -> Plan<Action> 
     for key in pending_disks(input, vm.config(), running) {
         let bytes = vm.config().drive(&key).and_then(|drive| drive.size_bytes);
         let gib = u32::try_from(bytes.unwrap_or(0) / GIB).unwrap_or(u32::MAX);
-        (not_to_grow.disks).extend(asked.disks.get(&key).map(|&wanted| (key.clone(), wanted)));
-        applied
-            .disks
-            .entry(key)
-            .and_modify(|wanted| *wanted = gib.min(*wanted));
+        if let Some(size) = applied.disks.get_mut(&key) {
+            not_to_grow.disks.insert(key, *size);
+            *size = gib.min(*size);
+        }
     }
     done!(drives::grow(input, &vm, &record.disks, &not_to_grow)?);
 
     // An update that failed to plug the memory has left it pending, and Proxmox does not try again.
     if memory.is_some()
         && hardware::has_memory_hotplug(running)
-        && running.memory_mib() != wants.memory_mib
+        && running.memory_mib() != desired.memory_mib
     {
         let mut again = ConfigUpdate::of(vm.config());
-        again.set("memory", wants.memory_mib);
+        again.set("memory", desired.memory_mib);
         if input.observations.is_unwritten(&again) {
             done!(configure::write(input, &vm, again)?);
         }
@@ -111,7 +104,7 @@ pub(crate) fn apply(input: &PlanningInput<'_>, record: &Record) -> Plan<Action> 
 
 fn running_config<'a>(input: &PlanningInput<'a>, vm: &OwnedVm) -> Result<&'a VmConfig, Pending> {
     let (host, vmid) = (vm.host().clone(), vm.vmid());
-    input.observations.get(query::RunningConfig { vmid, host })
+    input.get(query::RunningConfig { vmid, host })
 }
 
 /// The spec's disks that are configured, but that Proxmox could not plug into the running VM.
@@ -156,44 +149,35 @@ pub(crate) fn as_in_row(config: &VmConfig) -> (Option<u32>, Option<u64>) {
     (cpus, config.memory_mib().checked_mul(1 << 20))
 }
 
-/// Succeeds once the record covers these sizes and the spec's disks. It is written before the VM
-/// grows, so that after a crash no other machine counts on the same room.
+/// Succeeds once the record covers these sizes and the spec's disks. The record is persisted before
+/// the VM grows, so that after a crash no other machine counts on the same room.
 pub(crate) fn reserve(
     input: &PlanningInput<'_>,
     record: &Record,
     vm: &OwnedVm,
-    wants: Sizes,
+    desired: Sizes,
 ) -> Plan<Action> {
-    let (held, disk_gib) = (
-        record.sizes,
-        vm::disk_gib(input.spec, vm.config()).max(record.disk_gib),
-    );
-    let sizes = Sizes {
-        memory_mib: held.memory_mib.max(wants.memory_mib),
-        ..if wants.cpus() > held.cpus() {
-            wants
-        } else {
-            held
-        }
-    };
-    if (sizes, disk_gib) == (held, record.disk_gib) {
+    let reserved = record.sizes;
+    let disk_gib = vm::disk_gib(input.spec, vm.config()).max(record.disk_gib);
+    let needs_cpus = desired.cpus() > reserved.cpus();
+    let mut sizes = if needs_cpus { desired } else { reserved };
+    sizes.memory_mib = reserved.memory_mib.max(desired.memory_mib);
+    if (sizes, disk_gib) == (reserved, record.disk_gib) {
         return Ok(Done(()));
     }
     input.tenancy.access()?;
     let growth = Growth {
         vmid: vm.vmid(),
         host: vm.host().clone(),
-        from: held,
+        from: reserved,
         to: sizes,
         disk_gib,
         hints: input.hints()?,
     };
-    input.observations.get(query::Growth { growth })?.clone()?;
-    Ok(Act(Action::Persist(Record {
-        sizes,
-        disk_gib,
-        ..record.clone()
-    })))
+    input.get(query::Growth { growth })?.clone()?;
+    Ok(persist(record, |it| {
+        (it.sizes, it.disk_gib) = (sizes, disk_gib);
+    }))
 }
 
 /// Why the VM does not run with the spec's sizes, if it does not.
@@ -212,7 +196,7 @@ pub(crate) fn shortfall(
         );
         return Ok(Done(Some(Cause::new(Reason::SizeDiffers, message))));
     }
-    // The row vouches for the CPUs and the memory, which spares most VMs a second read.
+    // The inventory confirms the CPUs and the memory, which spares most VMs a second read.
     let is_contradicted = |row: &VmRow| {
         row.power == PowerState::Running && (row.cpus, row.memory_bytes) != as_in_row(vm.config())
     };
@@ -226,37 +210,30 @@ pub(crate) fn shortfall(
     if pending.is_some() == record.may_need_restart {
         return Ok(Done(pending));
     }
-    Ok(Act(Action::Persist(Record {
-        may_need_restart: pending.is_some(),
-        sizes: if pending.is_some() {
-            record.sizes
-        } else {
-            Sizes::of(vm.config())
-        },
-        ..record.clone()
-    })))
+    Ok(persist(record, |it| {
+        it.may_need_restart = pending.is_some();
+        if pending.is_none() {
+            it.sizes = Sizes::of(vm.config());
+        }
+    }))
 }
 
 fn differences(input: &PlanningInput<'_>, config: &VmConfig) -> Vec<String> {
-    let (has, wants) = (Sizes::of(config), Sizes::wanted(input.spec, config));
-    let of_disk = |(key, gib): (String, u32)| match config.drive(&key).map(|drive| drive.size_bytes)
-    {
-        Some(Some(bytes)) if bytes / GIB != u64::from(gib) => Some(format!(
-            "{} GiB on {key} where the spec has {gib}",
-            bytes / GIB
-        )),
-        Some(_) => None,
-        None => Some(format!("no {key}")),
-    };
-    let is_limited = input.spec.has_cpu_count()
-        && config
-            .vcpus()
-            .is_some_and(|count| u64::from(count) != wants.cpus());
-    let of_sizes = (has != wants || is_limited)
-        .then(|| format!("{} where the spec has {wants}", describe(config)));
-    let of_disks = RequestedSizes::of(input.spec)
-        .disks
-        .into_iter()
-        .filter_map(of_disk);
-    of_sizes.into_iter().chain(of_disks).collect()
+    let (current, desired) = (Sizes::of(config), Sizes::wanted(input.spec, config));
+    let is_limited = |count| input.spec.has_cpu_count() && u64::from(count) != desired.cpus();
+    let mut differences = Vec::new();
+    if current != desired || config.vcpus().is_some_and(is_limited) {
+        differences.push(format!("{} where the spec has {desired}", describe(config)));
+    }
+    for (key, gib) in RequestedSizes::of(input.spec).disks {
+        let Some(drive) = config.drive(&key) else {
+            differences.push(format!("no {key}"));
+            continue;
+        };
+        let size = drive.size_bytes.map(|bytes| bytes / GIB);
+        if let Some(size) = size.filter(|&size| size != u64::from(gib)) {
+            differences.push(format!("{size} GiB on {key} where the spec has {gib}"));
+        }
+    }
+    differences
 }

@@ -2,7 +2,7 @@ use super::*;
 use crate::mark::Marking;
 
 #[test]
-fn the_clone_bears_the_mark_of_the_record_that_is_stored_first() {
+fn the_clone_has_the_mark_of_the_record_that_is_stored_first() {
     let mut case = Case::new();
     case.machine["spec"]["description"] = json!("the shop's front");
     let CloneOrder {
@@ -24,7 +24,7 @@ fn the_clone_bears_the_mark_of_the_record_that_is_stored_first() {
 }
 
 #[test]
-fn a_mistake_names_the_field_the_value_and_what_exists() {
+fn an_error_names_the_field_the_value_and_what_exists() {
     for (change, expected) in [
         (
             json!({"sourceNode": "pve9"}),
@@ -78,7 +78,7 @@ fn a_mistake_names_the_field_the_value_and_what_exists() {
 }
 
 #[test]
-fn a_free_id_is_not_believed_while_a_clone_may_land() {
+fn a_free_vmid_is_not_trusted_while_a_clone_may_still_run() {
     assert_eq!(Case::at(Stage::Creating).reason(), Reason::Cloning);
     let mut still_running = Case::at(Stage::Creating).later(200);
     still_running.answers.clone_running = Some(true);
@@ -143,7 +143,7 @@ fn a_vm_that_may_have_run_is_never_made_again() {
 }
 
 #[test]
-fn the_claim_and_the_seed_go_beside_the_clone() {
+fn the_claim_and_the_seed_are_made_while_the_clone_runs() {
     let mut case = Case::at(Stage::Creating);
     case.state.began(Job::Clone(NOW - 10), upid("qmclone"), NOW);
     assert!(matches!(case.step(), Ok(Act(Action::UploadSeed(_)))));

@@ -5,7 +5,7 @@ fn deleting() -> Case {
 }
 
 #[test]
-fn a_machine_that_has_no_vmid_finishes_without_a_question() {
+fn a_machine_that_has_no_vmid_finishes_without_a_query() {
     let mut case = Case::new().deleted();
     case.answers = Answers::default();
     assert_eq!(case.action(), Action::Finish(Vec::new()));
@@ -100,7 +100,7 @@ fn the_disks_that_a_destroy_may_have_left_go_on_the_clusters_list() {
     let listed = |unfreed| {
         let mut case = deleting().after(Job::Destroy, &DONE);
         case.record.as_mut().unwrap().doomed_disks = disks.to_vec();
-        case.state.removal.unfreed = Some(unfreed);
+        case.state.vm.unfreed = Some(unfreed);
         match case.action() {
             Action::ListLeftovers(entries) => crate::list(entries),
             _ => String::new(),
@@ -118,7 +118,7 @@ fn the_disks_that_a_destroy_may_have_left_go_on_the_clusters_list() {
 }
 
 #[test]
-fn a_volume_of_another_vmid_is_not_among_the_doomed() {
+fn a_volume_of_another_vmid_is_not_recorded_for_removal() {
     let mut case = deleting().with_our_vm(&[
         ("scsi0", "ceph:vm-500-disk-0"),
         ("scsi1", "ceph:vm-9999-pvc-1"),

@@ -1,4 +1,4 @@
-//! The next step, for tables of situations. Whole lives are run by the chaos tests.
+//! Tests of the planner's next step. The chaos tests run whole lifecycles.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -47,7 +47,7 @@ type MachinePlan = Plan<Action, Option<Duration>>;
 const NOW: i64 = 10_000;
 const DONE: CallOutcome = CallOutcome::Done;
 
-/// A machine whose every question has a good answer. A test changes what it is about.
+/// A machine for which every query has a good answer. Each test changes only its own subject.
 struct Case {
     machine: Value,
     record: Option<Record>,
@@ -198,7 +198,7 @@ impl Case {
         }
     }
 
-    /// A machine with a record and a held address, whose VMID is free.
+    /// A machine with a record and a protected address, whose VMID is free.
     fn at(stage: Stage) -> Self {
         let (mut case, mark) = (Self::new(), mark());
         let seed = format!("local:iso/{}", mark.cluster.seed_name(mark.uuid));

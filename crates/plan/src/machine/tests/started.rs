@@ -27,7 +27,7 @@ fn ready(case: &Case) -> (String, String) {
 }
 
 #[test]
-fn a_settled_machine_asks_nothing() {
+fn a_settled_machine_makes_no_query() {
     let mut case = settled().later(86_400);
     case.record.as_mut().unwrap().seed = None;
     case.answers = Answers::default();
@@ -58,7 +58,7 @@ fn giving_up_what_cannot_be_read_reports_the_vm_gone() {
 }
 
 #[test]
-fn a_missing_row_is_checked_and_not_believed() {
+fn a_vm_missing_from_the_inventory_is_read_directly() {
     let mut case = settled().later(60);
     case.inventory = inventory([]);
     case.work().ok();

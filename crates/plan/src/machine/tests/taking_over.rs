@@ -76,7 +76,7 @@ fn a_missing_vm_is_made_only_if_capmoxs_clone_came_to_nothing() {
         without_vm("CloningFailed", false).clone_order().record.vmid,
         vmid(600)
     );
-    // A VMID that a person wrote, for which CAPMOX made no call.
+    // The operator wrote this VMID, and CAPMOX made no call for it.
     let mut preset = without_vm("Cloning", false);
     preset.machine["status"]["proxmoxNode"] = Value::Null;
     assert_eq!(preset.reason(), Reason::VMNotFound);
