@@ -6,8 +6,8 @@ use super::{Pending, seconds};
 use crate::Cause;
 
 /// Seconds after which a call whose reply was lost has taken effect or never will. It covers the
-/// record's write (20 s), the client's wait for its turn (35 s), and two hops in Proxmox (30 s
-/// each).
+/// record's write (20 s), the client's wait for its turn (35 s), and two hops in Proxmox
+/// (30 s each).
 pub(crate) const SETTLING_TIME: i64 = 120;
 
 /// Waits until a call that was sent by `sent_at`, and whose reply was lost, can no longer begin.

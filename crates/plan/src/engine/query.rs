@@ -49,7 +49,6 @@ pub trait TypedQuery: Into<Query> + 'static {
 
 /// Something that a planner needs to know.
 #[derive(Clone, Debug, PartialEq)]
-#[expect(clippy::large_enum_variant, reason = "queries are few and short-lived")]
 pub enum Query {
     /// A query that a connection to Proxmox can answer.
     Proxmox(ProxmoxQuery),
@@ -73,6 +72,7 @@ macro_rules! queries {
 
         /// A query with its answer.
         #[derive(Clone, Debug)]
+        #[expect(clippy::large_enum_variant, reason = "observations are few and short-lived")]
         pub enum Observation { $($($(#[$doc])+ $name($name, $answer),)+)+ }
 
         impl Observation {
@@ -142,7 +142,8 @@ queries! {
         /// Does this host have this volume?
         Volume(host: NodeName, volume: VolumeId) -> bool, UntilAction;
         /// Which disks did our destroy of this VMID leave? Its task is given if it is known.
-        Unfreed(vmid: Vmid) { host: NodeName, task: Option<Upid> } -> teardown::Unfreed, UntilAction;
+        Unfreed(vmid: Vmid) { host: NodeName, task: Option<Upid> }
+            -> teardown::Unfreed, UntilAction;
         /// Which other VMs have the UUID in the record of the machine with this name?
         Copies() { name: String, record: Box<Record> } -> Vec<VmCopy>, Reconcile;
         /// Does a clone of this call's template still run that began up to this time?
@@ -150,7 +151,8 @@ queries! {
         /// Does an upload of ours still run that began up to this time?
         UploadRunning() { until: i64 } -> bool, Reconcile;
         /// Does this host still run a task of these kinds that began up to this time?
-        TaskRunning(host: NodeName) { kinds: &'static [&'static str], until: i64 } -> bool, UntilAction;
+        TaskRunning(host: NodeName) { kinds: &'static [&'static str], until: i64 }
+            -> bool, UntilAction;
         /// Which addresses does this guest have? The error says why its agent did not answer.
         Interfaces() { vm: OwnedVm } -> Result<Vec<GuestInterface>, String>, Reconcile;
         /// How far has this guest's cloud-init come?

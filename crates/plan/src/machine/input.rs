@@ -187,8 +187,8 @@ impl<'a> PlanningInput<'a> {
         names: &[&str],
     ) -> Result<BTreeMap<NodeName, &'a Result<HostInfo, Error>>, Pending> {
         let online = self.inventory()?.online_hosts();
-        let named = online.filter(|host| names.contains(&host.as_str()));
-        let queries = named.cloned().map(|host| query::Host { host });
+        let chosen = online.filter(|host| names.contains(&host.as_str()));
+        let queries = chosen.cloned().map(|host| query::Host { host });
         let read = self.observations.get_all(queries)?.into_iter();
         Ok(read.map(|(query, answer)| (query.host, answer)).collect())
     }

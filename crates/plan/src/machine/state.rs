@@ -158,8 +158,8 @@ impl InFlightState {
             target: Some((record.host.clone(), record.vmid)),
             ..VmProgress::default()
         };
-        let replaced = replaces.map(|call| call.at);
-        self.clone_ends.retain(|&known, _| Some(known) == replaced);
+        let previous = replaces.map(|call| call.at);
+        self.clone_ends.retain(|&known, _| Some(known) == previous);
         self.clone_ends.insert(at, CloneEnd::Nothing);
     }
 

@@ -7,11 +7,7 @@ use capve_proxmox::GuestInterface;
 
 use crate::{
     Cause, Reason,
-    engine::{
-        Pending, Plan,
-        Step::{Act, Done},
-        done, query, seconds,
-    },
+    engine::{Pending, Plan, Step::Done, done, query, seconds},
     list,
     machine::{Action, PlanningInput, action::persist, observed_vm::VmView, owned_vm},
     record::{AssignedAddress, Record},

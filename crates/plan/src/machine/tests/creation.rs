@@ -71,7 +71,7 @@ fn an_error_names_the_field_the_value_and_what_exists() {
         }
         let step = case.step();
         assert!(
-            matches!(&step, Err(Pending::Block(cause)) if cause.message.contains(expected)),
+            matches!(&step, Err(Pending::Block(blocked)) if blocked.message.contains(expected)),
             "{change}: {step:?}"
         );
     }
@@ -232,9 +232,9 @@ fn a_network_that_cannot_work_is_refused_before_the_clone() {
 fn the_status_names_the_task_that_failed() {
     let (mut case, task) = (Case::at(Stage::Starting), upid("qmstart"));
     case.state.began(Job::Start, task.clone(), NOW);
-    let cause = (case.state).task_ended(&task, &CallOutcome::Failed(failure("no memory")), NOW);
+    let failed = (case.state).task_ended(&task, &CallOutcome::Failed(failure("no memory")), NOW);
     let report = |input: &PlanningInput<'_>| {
-        status(input, cause.as_ref(), None, jiff::Timestamp::UNIX_EPOCH)
+        status(input, failed.as_ref(), None, jiff::Timestamp::UNIX_EPOCH)
     };
     let status = case.with_input(&Observations::default(), report);
     assert_eq!(status.task_ref, Some(task.to_string()));
