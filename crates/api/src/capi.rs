@@ -11,7 +11,7 @@ use crate::v1alpha2::{ApiEndpoint, Condition, LocalRef};
 pub const GROUP: &str = "cluster.x-k8s.io";
 /// The API group of address claims, addresses and the in-cluster provider's pools.
 pub const IPAM_GROUP: &str = "ipam.cluster.x-k8s.io";
-/// Where a control plane names its machines' template: by the current contract, the former, and Talos.
+/// Where a control plane names its machine template: in the current contract, the older, and Talos.
 pub const TEMPLATE_POINTERS: [&str; 3] = [
     "/spec/machineTemplate/spec/infrastructureRef",
     "/spec/machineTemplate/infrastructureRef",
@@ -22,11 +22,11 @@ pub const TEMPLATE_POINTERS: [&str; 3] = [
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct TypedRef {
-    /// Its API group.
+    /// The object's API group.
     pub api_group: String,
-    /// Its kind.
+    /// The object's kind.
     pub kind: String,
-    /// Its name.
+    /// The object's name.
     pub name: String,
 }
 
@@ -53,16 +53,16 @@ pub struct ClusterSpec {
     /// The networks of its pods and services.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_network: Option<ClusterNetwork>,
-    /// Where its API server is reached.
+    /// The address of the cluster's API server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_endpoint: Option<ApiEndpoint>,
-    /// Its infrastructure cluster.
+    /// The cluster's infrastructure cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub infrastructure_ref: Option<TypedRef>,
-    /// Its control plane.
+    /// The cluster's control plane.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_ref: Option<TypedRef>,
-    /// What it orders of a ClusterClass.
+    /// The cluster's topology, if it is made from a ClusterClass.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub topology: Option<Topology>,
 }
@@ -73,7 +73,7 @@ pub struct ClusterSpec {
 pub struct ClusterNetwork {
     /// Where pods get their addresses.
     pub pods: NetworkRanges,
-    /// Where Services get theirs.
+    /// Where Services get their addresses.
     pub services: NetworkRanges,
 }
 
@@ -97,10 +97,10 @@ pub struct ClusterStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterInitialization {
-    /// Its infrastructure cluster is provisioned.
+    /// The cluster's infrastructure cluster is provisioned.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub infrastructure_provisioned: Option<bool>,
-    /// Its API server takes requests.
+    /// The cluster's API server takes requests.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_initialized: Option<bool>,
 }
@@ -121,11 +121,11 @@ pub struct ClusterInitialization {
 )]
 #[serde(default, rename_all = "camelCase")]
 pub struct MachineDeploymentSpec {
-    /// Its Cluster.
+    /// The pool's Cluster.
     pub cluster_name: String,
-    /// How many machines it wants.
+    /// The desired number of machines.
     pub replicas: Option<u64>,
-    /// What each starts with.
+    /// The template of each Machine.
     pub template: MachineTemplate,
 }
 
@@ -133,15 +133,15 @@ pub struct MachineDeploymentSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct MachineTemplate {
-    /// Its spec.
+    /// The Machine's spec.
     pub spec: MachineSpec,
 }
 
-/// What a Cluster orders of a ClusterClass.
+/// The topology of a Cluster that is made from a ClusterClass.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Topology {
-    /// Its workers.
+    /// The cluster's workers.
     pub workers: Workers,
 }
 
@@ -195,19 +195,19 @@ impl Cluster {
 )]
 #[serde(default, rename_all = "camelCase")]
 pub struct MachineSpec {
-    /// The name of its Cluster.
+    /// The name of the Machine's Cluster.
     pub cluster_name: String,
-    /// Its Kubernetes version.
+    /// The Machine's Kubernetes version.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
     /// Where its bootstrap data is.
     pub bootstrap: Bootstrap,
-    /// Its infrastructure machine.
+    /// The Machine's infrastructure machine.
     pub infrastructure_ref: TypedRef,
-    /// Its provider ID, which Cluster API fills in once its infrastructure is provisioned.
+    /// The provider ID, which Cluster API fills in once the infrastructure is provisioned.
     #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
     pub provider_id: Option<String>,
-    /// The failure domain that it must be in.
+    /// The failure domain that the Machine must be in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_domain: Option<String>,
 }
@@ -225,10 +225,10 @@ pub struct Bootstrap {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineStatus {
-    /// Its Node, once that has joined.
+    /// The Machine's Node, once that has joined.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_ref: Option<LocalRef>,
-    /// Of its conditions, only `UpToDate`.
+    /// The `UpToDate` condition. All others are dropped.
     #[serde(
         default,
         deserialize_with = "up_to_date_only",
@@ -248,7 +248,7 @@ fn up_to_date_only<'de, D: serde::Deserializer<'de>>(list: D) -> Result<Vec<Cond
 const UP_TO_DATE: &str = "UpToDate";
 
 impl Machine {
-    /// Whether it is being deleted, or a rollout is going to replace it.
+    /// Whether the Machine is being deleted, or a rollout is going to replace it.
     pub fn is_outgoing(&self) -> bool {
         let mut conditions = self.status.iter().flat_map(|status| &status.conditions);
         self.metadata.deletion_timestamp.is_some()
@@ -256,7 +256,7 @@ impl Machine {
                 .any(|condition| condition.type_ == UP_TO_DATE && condition.status == "False")
     }
 
-    /// The name of its Node, once that has joined.
+    /// The name of the Machine's Node, once that has joined.
     pub fn node_name(&self) -> Option<&str> {
         Some(&self.status.as_ref()?.node_ref.as_ref()?.name)
     }
@@ -281,7 +281,7 @@ impl Machine {
 )]
 #[serde(default, rename_all = "camelCase")]
 pub struct IPAddressClaimSpec {
-    /// The name of its Cluster.
+    /// The name of the claim's Cluster.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_name: Option<String>,
     /// The pool to take the address from.
@@ -292,16 +292,16 @@ pub struct IPAddressClaimSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct IPAddressClaimStatus {
-    /// Its IPAddress, once it has one.
+    /// The claim's IPAddress, once it has one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address_ref: Option<LocalRef>,
-    /// Why it has none, if the IPAM provider says.
+    /// Why the claim has no address, if the IPAM provider reports a cause.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
 
 impl IPAddressClaim {
-    /// The name of its IPAddress, once it has one.
+    /// The name of the claim's IPAddress, once it has one.
     pub fn address_name(&self) -> Option<&str> {
         let name = &self.status.as_ref()?.address_ref.as_ref()?.name;
         (!name.is_empty()).then_some(name)
@@ -327,9 +327,9 @@ impl IPAddressClaim {
 )]
 #[serde(default, rename_all = "camelCase")]
 pub struct IPAddressSpec {
-    /// The claim that it answers.
+    /// The claim that the address was allocated for.
     pub claim_ref: LocalRef,
-    /// The pool that it is from.
+    /// The pool that the address is from.
     pub pool_ref: TypedRef,
     /// The address.
     pub address: String,
@@ -375,7 +375,7 @@ pub struct InClusterIPPoolSpec {
         skip_serializing_if = "std::ops::Not::not"
     )]
     pub allocate_reserved_ip_addresses: bool,
-    /// How long a released address rests. Not every version of the provider knows this field.
+    /// How long a released address stays unused. Not every version of the provider has this field.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub address_reuse_grace_period_seconds: Option<u32>,
 }
@@ -384,7 +384,7 @@ pub struct InClusterIPPoolSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct InClusterIPPoolStatus {
-    /// How full it is.
+    /// How full the pool is.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ip_addresses: Option<PoolUsage>,
 }
@@ -393,10 +393,10 @@ pub struct InClusterIPPoolStatus {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct PoolUsage {
-    /// All its addresses.
+    /// The number of addresses in the pool.
     pub total: i64,
-    /// Those handed out.
+    /// The number of allocated addresses.
     pub used: i64,
-    /// Those left.
+    /// The number of free addresses.
     pub free: i64,
 }

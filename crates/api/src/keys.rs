@@ -14,7 +14,7 @@ pub mod label {
     pub const PROVIDER: &str = "cluster.x-k8s.io/provider";
     /// The zone of a machine, a pool or a claim.
     pub const ZONE: &str = "topology.kubernetes.io/proxmox-zone";
-    /// Has clusterctl move an object that no Cluster owns.
+    /// Makes clusterctl move an object that no Cluster owns.
     pub const MOVE: &str = "clusterctl.cluster.x-k8s.io/move";
 }
 
@@ -26,7 +26,7 @@ pub mod annotation {
     pub const MANAGED_BY: &str = "cluster.x-k8s.io/managed-by";
     /// `clusterctl move` is deleting the source's copy, and the infrastructure must stay.
     pub const DELETE_FOR_MOVE: &str = "clusterctl.cluster.x-k8s.io/delete-for-move";
-    /// Holds `clusterctl move` back while work is in flight.
+    /// Makes `clusterctl move` wait while work is in flight.
     pub const BLOCK_MOVE: &str = "clusterctl.cluster.x-k8s.io/block-move";
     /// Marks the dry runs with which a ClusterClass finds out what would change.
     pub const TOPOLOGY_DRY_RUN: &str = "topology.cluster.x-k8s.io/dry-run";

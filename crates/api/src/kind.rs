@@ -33,7 +33,7 @@ impl Kind {
             .find(|kind| kind.resource().kind == name)
     }
 
-    /// Its names at the stored version.
+    /// The kind's group, version and names, at the stored version.
     pub fn resource(self) -> ApiResource {
         fn of<K: Resource<DynamicType = ()>>() -> ApiResource {
             ApiResource::erase::<K>(&())

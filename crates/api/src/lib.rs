@@ -1,5 +1,8 @@
 //! The custom resources of capve, their validation and conversion, and small views of the
-//! Cluster API kinds that the controllers read. Nothing here does I/O.
+//! Cluster API kinds that the controllers read.
+//!
+//! This crate depends on no other crate of capve, and does no I/O. Start reading at [`v1alpha2`],
+//! which has the stored types, and then [`validate`].
 
 pub mod capi;
 mod convert;

@@ -38,7 +38,7 @@ fn push_rule(schema: &mut Schema, rule: Value) {
     }
 }
 
-/// The rule for both ends of a link's MTU.
+/// The rule for an MTU, on the hypervisor's side or in the guest.
 pub fn mtu(schema: &mut Schema) {
     rule(
         "self == 1 || (self >= 576 && self <= 65520)",

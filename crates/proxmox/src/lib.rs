@@ -1,5 +1,8 @@
 //! A typed client for the API of Proxmox VE 8 and 9.
 //!
+//! This crate depends on no other crate of capve, and knows nothing of Kubernetes. Start reading at
+//! [`Client`], which sends the calls in `api/` over a [`Transport`] from `net/`.
+//!
 //! ```no_run
 //! use std::sync::Arc;
 //!

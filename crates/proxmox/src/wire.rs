@@ -15,7 +15,7 @@ use serde::{
 
 use crate::{Vmid, model::property::is_true};
 
-/// Any JSON value, so that an odd field never costs its row.
+/// Any JSON value, so that an unexpected type in one field never drops the whole row.
 #[derive(Default)]
 pub(crate) enum Scalar<'a> {
     /// Missing, null, empty, a list or an object.
@@ -46,7 +46,7 @@ impl Scalar<'_> {
         }
     }
 
-    /// The value as an integer, less any fraction.
+    /// The value as an integer, with any fraction dropped.
     pub fn number<T: TryFrom<i128>>(&self) -> Option<T> {
         let number = match self {
             Self::Absent => return None,

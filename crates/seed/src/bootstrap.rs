@@ -36,7 +36,7 @@ pub struct Bootstrap {
 }
 
 impl Bootstrap {
-    /// The most that a Kubernetes Secret holds.
+    /// The size limit, which is that of a Kubernetes Secret.
     pub const MAX_BYTES: usize = 1 << 20;
 
     /// Takes the `value` key of a bootstrap Secret.
@@ -63,7 +63,7 @@ impl Bootstrap {
         }
     }
 
-    /// Fails for data that no seed could be made of, whatever the machine.
+    /// Fails if no seed could be rendered from this data, whatever the machine.
     pub fn check(&self) -> Result<(), Error> {
         self.check_vendor_data()?;
         match self.format {
@@ -72,7 +72,7 @@ impl Bootstrap {
         }
     }
 
-    /// Fails for keys that are malformed, or that this kind of guest has no use for.
+    /// Fails for keys that are malformed, or that this kind of guest cannot use.
     pub fn check_ssh_keys(&self, keys: &[String]) -> Result<(), Error> {
         self.usable_ssh_keys(keys).map(drop)
     }
@@ -108,7 +108,7 @@ impl Bootstrap {
         Ok(())
     }
 
-    /// Talos's bootstrap provider names no format, so only the data tells.
+    /// Talos's bootstrap provider sets no format, so the data itself must be inspected.
     fn is_talos(&self) -> bool {
         let is_machine_config =
             |document: &Value| document["version"] == "v1alpha1" && document["machine"].is_object();

@@ -2,7 +2,7 @@
 
 use crate::{VendorData, mime::Multipart, vendor::Kind};
 
-/// Without this setting, cloud-init takes a boot with no seed for a new instance, and replaces the
+/// Without this setting, cloud-init treats a boot with no seed as a new instance, and replaces the
 /// static addresses and the SSH host keys. A script writes it because cloud-init's schema refuses
 /// the key in a cloud-config.
 const KEEP_INSTANCE: &str = "\
@@ -12,13 +12,13 @@ mkdir -p /etc/cloud/cloud.cfg.d
 echo 'manual_cache_clean: true' > /etc/cloud/cloud.cfg.d/90-capve-keep-instance.cfg
 ";
 
-/// What was read first keeps its single values, and a later list goes in front of its own.
+/// The merge rule: the first part's single values win, and a later part's list is prepended.
 /// cloud-init cannot both join lists and let a later value win.
 const MERGE: &str = "dict(no_replace,recurse_list)+list(prepend)";
 
 const SCRIPT: (&str, &str) = ("Content-Type", "text/x-shellscript");
 
-/// `additions` are in the order in which their commands run.
+/// Renders the file. `additions` are in the order in which their commands run.
 pub(crate) fn vendor_data(ssh_keys: &[&str], additions: &[VendorData]) -> String {
     if ssh_keys.is_empty() && additions.is_empty() {
         return KEEP_INSTANCE.to_owned();
@@ -52,12 +52,12 @@ fn merge_with_user_data() -> String {
     format!(r#"[{{"op": "add", "path": "/merge_how", "value": "{MERGE}"}}]"#)
 }
 
-/// cloud-init's own ways would alter the bootstrap data's users. A `users` entry displaces the
-/// image's default user. `public-keys` serve only that user, whom a `users` list usually omits, and
-/// bar the same keys from logging in as root.
+/// A script that adds the keys for root. cloud-init's own settings do not fit: a `users` entry
+/// displaces the image's default user, and `public-keys` serves only that user, whom a `users` list
+/// usually omits, and bars the same keys from logging in as root.
 ///
-/// A key has a space and no line break, so none can end the here-document. The empty line ends a
-/// last line that the file may have left open.
+/// A key has a space and no line break, so none can end the here-document. The empty line is for an
+/// existing file that does not end in a line break.
 fn authorize(ssh_keys: &[&str]) -> String {
     format!(
         "\

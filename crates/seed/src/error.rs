@@ -4,7 +4,7 @@ use crate::{Bootstrap, VendorDataError};
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The bootstrap Secret names a format that no guest here reads.
+    /// The bootstrap Secret names a format that capve does not support.
     #[error("the bootstrap data's format is neither cloud-config nor ignition")]
     UnknownFormat,
     /// The bootstrap Secret holds nothing.
@@ -16,12 +16,12 @@ pub enum Error {
     /// The Ignition config does not parse.
     #[error("the Ignition config is not valid JSON (line {line}, column {column})")]
     IgnitionSyntax {
-        /// Counted from 1.
+        /// The line, counted from 1.
         line: usize,
-        /// Counted from 1.
+        /// The column, counted from 1.
         column: usize,
     },
-    /// The Ignition config is of no version that can be extended.
+    /// The Ignition config's version is not supported.
     #[error("the Ignition config's ignition.version is missing, or neither 2.x nor 3.x")]
     IgnitionVersion,
     /// A part of the Ignition config that must be extended has the wrong type.

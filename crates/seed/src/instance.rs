@@ -4,7 +4,7 @@ use uuid::Uuid;
 
 use crate::{Error, Network};
 
-/// Who a guest is, which `meta-data` tells it, and who may log in.
+/// A guest's identity, which goes into `meta-data`, and its SSH keys.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Instance {
     /// The VM's SMBIOS UUID, written as `instance-id`.
@@ -46,7 +46,7 @@ impl Instance {
         }
     }
 
-    /// The hostname also goes into files that have no quoting.
+    /// Checks the hostname, since it also goes into files that have no quoting.
     pub(crate) fn check_hostname(&self) -> Result<(), Error> {
         let allowed = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '.');
         if self.hostname.is_empty() || !self.hostname.chars().all(allowed) {
@@ -73,12 +73,12 @@ impl Instance {
         ]
         .into_iter()
         .filter_map(|(key, value)| Some((key, value?)))
-        .chain(self.surroundings())
+        .chain(self.cluster_keys())
         .collect()
     }
 
-    /// These keys are never left out, since a template that meets a missing one spoils the boot.
-    pub(crate) fn surroundings(&self) -> [(&'static str, String); 4] {
+    /// The keys that are written even when empty, since a template fails the boot on a missing key.
+    pub(crate) fn cluster_keys(&self) -> [(&'static str, String); 4] {
         let (host, port) = self.control_plane_endpoint.clone().unzip();
         [
             ("failure_domain", self.failure_domain.clone()),

@@ -1,6 +1,9 @@
 //! Renders the seed: the small ISO from which a new guest learns its name, its network and how to
 //! join its cluster.
 //!
+//! This crate depends on no other crate of capve, and does no I/O. Start reading at
+//! [`Seed::render`], which turns an [`Instance`], a [`Network`] and a [`Bootstrap`] into files.
+//!
 //! ```
 //! use capve_seed::{Address, Bootstrap, Format, Instance, Network, Nic, Seed};
 //!

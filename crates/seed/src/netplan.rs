@@ -33,7 +33,7 @@ fn ethernet(network: &Network, nic: &Nic) -> Value {
         "dhcp-identifier": nic.dhcp4.then_some("mac"),
         "dhcp4-overrides": nic.dhcp4.then_some(&overrides),
         "dhcp6-overrides": nic.dhcp6.then_some(&overrides),
-        // By default a guest that forwards packets, as a Node does, ignores them.
+        // By default a guest that forwards packets, as a Node does, ignores router advertisements.
         "accept-ra": nic.accepts_advertisements().then_some(true),
         "addresses": nic.addresses.iter().map(|own| json!(own.address)).collect::<Value>(),
         "nameservers": { "addresses": nic.dns, "search": nic.search_domains },

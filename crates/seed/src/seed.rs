@@ -4,7 +4,7 @@ use sha2::{Digest, Sha256};
 
 use crate::{Bootstrap, Error, Format, Instance, Network, cloud_init, ignition, iso, netplan};
 
-/// Ignition guests get their network from the config, but their metadata agent opens all four files.
+/// Ignition guests get their network from the config, but their metadata agent opens all 4 files.
 const NO_NETWORK: &str = "version: 1\nconfig: []\n";
 const NO_VENDOR_DATA: &str = "#cloud-config\n{}\n";
 
@@ -50,8 +50,8 @@ impl Seed {
         })
     }
 
-    /// The name and text of each file that tells a guest who it is and what its network is. Neither
-    /// bootstrap data nor vendor data goes in, so no secret can come out.
+    /// The name and text of each file that holds the guest's identity or its network. These files
+    /// are rendered without bootstrap data or vendor data, so they hold no secret.
     pub fn open_files(
         instance: &Instance,
         network: &Network,
@@ -81,8 +81,8 @@ impl Seed {
 
     /// The ISO 9660 image, labelled `cidata`.
     ///
-    /// Equal seeds give images of equal size, but not equal bytes, since an image bears the time
-    /// at which it was written. Compare [`Seed::digest`] instead.
+    /// Equal seeds give images of equal size, but not equal bytes, since an image records the time
+    /// at which it was written. Compare [`Seed::files`] instead.
     pub fn iso(&self) -> Result<Vec<u8>, Error> {
         iso::write(self.files())
     }

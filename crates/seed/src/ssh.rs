@@ -4,7 +4,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 
 use crate::Error;
 
-/// Each key once, without the line break that a `.pub` file ends in.
+/// Validates the keys, and returns them trimmed and without duplicates.
 pub(crate) fn checked(keys: &[String]) -> Result<Vec<&str>, Error> {
     let mut lines = Vec::new();
     for (index, key) in keys.iter().enumerate() {

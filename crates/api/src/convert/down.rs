@@ -42,8 +42,8 @@ fn machine_spec(spec: &mut Object) {
     put_list(network, "additionalDevices", devices);
 }
 
-/// Only the pool itself knows its family, so this goes by position, unless the device has opted out
-/// of the cluster's IPv6 pool alone.
+/// Splits `ipPoolRef` into IPv4 and IPv6. A reference does not show its pool's family, so position
+/// decides, unless the device has opted out of only the cluster's IPv6 pool.
 fn split_pools(device: &mut Object) {
     let pools = take_list(device, "ipPoolRef");
     let opts_out = |flag| device.get(flag) == Some(&Value::Bool(false));

@@ -1,8 +1,8 @@
 //! A three-way merge of JSON.
 //!
-//! `original` is an object before it went to the other version, `unedited` is what plain translation
+//! `original` is an object before it was converted, `unedited` is what plain translation
 //! there and back makes of it, and `edited` is what did come back. Where the last two agree nobody
-//! made an edit, and the original holds.
+//! made an edit, and the original value is kept.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -58,7 +58,7 @@ fn lists(unedited: &[Value], edited: &[Value], original: &[Value]) -> Vec<Value>
     for (_, removed) in unedited.rest() {
         original.claim(removed);
     }
-    // What is left never showed in the other version, so nobody can have meant to remove it.
+    // The remaining entries were not visible in the other version, so nobody meant to remove them.
     let hidden = original.rest().into_iter();
     merged.extend(hidden.map(|(position, entry)| (Some(position), entry.clone())));
 
@@ -81,7 +81,7 @@ impl<'a> Unclaimed<'a> {
         Self(entries)
     }
 
-    /// Takes out the first counterpart of `entry`.
+    /// Removes and returns the first entry that has the same identity as `entry`.
     fn claim(&mut self, entry: &Value) -> Option<(usize, &'a Value)> {
         self.0.get_mut(&identity(entry))?.pop_front()
     }
@@ -92,7 +92,7 @@ impl<'a> Unclaimed<'a> {
     }
 }
 
-/// A text that is the same for an entry and its counterparts.
+/// A key that is the same for an entry in all three lists.
 fn identity(entry: &Value) -> String {
     if !entry.is_object() {
         return entry.to_string();

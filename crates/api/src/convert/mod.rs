@@ -1,12 +1,12 @@
 //! Conversion between v1alpha1 and v1alpha2 that loses nothing in either direction.
 //!
-//! Each version can say things that the other cannot. So when a plain translation would not lead
-//! back to the original, the original travels along in an annotation. On the way back it is merged
+//! Each version can express things that the other cannot. So when a plain translation would not
+//! lead back to the original, the original is stored in an annotation. On the way back it is merged
 //! with whatever was edited meanwhile, and the edits win.
 //!
-//! It works on JSON and not on the Rust types, because the API server also converts objects that
-//! are incomplete (during server-side apply) or invalid (stored under older rules), and one failure
-//! would fail the whole list that the object is in.
+//! Conversion works on JSON and not on the Rust types, because the API server also converts objects
+//! that are incomplete (during server-side apply) or invalid (stored under older rules), and one
+//! failure would fail the whole list that the object is in.
 
 mod down;
 mod json;
@@ -58,7 +58,7 @@ impl Version {
         }
     }
 
-    /// Translates the spec and status of the other version into this one, dropping what has no place.
+    /// Translates the other version's spec and status into this one, and drops unknown fields.
     fn translate(self, kind: Kind, body: &Object) -> Object {
         let mut body = Value::Object(body.clone());
         match self {
@@ -88,8 +88,8 @@ pub fn convert(mut object: Value, api_version: &str) -> Result<Value, Conversion
     }
 
     take_original(&mut object, to);
-    let way_back = from.translate(kind, &converted);
-    if way_back != body {
+    let round_trip = from.translate(kind, &converted);
+    if round_trip != body {
         attach_original(&mut object, to, body);
     }
     object["apiVersion"] = api_version.into();
@@ -99,7 +99,7 @@ pub fn convert(mut object: Value, api_version: &str) -> Result<Value, Conversion
     Ok(object)
 }
 
-/// Adds to `plain`, the translation of `body`, what only `original` knows.
+/// Adds the fields that only `original` has to `plain`, the translation of `body`.
 fn restore(
     kind: Kind,
     from: Version,
@@ -113,9 +113,9 @@ fn restore(
     if to == Version::V1alpha2 {
         return merged;
     }
-    // What only v1alpha1 can say may contradict an edit, as `target` does a new `allowedNodes`.
-    let meaning = from.translate(kind, &merged);
-    if meaning == *body || meaning == from.translate(kind, &plain) {
+    // A v1alpha1-only field may contradict an edit, as an old `target` does a new `allowedNodes`.
+    let translated = from.translate(kind, &merged);
+    if translated == *body || translated == from.translate(kind, &plain) {
         merged
     } else {
         plain
@@ -132,7 +132,7 @@ fn take_body(object: &mut Value) -> Object {
         .collect()
 }
 
-/// Removes the annotation. One that someone has mangled counts as absent.
+/// Removes the annotation and returns the original in it. A damaged annotation counts as absent.
 fn take_original(object: &mut Value, version: Version) -> Option<Value> {
     let metadata = object.get_mut("metadata")?.as_object_mut()?;
     let annotations = metadata.get_mut("annotations")?.as_object_mut()?;

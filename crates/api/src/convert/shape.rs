@@ -1,6 +1,6 @@
 //! Which fields each version has, read from its schema.
 //!
-//! So a field that is added to v1alpha2 survives a round trip with no change to the conversion.
+//! A field that is added to v1alpha2 thus survives a round trip with no change to the conversion.
 
 use std::{collections::BTreeMap, sync::LazyLock};
 

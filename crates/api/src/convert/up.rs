@@ -84,7 +84,7 @@ fn device(device: &mut Object) {
         .filter_map(|key| device.remove(key))
         .collect();
     put_list(device, "ipPoolRef", pools);
-    // A pool has one family. It is named for both when a manifest meets a wrong guess of `down`.
+    // A pool has one family, but a manifest can list it under both after `down` guessed wrongly.
     deduplicate(device, "ipPoolRef");
     deduplicate(device, "dnsServers");
     routing(device);

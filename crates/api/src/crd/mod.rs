@@ -24,7 +24,7 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 
 /// The definitions of the cluster-scoped kinds, which have one version.
 pub fn platform_crds() -> Vec<CustomResourceDefinition> {
-    // These labels make `clusterctl move` take what belongs to no Cluster: a site with its Secret.
+    // These labels make `clusterctl move` include quotas, and sites with their Secrets.
     let kinds = [
         (
             v1alpha2::ProxmoxSite::crd(),
@@ -35,15 +35,15 @@ pub fn platform_crds() -> Vec<CustomResourceDefinition> {
             "clusterctl.cluster.x-k8s.io/move",
         ),
     ];
-    let finish = |(mut crd, moved): (CustomResourceDefinition, &str)| {
+    let finish = |(mut crd, move_label): (CustomResourceDefinition, &str)| {
         let schemas = crd.spec.versions.iter_mut();
         schemas
             .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut())
-            .for_each(|root| tidy("", root));
+            .for_each(|root| normalize("", root));
         complete_names(&mut crd);
         crd.metadata.labels = Some(string_map([
             (label::PROVIDER, "infrastructure-proxmox"),
-            (moved, ""),
+            (move_label, ""),
         ]));
         crd
     };
@@ -140,7 +140,7 @@ fn finish(kind: Kind, version: &mut CustomResourceDefinitionVersion) {
     else {
         return;
     };
-    tidy("", root);
+    normalize("", root);
     if !version.storage {
         root.required = None;
     }
@@ -148,9 +148,9 @@ fn finish(kind: Kind, version: &mut CustomResourceDefinitionVersion) {
 }
 
 /// Turns what schemars derives from Rust's types into what Kubernetes expects.
-fn tidy(field: &str, schema: &mut JSONSchemaProps) {
+fn normalize(field: &str, schema: &mut JSONSchemaProps) {
     bounds::add(field, schema);
-    // The API server then drops a null, and fills in the default.
+    // Without `nullable`, the API server drops a null and fills in the default.
     schema.nullable = None;
     schema.title = None;
     if let Some(values) = &mut schema.enum_ {
@@ -170,12 +170,12 @@ fn tidy(field: &str, schema: &mut JSONSchemaProps) {
     }
 
     for (name, property) in schema.properties.iter_mut().flatten() {
-        tidy(name, property);
+        normalize(name, property);
     }
     if let Some(JSONSchemaPropsOrArray::Schema(items)) = &mut schema.items {
-        tidy(field, items);
+        normalize(field, items);
     }
     if let Some(JSONSchemaPropsOrBool::Schema(values)) = &mut schema.additional_properties {
-        tidy(field, values);
+        normalize(field, values);
     }
 }

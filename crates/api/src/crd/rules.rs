@@ -38,25 +38,25 @@ pub fn add(kind: Kind, is_stored_version: bool, root: &mut JSONSchemaProps) {
         }
     }
     if kind == Kind::Cluster && is_stored_version {
-        let stays = "has(self.identity) == has(oldSelf.identity)";
+        let is_unchanged = "has(self.identity) == has(oldSelf.identity)";
         rules.push(at(
             "identity",
-            stays,
+            is_unchanged,
             "cannot be added or removed: a VM joins its pool when it is made",
         ));
     }
     spec.x_kubernetes_validations = Some(rules);
 }
 
-/// Lets a disk's size grow, and nothing else of it change.
+/// Adds the rules that let a disk's size grow and forbid any other change to the disk.
 fn only_grows(volume: &mut JSONSchemaProps) {
     let fields = volume.properties.iter().flat_map(|fields| fields.keys());
     let rules = fields.map(|field| {
         if field == "sizeGb" {
             return at(field, "self.sizeGb >= oldSelf.sizeGb", "cannot shrink");
         }
-        // Not `self.?field`: the API server takes an optional string to be of any length, and
-        // then finds the rule too costly.
+        // `self.?field` would be shorter, but the API server assumes that an optional string is
+        // unbounded, and then rejects the rule as too costly.
         let (new, old) = (format!("self.{field}"), format!("oldSelf.{field}"));
         let is_same = format!("has({new}) ? has({old}) && {new} == {old} : !has({old})");
         at(field, &is_same, "cannot be changed")
@@ -98,11 +98,11 @@ fn machine_rules(needs_source: bool, knows_image: bool) -> Vec<ValidationRule> {
     rules
 }
 
-/// A rule that spares an object which already broke it. The API server does that by itself only
-/// while nothing at all changes in the spec.
-fn ratcheted(field: &str, holds: &str, message: &str) -> ValidationRule {
-    let held = holds.replace("self.", "oldSelf.value().");
-    let expression = format!("{holds} || (oldSelf.hasValue() && !({held}))");
+/// A rule that exempts an object which already violated it. The API server's own ratcheting does
+/// that only while nothing at all changes in the spec.
+fn ratcheted(field: &str, condition: &str, message: &str) -> ValidationRule {
+    let old_condition = condition.replace("self.", "oldSelf.value().");
+    let expression = format!("{condition} || (oldSelf.hasValue() && !({old_condition}))");
     ValidationRule {
         optional_old_self: Some(true),
         ..at(field, &expression, message)

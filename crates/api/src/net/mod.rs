@@ -1,4 +1,4 @@
-//! Addresses, ranges and routes, read as people type them.
+//! Parsers for the addresses, ranges and routes in a spec.
 //!
 //! Admission and the controllers share these parsers, so what is admitted can be used.
 
@@ -44,7 +44,7 @@ fn parse_block(text: &str) -> Result<ipnet::IpNet, ParseError> {
     ipnet::IpNet::new(parse_address(address)?, prefix).map_err(|_| bad_prefix())
 }
 
-/// As much of a user's text as belongs in a message.
+/// Shortens a user's text so that a message can quote it.
 pub(crate) fn excerpt(text: &str) -> String {
     match text.char_indices().nth(100) {
         Some((end, _)) => format!("{}...", &text[..end]),

@@ -45,7 +45,7 @@ impl AddressRange {
         self.first().is_ipv6()
     }
 
-    /// Whether `address` is one of them.
+    /// Whether `address` is in the range.
     pub fn contains(&self, address: IpAddr) -> bool {
         (self.first()..=self.last()).contains(&address)
     }

@@ -1,4 +1,4 @@
-//! Routes and routing rules, with every word turned into an address.
+//! Routes and routing rules, with `default` and `all` resolved to CIDR blocks.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
@@ -37,9 +37,9 @@ pub struct ResolvedRule {
 }
 
 impl Route {
-    /// Reads the route. An error's path is relative to it.
+    /// Parses the route. An error's path is relative to the route.
     pub fn resolve(&self) -> Result<ResolvedRoute, FieldError> {
-        let via = given(self.via.as_deref())
+        let via = non_blank(self.via.as_deref())
             .map(parse_address)
             .transpose()
             .map_err(|error| FieldError::new("via", error))?;
@@ -56,7 +56,7 @@ impl Route {
 }
 
 impl RoutingRule {
-    /// Reads the rule. An error's path is relative to it.
+    /// Parses the rule. An error's path is relative to the rule.
     pub fn resolve(&self) -> Result<ResolvedRule, FieldError> {
         let to = Target::parse("to", self.to.as_deref())?;
         let from = Target::parse("from", self.from.as_deref())?;
@@ -94,7 +94,7 @@ enum Target {
 
 impl Target {
     fn parse(field: &str, text: Option<&str>) -> Result<Option<Self>, FieldError> {
-        let Some(text) = given(text) else {
+        let Some(text) = non_blank(text) else {
             return Ok(None);
         };
         if ["default", "all"]
@@ -137,11 +137,11 @@ impl Target {
     }
 }
 
-fn given(text: Option<&str>) -> Option<&str> {
+fn non_blank(text: Option<&str>) -> Option<&str> {
     text.map(str::trim).filter(|text| !text.is_empty())
 }
 
-/// Table 0 is the kernel's word for "unspecified".
+/// The kernel treats table 0 as unspecified.
 fn table(number: Option<i64>) -> Result<Option<u32>, FieldError> {
     number
         .filter(|&number| number != 0)

@@ -127,10 +127,10 @@ pub struct ProxmoxClusterStatus {
     /// The host of each machine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node_locations: Option<NodeLocations>,
-    /// A final failure, as one word. capve does not set it.
+    /// A terminal failure's reason. capve does not set it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_reason: Option<String>,
-    /// A final failure, for people. capve does not set it.
+    /// A terminal failure's message. capve does not set it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_message: Option<String>,
     /// The cluster's state.

@@ -4,11 +4,11 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-/// One aspect of an object's state.
+/// A condition: one aspect of an object's state.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Condition {
-    /// The aspect.
+    /// The condition's type.
     #[serde(rename = "type")]
     pub type_: String,
     /// True, False or Unknown.
@@ -18,10 +18,10 @@ pub struct Condition {
     pub severity: Option<String>,
     /// When status last changed.
     pub last_transition_time: Time,
-    /// The cause, as one word.
+    /// The cause, as one CamelCase word.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
-    /// The cause, for people.
+    /// The cause, as a human-readable message.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 }

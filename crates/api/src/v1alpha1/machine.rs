@@ -155,10 +155,10 @@ pub struct ProxmoxMachineStatus {
     /// When CAPMOX would have retried a failed task. capve does not set it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_after: Option<Time>,
-    /// A final failure, as one word. capve does not set it.
+    /// A terminal failure's reason. capve does not set it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_reason: Option<String>,
-    /// A final failure, for people. capve does not set it.
+    /// A terminal failure's message. capve does not set it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_message: Option<String>,
     /// The machine's state.
@@ -169,10 +169,10 @@ pub struct ProxmoxMachineStatus {
 /// The addresses of one network device.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DeviceAddresses {
-    /// Its first IPv4 address.
+    /// The device's first IPv4 address.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv4: Option<String>,
-    /// Its first IPv6 address.
+    /// The device's first IPv6 address.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv6: Option<String>,
 }
@@ -181,13 +181,13 @@ pub struct DeviceAddresses {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DeviceStatus {
-    /// Whether its link is up.
+    /// Whether the device's link is up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connected: Option<bool>,
-    /// Its addresses.
+    /// The device's addresses.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ip_addrs: Vec<String>,
-    /// Its MAC address.
+    /// The device's MAC address.
     pub mac_addr: String,
     /// The device's name.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -64,10 +64,10 @@ pub struct AdditionalDevice {
     /// The device's key in the VM's configuration.
     #[schemars(length(min = 1))]
     pub name: String,
-    /// What it has in common with net0.
+    /// The fields that net0 has too.
     #[serde(flatten)]
     pub device: NetworkDevice,
-    /// Its routes and rules.
+    /// The device's routes and rules.
     #[serde(flatten)]
     pub routing: Routing,
     /// The MTU in the guest, at least 1280.
@@ -138,7 +138,7 @@ pub struct Vrf {
     #[schemars(length(max = 32))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub interfaces: Vec<String>,
-    /// Its routes and rules.
+    /// The VRF's routes and rules.
     #[serde(flatten)]
     pub routing: Routing,
 }

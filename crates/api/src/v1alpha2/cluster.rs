@@ -169,7 +169,7 @@ pub struct ZoneConfig {
 }
 
 impl ZoneConfig {
-    /// The zone's part of its pools' names. An object's name cannot hold all that a zone's can.
+    /// The zone's name as its pools' names have it. Object names allow no capitals or underscores.
     pub fn name_in_pools(&self) -> String {
         self.zone.to_lowercase().replace('_', "-")
     }
@@ -190,10 +190,10 @@ pub struct SecretRef {
 /// The identity that a cluster has in Proxmox.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Identity {
-    /// Let the token serve the Proxmox CSI plugin too, on the csiStorage of the site.
+    /// Lets the Proxmox CSI plugin use the token too, on the site's csiStorage.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub csi: Option<bool>,
-    /// Change this to any new text to have the token replaced.
+    /// Change this to any new value to rotate the token.
     #[schemars(length(max = 64))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rotation: Option<String>,
@@ -202,15 +202,15 @@ pub struct Identity {
 /// A cluster's state in one word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Phase {
-    /// Its Proxmox cannot be used, or may not be.
+    /// The cluster's Proxmox is not usable, or the cluster is not allowed to use it.
     WaitingForSite,
-    /// It, or one of its machines, waits for room in a quota.
+    /// The cluster, or one of its machines, waits for room in a quota.
     OverQuota,
-    /// It or its machines are being made.
+    /// The cluster or its machines are being created.
     Provisioning,
-    /// All of its machines have been made.
+    /// All of the cluster's machines have been created.
     Ready,
-    /// It is being deleted.
+    /// The cluster is being deleted.
     Deleting,
 }
 
@@ -231,10 +231,10 @@ pub struct Cleanup {
 /// Whether something outlives its cluster.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum CleanupPolicy {
-    /// It stays.
+    /// The resource is kept.
     #[default]
     Keep,
-    /// It is removed with the cluster.
+    /// The resource is deleted with the cluster.
     Delete,
 }
 
@@ -242,7 +242,7 @@ pub enum CleanupPolicy {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ProxmoxClusterStatus {
-    /// The cluster's state. Ready says what it waits for.
+    /// The cluster's conditions. Ready gives the cause of any wait.
     #[schemars(length(max = 32), transform = keyed_by("type"))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,

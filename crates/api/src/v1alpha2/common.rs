@@ -32,7 +32,7 @@ pub struct SecretKeyRef {
 }
 
 impl SecretKeyRef {
-    /// The key.
+    /// The key, or its default.
     pub fn key(&self) -> &str {
         self.key.as_deref().unwrap_or("value")
     }

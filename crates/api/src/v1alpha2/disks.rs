@@ -35,7 +35,7 @@ pub struct Disks {
     /// The size and options of the boot disk. Only its size can be changed later, and only upwards.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub boot_volume: Option<DiskSize>,
-    /// Empty disks to add, which are destroyed with the VM. Later, one can be added or grown.
+    /// Empty disks to add, which are destroyed with the VM. Disks can be added or grown later.
     #[schemars(length(max = 32), transform = keyed_by("disk"))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub data_volumes: Vec<DataVolume>,
@@ -65,11 +65,11 @@ pub struct DataVolume {
     /// The size in GiB. A disk cannot shrink.
     #[schemars(range(min = 1))]
     pub size_gb: u32,
-    /// Its storage, if not that of the VM's first disk.
+    /// The disk's storage, if not that of the VM's first disk.
     #[schemars(length(min = 1, max = 256))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage: Option<String>,
-    /// Its format, if not the storage's default.
+    /// The disk's format, if not the storage's default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<DiskFormat>,
     /// Options to set.
@@ -89,13 +89,13 @@ pub struct DiskOptions {
     /// Show the disk to the guest as an SSD. Not for virtio disks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ssd: Option<bool>,
-    /// How the host caches it.
+    /// How the host caches the disk.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cache: Option<DiskCache>,
-    /// Whether Proxmox's backups include it.
+    /// Whether Proxmox's backups include the disk.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub backup: Option<bool>,
-    /// The serial number that the guest sees, in /dev/disk/by-id for one.
+    /// The serial number that the guest sees, for example in /dev/disk/by-id.
     #[schemars(length(max = 20), pattern("^[A-Za-z0-9_.-]+$"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub serial: Option<String>,
@@ -105,15 +105,15 @@ pub struct DiskOptions {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum DiskCache {
-    /// Not at all.
+    /// No cache.
     None,
-    /// Not at all, and each write is flushed.
+    /// No cache, and each write is flushed.
     Directsync,
-    /// Reads.
+    /// Caches reads.
     Writethrough,
-    /// Reads and writes.
+    /// Caches reads and writes.
     Writeback,
-    /// Reads and writes, and flushes are ignored.
+    /// Caches reads and writes, and ignores flushes.
     Unsafe,
 }
 
@@ -133,12 +133,12 @@ impl DiskCache {
 /// Where the ISO image with the bootstrap data goes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SeedSettings {
-    /// Its storage. If unset, a shared one for ISO images is preferred, and then the first by name.
+    /// The storage. If unset, a shared one for ISO images is preferred, and then the first by name.
     #[schemars(length(min = 1, max = 256))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage: Option<String>,
-    /// The bus of its drive. If unset, scsi on ARM64 and on q35 with a VirtIO SCSI controller, and
-    /// otherwise ide.
+    /// The bus of the CD drive. If unset, scsi on ARM64 and on q35 with a VirtIO SCSI controller,
+    /// and otherwise ide.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bus: Option<SeedBus>,
 }

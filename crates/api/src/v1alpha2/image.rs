@@ -18,7 +18,7 @@ pub struct Image {
     #[schemars(length(min = 1, max = 256))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checksum: Option<String>,
-    /// The format of the file at url, if its name does not tell. A name in .img counts as qcow2.
+    /// The format of the file at url, if its extension does not show it. .img counts as qcow2.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<DiskFormat>,
     /// The storage for the download. If unset, a shared one with the content type import is
@@ -78,7 +78,7 @@ pub enum Firmware {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ImageStatus {
-    /// Identifies the image together with the settings of its template, and after an @ its site.
+    /// Identifies the image and its template's settings. The site follows after an @.
     pub name: String,
     /// The host that has the template.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -86,9 +86,9 @@ pub struct ImageStatus {
     /// The template's VMID.
     #[serde(rename = "templateID", skip_serializing_if = "Option::is_none")]
     pub template_id: Option<u32>,
-    /// Ready, or what it waits for.
+    /// Ready, or the cause of the wait.
     pub reason: String,
-    /// The particulars.
+    /// A human-readable message with the details.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub message: String,
 }

@@ -70,12 +70,12 @@ pub struct ProxmoxMachineSpec {
     #[schemars(range(min = 1))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub num_sockets: Option<u32>,
-    /// Cores in each socket, if not the template's. An edit takes effect when the VM is next started.
+    /// Cores in each socket, if not the template's. An edit takes effect at the VM's next start.
     #[schemars(range(min = 1))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub num_cores: Option<u32>,
-    /// Memory in MiB, a multiple of 8. Unset or 0 keeps the template's. An edit takes effect when the
-    /// VM is next started, or at once with memory hot-plug.
+    /// Memory in MiB, a multiple of 8. Unset or 0 keeps the template's. An edit takes effect when
+    /// the VM is next started, or at once with memory hot-plug.
     #[schemars(extend("multipleOf" = 8))]
     #[serde(rename = "memoryMiB", skip_serializing_if = "Option::is_none")]
     pub memory_mib: Option<u32>,
@@ -117,7 +117,7 @@ pub struct ProxmoxMachineSpec {
     #[schemars(length(max = 128), pattern(CPU_TYPE))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_type: Option<String>,
-    /// Whether the VM has NUMA nodes, if not as the template.
+    /// Whether NUMA is enabled for the VM. If unset, the template decides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub numa: Option<bool>,
     /// The least memory in MiB that ballooning leaves the VM, or 0 for no balloon device.
@@ -127,13 +127,13 @@ pub struct ProxmoxMachineSpec {
     /// new memory online by itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_hotplug: Option<bool>,
-    /// Whether the VM starts when its host does, if not as the template.
+    /// Whether the VM starts when its host does. If unset, the template decides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub start_on_boot: Option<bool>,
-    /// The architecture of the hosts. Needed for arm64 where the template has no setting arch.
+    /// The architecture of the hosts. Needed for arm64 if the template does not set arch.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub architecture: Option<Architecture>,
-    /// Whether the VM is a Proxmox HA resource, if not as the cluster says.
+    /// Whether the VM is a Proxmox HA resource. If unset, the cluster's setting applies.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub high_availability: Option<bool>,
     /// Public keys that may log in, besides the cluster's.
@@ -198,12 +198,12 @@ pub struct TemplateSelector {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum MatchPolicy {
-    /// They are the same.
+    /// The template has exactly these tags.
     #[default]
     Exact,
-    /// It may have more.
+    /// The template may have more tags.
     UniqueSubset,
-    /// It may have more, and the template with the fewest wins.
+    /// The template may have more tags, and the one with the fewest wins.
     BestSubset,
 }
 
@@ -211,17 +211,17 @@ pub enum MatchPolicy {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PciDevice {
-    /// The Proxmox resource mapping that it is taken from.
+    /// The Proxmox resource mapping that provides the device.
     #[schemars(length(max = 128), pattern("^[A-Za-z][A-Za-z0-9_-]+$"))]
     pub mapping: String,
     /// The type of mediated device to take, such as nvidia-63, in place of the whole card.
     #[schemars(length(max = 128), pattern("^[A-Za-z0-9_.-]+$"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mdev: Option<String>,
-    /// Attach it as PCI Express, which needs the machine type q35.
+    /// Attach the device as PCI Express, which needs the machine type q35.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pcie: Option<bool>,
-    /// What it counts as in a template's status.capacity, such as nvidia.com/gpu.
+    /// The device's resource name in a template's status.capacity, such as nvidia.com/gpu.
     #[schemars(length(min = 1, max = 317))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub resource_name: Option<String>,

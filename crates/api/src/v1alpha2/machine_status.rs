@@ -11,7 +11,7 @@ use crate::schema::{atomic_list, keyed_by, set};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ProxmoxMachineStatus {
-    /// The machine's state. Ready says what it waits for.
+    /// The machine's conditions. Ready gives the cause of any wait.
     #[schemars(length(max = 32), transform = keyed_by("type"))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
@@ -31,7 +31,7 @@ pub struct ProxmoxMachineStatus {
     /// True once the VM has been given its bootstrap data.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bootstrap_data_provided: Option<bool>,
-    /// The addresses of each network device. The entry "default" repeats those from the zone's pools.
+    /// The addresses of each network device. The entry "default" repeats those of the zone's pools.
     #[schemars(transform = keyed_by("net"))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ip_addresses: Vec<DeviceAddresses>,
@@ -70,20 +70,20 @@ impl ProxmoxMachine {
 /// Whether a VM runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum PowerState {
-    /// It runs.
+    /// The VM is running.
     Running,
-    /// It is off.
+    /// The VM is off.
     Stopped,
-    /// It is paused or suspended.
+    /// The VM is paused or suspended.
     Paused,
-    /// Its host does not say.
+    /// The VM's host does not report its state.
     Unknown,
 }
 
 /// A name or address of a machine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct MachineAddress {
-    /// What sort of name or address it is.
+    /// The type of the name or address.
     #[serde(rename = "type")]
     pub type_: AddressType,
     /// The name or address.
@@ -91,7 +91,7 @@ pub struct MachineAddress {
     pub address: String,
 }
 
-/// The sorts of name and address that Cluster API knows.
+/// The types of name and address that Cluster API knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum AddressType {
     /// The host name.
@@ -111,11 +111,11 @@ pub enum AddressType {
 pub struct DeviceAddresses {
     /// The device's name, or "default".
     pub net: String,
-    /// Its IPv4 addresses.
+    /// The device's IPv4 addresses.
     #[schemars(transform = set)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ipv4: Vec<String>,
-    /// Its IPv6 addresses.
+    /// The device's IPv6 addresses.
     #[schemars(transform = set)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ipv6: Vec<String>,
@@ -125,14 +125,14 @@ pub struct DeviceAddresses {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DeviceStatus {
-    /// Whether its link is up.
+    /// Whether the device's link is up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub connected: Option<bool>,
-    /// Its addresses.
+    /// The device's addresses.
     #[schemars(transform = set)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ip_addrs: Vec<String>,
-    /// Its MAC address.
+    /// The device's MAC address.
     pub mac_addr: String,
     /// The device's name.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -33,7 +33,7 @@ impl NetworkSpec {
 
     /// Makes the first device the default one of each family that has none.
     ///
-    /// This overrides an explicit `false`, as existing manifests expect, unless the device has pools
+    /// An explicit `false` is overridden, as existing manifests expect, unless the device has pools
     /// of its own to take addresses from.
     pub fn apply_defaults(&mut self) {
         let devices = &mut self.network_devices;
@@ -114,7 +114,7 @@ pub struct NetworkDevice {
     #[schemars(transform = mtu)]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub link_mtu: Option<u16>,
-    /// Whether Proxmox's firewall applies to the device, if not as in the template.
+    /// Whether Proxmox's firewall applies to the device. If unset, the template decides.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub firewall: Option<bool>,
     /// Get an IPv4 address by DHCP, in place of one from the zone's pool.
@@ -133,7 +133,7 @@ pub struct NetworkDevice {
 }
 
 impl NetworkDevice {
-    /// Whether the guest finds an address of this family by itself.
+    /// Whether the guest gets an address of this family by DHCP or SLAAC.
     pub fn is_dynamic(&self, is_ipv6: bool) -> bool {
         if is_ipv6 {
             [self.dhcp6, self.slaac].contains(&Some(true))
@@ -189,7 +189,7 @@ pub struct PoolRef {
 }
 
 impl PoolRef {
-    /// The reference as a claim has it.
+    /// The reference in the form that an IPAddressClaim uses.
     pub fn typed(&self) -> crate::capi::TypedRef {
         crate::capi::TypedRef {
             api_group: self.api_group().into(),

@@ -28,7 +28,7 @@ pub struct SchedulerHints {
     pub control_plane_anti_affinity: Option<AntiAffinity>,
 }
 
-/// What placement evens out.
+/// What placement balances across hosts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Balance {
     /// The number of machines, and then free memory.
@@ -42,44 +42,44 @@ pub enum Balance {
 /// How firmly machines are kept on different hosts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum AntiAffinity {
-    /// Where there is room.
+    /// Machines go to different hosts where there is room.
     #[default]
     Preferred,
-    /// Always.
+    /// Machines always go to different hosts.
     Required,
 }
 
-/// A group of hosts that may fail together. What it sets takes the place of its machines' fields.
+/// A group of hosts that may fail together. A field that is set here overrides the machine's.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FailureDomain {
-    /// The name that Machines use. It is also fit for a Node label.
+    /// The name that Machines use. It must be valid as a Node label's value.
     #[schemars(pattern(ZONE))]
     pub name: String,
-    /// Its Proxmox hosts. A host is in at most one domain. With siteRef, none means all that the
-    /// site offers.
+    /// The domain's Proxmox hosts. A host is in at most one domain. With siteRef, an empty list
+    /// means all hosts that the site offers.
     #[schemars(length(min = 1, max = 1024), transform = set)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<String>,
-    /// The ProxmoxSite that it is in, if not the cluster's.
+    /// The ProxmoxSite that the domain is in, if not the cluster's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub site_ref: Option<LocalRef>,
-    /// Whether the control plane spreads into it: true if unset.
+    /// Whether control plane machines may be placed in the domain: true if unset.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane: Option<bool>,
-    /// The entry of zoneConfig whose addresses its machines get.
+    /// The entry of zoneConfig that gives the domain's machines their addresses.
     #[schemars(pattern(ZONE))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
-    /// The storage for its machines' disks. Linked clones stay on their template's.
+    /// The storage for the disks of the domain's machines. Linked clones stay on their template's.
     #[schemars(length(min = 1, max = 256))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub storage: Option<String>,
-    /// The bridge or SDN VNet of its machines' net0.
+    /// The bridge or SDN VNet for net0 of the domain's machines.
     #[schemars(length(min = 1, max = 256))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub bridge: Option<String>,
-    /// The template that its machines are cloned from.
+    /// The template that the domain's machines are cloned from.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub template: Option<DomainTemplate>,
 }
@@ -105,10 +105,10 @@ pub struct DomainTemplate {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FailureDomainStatus {
-    /// Its name.
+    /// The domain's name.
     #[schemars(length(min = 1, max = 256))]
     pub name: String,
-    /// Whether the control plane spreads into it.
+    /// Whether control plane machines may be placed in the domain.
     #[serde(default)]
     pub control_plane: bool,
 }

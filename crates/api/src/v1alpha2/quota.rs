@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Condition, LocalRef};
 use crate::schema::{default_to, keyed_by, rule};
 
-/// What one tenant's machines may have together.
+/// The limits on one tenant's machines, taken together.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "infrastructure.cluster.x-k8s.io",
@@ -33,14 +33,14 @@ pub struct ProxmoxQuotaSpec {
     /// or the name of a namespace that has neither.
     #[schemars(length(min = 1, max = 253))]
     pub tenant: String,
-    /// The only site whose machines count, if not every machine does.
+    /// If set, only the machines at this site count.
     #[schemars(transform = rule("self.name != ''", "name is required"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub site_ref: Option<LocalRef>,
     /// The limits. Lowering one never touches a machine that exists.
     pub limits: Amounts<Option<u64>>,
-    /// How many machines that are being replaced or deleted a new machine of the same control plane
-    /// or MachineDeployment may leave out of the count.
+    /// How many machines that are being replaced or deleted are not counted against a new machine
+    /// of the same control plane or MachineDeployment.
     #[schemars(range(max = 1000), transform = default_to(1))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout_allowance: Option<u16>,
@@ -70,7 +70,7 @@ pub struct Amounts<T> {
 
 /// A value that may be left out of [`Amounts`].
 pub trait Unset {
-    /// Whether it is left out.
+    /// Whether the value is left out.
     fn is_unset(&self) -> bool {
         false
     }
@@ -95,7 +95,7 @@ impl<T> Amounts<T> {
         [self.machines, self.vcpus, self.memory_mib, self.disk_gib]
     }
 
-    /// Combines each value with its counterpart.
+    /// Combines each value with the same field of `other`.
     pub fn with<U, V>(self, other: Amounts<U>, combine: impl Fn(T, U) -> V) -> Amounts<V> {
         Amounts {
             machines: combine(self.machines, other.machines),
@@ -113,10 +113,10 @@ pub struct ProxmoxQuotaStatus {
     #[schemars(length(max = 32), transform = keyed_by("type"))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
-    /// What the machines have, those on their way included.
+    /// What the machines use, including those that are being created.
     pub used: Amounts<u64>,
-    /// What is kept for the machines that newly admitted clusters have yet to make.
+    /// What is reserved for the machines that newly admitted clusters have yet to create.
     pub reserved: Amounts<u64>,
-    /// Used against limit, as text.
+    /// Usage and limit, as text.
     pub summary: Amounts<String>,
 }

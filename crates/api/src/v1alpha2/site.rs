@@ -29,14 +29,14 @@ pub struct ProxmoxSiteSpec {
     /// Hosts of the installation that answer API calls. When one fails, the next is used.
     #[schemars(length(min = 1, max = 32), transform = atomic_list)]
     pub endpoints: Vec<SiteEndpoint>,
-    /// The CA, in PEM, of the endpoints that have no fingerprint, if not one that the system trusts.
+    /// The CA, in PEM, of the endpoints that have no fingerprint, unless the system trusts it.
     #[schemars(length(min = 1, max = 65536))]
     #[serde(rename = "rootCA", skip_serializing_if = "Option::is_none")]
     pub root_ca: Option<String>,
     /// The Secret, in the manager's namespace, with a token or with a user and a password.
     #[schemars(transform = rule("self.name != ''", "name is required"))]
     pub credentials_ref: LocalRef,
-    /// The hosts of clusters that name none.
+    /// The hosts for clusters that have no allowedNodes of their own.
     #[schemars(length(max = 1024), transform = set)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed_nodes: Vec<String>,
@@ -50,19 +50,19 @@ pub struct ProxmoxSiteSpec {
     pub access: Vec<SiteAccess>,
 }
 
-/// One way into a site.
+/// One API endpoint of a site.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SiteEndpoint {
-    /// Its URL, with or without a port and /api2/json.
+    /// The endpoint's URL, with or without a port and /api2/json.
     #[schemars(length(min = 1, max = 512))]
     pub url: String,
-    /// The SHA-256 fingerprint of its certificate.
+    /// The SHA-256 fingerprint of the endpoint's certificate.
     #[schemars(length(min = 1, max = 512))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<String>,
 }
 
-/// Admits namespaces to a site. Each list that is set confines their new machines to what it names.
+/// Admits namespaces to a site. Each list that is set limits what their new machines may use.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = rule("has(self.namespaces) || has(self.tenants)", "needs namespaces or tenants"))]
@@ -75,39 +75,39 @@ pub struct SiteAccess {
     #[schemars(length(min = 1, max = 1024), transform = set)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tenants: Vec<String>,
-    /// The hosts.
+    /// The allowed hosts.
     #[schemars(length(min = 1, max = 1024), transform = set)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<String>,
-    /// The storages for disks, and any that a spec names for a seed or a download.
+    /// The allowed storages for disks, and for any seed or download whose storage a spec names.
     #[schemars(length(min = 1, max = 256), transform = set)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub storages: Vec<String>,
-    /// The bridges and SDN VNets.
+    /// The allowed bridges and SDN VNets.
     #[schemars(length(min = 1, max = 256), transform = set)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub bridges: Vec<String>,
-    /// The VLAN tags; 0 is none.
+    /// The allowed VLAN tags; 0 means untagged.
     #[schemars(length(min = 1, max = 4095), inner(range(max = 4094)), transform = set)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub vlans: Vec<u16>,
-    /// The VMIDs of templates. If this or images is set, only what they name is a source.
+    /// The allowed templates, by VMID. If this or images is set, no other source is allowed.
     #[schemars(length(min = 1, max = 1024), transform = set)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub templates: Vec<u32>,
-    /// Image URLs and volumes. One that ends in a slash stands for all below it.
+    /// The allowed image URLs and volumes. An entry that ends in a slash allows all below it.
     #[schemars(length(min = 1, max = 256), transform = set)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub images: Vec<String>,
-    /// The PCI resource mappings.
+    /// The allowed PCI resource mappings.
     #[schemars(length(min = 1, max = 256), transform = set)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub pci_mappings: Vec<String>,
-    /// The Proxmox pool that their VMs join.
+    /// The Proxmox pool that the VMs of these namespaces join.
     #[schemars(length(min = 1, max = 256))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
-    /// A storage that is theirs alone, for the volumes of the Proxmox CSI plugin.
+    /// A storage that only these namespaces use, for the volumes of the Proxmox CSI plugin.
     #[schemars(length(min = 1, max = 256))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub csi_storage: Option<String>,
@@ -131,7 +131,7 @@ pub struct ProxmoxSiteStatus {
     #[schemars(transform = keyed_by("name"))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<SiteNode>,
-    /// The privileges that every machine needs and that the credentials have nowhere.
+    /// The privileges that every machine needs and that the credentials lack on every path.
     #[schemars(transform = set)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub missing_privileges: Vec<String>,
@@ -141,20 +141,20 @@ pub struct ProxmoxSiteStatus {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SiteNode {
-    /// Its name.
+    /// The host's name.
     pub name: String,
-    /// Whether it takes new VMs.
+    /// Whether the host takes new VMs.
     pub health: NodeHealth,
-    /// Its logical CPUs.
+    /// The host's logical CPUs.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpus: Option<u32>,
-    /// The vCPUs that its guests have been given.
+    /// The vCPUs that are allocated to the host's guests.
     #[serde(rename = "allocatedCPUs")]
     pub allocated_cpus: u64,
-    /// Its memory.
+    /// The host's memory.
     #[serde(rename = "memoryMiB", skip_serializing_if = "Option::is_none")]
     pub memory_mib: Option<u64>,
-    /// The memory that no guest has been given.
+    /// The memory that is not allocated to any guest.
     #[serde(rename = "freeMemoryMiB", skip_serializing_if = "Option::is_none")]
     pub free_memory_mib: Option<u64>,
 }
@@ -162,12 +162,12 @@ pub struct SiteNode {
 /// The state of a host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum NodeHealth {
-    /// It is up.
+    /// The host is up.
     Online,
-    /// It is up, and the HA manager moves guests away from it.
+    /// The host is up, and the HA manager moves guests away from it.
     Maintenance,
-    /// It is down.
+    /// The host is down.
     Offline,
-    /// It has not reported lately.
+    /// The host has not reported lately.
     Unknown,
 }

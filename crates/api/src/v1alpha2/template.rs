@@ -50,7 +50,7 @@ pub struct ProxmoxMachineTemplateSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ProxmoxMachineTemplateStatus {
-    /// CapacityKnown says what keeps the capacity from being complete.
+    /// The template's conditions. CapacityKnown says why the capacity is incomplete, if it is.
     #[schemars(length(max = 32), transform = keyed_by("type"))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
@@ -66,29 +66,29 @@ pub struct ProxmoxMachineTemplateStatus {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NodeInfo {
-    /// Its architecture.
+    /// The Node's architecture.
     pub architecture: Architecture,
-    /// Its operating system.
+    /// The Node's operating system.
     pub operating_system: String,
 }
 
 /// What each new object starts with.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Template<Spec> {
-    /// Its labels and annotations.
+    /// The object's labels and annotations.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub metadata: Option<TemplateMetadata>,
-    /// Its spec.
+    /// The object's spec.
     pub spec: Spec,
 }
 
 /// The labels and annotations of a new object.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct TemplateMetadata {
-    /// Its labels.
+    /// The object's labels.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, String>,
-    /// Its annotations.
+    /// The object's annotations.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub annotations: BTreeMap<String, String>,
 }

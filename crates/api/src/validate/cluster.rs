@@ -8,14 +8,14 @@ use crate::{
     v1alpha2::{ApiEndpoint, IpConfig, PoolRef, ProxmoxClusterSpec},
 };
 
-/// Every mistake in the spec of a ProxmoxCluster.
+/// Returns every error in the spec of a ProxmoxCluster.
 ///
-/// A missing control plane endpoint is none: the Cluster or the control plane may supply it.
+/// A missing control plane endpoint is no error: the Cluster or the control plane may supply it.
 pub fn cluster_spec(spec: &ProxmoxClusterSpec) -> Vec<FieldError> {
     Report::collect("spec", |report| check(spec, report))
 }
 
-/// Every mistake in `spec.template.spec` of a ProxmoxClusterTemplate.
+/// Returns every error in `spec.template.spec` of a ProxmoxClusterTemplate.
 pub fn cluster_template_spec(spec: &ProxmoxClusterSpec) -> Vec<FieldError> {
     Report::collect("spec.template.spec", |report| check(spec, report))
 }
@@ -92,7 +92,7 @@ fn check(spec: &ProxmoxClusterSpec, report: &mut Report<'_>) {
 /// Returns the endpoint's address, unless it is given by name.
 fn check_endpoint(endpoint: &ApiEndpoint, report: &mut Report<'_>) -> Option<IpAddr> {
     let host = &endpoint.host;
-    // Not trimmed, unlike other addresses: Cluster API copies this text into kubeconfigs.
+    // The host is not trimmed, unlike other addresses: Cluster API copies it into kubeconfigs.
     let address = host.parse().ok();
     if !host.is_empty() {
         if address.is_none() && !is_host_name(host) {
@@ -108,7 +108,7 @@ fn check_endpoint(endpoint: &ApiEndpoint, report: &mut Report<'_>) -> Option<IpA
     address
 }
 
-/// Both pairs are IPv4 and then IPv6.
+/// `configs` and `references` each hold IPv4 and then IPv6.
 fn check_pools(
     configs: [&Option<IpConfig>; 2],
     references: [&Option<PoolRef>; 2],

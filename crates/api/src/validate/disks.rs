@@ -76,7 +76,7 @@ pub fn check_image(image: &Image, report: &mut Report<'_>) {
 
 fn check_download(url: &str, image: &Image, report: &mut Report<'_>) {
     let rest = (url.strip_prefix("https://")).or_else(|| url.strip_prefix("http://"));
-    // Never quoted: it may hold a password or a signature.
+    // No message quotes the URL, since it may hold a password or a signature.
     if rest.is_none_or(|rest| rest.is_empty() || rest.contains(char::is_whitespace)) {
         report
             .field("url")

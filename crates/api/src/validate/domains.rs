@@ -8,7 +8,7 @@ use crate::{
     v1alpha2::{DEFAULT_ZONE, DomainTemplate, FailureDomain, ProxmoxClusterSpec},
 };
 
-/// What the failure domains put in one site.
+/// The failure domains of one site, and their hosts.
 #[derive(Default)]
 struct Site<'a> {
     domains: BTreeSet<&'a str>,

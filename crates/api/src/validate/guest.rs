@@ -5,7 +5,7 @@ use crate::{net::excerpt, v1alpha2::SecretKeyRef};
 
 pub fn check(keys: &[String], vendor_data: Option<&SecretKeyRef>, report: &mut Report<'_>) {
     for (index, key) in keys.iter().enumerate() {
-        // Never quoted: it may be the private key.
+        // The message does not quote the key, since it may be a private one.
         if !is_public_key(key.trim()) {
             report.item("sshAuthorizedKeys", index).error(
                 "is not one line of an authorized_keys file, such as \"ssh-ed25519 AAAA... name\"",

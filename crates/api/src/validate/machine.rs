@@ -5,7 +5,7 @@ use crate::v1alpha2::ProxmoxMachineSpec;
 
 const VMIDS: std::ops::RangeInclusive<i64> = 100..=999_999_999;
 
-/// Every mistake in the spec of a ProxmoxMachine.
+/// Returns every error in the spec of a ProxmoxMachine.
 pub fn machine_spec(spec: &ProxmoxMachineSpec) -> Vec<FieldError> {
     Report::collect("spec", |report| {
         for (field, is_set) in source_fields(spec) {
@@ -19,7 +19,7 @@ pub fn machine_spec(spec: &ProxmoxMachineSpec) -> Vec<FieldError> {
     })
 }
 
-/// Every mistake in `spec.template.spec` of a ProxmoxMachineTemplate.
+/// Returns every error in `spec.template.spec` of a ProxmoxMachineTemplate.
 ///
 /// A missing source is left to the schema, which allows it at v1alpha1: the ClusterClasses written
 /// for that version patch it in.

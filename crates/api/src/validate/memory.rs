@@ -1,12 +1,12 @@
 //! The sizes that a VM can have if its memory can be hot-plugged.
 
-/// How Proxmox builds such a VM's memory: a fixed part, and then banks of 32 modules, each bank's
-/// twice as large as the last's. A VM whose memory ends inside a module does not start.
+/// The layout of hot-pluggable memory: a fixed part, then banks of 32 modules. The module size
+/// doubles with each bank. A VM whose memory ends inside a module does not start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MemoryModules {
-    /// The fixed part.
+    /// The size of the fixed part.
     pub fixed_mib: u64,
-    /// Each module of the first bank.
+    /// The size of each module in the first bank.
     pub first_mib: u64,
 }
 

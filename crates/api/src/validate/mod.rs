@@ -1,7 +1,7 @@
 //! The checks that a schema cannot make.
 //!
-//! Admission runs them, and so do the controllers, for objects that were stored without it.
-//! They also meet objects that no schema has bounded yet, so none may take quadratic time.
+//! Admission runs these checks, and so do the controllers, for objects that were stored without it.
+//! The input may not have been bounded by a schema yet, so no check may take quadratic time.
 
 mod cluster;
 mod disks;
@@ -19,13 +19,13 @@ pub use self::{
     memory::MemoryModules,
 };
 
-/// A mistake in one field.
+/// An error in one field.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
 #[error("{path}: {message}")]
 pub struct FieldError {
     /// The field, such as `spec.network.networkDevices[1].mtu`.
     pub path: String,
-    /// What is wrong with it.
+    /// What is wrong with the field.
     pub message: String,
 }
 
@@ -33,7 +33,7 @@ impl FieldError {
     /// A message may quote a value, which can be of any size before the schema has been checked.
     const MAX_MESSAGE_BYTES: usize = 1024;
 
-    /// A mistake at `path`. A long message is cut.
+    /// Creates an error at `path`. A long message is truncated.
     #[expect(
         clippy::needless_pass_by_value,
         reason = "callers hand over temporaries"
@@ -51,7 +51,7 @@ impl FieldError {
     }
 }
 
-/// Collects the mistakes below one field.
+/// Collects the errors below one field.
 struct Report<'a> {
     path: String,
     errors: &'a mut Vec<FieldError>,
@@ -82,7 +82,7 @@ impl Report<'_> {
         self.errors.push(FieldError::new(&self.path, message));
     }
 
-    /// The value, or nothing after noting why there is none.
+    /// Returns the value, or records the error at this field.
     fn parsed<T>(&mut self, result: Result<T, impl Display>) -> Option<T> {
         result.map_err(|error| self.error(error)).ok()
     }

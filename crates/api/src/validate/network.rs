@@ -16,7 +16,7 @@ const MAIN_TABLE: u32 = 254;
 /// The kernel's limit on the name of a network interface.
 const MAX_INTERFACE_NAME: usize = 15;
 
-/// The table, destination and metric of each route so far. The kernel keeps one route for each.
+/// The table, destination and metric of each route so far. The kernel needs these to be unique.
 type RouteKeys = BTreeSet<(u32, IpNet, u32)>;
 
 pub fn check(network: &NetworkSpec, report: &mut Report<'_>) {

@@ -65,7 +65,7 @@ fn survives(kind: &str, spec: &str, edits: &[(&str, &str)], hidden: &str) {
 }
 
 #[test]
-fn those_of_a_machine_and_its_template() {
+fn a_machine_and_its_template_keep_newer_fields_through_a_v1alpha1_edit() {
     let hidden = "image seed dataVolumes discard iothread ssd cache backup serial pciDevices cpuType \
         numa balloonMiB memoryHotplug startOnBoot architecture highAvailability sshAuthorizedKeys \
         vendorDataRef firewall dhcp4 dhcp6 slaac searchDomains";
@@ -84,7 +84,7 @@ fn those_of_a_machine_and_its_template() {
 }
 
 #[test]
-fn those_of_a_cluster_and_its_template() {
+fn a_cluster_and_its_template_keep_newer_fields_through_a_v1alpha1_edit() {
     let hidden = "controlPlaneEndpointPoolRef maintenanceNodes failureDomains failureDomainPerNode \
         cpuAdjustment balance controlPlaneAntiAffinity ipv4PoolRef ipv6PoolRef searchDomains \
         highAvailability vendorDataRef siteRef identity csi rotation";
@@ -99,7 +99,7 @@ fn those_of_a_cluster_and_its_template() {
 }
 
 #[test]
-fn and_those_of_a_status() {
+fn a_status_keeps_newer_fields_through_a_v1alpha1_edit() {
     for (kind, field) in [("ProxmoxCluster", "phase"), ("ProxmoxMachine", "site")] {
         let new = complete_object(kind);
         let old = convert(new.clone(), V1ALPHA1).unwrap();
@@ -112,7 +112,7 @@ fn and_those_of_a_status() {
 }
 
 #[test]
-fn but_a_templates_capacity_shows_at_both_versions() {
+fn a_templates_capacity_shows_at_both_versions() {
     let new = complete_object("ProxmoxMachineTemplate");
     let old = convert(new.clone(), V1ALPHA1).unwrap();
     let (capacity, node) = (&new["status"]["capacity"], &new["status"]["nodeInfo"]);

@@ -14,7 +14,7 @@ dnsServers: [10.0.0.1]";
 const MACHINE: &str =
     "{sourceNode: pve1, templateID: 100, network: {networkDevices: [{bridge: vmbr0}]}}";
 
-/// The paths of the mistakes in `base` once `changes` have replaced its top-level fields.
+/// The paths of the errors in `base` once `changes` have replaced its top-level fields.
 fn paths<Spec: DeserializeOwned>(
     check: fn(&Spec) -> Vec<FieldError>,
     base: &str,
@@ -73,7 +73,7 @@ fn a_site_replaces_credentials_and_has_its_own_hosts() {
 }
 
 #[test]
-fn each_mistake_in_a_cluster_is_reported_at_its_field() {
+fn each_error_in_a_cluster_is_reported_at_its_field() {
     for (changes, wanted) in [
         ("{}", ""),
         ("controlPlaneEndpoint: null", ""),
@@ -172,7 +172,7 @@ fn an_existing_pool_stands_alone_and_a_claimed_endpoint_may_lie_in_its_pool() {
 }
 
 #[test]
-fn each_mistake_in_a_failure_domain_is_reported_at_its_field() {
+fn each_error_in_a_failure_domain_is_reported_at_its_field() {
     check_clusters(&[
         ("failureDomainPerNode: true", ""),
         (
@@ -229,7 +229,7 @@ fn keys_vendor_data_and_search_domains_are_checked_on_clusters_and_machines() {
 }
 
 #[test]
-fn each_mistake_in_an_image_is_reported_at_its_field() {
+fn each_error_in_an_image_is_reported_at_its_field() {
     for (image, wanted) in [
         ("{url: 'https://h/a.img', checksum: HEX}", ""),
         ("{url: 'http://h/a.img', checksum: 'SHA512:HEXHEX'}", ""),
@@ -277,7 +277,7 @@ fn no_message_quotes_what_may_be_secret() {
 }
 
 #[test]
-fn each_mistake_in_a_disk_is_reported_at_its_field() {
+fn each_error_in_a_disk_is_reported_at_its_field() {
     for (volume, wanted) in [
         ("disk: scsi30, iothread: true, ssd: true", ""),
         ("disk: virtio15, iothread: true", ""),
@@ -319,7 +319,7 @@ fn ballooning_and_hot_plug_must_fit_the_memory() {
 }
 
 #[test]
-fn each_mistake_in_a_machine_is_reported_at_its_field() {
+fn each_error_in_a_machine_is_reported_at_its_field() {
     for (changes, wanted) in [
         ("{}", ""),
         (
@@ -354,7 +354,7 @@ fn each_mistake_in_a_machine_is_reported_at_its_field() {
 }
 
 #[test]
-fn each_mistake_in_a_network_is_reported_at_its_field() {
+fn each_error_in_a_network_is_reported_at_its_field() {
     let route = "{to: default, via: 10.0.0.1}";
     let two_routes = format!("[{{routes: [{route}]}}, {{name: net1, routes: [{route}]}}]");
     for (devices, vrfs, wanted) in [

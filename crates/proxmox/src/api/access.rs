@@ -1,4 +1,4 @@
-//! What the server is, and what the caller may do there.
+//! The server's version, and the caller's privileges.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -47,8 +47,8 @@ pub struct Permissions {
 }
 
 impl Permissions {
-    /// Whether the privilege is listed at exactly this path. To learn what a path inherits, pass
-    /// it to [`Reader::permissions`].
+    /// Whether the privilege is listed at exactly this path. To learn what a path inherits, pass it
+    /// to [`Reader::permissions`].
     pub fn allows(&self, path: &str, privilege: &str) -> bool {
         let held = self.paths.get(path);
         held.is_some_and(|held| held.contains(privilege))

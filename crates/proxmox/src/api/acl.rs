@@ -1,4 +1,4 @@
-//! Roles, and who has them where.
+//! Roles and access control lists.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -24,13 +24,13 @@ pub enum Grantee {
 /// A role that someone has at a path.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AclEntry {
-    /// Where, such as `/pool/k8s`.
+    /// The path, such as `/pool/k8s`.
     pub path: String,
-    /// Who.
+    /// Who has the role.
     pub grantee: Grantee,
     /// The role's name.
     pub role: String,
-    /// Whether the paths below inherit it.
+    /// Whether the paths below inherit the role.
     pub propagates: bool,
 }
 
@@ -85,7 +85,7 @@ impl Client {
         self.call(entry.call()).await?.done()
     }
 
-    /// Removes an entry, if it is there. Its role and grantee must exist. Needs what granting needs.
+    /// Removes an entry, if present. Its role and grantee must exist. Needs the same as `grant`.
     pub async fn revoke(&self, entry: &AclEntry) -> Result<(), Error> {
         self.call(entry.call().flag("delete", true)).await?.done()
     }

@@ -14,20 +14,20 @@ use crate::{
 /// A network interface as the guest sees it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct GuestInterface {
-    /// Its name in the guest.
+    /// The interface's name in the guest.
     pub name: String,
-    /// Its Ethernet address, if it has one.
+    /// The interface's Ethernet address, if it has one.
     pub mac: Option<MacAddr>,
-    /// Its addresses with their prefix lengths, link-local ones too.
+    /// The interface's addresses with their prefix lengths, link-local ones too.
     pub addresses: Vec<(IpAddr, u8)>,
 }
 
 /// A file of the guest.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct GuestFile {
-    /// Its text.
+    /// The file's text.
     pub content: String,
-    /// Whether Proxmox cut it short.
+    /// Whether Proxmox truncated the content.
     pub is_truncated: bool,
 }
 
@@ -41,14 +41,14 @@ impl fmt::Debug for GuestFile {
 }
 
 impl Reader {
-    /// The guest's network interfaces, in its own order. A guest can claim anything here.
+    /// The guest's network interfaces, in its own order. The guest controls this data.
     pub async fn agent_interfaces(
         &self,
         node: &NodeName,
         vmid: Vmid,
     ) -> Result<Vec<GuestInterface>, Error> {
         #[derive(Deserialize)]
-        struct Answer<'a> {
+        struct Response<'a> {
             #[serde(borrow)]
             result: Vec<Interface<'a>>,
         }
@@ -73,7 +73,7 @@ impl Reader {
             .call(Call::get(route, &[node, &vmid]).for_agent())
             .await?;
         Ok(reply
-            .data::<Answer>()?
+            .data::<Response>()?
             .result
             .iter()
             .map(interface)

@@ -24,9 +24,9 @@ pub struct ClusterStatus {
 pub struct ClusterMember {
     /// The node's name.
     pub name: NodeName,
-    /// Whether it takes part.
+    /// Whether the node takes part.
     pub is_online: bool,
-    /// Whether it is the node that answered.
+    /// Whether the node is the node that answered.
     pub is_local: bool,
 }
 
@@ -57,7 +57,7 @@ impl Reader {
     pub async fn is_id_free(&self, vmid: Vmid) -> Result<bool, Error> {
         let call = Call::get("/cluster/nextid", &[]).param("vmid", vmid);
         match self.call(call).await {
-            // Callers conclude from "free" that a VM is gone, so only the exact answer counts.
+            // Callers conclude from "free" that a VM is gone, so only an exact reply counts.
             Ok(reply) if reply.data::<Scalar>()?.vmid() == Some(vmid) => Ok(true),
             Ok(_) => Err(Error::bad_reply(format_args!(
                 "it does not name VMID {vmid}"

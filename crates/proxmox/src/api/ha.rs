@@ -10,16 +10,16 @@ use crate::{
 
 const RESOURCE: &str = "/cluster/ha/resources/{sid}";
 
-/// A VM that the HA manager looks after.
+/// A VM that the HA manager controls.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct HaResource {
     /// The VM.
     pub vmid: Vmid,
     /// The requested state, such as `started`.
     pub state: String,
-    /// Its group, under [`HaStyle::Groups`].
+    /// The resource's group, under [`HaStyle::Groups`].
     pub group: Option<String>,
-    /// Its notes.
+    /// The resource's notes.
     pub comment: String,
 }
 
@@ -28,7 +28,7 @@ pub struct HaResource {
 pub enum HaStyle {
     /// Proxmox VE 8: a resource names its group, which must exist first and be removed last.
     Groups,
-    /// Proxmox VE 9: a node-affinity rule names its resources, and goes with the last of them.
+    /// Proxmox VE 9: a node-affinity rule names its resources, and is deleted with the last one.
     Rules,
 }
 
@@ -137,7 +137,7 @@ impl Client {
         self.call(call).await?.done()
     }
 
-    /// Takes a VM out of HA, and out of any rule, and leaves it as it is.
+    /// Removes a VM from HA and from any rule, without starting or stopping it.
     pub async fn delete_ha_resource(&self, vmid: Vmid) -> Result<(), Error> {
         let call = Call::delete(RESOURCE, &[&sid(vmid)]);
         self.call(call).await?.done()

@@ -4,18 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{Error, Fingerprint, NodeName, Reader, client::Call, wire::Object};
 
-/// Something to which a network device can be attached.
+/// A bridge or SDN VNet, to which a network device can be attached.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Bridge {
-    /// Its name, such as `vmbr0`.
+    /// The bridge's name, such as `vmbr0`.
     pub name: String,
     /// `bridge`, `OVSBridge` or `vnet`.
     pub kind: String,
-    /// Its MTU, if one is set.
+    /// The bridge's MTU, if one is set.
     pub mtu: Option<u16>,
 }
 
-/// More than a bridge on a VLAN on a bond on a card has. It ends a circle in a faulty configuration.
+/// Stops the recursion in a cyclic configuration. A bridge on a VLAN on a bond has fewer layers.
 const MAX_LAYERS: u8 = 6;
 const ETHERNET_MTU: u16 = 1500;
 
@@ -44,14 +44,15 @@ impl Interface {
     }
 }
 
-/// The largest MTU that an interface can have. It is unknown where one below it is not listed.
+/// The largest MTU that an interface can have, or `None` if an interface below it is not listed.
 fn mtu(name: &str, all: &BTreeMap<String, Interface>, layers: u8) -> Option<u16> {
     let below = |port: &str| mtu(port, all, layers.checked_sub(1)?);
     match (all.get(name), name.rsplit_once('.')) {
         (Some(Interface { mtu: Some(own), .. }), _) => Some(*own),
         (_, Some((parent, _vlan))) => below(parent),
-        (Some(interface), None) => (interface.ports.iter())
-            .try_fold(ETHERNET_MTU, |most, port| Some(most.max(below(port)?))),
+        (Some(interface), None) => {
+            (interface.ports.iter()).try_fold(ETHERNET_MTU, |max, port| Some(max.max(below(port)?)))
+        }
         (None, None) => None,
     }
 }
@@ -100,7 +101,7 @@ impl Reader {
         let route = "/nodes/{node}/hardware/pci/{pci-id-or-mapping}/mdev";
         let cards = self.mapped_cards().await?.remove(mapping);
         let mut free = BTreeMap::<_, u32>::new();
-        // Asked by the mapping's name, Proxmox counts only the first card.
+        // For a query by the mapping's name, Proxmox would count only the first card.
         for (_, path) in cards.iter().flatten().filter(|(host, _)| host == node) {
             let reply = self.call(Call::get(route, &[node, path])).await?;
             for row in reply.rows::<Object>()? {
@@ -129,8 +130,8 @@ impl Reader {
         Ok(kernel.and_then(|kernel| kernel.get("machine").string()))
     }
 
-    /// Tells installations apart: the fingerprint of the root CA that Proxmox made when it was
-    /// installed. All nodes of a cluster give the same, whichever certificate they serve. Needs no
+    /// Identifies the installation by the fingerprint of the root CA that Proxmox made at install
+    /// time. All nodes of a cluster give the same, whichever certificate they serve. Needs no
     /// privilege.
     pub async fn installation_id(&self, node: &NodeName) -> Result<Fingerprint, Error> {
         let call = Call::get("/nodes/{node}/certificates/info", &[node]);

@@ -7,9 +7,9 @@ use crate::{Client, Error, PoolId, Reader, StorageId, Vmid, client::Call, wire::
 /// A resource pool.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Pool {
-    /// Its VMs and containers.
+    /// The pool's VMs and containers.
     pub guests: BTreeSet<Vmid>,
-    /// Its storages.
+    /// The pool's storages.
     pub storages: BTreeSet<StorageId>,
 }
 
@@ -19,7 +19,7 @@ impl Reader {
         Ok(self.pool_comments().await?.into_keys().collect())
     }
 
-    /// The same, each with its notes.
+    /// The pools that the caller may audit, each with its comment.
     pub async fn pool_comments(&self) -> Result<BTreeMap<PoolId, String>, Error> {
         let pool = |row: Object| {
             let comment = row.get("comment").string().unwrap_or_default();
@@ -57,7 +57,7 @@ impl Client {
         self.call(call.param("comment", comment)).await?.done()
     }
 
-    /// Removes an empty pool. The ACL entries at its path go with it, unless it is nested in another.
+    /// Removes an empty pool, and the ACL entries at its path unless the pool is nested in another.
     /// Needs `Pool.Allocate` on it.
     pub async fn delete_pool(&self, id: &PoolId) -> Result<(), Error> {
         let call = Call::delete("/pools", &[]).param("poolid", id);

@@ -10,37 +10,37 @@ use crate::{
 /// A VM's state as its node sees it now.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct VmStatus {
-    /// Whether it runs.
+    /// Whether the VM runs.
     pub power: PowerState,
     /// QEMU's own state, such as `running`, `paused` or `io-error`.
     pub qemu_state: Option<String>,
-    /// What has locked it.
+    /// The lock on the VM, such as `backup`.
     pub lock: Option<String>,
-    /// How long it has run.
+    /// How long the VM has been running.
     pub uptime: Duration,
-    /// If so, start, stop and shutdown only file a request with the HA manager.
+    /// Whether HA manages the VM. If so, start, stop and shutdown only send HA a request.
     pub is_ha_managed: bool,
 }
 
 /// A snapshot of a VM.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Snapshot {
-    /// Its name.
+    /// The snapshot's name.
     pub name: String,
-    /// When it was taken, in Unix seconds.
+    /// When the snapshot was taken, in Unix seconds.
     pub time: Option<i64>,
 }
 
-/// What to make of a clone. All other settings are the source's.
+/// The parameters of a clone. All other settings are copied from the source.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CloneRequest {
     /// The new VM's id.
     pub new_id: Vmid,
-    /// Its name.
+    /// The VM's name.
     pub name: Option<String>,
-    /// Its notes.
+    /// The VM's notes.
     pub description: Option<String>,
-    /// The pool that it joins in the task's last step.
+    /// The pool that the VM joins in the task's last step.
     pub pool: Option<PoolId>,
     /// Whether to copy the disks. By default a template is linked and a VM is copied.
     pub full: Option<bool>,
@@ -48,7 +48,7 @@ pub struct CloneRequest {
     pub storage: Option<StorageId>,
     /// A full clone's disk format: `raw`, `qcow2` or `vmdk`.
     pub format: Option<String>,
-    /// The node for the new VM; another than the source's needs shared storage.
+    /// The node for the new VM. Any node but the source's needs shared storage.
     pub target: Option<NodeName>,
     /// The snapshot to clone.
     pub snapshot: Option<String>,
@@ -86,7 +86,7 @@ impl Reader {
 
     async fn read_config(&self, call: Call) -> Result<VmConfig, Error> {
         let config: VmConfig = self.call(call).await?.data::<Object>()?.strings().collect();
-        // Without this check any stray object would pass for a VM that has no settings.
+        // Without this check, any JSON object would be read as a VM that has no settings.
         match config.digest() {
             Some(_) => Ok(config),
             None => Err(Error::bad_reply("the configuration has no digest")),
@@ -235,7 +235,7 @@ impl Client {
         self.call(call).await?.optional_task()
     }
 
-    /// Starts a VM. That it is missing, locked or already running shows only in the task.
+    /// Starts a VM. If the VM is missing, locked or already running, only the task reports it.
     pub async fn start_vm(&self, node: &NodeName, vmid: Vmid) -> Result<Upid, Error> {
         let call = Call::post("/nodes/{node}/qemu/{vmid}/status/start", &[node, &vmid]);
         self.call(call).await?.task()
@@ -269,8 +269,8 @@ impl Client {
         self.call(call).await?.task()
     }
 
-    /// Destroys a stopped VM and those of its attached volumes that bear its id. `purge` also
-    /// removes it from HA, backup jobs and replication.
+    /// Destroys a stopped VM and those of its attached volumes that have its VMID in their names.
+    /// `purge` also removes the VM from HA, backup jobs and replication.
     pub async fn destroy_vm(
         &self,
         node: &NodeName,

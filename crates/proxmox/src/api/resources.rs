@@ -12,13 +12,13 @@ use crate::{Error, NodeName, PoolId, Reader, StorageId, Tags, Vmid, client::Call
 pub struct Resources {
     /// VMs, templates and containers, sorted by VMID.
     pub vms: Vec<VmRow>,
-    /// Sorted by name.
+    /// The nodes, sorted by name.
     pub nodes: Vec<NodeRow>,
     /// One row for each storage on each node, sorted by node and then storage.
     pub storages: Vec<StorageRow>,
 }
 
-/// The kind of a guest. Both kinds draw on the same VMIDs.
+/// The kind of a guest. Both kinds share one range of VMIDs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GuestKind {
     /// A QEMU virtual machine.
@@ -30,11 +30,11 @@ pub enum GuestKind {
 /// Whether a guest runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PowerState {
-    /// It has a process, which may be paused.
+    /// The guest has a process, which may be paused.
     Running,
-    /// It has no process.
+    /// The guest has no process.
     Stopped,
-    /// Its node has not reported on it lately, or not yet.
+    /// The guest's node has not reported on it lately, or not yet.
     Unknown,
 }
 
@@ -59,25 +59,25 @@ pub struct VmRow {
     pub vmid: Vmid,
     /// VM or container.
     pub kind: GuestKind,
-    /// The node that holds its configuration.
+    /// The node that holds the guest's configuration.
     pub node: NodeName,
-    /// What has locked it.
+    /// The lock on the guest, such as `backup`.
     pub lock: Option<String>,
-    /// Its tags.
+    /// The guest's tags.
     pub tags: Tags,
-    /// Its pool, if the caller may audit that.
+    /// The guest's pool, if the caller may audit that.
     pub pool: Option<PoolId>,
-    /// Its HA state, if it is an HA resource.
+    /// The guest's HA state, if it is an HA resource.
     pub ha_state: Option<String>,
-    /// Its name.
+    /// The guest's name.
     pub name: Option<String>,
-    /// Whether it runs.
+    /// Whether the guest runs.
     pub power: PowerState,
-    /// Whether it is a template.
+    /// Whether the guest is a template.
     pub is_template: bool,
-    /// Its number of virtual CPUs.
+    /// The guest's number of virtual CPUs.
     pub cpus: Option<u32>,
-    /// Its configured memory.
+    /// The guest's configured memory.
     pub memory_bytes: Option<u64>,
 }
 
@@ -104,11 +104,11 @@ impl VmRow {
 /// Whether a node takes part in the cluster.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NodeState {
-    /// It does.
+    /// The node is a member.
     Online,
-    /// It does not.
+    /// The node is not a member.
     Offline,
-    /// It has sent no statistics lately.
+    /// The node has sent no statistics lately.
     Unknown,
 }
 
@@ -117,13 +117,13 @@ pub enum NodeState {
 pub struct NodeRow {
     /// The node's name.
     pub name: NodeName,
-    /// Whether it is online.
+    /// Whether the node is online.
     pub state: NodeState,
-    /// Whether the HA manager has it in maintenance, and so moves guests away from it.
+    /// Whether the node is in HA maintenance mode, in which guests are moved away from it.
     pub is_in_maintenance: bool,
-    /// Its number of logical CPUs.
+    /// The node's number of logical CPUs.
     pub cpus: Option<u32>,
-    /// Its memory.
+    /// The node's memory.
     pub memory_bytes: Option<u64>,
     /// The memory in use, by guests and the host.
     pub used_memory_bytes: Option<u64>,
@@ -140,15 +140,15 @@ pub struct StorageRow {
     pub is_available: bool,
     /// Whether every node sees the same content.
     pub is_shared: bool,
-    /// What it may hold, such as `images` and `iso`.
+    /// The content types, such as `images` and `iso`.
     pub content: BTreeSet<String>,
-    /// Its size.
+    /// The storage's size.
     pub total_bytes: Option<u64>,
     /// The space in use.
     pub used_bytes: Option<u64>,
 }
 
-/// Borrows from the reply, which may have thousands of rows and is read every few seconds.
+/// A raw row. It borrows from the reply, which may have thousands and is read every few seconds.
 #[derive(Default, Deserialize)]
 #[serde(default, bound(deserialize = "'de: 'a"))]
 struct Row<'a> {
@@ -219,7 +219,7 @@ impl Row<'_> {
 }
 
 impl Reader {
-    /// The whole inventory, in one call that the asked node answers from memory.
+    /// The whole inventory, in one call that the node answers from memory.
     pub async fn cluster_resources(&self) -> Result<Resources, Error> {
         let reply = self.call(Call::get("/cluster/resources", &[])).await?;
         let mut all = Resources::default();

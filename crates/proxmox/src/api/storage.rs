@@ -16,47 +16,47 @@ const CONTENT: [&str; 3] = ["images", "iso", "import"];
 /// A storage as its node sees it now.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Storage {
-    /// Its name.
+    /// The storage's name.
     pub id: StorageId,
-    /// Its plugin, such as `dir`, `lvmthin` or `rbd`.
+    /// The storage's plugin, such as `dir`, `lvmthin` or `rbd`.
     pub kind: String,
-    /// What it may hold, such as `images` and `iso`.
+    /// The content types, such as `images` and `iso`.
     pub content: BTreeSet<String>,
-    /// Whether it is enabled on this node, and reachable from it.
+    /// Whether the storage is enabled on this node, and reachable from it.
     pub is_available: bool,
     /// Whether every node sees the same content.
     pub is_shared: bool,
-    /// Its size.
+    /// The storage's size.
     pub total_bytes: Option<u64>,
-    /// Its free space.
+    /// The storage's free space.
     pub available_bytes: Option<u64>,
 }
 
 /// A storage as the datacenter defines it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct StorageSettings {
-    /// Its name.
+    /// The storage's name.
     pub id: StorageId,
-    /// Its plugin.
+    /// The storage's plugin.
     pub kind: String,
-    /// What it may hold.
+    /// The content types.
     pub content: BTreeSet<String>,
     /// Whether every node sees the same content.
     pub is_shared: bool,
     /// For ZFS, whether a disk takes space only as it is written.
     pub is_sparse: bool,
-    /// The nodes that it is limited to; none for all.
+    /// The nodes that the storage is limited to. Empty means all.
     pub nodes: BTreeSet<String>,
 }
 
 /// A disk image or file on a storage.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Volume {
-    /// Its id.
+    /// The volume's id.
     pub id: VolumeId,
-    /// Its size; for a file that is being uploaded, so far.
+    /// The volume's size. For a file that is being uploaded, this is the size so far.
     pub size_bytes: u64,
-    /// The guest that owns it. ISO images have no owner.
+    /// The guest that owns the volume. ISO images have no owner.
     pub vmid: Option<Vmid>,
     /// When it was made, in Unix seconds.
     pub created: Option<i64>,
@@ -65,9 +65,9 @@ pub struct Volume {
 /// A disk image for Proxmox to fetch.
 #[derive(Clone, PartialEq, Eq)]
 pub struct DownloadRequest {
-    /// Where it is. `Debug` leaves it out, since it may hold a signature or a password.
+    /// The image's URL. `Debug` leaves it out, since it may hold a signature or a password.
     pub url: String,
-    /// Where it goes: see [`VolumeId::import`].
+    /// The volume to download to: see [`VolumeId::import`].
     pub volume: VolumeId,
     /// The checksum's kind, such as `sha256`.
     pub algorithm: String,
@@ -106,7 +106,7 @@ impl Reader {
         Ok(storages)
     }
 
-    /// How the same storages are set up, for all nodes. No storage is probed for this.
+    /// The datacenter's definitions of the storages in [`Self::storages`]. No storage is probed.
     pub async fn storage_settings(&self) -> Result<Vec<StorageSettings>, Error> {
         let settings = |row: Object| {
             let content = row.get("content").comma_list();
@@ -126,7 +126,7 @@ impl Reader {
         Ok(storages)
     }
 
-    /// The volumes of one content type (`iso`, `import`, `images`) that the caller may see, sorted by id.
+    /// The visible volumes of one content type (`iso`, `import`, `images`), sorted by id.
     pub async fn storage_content(
         &self,
         node: &NodeName,
@@ -167,8 +167,8 @@ impl Client {
             .await
     }
 
-    /// Finds out whether Proxmox would accept that upload, without handing it the image: it keeps
-    /// a refused file where every user of the host can read it. The probe has a wrong checksum, so
+    /// Tests whether Proxmox would accept an upload, without sending the image: Proxmox keeps a
+    /// refused file where every user of the host can read it. The probe has a wrong checksum, so
     /// its task fails and stores nothing.
     pub async fn probe_upload(
         &self,
@@ -193,8 +193,8 @@ impl Client {
         self.call(call.body(content_type, body)).await?.task()
     }
 
-    /// Has a node fetch a disk image. The file appears only once it is whole and verified; if it is
-    /// there already, the task only checks it.
+    /// Makes a node download a disk image. The file appears only once it is complete and verified.
+    /// If the file exists already, the task only verifies it.
     pub async fn download_image(
         &self,
         node: &NodeName,

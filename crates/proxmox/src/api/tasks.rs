@@ -7,23 +7,23 @@ use crate::{Error, ErrorKind, NodeName, Reader, Upid, Vmid, VolumeId, client::Ca
 pub struct Task {
     /// The task's id, which holds its kind, user and start time.
     pub upid: Upid,
-    /// How far it is.
+    /// The task's state.
     pub state: TaskState,
-    /// When it ended, in Unix seconds on its node's clock.
+    /// When the task ended, in Unix seconds on its node's clock.
     pub end_time: Option<i64>,
 }
 
-/// How far a task is.
+/// The state of a task.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum TaskState {
-    /// It has not ended.
+    /// The task has not ended.
     Running,
-    /// It succeeded.
+    /// The task succeeded.
     Ok {
         /// The number of warnings in its log. A disk that could not be freed is only a warning.
         warnings: u32,
     },
-    /// It failed or was killed. The error's text is the task's exit text.
+    /// The task failed or was killed. The error's text is the task's exit text.
     Failed(Error),
 }
 
@@ -108,7 +108,7 @@ impl Reader {
         Ok(reply.rows()?.filter_map(|row| task(&row)).collect())
     }
 
-    /// How far a task is.
+    /// Reads the state of a task.
     pub async fn task_status(&self, upid: &Upid) -> Result<TaskState, Error> {
         let call = Call::get("/nodes/{node}/tasks/{upid}/status", &[upid.node(), upid]);
         let reply = self.call(call).await?;
@@ -131,18 +131,20 @@ impl Reader {
         error.with_logged_cause(&log.unwrap_or_default())
     }
 
-    /// The disks that a destroy has failed to free. Most releases end such a task with `OK`, and say
-    /// so only in its log.
+    /// The disks that a destroy task failed to free. Most releases end such a task with `OK`, and
+    /// report the failure only in its log.
     pub async fn unfreed_disks(&self, destroy: &Upid) -> Result<Vec<VolumeId>, Error> {
         // Ceph logs each percent of each disk.
         const MAX_LINES: u32 = 20_000;
-        const COMPLAINTS: [&str; 2] = ["Could not remove disk '", "path and owner of volume '"];
+        const ERROR_PREFIXES: [&str; 2] = ["Could not remove disk '", "path and owner of volume '"];
         let log = self.task_log(destroy, MAX_LINES).await?;
         if !log.iter().any(|line| line.starts_with("TASK ")) {
             return Err(Error::bad_reply("the log does not reach the task's end"));
         }
         let disk = |line: &String| {
-            let (_, rest) = COMPLAINTS.iter().find_map(|words| line.split_once(words))?;
+            let (_, rest) = ERROR_PREFIXES
+                .iter()
+                .find_map(|words| line.split_once(words))?;
             rest.split('\'').next()?.parse().ok()
         };
         Ok(log.iter().filter_map(disk).collect())

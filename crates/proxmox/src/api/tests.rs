@@ -43,7 +43,7 @@ async fn text_in_another_encoding_does_not_fail_a_list() {
 }
 
 #[tokio::test]
-async fn a_stray_reply_never_passes_for_an_answer() {
+async fn a_reply_of_another_shape_is_an_error() {
     let node = node();
     let mut update = ConfigUpdate::default();
     update.set("cores", 2);

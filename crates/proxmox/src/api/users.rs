@@ -16,18 +16,18 @@ const TOKEN: &str = "/access/users/{userid}/token/{tokenid}";
 /// A user.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct User {
-    /// Its notes.
+    /// The user's notes.
     pub comment: String,
-    /// Its tokens, by the part of their ids after the `!`.
+    /// The user's tokens, by the part of their ids after the `!`.
     pub tokens: BTreeMap<String, Token>,
 }
 
 /// An API token, without its secret.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Token {
-    /// Its notes.
+    /// The token's notes.
     pub comment: String,
-    /// The Unix time after which it is refused.
+    /// The Unix time at which the token expires.
     pub expires: Option<i64>,
 }
 
@@ -71,7 +71,7 @@ impl Client {
         self.call(Call::delete(USER, &[&id])).await?.done()
     }
 
-    /// Makes the token `<user>!<name>`, with all of its user's rights, and returns its secret, which
+    /// Makes the token `<user>!<name>` with all of its user's rights. Returns the secret, which
     /// Proxmox never shows again. Each call about a token needs `User.Modify` on `/access/groups`.
     pub async fn create_token(
         &self,
@@ -87,7 +87,7 @@ impl Client {
         secret.ok_or_else(|| Error::bad_reply("it has no token secret"))
     }
 
-    /// Has a token refused after a Unix time.
+    /// Sets a token's expiry to a Unix time.
     pub async fn expire_token(&self, user: &str, name: &str, time: i64) -> Result<(), Error> {
         let call = Call::put(TOKEN, &[&user, &name]).param("expire", time);
         self.call(call).await?.data::<Object>().map(drop)

@@ -1,4 +1,4 @@
-//! Proves who is calling: a token in every request, or a ticket got with the password.
+//! Authentication: an API token in every request, or a ticket from a password login.
 
 use std::time::Duration;
 
@@ -24,56 +24,56 @@ impl Reader {
     pub(super) async fn send_authenticated(
         &self,
         call: &Call,
-        began: Instant,
+        started: Instant,
     ) -> Result<Reply, Error> {
         let credentials = &self.0.credentials;
         if credentials.scheme == Scheme::Token {
             let secret = credentials.secret.expose_secret();
             let token = sensitive(&format!("PVEAPIToken={}={secret}", credentials.user()))?;
             let headers = HeaderMap::from_iter([(AUTHORIZATION, token)]);
-            return self.send(call, headers, began).await;
+            return self.send(call, headers, started).await;
         }
-        let (issued, ticket) = self.ticket(began, None).await?;
-        match self.send(call, ticket, began).await {
-            // A ticket can die early, as when the server's key or clock changes. The call was
-            // turned away at the door, so even a change is safe to send again.
+        let (issued, ticket) = self.ticket(started, None).await?;
+        match self.send(call, ticket, started).await {
+            // A ticket can expire early, as when the server's key or clock changes. Proxmox refused
+            // the call before running it, so even a write is safe to send again.
             Err(error) if error.kind() == ErrorKind::Unauthorized => {
-                let (_, ticket) = self.ticket(began, Some(issued)).await?;
-                self.send(call, ticket, began).await
+                let (_, ticket) = self.ticket(started, Some(issued)).await?;
+                self.send(call, ticket, started).await
             }
             outcome => outcome,
         }
     }
 
-    /// A ticket's time of issue and its headers; never the one issued at `refused`.
+    /// Returns a ticket's time of issue and its headers. A ticket issued at `refused` is replaced.
     async fn ticket(
         &self,
-        began: Instant,
+        started: Instant,
         refused: Option<Instant>,
     ) -> Result<(Instant, HeaderMap), Error> {
-        let asked = Instant::now();
-        let mut session = self.before_sending(began, self.0.session.lock()).await?;
+        let requested = Instant::now();
+        let mut session = self.before_sending(started, self.0.session.lock()).await?;
         match &session.0 {
             Some((at, Ok(ticket))) if at.elapsed() < RENEW_AFTER && Some(*at) != refused => {
                 return Ok((*at, ticket.clone()));
             }
-            // Proxmox delays each refusal, so those who waited for a login share its failure.
-            Some((at, Err(error))) if *at > asked => return Err(error.clone()),
+            // Proxmox delays each refusal, so calls that waited for a login share its failure.
+            Some((at, Err(error))) if *at > requested => return Err(error.clone()),
             _ => {}
         }
-        // Whatever became of the login, the call that needs it has not been sent.
-        let outcome = self.log_in(began).await;
+        // However the login failed, the call that needs it has not been sent.
+        let outcome = self.log_in(started).await;
         let outcome = outcome.map_err(|error| error.with_may_have_run(false));
         let at = Instant::now();
         session.0 = Some((at, outcome.clone()));
         Ok((at, outcome?))
     }
 
-    async fn log_in(&self, began: Instant) -> Result<HeaderMap, Error> {
+    async fn log_in(&self, started: Instant) -> Result<HeaderMap, Error> {
         let call = Call::post("/access/ticket", &[])
             .param("username", self.user())
             .param("password", self.0.credentials.secret.expose_secret());
-        let reply = self.send(&call, HeaderMap::new(), began).await?;
+        let reply = self.send(&call, HeaderMap::new(), started).await?;
         let login: Object = reply.data()?;
         if login.get("NeedTFA").flag() {
             let message = format!("{} needs a second factor; use an API token", self.user());

@@ -18,7 +18,7 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'.')
     .remove(b'~');
 
-/// Reverse proxies refuse or rewrite escapes in a path, so the signs that ids are made of stay plain.
+/// Reverse proxies refuse or rewrite escapes in a path, so the punctuation in ids stays unescaped.
 const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED
     .remove(b':')
     .remove(b'@')
@@ -30,7 +30,7 @@ const ESCAPED_IN_PATH: &AsciiSet = &ESCAPED
 /// Proxmox takes the rest of the path for a volume id, which has slashes of its own.
 const ESCAPED_IN_VOLUME: &AsciiSet = &ESCAPED_IN_PATH.remove(b'/');
 
-/// Has no `Debug`, because parameters and body may be secret.
+/// One API call. It has no `Debug`, because parameters and body may be secret.
 pub(crate) struct Call {
     pub(super) method: Method,
     pub(super) route: &'static str,
@@ -93,7 +93,7 @@ impl Call {
         }
     }
 
-    /// Sends a boolean only when it is set, so that releases which lack it take the call.
+    /// Sends a boolean only when it is set, so that releases which lack it accept the call.
     pub fn flag(self, name: &str, is_set: bool) -> Self {
         self.optional(name, is_set.then_some(1))
     }
@@ -113,7 +113,7 @@ impl Call {
     }
 
     pub(super) fn to_request(&self, auth: HeaderMap) -> Result<Request<Bytes>, Error> {
-        // A URL parser or a proxy resolves such parts, and the call would then reach something else.
+        // A URL parser or a proxy resolves `.` and `..`, which would send the call elsewhere.
         let mut parts = self.path.split('/').skip(1);
         if parts.any(|part| matches!(part, "" | "." | "..")) {
             let message = format!("the path {} has a part that is empty, . or ..", self.path);

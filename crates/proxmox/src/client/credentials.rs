@@ -1,4 +1,4 @@
-//! Who the client is.
+//! The credentials of a client.
 
 use secrecy::{ExposeSecret, SecretString};
 
@@ -18,7 +18,7 @@ pub(super) enum Scheme {
     Password,
 }
 
-// No error quotes its input: people swap the id and the secret.
+// No error quotes its input, because users sometimes swap the id and the secret.
 impl Credentials {
     /// An API token such as `capve@pve!manager`. Space around either value is dropped.
     pub fn token(id: &str, secret: &str) -> Result<Self, ParseError> {

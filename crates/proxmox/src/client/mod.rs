@@ -29,7 +29,7 @@ use crate::{Error, ErrorKind, Transport};
 
 /// The pauses before each retry of a read.
 const BACKOFF: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(400)];
-/// Retries bridge a blip. A failure that took this long is no blip, and the caller should hear.
+/// Retries only cover brief failures. A call that has taken this long returns its error.
 const RETRY_WINDOW: Duration = Duration::from_secs(5);
 
 /// A connection to one Proxmox cluster as one user. Clones are cheap and share everything.
@@ -48,7 +48,7 @@ struct Shared {
     options: Options,
     slots: Semaphore,
     session: tokio::sync::Mutex<Session>,
-    /// The latest `Date` header in Unix seconds, and when it came.
+    /// The latest `Date` header in Unix seconds, and when it was received.
     server_clock: Mutex<Option<(i64, Instant)>>,
 }
 
@@ -80,7 +80,7 @@ impl Reader {
         self.0.credentials.user()
     }
 
-    /// The server's time now in Unix seconds, reckoned from the `Date` header of its latest reply.
+    /// The server's current time in Unix seconds, from the `Date` header of its latest reply.
     /// It may be behind by two seconds and that reply's travel time, but is never ahead.
     pub fn server_time(&self) -> Option<i64> {
         let (date, received) = (*self.0.server_clock.lock())?;
@@ -88,19 +88,20 @@ impl Reader {
     }
 
     pub(crate) async fn call(&self, call: Call) -> Result<Reply, Error> {
-        let began = Instant::now();
+        let started = Instant::now();
         let mut pauses = BACKOFF.into_iter();
         loop {
-            let error = match self.send_authenticated(&call, began).await {
+            let error = match self.send_authenticated(&call, started).await {
                 Ok(reply) => return Ok(reply),
                 Err(error) => error,
             };
-            let is_blip = matches!(
+            let is_transient = matches!(
                 error.kind(),
                 ErrorKind::Unreachable | ErrorKind::Interrupted
-            ) && began.elapsed() < RETRY_WINDOW.min(self.0.options.timeout / 2);
+            ) && started.elapsed()
+                < RETRY_WINDOW.min(self.0.options.timeout / 2);
             match pauses.next() {
-                Some(pause) if is_blip && call.is_repeatable() => sleep(pause).await,
+                Some(pause) if is_transient && call.is_repeatable() => sleep(pause).await,
                 _ => return Err(error),
             }
         }
@@ -114,10 +115,10 @@ impl Reader {
         }
     }
 
-    /// Sends one request of a call that `began` earlier, once a slot is free.
-    async fn send(&self, call: &Call, auth: HeaderMap, began: Instant) -> Result<Reply, Error> {
+    /// Sends one request of a call that `started` earlier, once a slot is free.
+    async fn send(&self, call: &Call, auth: HeaderMap, started: Instant) -> Result<Reply, Error> {
         let request = call.to_request(auth)?;
-        let _slot = self.before_sending(began, self.0.slots.acquire()).await?;
+        let _slot = self.before_sending(started, self.0.slots.acquire()).await?;
 
         let options = &self.0.options;
         let deadline = if call.is_for_agent {
@@ -128,7 +129,7 @@ impl Reader {
         let sent = Instant::now();
         let outcome = match timeout(deadline, self.0.transport.send(request)).await {
             Ok(Ok(response)) => {
-                self.note_server_time(response.headers());
+                self.record_server_time(response.headers());
                 Reply::from_response(response, self.0.credentials.secret.expose_secret())
             }
             Ok(Err(error)) => Err(error.into()),
@@ -141,15 +142,15 @@ impl Reader {
         outcome
     }
 
-    /// Waits for something that the call needs, for as long as the call may still be sent.
+    /// Awaits `wait`, but fails once the call is too old to be sent.
     async fn before_sending<T>(
         &self,
-        began: Instant,
+        started: Instant,
         wait: impl Future<Output = T>,
     ) -> Result<T, Error> {
         let limit = self.0.options.timeout;
-        match timeout(limit.saturating_sub(began.elapsed()), wait).await {
-            Ok(value) if began.elapsed() < limit => Ok(value),
+        match timeout(limit.saturating_sub(started.elapsed()), wait).await {
+            Ok(value) if started.elapsed() < limit => Ok(value),
             _ => {
                 let message = format!("not sent: earlier calls to Proxmox took over {limit:?}");
                 Err(Error::new(ErrorKind::Timeout, message))
@@ -157,7 +158,7 @@ impl Reader {
         }
     }
 
-    fn note_server_time(&self, headers: &HeaderMap) {
+    fn record_server_time(&self, headers: &HeaderMap) {
         let parse = |date| DateTimeParser::new().parse_timestamp(date).ok();
         if let Some(date) = headers.get(http::header::DATE).and_then(parse) {
             *self.0.server_clock.lock() = Some((date.as_second(), Instant::now()));

@@ -6,7 +6,7 @@ use http::Method;
 
 use crate::ErrorKind;
 
-/// Told of every request that was sent, retries and logins included. It must not block.
+/// A callback for every request that was sent, retries and logins included. It must not block.
 pub type Observer = Arc<dyn Fn(&CallReport) + Send + Sync>;
 
 /// One request and its outcome. Method, route and error take few values, so they suit labels.
@@ -28,12 +28,12 @@ pub struct CallReport {
 pub struct Options {
     /// How many requests may await a reply at once; the rest wait their turn. Default: 8.
     pub max_in_flight: NonZeroUsize,
-    /// How long a request may await its reply. A call also sends nothing once it is this old, so
-    /// none lasts longer than twice this. Default: 35 s, just over Proxmox's own 30 s between nodes.
+    /// How long a request may await its reply. A call sends nothing once it is this old, so none
+    /// lasts longer than twice this. Default: 35 s, just over Proxmox's 30 s between nodes.
     pub timeout: Duration,
     /// How long a request to a guest agent may await its reply. Default: 5 s.
     pub agent_timeout: Duration,
-    /// Who is told of each request.
+    /// The callback for each request.
     pub observer: Option<Observer>,
 }
 

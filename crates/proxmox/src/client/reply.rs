@@ -16,7 +16,7 @@ pub(crate) struct Reply(String);
 
 #[derive(Deserialize)]
 struct Success<T> {
-    // Naming the function makes the key required even where `T` is an `Option`.
+    // `deserialize_with` makes the key required even where `T` is an `Option`.
     #[serde(deserialize_with = "T::deserialize", bound = "T: Deserialize<'de>")]
     data: T,
 }
@@ -29,7 +29,7 @@ struct Failure<'a> {
 }
 
 impl Reply {
-    /// Sorts a response. `secret` is blanked out of errors, in case a proxy repeats the request.
+    /// Turns a response into a reply or an error. `secret` is redacted, as a proxy may echo it.
     pub(super) fn from_response(response: Response<Bytes>, secret: &str) -> Result<Self, Error> {
         let (head, body) = response.into_parts();
         // One guest's notes in the wrong encoding must not make a whole list unreadable.
@@ -46,8 +46,8 @@ impl Reply {
         };
         let text = failure.message.text().unwrap_or(&reason);
         let parameters = failure.errors.unwrap_or_default().strings();
-        let parameters = parameters.map(|(name, problem)| (name, blank(&problem, secret)));
-        let text = blank(text, secret);
+        let parameters = parameters.map(|(name, problem)| (name, redact(&problem, secret)));
+        let text = redact(text, secret);
         Err(Error::from_reply(head.status, &text, parameters.collect()))
     }
 
@@ -64,14 +64,14 @@ impl Reply {
         Ok(success.data)
     }
 
-    /// The rows of a list, less any that cannot be read.
+    /// The rows of a list. Rows that cannot be parsed are skipped.
     pub fn rows<'a, T: Deserialize<'a>>(&'a self) -> Result<impl Iterator<Item = T>, Error> {
         let rows: Vec<&RawValue> = self.data()?;
         let read = |row: &'a RawValue| serde_json::from_str(row.get()).ok();
         Ok(rows.into_iter().filter_map(read))
     }
 
-    /// Checks that it was Proxmox that said yes.
+    /// Checks that the successful reply has Proxmox's format, and so is not another server's.
     pub fn done(&self) -> Result<(), Error> {
         self.data().map(|IgnoredAny| ())
     }
@@ -88,8 +88,8 @@ impl Reply {
     }
 }
 
-fn blank(text: &str, secret: &str) -> String {
-    // A very short password occurs in ordinary words, where blanks would only give it away.
+fn redact(text: &str, secret: &str) -> String {
+    // A very short password occurs in ordinary words, where redacting it would reveal it.
     if secret.len() < 8 {
         return text.to_owned();
     }

@@ -49,10 +49,10 @@ async fn a_read_is_tried_three_times_at_most() {
             Ok(failure(596, "Broken pipe", "")),
         ]
     };
-    let began = Instant::now();
+    let started = Instant::now();
     let (client, _) = scripted(blips().into_iter().chain([Ok(next_id())]));
     assert_eq!(client.next_id().await, Ok(VM));
-    assert_eq!(began.elapsed(), Duration::from_millis(500));
+    assert_eq!(started.elapsed(), Duration::from_millis(500));
 
     let (client, script) = scripted(blips().into_iter().chain(blips()));
     assert_eq!(
@@ -102,10 +102,10 @@ async fn agent_calls_get_one_short_try() {
     client.agent_read_file(&node(), VM, "/x").await.unwrap_err();
     assert_eq!(script.count(), 1);
 
-    let began = Instant::now();
+    let started = Instant::now();
     let error = client.agent_interfaces(&node(), VM).await.unwrap_err();
     assert_eq!(
-        (error.kind(), began.elapsed()),
+        (error.kind(), started.elapsed()),
         (ErrorKind::Timeout, 5 * SECOND)
     );
 }
@@ -113,12 +113,12 @@ async fn agent_calls_get_one_short_try() {
 #[tokio::test(start_paused = true)]
 async fn requests_beyond_the_limit_wait_their_turn() {
     let script = Script::new(SECOND, (0..5).map(|_| Ok(next_id())));
-    let (client, began) = (limited(&script, 2), Instant::now());
+    let (client, started) = (limited(&script, 2), Instant::now());
     join_all((0..5).map(|_| client.next_id())).await;
     let requests = script.requests.lock();
     let sent: Vec<_> = requests
         .iter()
-        .map(|(at, _)| (*at - began).as_secs())
+        .map(|(at, _)| (*at - started).as_secs())
         .collect();
     assert_eq!(sent, [0, 0, 1, 1, 2]);
 }
@@ -126,7 +126,7 @@ async fn requests_beyond_the_limit_wait_their_turn() {
 #[tokio::test(start_paused = true)]
 async fn a_call_that_waited_out_its_deadline_is_never_sent() {
     let script = Script::new(SECOND, []);
-    let (client, node, began) = (limited(&script, 1), node(), Instant::now());
+    let (client, node, started) = (limited(&script, 1), node(), Instant::now());
     let outcomes = join_all((0..2).map(|_| client.start_vm(&node, VM))).await;
     let errors = outcomes.into_iter().map(Result::unwrap_err);
     let verdicts: Vec<_> = errors.map(|e| (e.kind(), e.may_have_run())).collect();
@@ -134,11 +134,11 @@ async fn a_call_that_waited_out_its_deadline_is_never_sent() {
         verdicts,
         [(ErrorKind::Timeout, true), (ErrorKind::Timeout, false)]
     );
-    assert_eq!((script.count(), began.elapsed()), (1, 35 * SECOND));
+    assert_eq!((script.count(), started.elapsed()), (1, 35 * SECOND));
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_observer_hears_of_each_request_by_route() {
+async fn the_observer_gets_each_request_by_route() {
     let reports = Arc::new(Mutex::new(Vec::new()));
     let heard = reports.clone();
     let observer = move |r: &CallReport| heard.lock().push((r.route, r.duration, r.error));

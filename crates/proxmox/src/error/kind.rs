@@ -1,4 +1,4 @@
-//! Sorts failures into kinds. Proxmox answers most with status 500, so their text decides.
+//! Classifies failures. Proxmox answers most with status 500, so their text decides.
 
 use std::fmt;
 
@@ -9,7 +9,7 @@ use http::StatusCode;
 pub enum ErrorKind {
     /// No connection could be made to the endpoint.
     Unreachable,
-    /// The server's certificate is not trusted; see [`Error::fingerprint`](crate::Error::fingerprint).
+    /// The server's certificate is not trusted: see [`crate::Error::fingerprint`].
     Certificate,
     /// The connection broke, here or between nodes, or the task was killed.
     Interrupted,
@@ -21,8 +21,8 @@ pub enum ErrorKind {
     NoQuorum,
     /// The credentials were refused.
     Unauthorized,
-    /// See [`Error::missing_privilege`](crate::Error::missing_privilege). A caller with rights
-    /// only on a pool also gets this for a VM that does not exist.
+    /// A privilege is missing: see [`crate::Error::missing_privilege`]. A caller with rights only
+    /// on a pool also gets this for a VM that does not exist.
     Forbidden,
     /// Something that the call names does not exist. For a VM this only means "not on this node".
     NotFound,
@@ -52,7 +52,7 @@ pub enum ErrorKind {
     BadImage,
     /// The call is for HA groups, which this cluster has replaced with rules.
     HaGroupsMigrated,
-    /// The request is wrong; see [`Error::parameter_errors`](crate::Error::parameter_errors).
+    /// The request is wrong: see [`crate::Error::parameter_errors`].
     InvalidParameter,
     /// The reply is too large, or is not what Proxmox sends.
     BadReply,
@@ -60,7 +60,7 @@ pub enum ErrorKind {
     Other,
 }
 
-/// A host without quorum makes the cluster's files read-only, and reports a write as the system does.
+/// A host without quorum makes `/etc/pve` read-only, so a write fails with this system error.
 pub(super) const READ_ONLY_CLUSTER_FILES: &[&str] = &["/etc/pve/", "Permission denied"];
 
 /// The first entry whose fragments all occur in the text gives its kind.
@@ -104,7 +104,7 @@ const PATTERNS: &[(&[&str], ErrorKind)] = &[
     (&["out of space"], ErrorKind::NoSpace),
     (&["not enough free space"], ErrorKind::NoSpace),
     (&["nsufficient free space"], ErrorKind::NoSpace),
-    // A storage that is down uses the words for something missing, and proves no absence.
+    // A storage that is down also says "does not exist", which must not become `NotFound`.
     (&["unable to activate storage"], ErrorKind::Other),
     (&["could not activate storage"], ErrorKind::Other),
     (&["no such logical volume"], ErrorKind::Other),

@@ -1,4 +1,4 @@
-//! How a call fails, and how a value is refused.
+//! The error of a call or a task.
 
 mod kind;
 #[cfg(test)]
@@ -34,7 +34,7 @@ struct Details {
     fingerprint: Option<Fingerprint>,
 }
 
-/// What a refused caller lacks.
+/// The privilege that a refused caller lacks.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MissingPrivilege {
     /// Where the privilege is needed, such as `/vms/100`.
@@ -72,7 +72,7 @@ impl Error {
         self.0.kind
     }
 
-    /// Whether Proxmox may have carried out the call, or may yet. If so, look before repeating it.
+    /// Whether Proxmox may have run the call, or still may. If so, check before repeating it.
     ///
     /// False means that the call was never sent, or that Proxmox refused it for a known reason.
     pub fn may_have_run(&self) -> bool {
@@ -124,7 +124,7 @@ impl Error {
         volume.iso_file_name().is_some().then_some(volume)
     }
 
-    /// Whether a clone failed after it had taken its VMID, and so may have left something there.
+    /// Whether a clone failed after it had taken its VMID, and so may have left a partial VM.
     pub fn is_from_begun_clone(&self) -> bool {
         self.0.message.contains("clone failed")
     }
@@ -134,7 +134,7 @@ impl Error {
         Some(rest.split_once('\'')?.0)
     }
 
-    /// Whether a failed task's exit text leaves the cause to its log.
+    /// Whether a failed task's exit text omits the cause, which is then only in its log.
     pub(crate) fn hides_cause(&self) -> bool {
         wording::hides_cause(&self.0.message)
     }
@@ -234,7 +234,7 @@ impl From<ParseError> for Error {
     }
 }
 
-/// A value that Proxmox would not take, with the reason.
+/// A value that Proxmox would not accept, with the cause.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct ParseError(String);
@@ -245,7 +245,7 @@ impl ParseError {
         Self(format!("{value:?} is not a valid {what}: {cause}"))
     }
 
-    /// For values that may hold a secret.
+    /// An error that does not quote the value, since it may hold a secret.
     pub(crate) fn unquoted(what: &str, cause: impl fmt::Display) -> Self {
         Self(format!("the {what} is not valid: {cause}"))
     }

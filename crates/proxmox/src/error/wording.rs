@@ -1,19 +1,19 @@
 //! Rewrites the failures whose text hides the cause.
 //!
-//! The result holds no time and no process id, since a condition is written whenever its text changes.
+//! The result has no time or process id, since a condition is written whenever its text changes.
 
 use super::kind::READ_ONLY_CLUSTER_FILES;
 
 /// Exit texts that say only that a program failed.
-const OPAQUE: [&str; 4] = [
+const GENERIC_EXIT_TEXTS: [&str; 4] = [
     "exited with code",
     "exit code",
     "migration aborted",
     "file information with qemu-img",
 ];
 
-/// Words that mark a line of a log as a complaint, in lower case.
-const COMPLAINTS: [&str; 12] = [
+/// Words that mark a log line as an error, in lower case.
+const ERROR_WORDS: [&str; 12] = [
     "error",
     "fail",
     "can't",
@@ -28,8 +28,8 @@ const COMPLAINTS: [&str; 12] = [
     "kvm:",
 ];
 
-/// The text without process ids, and with the system's words for a host without quorum replaced by
-/// what they mean.
+/// Removes process ids from the text, and replaces the system error of a host without quorum with
+/// an explanation.
 pub(super) fn plain(text: &str) -> String {
     let is_read_only = (READ_ONLY_CLUSTER_FILES.iter()).all(|part| text.contains(part));
     match text.find("unable to ").filter(|_| is_read_only) {
@@ -42,15 +42,17 @@ pub(super) fn plain(text: &str) -> String {
 }
 
 pub(super) fn hides_cause(exit_text: &str) -> bool {
-    OPAQUE.iter().any(|words| exit_text.contains(words))
+    GENERIC_EXIT_TEXTS
+        .iter()
+        .any(|words| exit_text.contains(words))
 }
 
-/// The exit text, followed by the first and the last complaint in the log, if it has any.
+/// The exit text, followed by the first and the last error line in the log, if it has any.
 pub(super) fn with_cause(exit_text: &str, log: &[String]) -> Option<String> {
     let lines = log.iter().map(|line| without_time(line));
-    let mut complaints = lines.filter(|line| is_complaint(line));
-    let causes: Vec<_> = (complaints.next().into_iter())
-        .chain(complaints.next_back())
+    let mut errors = lines.filter(|line| is_error_line(line));
+    let causes: Vec<_> = (errors.next().into_iter())
+        .chain(errors.next_back())
         .collect();
     // A failed command is quoted whole, with the name of a temporary file.
     let outcome = exit_text.split(": command '").next().unwrap_or_default();
@@ -69,11 +71,11 @@ fn without_time(line: &str) -> &str {
     line.trim_start_matches(|c: char| !c.is_alphabetic()).trim()
 }
 
-fn is_complaint(line: &str) -> bool {
+fn is_error_line(line: &str) -> bool {
     let lower = line.to_lowercase();
-    // A URL may hold a password or a signature, and the rest only repeat the exit text.
+    // A URL may hold a password or a signature. The other two only repeat the exit text.
     let is_left_out = ["://", "task error", "(duration "]
         .iter()
         .any(|part| lower.contains(part));
-    !is_left_out && COMPLAINTS.iter().any(|word| lower.contains(word))
+    !is_left_out && ERROR_WORDS.iter().any(|word| lower.contains(word))
 }

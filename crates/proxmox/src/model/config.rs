@@ -40,7 +40,7 @@ impl VmConfig {
         self.get("digest")
     }
 
-    /// What has locked the VM, such as `clone` or `backup`.
+    /// The lock on the VM, such as `clone` or `backup`.
     pub fn lock(&self) -> Option<&str> {
         self.get("lock")
     }
@@ -75,7 +75,7 @@ impl VmConfig {
         self.parsed("sockets").or(self.parsed("smp")).unwrap_or(1)
     }
 
-    /// The number of CPUs that the guest gets, if that is set apart from the sockets and cores.
+    /// The `vcpus` key: how many CPUs the guest gets, if not sockets times cores.
     pub fn vcpus(&self) -> Option<u32> {
         self.parsed("vcpus")
     }

@@ -11,7 +11,7 @@ use crate::{MacAddr, ParseError, PropertyString, VolumeId};
 pub struct NetDevice {
     /// The emulated card, such as `virtio`.
     pub model: String,
-    /// Without one, Proxmox makes a new address each time the device is written.
+    /// The MAC address. Without one, Proxmox generates a new one each time the device is written.
     pub mac: Option<MacAddr>,
     /// The bridge or SDN vnet.
     pub bridge: Option<String>,
@@ -86,13 +86,13 @@ impl FromStr for NetDevice {
 /// A disk or CD drive: the value of `scsi0`, `ide2` and the like.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Drive {
-    /// Absent for an empty CD drive and for a device of the host.
+    /// The volume, which is absent for an empty CD drive and for a device of the host.
     pub volume: Option<VolumeId>,
     /// The size that the configuration states.
     pub size_bytes: Option<u64>,
-    /// Whether it is a CD drive.
+    /// Whether the drive is a CD drive.
     pub is_cdrom: bool,
-    /// Whether it is the host's own CD drive.
+    /// Whether the drive is the host's own CD drive.
     pub is_host_cdrom: bool,
 }
 

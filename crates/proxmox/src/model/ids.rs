@@ -1,4 +1,4 @@
-//! Identifiers. Each is checked when it is made, so none can change the meaning of a URL.
+//! Identifiers. Each is validated when it is created, so none can change the meaning of a URL.
 
 use std::{fmt, str::FromStr};
 
@@ -158,7 +158,7 @@ fn is_storage(text: &str) -> bool {
 }
 
 impl NodeName {
-    /// The name by which a call means the node that receives it.
+    /// The name that stands for whichever node receives the call.
     pub fn localhost() -> Self {
         Self("localhost".into())
     }
@@ -177,7 +177,7 @@ impl VolumeId {
         }
     }
 
-    /// The disk image of this name that VMs can import. Names that Proxmox would change are refused.
+    /// The disk image of this name, for VMs to import. Names that Proxmox would change are refused.
     pub fn import(storage: &StorageId, file_name: &str) -> Result<Self, ParseError> {
         let has_extension = matches!(file_name.rsplit_once('.'),
             Some((stem, "qcow2" | "raw" | "vmdk")) if !stem.is_empty());
@@ -205,7 +205,7 @@ impl VolumeId {
         self.name().strip_prefix("iso/")
     }
 
-    /// The VM with which Proxmox destroys this volume, going by its name.
+    /// The VM that owns this volume according to its name. Proxmox destroys the two together.
     pub fn owner(&self) -> Option<Vmid> {
         // File storages keep each VM's disks in a folder named after it.
         let (folder, file) = self.name().rsplit_once('/').unwrap_or(("", self.name()));

@@ -53,7 +53,7 @@ impl PropertyString {
         self.pairs.iter().map(|(key, value)| (&**key, &**value))
     }
 
-    /// Removes the value of the key whose name may be left out.
+    /// Removes and returns the main value, which may be written with or without `key`.
     pub(crate) fn take_main(&mut self, key: &str) -> Option<String> {
         self.default.take().or_else(|| self.remove(key))
     }

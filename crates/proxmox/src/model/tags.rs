@@ -34,7 +34,7 @@ impl Tags {
         Ok(())
     }
 
-    /// Removes a tag, and says whether it was there.
+    /// Removes a tag, and returns whether it was there.
     pub fn remove(&mut self, tag: &str) -> bool {
         let removed = self.by_lower_case.remove(&tag.to_ascii_lowercase());
         removed.is_some()

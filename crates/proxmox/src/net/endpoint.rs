@@ -9,7 +9,7 @@ use crate::ParseError;
 pub(crate) const PROXMOX_PORT: u16 = 8006;
 const HTTPS_PORT: u16 = 443;
 
-/// Where a Proxmox API is, parsed as people type or paste it.
+/// The URL of a Proxmox API, parsed leniently since users type or paste it.
 ///
 /// A bare host means port 8006, and `https://` without a port means 443. A trailing slash,
 /// `/api2/json`, a query and a fragment are dropped; any other path is kept, for a reverse proxy.

@@ -11,17 +11,17 @@ use http::{Request, Response};
 
 use crate::{Transport, TransportError};
 
-/// Carries requests to one of several endpoints, and stays with it for as long as it works.
+/// Sends requests to one of several endpoints, and keeps that endpoint for as long as it works.
 ///
-/// A request that surely was not sent goes to the next endpoint at once. One that may have arrived
-/// is never sent again: it fails, and the requests after it go to the next endpoint.
+/// A request that was certainly not sent goes to the next endpoint at once. A request that may have
+/// arrived is never sent again: it fails, and later requests go to the next endpoint.
 pub struct Failover {
     endpoints: Vec<Arc<dyn Transport>>,
     current: AtomicUsize,
 }
 
 impl Failover {
-    /// Begins with the first endpoint.
+    /// Creates the transport, which tries the first endpoint first.
     pub fn new(endpoints: Vec<Arc<dyn Transport>>) -> Self {
         Self {
             endpoints,
@@ -29,7 +29,10 @@ impl Failover {
         }
     }
 
-    async fn carry(&self, request: Request<Bytes>) -> Result<Response<Bytes>, TransportError> {
+    async fn send_to_any(
+        &self,
+        request: Request<Bytes>,
+    ) -> Result<Response<Bytes>, TransportError> {
         let (mut causes, mut untrusted) = (Vec::new(), None);
         let endpoints = self.endpoints.iter().enumerate().cycle();
         let first = self.current.load(Ordering::Relaxed);
@@ -37,7 +40,7 @@ impl Failover {
             let mut attempt = Attempt {
                 failover: self,
                 index,
-                is_answered: false,
+                has_reply: false,
             };
             match endpoint.send(request.clone()).await {
                 Err(TransportError::NotSent(cause)) => causes.push(cause),
@@ -45,8 +48,8 @@ impl Failover {
                     untrusted.get_or_insert(error);
                 }
                 outcome => {
-                    attempt.is_answered = match &outcome {
-                        // These come from a reverse proxy whose Proxmox is away.
+                    attempt.has_reply = match &outcome {
+                        // A reverse proxy returns these when it cannot reach Proxmox.
                         Ok(response) => !matches!(response.status().as_u16(), 502..=504),
                         Err(error) => *error == TransportError::ReplyTooLarge,
                     };
@@ -57,7 +60,7 @@ impl Failover {
         if self.endpoints.is_empty() {
             causes.push("there is no endpoint".to_owned());
         }
-        // A refused certificate is the one failure that will not pass by itself.
+        // A refused certificate takes priority, since only the operator can fix it.
         Err(untrusted.unwrap_or_else(|| TransportError::NotSent(causes.join("; "))))
     }
 }
@@ -67,23 +70,23 @@ impl Transport for Failover {
         &self,
         request: Request<Bytes>,
     ) -> BoxFuture<'_, Result<Response<Bytes>, TransportError>> {
-        Box::pin(self.carry(request))
+        Box::pin(self.send_to_any(request))
     }
 }
 
-/// Moves on from an endpoint that gave no answer, also when the client's deadline drops the request.
+/// Switches endpoints when dropped without a reply, which also covers the client's deadline.
 struct Attempt<'a> {
     failover: &'a Failover,
     index: usize,
-    is_answered: bool,
+    has_reply: bool,
 }
 
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
-        if !self.is_answered {
+        if !self.has_reply {
             let Failover { endpoints, current } = self.failover;
             let next = (self.index + 1) % endpoints.len();
-            // Requests that fail together move on by one endpoint, not by one each.
+            // Requests that fail together advance by one endpoint, not by one each.
             let _ =
                 current.compare_exchange(self.index, next, Ordering::Relaxed, Ordering::Relaxed);
         }

@@ -31,7 +31,7 @@ pub struct HttpsTransport {
 }
 
 impl HttpsTransport {
-    /// Prepares the transport, with the environment's [`Proxy`]. Nothing is dialled until the first request.
+    /// Prepares the transport, with the environment's [`Proxy`]. It connects on the first request.
     pub fn new(endpoint: &Endpoint, trust: &Trust) -> Result<Self, TransportError> {
         let failed = |error: &(dyn StdError + 'static)| {
             TransportError::NotSent(format!("cannot set up TLS: {}", root_cause(error)))
@@ -76,14 +76,14 @@ impl HttpsTransport {
         let (head, body) = request.into_parts();
         let url = format!("{}{}", self.endpoint, head.uri);
         let request = self.http.request(head.method, url).headers(head.headers);
-        let sort = |error| self.sort(&error);
-        let mut incoming = request.body(body).send().await.map_err(sort)?;
+        let classify = |error| self.classify(&error);
+        let mut incoming = request.body(body).send().await.map_err(classify)?;
 
         if incoming.content_length() > Some(MAX_REPLY_BYTES as u64) {
             return Err(TransportError::ReplyTooLarge);
         }
         let mut body = BytesMut::new();
-        while let Some(chunk) = incoming.chunk().await.map_err(sort)? {
+        while let Some(chunk) = incoming.chunk().await.map_err(classify)? {
             if body.len() + chunk.len() > MAX_REPLY_BYTES {
                 return Err(TransportError::ReplyTooLarge);
             }
@@ -96,7 +96,7 @@ impl HttpsTransport {
         Ok(response)
     }
 
-    fn sort(&self, error: &reqwest::Error) -> TransportError {
+    fn classify(&self, error: &reqwest::Error) -> TransportError {
         let mut tls_errors = causes(error).filter_map(|cause| cause.downcast_ref());
         if let Some(refusal) = tls_errors.find_map(verifier::refusal) {
             return refusal.clone();
@@ -147,7 +147,7 @@ fn cannot_connect(endpoint: &Endpoint, cause: &str) -> String {
     }
 }
 
-/// The error and all beneath it. `io::Error::source` skips the error that it wraps.
+/// The error and all of its sources. `io::Error::source` skips the error that it wraps.
 fn causes<'a>(
     error: &'a (dyn StdError + 'static),
 ) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {

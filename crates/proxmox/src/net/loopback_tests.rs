@@ -133,7 +133,7 @@ async fn error_of_a_change(reply: &str) -> (Error, usize) {
 }
 
 #[tokio::test]
-async fn each_of_the_ways_to_trust_connects() {
+async fn each_kind_of_trust_connects() {
     let (identity, other) = (Identity::valid(), Identity::valid());
     let bundle = format!("{}{}", other.ca_pem, identity.ca_pem).replace('\n', "\r\n  ");
     let trusts = [
@@ -158,7 +158,7 @@ async fn each_of_the_ways_to_trust_connects() {
 }
 
 #[tokio::test]
-async fn a_refusal_shows_the_cause_the_fingerprint_and_the_ways_out() {
+async fn a_refusal_shows_the_cause_the_fingerprint_and_the_fixes() {
     let (valid, other) = (Identity::valid(), Identity::valid());
     let (misnamed, expired) = (
         Identity::new("pve1", 4000),

@@ -1,4 +1,4 @@
-//! The way to a Proxmox server: where it is, why to believe it, and the connection.
+//! The connection to a Proxmox server: its URL, certificate checks, proxies and failover.
 
 pub mod endpoint;
 pub mod failover;

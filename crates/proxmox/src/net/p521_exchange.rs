@@ -1,7 +1,7 @@
 //! Key exchange on the curve P-521, which ring lacks.
 //!
-//! Over TLS 1.2, a server shows a certificate only to a client that offers that certificate's curve
-//! for the key exchange.
+//! Over TLS 1.2, a server presents a certificate only to a client that offers that certificate's
+//! curve for the key exchange.
 
 use p521::{FieldBytes, PublicKey, SecretKey, elliptic_curve::sec1::ToSec1Point};
 use rustls::{
@@ -22,7 +22,7 @@ impl SupportedKxGroup for P521 {
         let mut bytes = FieldBytes::default();
         let random = super::https::crypto_provider().secure_random;
         random.fill(&mut bytes)?;
-        // A key has 521 of these 528 bits. One in 2^259 such numbers is not a key.
+        // A key has 521 of these 528 bits. Only one in 2^259 such numbers is not a valid key.
         bytes[0] &= 1;
         let secret = SecretKey::from_bytes(&bytes).map_err(|_| Error::FailedToGetRandomBytes)?;
         let public = secret.public_key().to_sec1_point(false);

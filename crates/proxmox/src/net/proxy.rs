@@ -41,7 +41,7 @@ impl FromStr for Proxy {
         let scheme = match scheme.to_lowercase().as_str() {
             "http" => "http",
             "https" => "https",
-            // Go leaves names to the proxy with either.
+            // Go lets the proxy resolve host names with either scheme.
             "socks5" | "socks5h" => "socks5h",
             _ => return Err(refuse("its scheme must be http, https or socks5")),
         };

@@ -1,7 +1,7 @@
 //! Checks that a server has the key of its certificate.
 //!
-//! rustls's own check first refuses certificates that break the web's rules, as home-made ones often
-//! do. This one reads nothing of a certificate but its key.
+//! rustls's own check first refuses certificates that break the web's rules, as self-made ones
+//! often do. This check reads only the certificate's key.
 
 use der::{
     Decode, Reader, SliceReader, Tagged,
@@ -62,7 +62,7 @@ fn elements(sequence: AnyRef<'_>) -> Option<Vec<AnyRef<'_>>> {
 /// The key's algorithm identifier, and the key.
 fn public_key(certificate: &[u8]) -> Option<(&[u8], &[u8])> {
     let signed = *elements(AnyRef::from_der(certificate).ok()?)?.first()?;
-    // Version 1 has no version field. Then come the serial number, algorithm, issuer, dates and subject.
+    // Skip the version (absent in X.509 v1), serial number, algorithm, issuer, dates and subject.
     let fields = elements(signed)?.into_iter();
     let mut fields = fields.skip_while(|field| field.tag().is_context_specific());
     let [kind, key]: [AnyRef<'_>; 2] = elements(fields.nth(5)?)?.try_into().ok()?;

@@ -1,4 +1,4 @@
-//! The seam between the client and the network.
+//! The interface between the client and the network.
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
@@ -21,7 +21,7 @@ pub trait Transport: Send + Sync {
 /// Why a request got no reply.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TransportError {
-    /// No part of the request has left.
+    /// No part of the request was sent.
     #[error("{0}")]
     NotSent(String),
     /// The server may have received the request.
@@ -37,7 +37,7 @@ pub enum TransportError {
     Certificate {
         /// The fingerprint of the certificate that the server showed.
         fingerprint: Fingerprint,
-        /// Why it was refused.
+        /// Why the certificate was refused.
         cause: String,
     },
     /// The reply is longer than [`MAX_REPLY_BYTES`].

@@ -1,4 +1,4 @@
-//! Grounds for believing that a server is the Proxmox that was meant.
+//! How a client decides to trust a server's certificate.
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
@@ -13,15 +13,15 @@ use crate::{ParseError, model::serde_as_text};
 /// How the server's certificate is checked.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum Trust {
-    /// It must name the host and be signed by a CA of the system.
+    /// The certificate must name the host and be signed by a CA of the system.
     #[default]
     SystemRoots,
-    /// It must name the host and be signed by one of these CAs or the system's, or be one of these
-    /// certificates itself.
+    /// The certificate must name the host and be signed by one of these CAs or the system's, or be
+    /// one of these certificates itself.
     Ca(CaBundle),
-    /// It must be one of these certificates, whatever its names, dates and issuer.
+    /// The certificate must be one of these, whatever its names, dates and issuer.
     Pinned(BTreeSet<Fingerprint>),
-    /// Any certificate will do, so anyone on the path can read the credentials.
+    /// Any certificate is accepted, so anyone on the path can read the credentials.
     Insecure,
 }
 

@@ -20,7 +20,7 @@ use rustls::{
 use super::signature;
 use crate::{Endpoint, Fingerprint, TransportError, Trust};
 
-/// Read once, when first needed. An image without a CA bundle simply has none.
+/// The system's CAs, read when first needed. An image without a CA bundle has none.
 static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
@@ -29,15 +29,15 @@ static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
 
 #[derive(Debug)]
 pub(super) struct Verifier {
-    /// The endpoint's host. A handshake with any other is with an `https://` proxy.
+    /// The endpoint's host. A handshake with any other host is with an `https://` proxy.
     host: Option<ServerName<'static>>,
-    /// Certificates that pass as they are.
+    /// Certificates that are accepted without further checks.
     pins: BTreeSet<Fingerprint>,
     unpinned: Unpinned,
     algorithms: WebPkiSupportedAlgorithms,
 }
 
-/// What becomes of any other certificate.
+/// What to do with a certificate that is not pinned.
 #[derive(Debug)]
 enum Unpinned {
     Refuse,
@@ -52,7 +52,7 @@ impl Verifier {
             Trust::Ca(bundle) => {
                 let mut roots = SYSTEM_ROOTS.clone();
                 roots.add_parsable_certificates(bundle.0.iter().cloned());
-                // Proxmox does not send its CA, so what people save from a browser or from
+                // Proxmox does not send its CA, so what users save from a browser or from
                 // `openssl s_client` is the node's own certificate.
                 let pins = bundle.0.iter().map(|der| Fingerprint::of(der)).collect();
                 (pins, Unpinned::Verify(roots))
@@ -147,15 +147,15 @@ impl ServerCertVerifier for Verifier {
 }
 
 fn explain(error: rustls::Error) -> String {
-    use CertificateError as Why;
-    let rustls::Error::InvalidCertificate(why) = error else {
+    use CertificateError as Cause;
+    let rustls::Error::InvalidCertificate(problem) = error else {
         return error.to_string();
     };
-    let cause = match why {
-        Why::UnknownIssuer | Why::BadSignature => "no known CA has signed it",
-        Why::Expired | Why::ExpiredContext { .. } => "it has expired",
-        Why::NotValidYet | Why::NotValidYetContext { .. } => "it is not valid yet",
-        Why::NotValidForName | Why::NotValidForNameContext { .. } => {
+    let cause = match problem {
+        Cause::UnknownIssuer | Cause::BadSignature => "no known CA has signed it",
+        Cause::Expired | Cause::ExpiredContext { .. } => "it has expired",
+        Cause::NotValidYet | Cause::NotValidYetContext { .. } => "it is not valid yet",
+        Cause::NotValidForName | Cause::NotValidForNameContext { .. } => {
             "it does not name the URL's host (Proxmox's own certificate lists only the names and \
              address that the node had when it was made; use one of those in the URL)"
         }

@@ -1,4 +1,4 @@
-//! Removes what a case has made, which is all that bears its name and nothing else.
+//! Removes what a case has made, which is all that has its name and nothing else.
 
 use capve_proxmox::{
     ConfigUpdate, Error, ErrorKind, NodeName, StorageId, TaskFilter, TaskSource, Vmid,
@@ -30,7 +30,7 @@ impl Site {
         }
     }
 
-    /// A clone or a download that is under way does not bear the case's name yet.
+    /// A clone or a download that is under way does not have the case's name yet.
     async fn wait_for_own_tasks(&self, node: &NodeName) {
         let filter = TaskFilter {
             source: TaskSource::Active,

@@ -1,4 +1,4 @@
-//! Keeps the suite whole: a new call or kind of error needs a case that a real site can run.
+//! Keeps the suite complete: a new call or kind of error needs a case that a real site can run.
 
 use std::{fs, path::Path};
 

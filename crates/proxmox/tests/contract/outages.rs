@@ -72,7 +72,7 @@ pub async fn a_host_without_quorum_answers_but_changes_nothing(site: &Site) {
             assert!(!isolated.cluster_status().await.unwrap().is_quorate);
         }
 
-        // It calls an id free that the others have given away since.
+        // The host reports an id as free that the other hosts have since allocated.
         site.create_on(&site.node, later, &[]).await.unwrap();
         assert_eq!(isolated.is_id_free(later).await, Ok(true));
 

@@ -1,4 +1,4 @@
-//! Runs the cases on a real installation, one at a time, and counts those that it cannot play.
+//! Runs the cases on a real installation, one at a time, and counts those that it cannot run.
 
 use std::{
     io::{Write, stderr},

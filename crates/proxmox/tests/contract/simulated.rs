@@ -202,7 +202,7 @@ pub async fn run(version: Version, login: Login, case: Case) {
 
     let site = Site::open(settings, Some(operator(simulator.clone())), 0).await;
     if let Err(panic) = AssertUnwindSafe(site.run(case)).catch_unwind().await {
-        // The simulator can play every case, so a skip is a failure too.
+        // The simulator can run every case, so a skip is a failure too.
         let reason = panic.downcast_ref::<Skipped>().map(|skipped| &skipped.0);
         panic!("the case did not pass; skipped: {reason:?}");
     }

@@ -27,7 +27,7 @@ pub type Case = fn(&Site) -> LocalBoxFuture<'_, ()>;
 /// The `CAPVE_CONTRACT_*` variables, without that prefix.
 pub struct Settings(pub BTreeMap<String, String>);
 
-/// Why a site cannot play a case. It unwinds the case as a panic does.
+/// Why a site cannot run a case. It unwinds the case as a panic does.
 pub struct Skipped(pub String);
 
 pub struct Site {
@@ -44,7 +44,7 @@ pub struct Site {
     pub free_ids: Vec<Vmid>,
     /// The first of them.
     pub vmid: Vmid,
-    /// Unique to one run of one case. Only what bears this name is ever changed.
+    /// Unique to one run of one case. Only what has this name is ever changed.
     pub name: String,
 }
 
@@ -196,7 +196,7 @@ impl Site {
             .await
     }
 
-    /// Clones the template, with its cables pulled so that its guest reaches no network.
+    /// Clones the template, with its links down so that its guest reaches no network.
     pub async fn make_vm(&self) {
         self.make_vm_from(self.template).await;
     }

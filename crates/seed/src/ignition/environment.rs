@@ -1,4 +1,4 @@
-//! What units and kubeadm's configuration use in place of cloud-init's templates.
+//! The environment file that units and kubeadm's config use in place of cloud-init's templates.
 
 use std::net::IpAddr;
 
@@ -20,14 +20,14 @@ pub(super) fn file(instance: &Instance, network: &Network) -> String {
         .set_each("COREOS_CUSTOM_PRIVATE_IPV4", primary(IpAddr::is_ipv4))
         .set_each("COREOS_CUSTOM_PRIVATE_IPV6", primary(IpAddr::is_ipv6))
         .set_each("COREOS_CUSTOM_PROXMOX_NODE", host.map(quoted));
-    for (key, value) in instance.surroundings() {
+    for (key, value) in instance.cluster_keys() {
         let name = format!("COREOS_CUSTOM_{}", key.to_ascii_uppercase());
         file.set(&name, quoted(&value));
     }
     file.text()
 }
 
-/// Quotes, where it must, in the way that systemd and a shell both read.
+/// Quotes a value if needed, in a way that both systemd and a shell read.
 fn quoted(value: &str) -> String {
     let is_plain = |c: char| c.is_ascii_alphanumeric() || matches!(c, '-' | '_' | '.' | ':');
     if value.chars().all(is_plain) {

@@ -17,7 +17,7 @@ impl Ini {
         self
     }
 
-    /// One line for each value, so none for a `None`.
+    /// Writes one line for each value, and so none for a `None`.
     pub(super) fn set_each(
         &mut self,
         key: &str,

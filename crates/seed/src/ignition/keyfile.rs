@@ -12,7 +12,7 @@ use crate::{Network, Nic, Route, Rule, Vrf};
 const DEFAULT_RULE_PRIORITY: u32 = 32765;
 
 /// The default identifiers derive from the machine-id, which clones may share. The boot waits for a
-/// lease, and the longest timeout stands for none.
+/// lease, and the largest timeout means no timeout.
 const DYNAMIC_IPV4: &[(&str, &str)] = &[
     ("dhcp-client-id", "mac"),
     ("dhcp-timeout", "2147483647"),
@@ -54,7 +54,7 @@ fn ethernet(network: &Network, id: &str, nic: &Nic) -> String {
         rules: nic.rules.clone(),
     };
     if let Some(vrf) = vrf {
-        settings.take_share_of(network, vrf);
+        settings.add_vrf_routing(network, vrf);
     }
     settings.add_to(&mut file);
     file.text()
@@ -69,7 +69,7 @@ fn vrf(network: &Network, vrf: &Vrf) -> String {
         .section("vrf")
         .set("table", vrf.table);
     let mut settings = Settings::default();
-    settings.take_share_of(network, vrf);
+    settings.add_vrf_routing(network, vrf);
     settings.add_to(&mut file);
     file.text()
 }
@@ -77,7 +77,7 @@ fn vrf(network: &Network, vrf: &Vrf) -> String {
 /// What a profile divides between its `[ipv4]` and `[ipv6]` sections.
 #[derive(Default)]
 struct Settings<'a> {
-    /// `None` in the profile of a VRF.
+    /// The NIC, or `None` in the profile of a VRF.
     nic: Option<&'a Nic>,
     learned_metric: usize,
     routes: Vec<Route>,
@@ -85,9 +85,9 @@ struct Settings<'a> {
 }
 
 impl Settings<'_> {
-    /// NetworkManager can refuse routing on a device with no address, as a VRF is. So each of a
+    /// NetworkManager can refuse routing on a device with no address, such as a VRF. So each of a
     /// VRF's routes and rules goes to the member that reaches its next hop, or else to the first.
-    fn take_share_of(&mut self, network: &Network, vrf: &Vrf) {
+    fn add_vrf_routing(&mut self, network: &Network, vrf: &Vrf) {
         let members = || {
             let nics = network.nics().map(|(_, nic)| nic);
             nics.filter(|nic| vrf.interfaces.contains(&nic.name))
@@ -121,8 +121,8 @@ impl Settings<'_> {
         );
     }
 
-    /// The methods are for a family with no address: without routing, and with it. `dynamic`
-    /// holds the settings of a family that asks for its address.
+    /// Writes one family's section. `idle` and `routing_only` are its methods if it has no address,
+    /// without and with routing. `dynamic` holds the settings for DHCP or SLAAC.
     fn add_family(
         &self,
         file: &mut Ini,

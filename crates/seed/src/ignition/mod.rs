@@ -1,7 +1,7 @@
 //! Adds a machine's name, network, SSH keys and vendor data to an Ignition config.
 //!
-//! The config is edited as plain JSON and keeps its version, so fields that this crate has never
-//! heard of reach the guest.
+//! The config is edited as plain JSON and keeps its version, so fields that this crate does not
+//! know still reach the guest.
 
 mod environment;
 mod ini;
@@ -18,7 +18,7 @@ use crate::{Bootstrap, Error, Instance, Network};
 const WORLD_READABLE: u32 = 0o644;
 /// NetworkManager ignores a profile that others can read.
 const OWNER_ONLY: u32 = 0o600;
-const OWNER_RUNS: u32 = 0o700;
+const OWNER_EXECUTABLE: u32 = 0o700;
 /// The user that Flatcar and Fedora CoreOS come with.
 const LOGIN_USER: &str = "core";
 const NETWORKD_UNITS: &str = "/etc/systemd/network";
@@ -30,7 +30,7 @@ pub(crate) fn check(data: &[u8]) -> Result<(), Error> {
     Config::parse(data).map(drop)
 }
 
-/// The path and contents of each file that [`extend`] makes of the instance and the network.
+/// The path and contents of each file that [`extend`] renders for the instance and the network.
 pub(crate) fn open_files(instance: &Instance, network: &Network) -> Vec<(String, String)> {
     let inside = |folder| move |(name, contents)| (format!("{folder}/{name}"), contents);
     let identity =
@@ -172,7 +172,7 @@ impl Config {
         Ok(())
     }
 
-    /// Keeps the keys that the user has, and repeats none, which 3.x would refuse.
+    /// Adds the keys to the login user. Duplicates are skipped, since 3.x would refuse them.
     fn authorize(&mut self, ssh_keys: &[&str]) -> Result<(), Error> {
         let keys = Some(self.named("passwd", "users", LOGIN_USER)?)
             .filter(|user| user["shouldExist"] != false)
@@ -188,7 +188,7 @@ impl Config {
     }
 
     fn run_once(&mut self, script: Script, text: &str) -> Result<(), Error> {
-        self.put_file(&script.path(), OWNER_RUNS, text)?;
+        self.put_file(&script.path(), OWNER_EXECUTABLE, text)?;
         let key = self.spec.enable_key();
         let unit = self.named("systemd", "units", &script.unit_name())?;
         unit["contents"] = script.unit().into();
@@ -196,7 +196,7 @@ impl Config {
         Ok(())
     }
 
-    /// The unit or user of that name, with all that it has; added if there is none.
+    /// Finds the unit or user of that name, or adds an empty one.
     fn named(
         &mut self,
         section: &'static str,

@@ -45,7 +45,7 @@ fn ethernet(network: &Network, nic: &Nic) -> String {
     unit.text()
 }
 
-/// Continues `[Network]`. The default identifiers derive from the machine-id, which clones may share.
+/// Continues `[Network]`. Default identifiers derive from the machine-id, which clones may share.
 fn add_dynamic(unit: &mut Ini, nic: &Nic, metric: usize) {
     let dhcp = match (nic.dhcp4, nic.dhcp6) {
         (true, true) => Some("yes"),

@@ -2,7 +2,7 @@
 
 use super::{environment, ini::Ini};
 
-/// Scripts run in the order of this index.
+/// A script, by its index. Scripts run in the order of their indexes.
 #[derive(Clone, Copy)]
 pub(super) struct Script(pub(super) usize);
 
@@ -30,7 +30,7 @@ impl Script {
             .set("Type", "oneshot")
             .set("RemainAfterExit", "yes")
             .set("EnvironmentFile", environment::PATH)
-            // Marked first, so that a script which fails or reboots does not run again.
+            // The marker is written first, so a script that fails or reboots does not run again.
             .set("ExecStartPre", format!("/usr/bin/touch {marker}"))
             // SELinux may not let systemd itself execute a file in /etc.
             .set("ExecStart", format!("/usr/bin/env {}", self.path()))

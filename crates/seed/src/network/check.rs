@@ -1,4 +1,4 @@
-//! What makes a network unusable. netplan lets much of it through.
+//! Builds a [`Network`], and refuses one that is unusable. netplan would accept many of those.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -118,8 +118,8 @@ fn rules(device: &str, rules: &[Rule]) -> Result<(), NetworkError> {
     Ok(())
 }
 
-/// Every route with its device's name and the table that it lands in.
-fn placed_routes(network: &Network) -> impl Iterator<Item = (&str, u32, &Route)> {
+/// Every route with its device's name and its effective table.
+fn routes_with_tables(network: &Network) -> impl Iterator<Item = (&str, u32, &Route)> {
     let nics = network.nics.iter().map(|nic| {
         let table = network.vrf_of(nic).map_or(MAIN_TABLE, |vrf| vrf.table);
         (nic.name.as_str(), table, &nic.routes)
@@ -135,7 +135,7 @@ fn placed_routes(network: &Network) -> impl Iterator<Item = (&str, u32, &Route)>
 
 fn routes(network: &Network) -> Result<(), NetworkError> {
     let mut seen = BTreeMap::new();
-    for (device, table, route) in placed_routes(network) {
+    for (device, table, route) in routes_with_tables(network) {
         let to = route.to;
         if let Some(gateway) = route.via
             && gateway.is_ipv6() != to.addr().is_ipv6()
@@ -174,7 +174,7 @@ fn routes(network: &Network) -> Result<(), NetworkError> {
     }
     let learns_routes = |nic: &Nic| nic.dhcp4 || nic.accepts_advertisements();
     if network.nics.iter().any(learns_routes)
-        || placed_routes(network).any(|(_, _, route)| route.is_default())
+        || routes_with_tables(network).any(|(_, _, route)| route.is_default())
     {
         Ok(())
     } else {

@@ -20,22 +20,22 @@ const FIRST_LEARNED_METRIC: usize = 2048;
 pub struct Address {
     /// The address with its prefix length.
     pub address: IpNet,
-    /// Makes a default route. It may lie outside the subnet.
+    /// The gateway of a default route. It may lie outside the subnet.
     pub gateway: Option<IpAddr>,
     /// The metric of that route.
     pub metric: Option<u32>,
-    /// Whether it comes from the cluster's own pool, and so is the Node's address.
+    /// Whether the address comes from the cluster's own pool, and so is the Node's address.
     pub primary: bool,
 }
 
 /// A network card, which the guest finds by its MAC address.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Nic {
-    /// Its name in Proxmox, such as `net0`.
+    /// The card's name in Proxmox, such as `net0`.
     pub name: String,
-    /// Its MAC address.
+    /// The card's MAC address.
     pub mac: MacAddress,
-    /// May be empty.
+    /// The card's static addresses, if any.
     pub addresses: Vec<Address>,
     /// Asks for an IPv4 address by DHCP, besides any static one.
     pub dhcp4: bool,
@@ -86,12 +86,12 @@ impl Nic {
         })
     }
 
-    /// Addresses from one pool share a gateway, which makes one route.
+    /// The default routes of the card's gateways. Addresses from one pool share one route.
     fn gateway_routes(&self) -> Vec<Route> {
         let mut routes = Vec::new();
         for address in &self.addresses {
             let route = Route {
-                to: routing::everywhere(address.address.addr().is_ipv6()),
+                to: routing::default_destination(address.address.addr().is_ipv6()),
                 via: address.gateway,
                 metric: address.metric,
                 table: None,
@@ -109,7 +109,7 @@ impl Nic {
 pub struct Vrf {
     /// The device's name in the guest.
     pub name: String,
-    /// Its routing table.
+    /// The VRF's routing table.
     pub table: u32,
     /// The [`Nic::name`] of each member.
     pub interfaces: Vec<String>,
@@ -121,8 +121,8 @@ pub struct Vrf {
 
 /// A network that has passed its checks.
 ///
-/// Inside it, a NIC's routes begin with those of its gateways, destinations have no host bits, and
-/// everything on a VRF names its table.
+/// In a `Network`, a NIC's routes begin with those of its gateways, destinations have no host bits,
+/// and every route and rule of a VRF names its table.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Network {
     nics: Vec<Nic>,
@@ -130,7 +130,7 @@ pub struct Network {
 }
 
 impl Network {
-    /// Refuses what a guest would reject, or would accept and then be unreachable with.
+    /// Builds the network. Fails if a guest would reject it, or would be unreachable with it.
     pub fn new(mut nics: Vec<Nic>, mut vrfs: Vec<Vrf>) -> Result<Self, NetworkError> {
         for nic in &mut nics {
             nic.routes.splice(..0, nic.gateway_routes());
@@ -156,7 +156,7 @@ impl Network {
         self.nics.iter().enumerate().map(with_id)
     }
 
-    /// The metric of the routes that a NIC is told of. An earlier NIC wins over a later one.
+    /// The metric of a NIC's routes from DHCP or SLAAC. An earlier NIC wins over a later one.
     pub(crate) fn learned_metric(&self, nic: &Nic) -> usize {
         let earlier = self.nics.iter().take_while(|other| other.mac != nic.mac);
         FIRST_LEARNED_METRIC + earlier.count()

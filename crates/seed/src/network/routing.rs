@@ -9,9 +9,9 @@ pub struct Route {
     pub to: IpNet,
     /// The next hop; without one, the destination is on the link.
     pub via: Option<IpAddr>,
-    /// The lowest wins.
+    /// The metric. The lowest wins.
     pub metric: Option<u32>,
-    /// Without one, the table of the device's VRF, or else the main table.
+    /// The routing table. The default is that of the device's VRF, or else the main table.
     pub table: Option<u32>,
 }
 
@@ -28,14 +28,14 @@ pub struct Rule {
     pub from: Option<IpNet>,
     /// Matches the destination.
     pub to: Option<IpNet>,
-    /// The lowest is tried first.
+    /// The priority. The lowest is tried first.
     pub priority: Option<u32>,
-    /// Required on a NIC; on a VRF it is the VRF's.
+    /// The table to use. It is required on a NIC, and on a VRF it is the VRF's.
     pub table: Option<u32>,
 }
 
 /// `0.0.0.0/0` or `::/0`.
-pub(super) fn everywhere(is6: bool) -> IpNet {
+pub(super) fn default_destination(is6: bool) -> IpNet {
     if is6 {
         Ipv6Net::default().into()
     } else {

@@ -92,7 +92,7 @@ fn meta_data_names_the_nodes_own_address_in_each_family() {
 }
 
 #[test]
-fn templates_can_use_the_surroundings_whether_or_not_they_are_set() {
+fn templates_can_use_the_cluster_keys_whether_or_not_they_are_set() {
     let template = b"## template: jinja
 #cloud-config
 {% set m = ds.meta_data %}

@@ -119,7 +119,7 @@ fn network_config_has_the_keys_that_talos_reads() {
 }
 
 #[test]
-fn netplan_turns_them_into_the_intended_units() {
+fn netplan_turns_dhcp_and_slaac_into_the_intended_units() {
     assert_netplan_generates(
         &mixed(),
         &[
@@ -150,7 +150,7 @@ fn netplan_turns_them_into_the_intended_units() {
 }
 
 #[test]
-fn flatcar_gets_them_as_networkd_units() {
+fn flatcar_gets_dhcp_and_slaac_as_networkd_units() {
     let config = with_ignition();
     assert_valid(&config);
     let expected = [
@@ -174,7 +174,7 @@ fn flatcar_gets_them_as_networkd_units() {
 }
 
 #[test]
-fn network_manager_keeps_them_in_the_right_family() {
+fn network_manager_keeps_dynamic_settings_in_the_right_family() {
     let config = with_ignition();
     let ipv6 = "method=auto addr-gen-mode=eui64 dhcp-duid=ll dhcp-iaid=mac";
     for (id, expected) in [

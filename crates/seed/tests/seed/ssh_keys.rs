@@ -75,7 +75,7 @@ fn root_gets_each_key_once_and_keeps_those_it_had() {
 }
 
 #[test]
-fn ignition_adds_them_to_core_and_changes_no_other_user() {
+fn ignition_adds_the_keys_to_core_and_changes_no_other_user() {
     let admin = json!({ "name": "admin", "sshAuthorizedKeys": ["other"] });
     for version in ["2.0.0", "2.3.0", "3.3.0"] {
         let mut config = bare(version);
@@ -98,7 +98,7 @@ fn ignition_adds_them_to_core_and_changes_no_other_user() {
 }
 
 #[test]
-fn an_ignition_config_with_no_place_for_them_is_refused() {
+fn an_ignition_config_with_no_place_for_keys_is_refused() {
     for core in [
         json!({ "name": "core", "shouldExist": false }),
         json!({ "name": "core", "sshAuthorizedKeys": "one" }),
@@ -127,7 +127,7 @@ fn what_is_not_one_public_key_is_refused_by_its_position() {
 }
 
 #[test]
-fn talos_refuses_them() {
+fn ssh_keys_are_refused_for_talos() {
     let talos = Bootstrap::new(Format::CloudConfig, TALOS.to_vec()).unwrap();
     assert_eq!(talos.check_ssh_keys(&[]), Ok(()));
     assert_eq!(

@@ -154,7 +154,7 @@ fn ordinary_cloud_configs_are_accepted() {
 }
 
 #[test]
-fn the_size_is_bounded() {
+fn oversized_vendor_data_is_refused() {
     let mut script = b"#!/bin/sh\n".to_vec();
     script.resize(VendorData::MAX_BYTES, b'#');
     VendorData::parse(&script).unwrap();
@@ -166,13 +166,13 @@ fn the_size_is_bounded() {
 }
 
 #[test]
-fn debug_output_hides_it() {
+fn debug_output_hides_the_vendor_data() {
     let bootstrap = bootstrap(Format::CloudConfig, KUBEADM, &["#!/bin/hunter2"]);
     assert!(!format!("{bootstrap:?}").contains("hunter2"));
 }
 
 #[test]
-fn a_guest_that_cannot_take_it_refuses_it() {
+fn vendor_data_is_refused_for_a_guest_that_cannot_use_it() {
     let ignition = bare("3.3.0").to_string();
     let ignition = (
         Format::Ignition,
