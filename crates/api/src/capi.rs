@@ -161,20 +161,9 @@ impl Cluster {
 
     /// Whether `status.initialization.infrastructureProvisioned` is true.
     pub fn is_infrastructure_provisioned(&self) -> bool {
-        self.initialization()
-            .and_then(|done| done.infrastructure_provisioned)
+        let status = self.status.as_ref();
+        status.and_then(|status| status.initialization.as_ref()?.infrastructure_provisioned)
             == Some(true)
-    }
-
-    /// Whether `status.initialization.controlPlaneInitialized` is true.
-    pub fn is_control_plane_initialized(&self) -> bool {
-        self.initialization()
-            .and_then(|done| done.control_plane_initialized)
-            == Some(true)
-    }
-
-    fn initialization(&self) -> Option<&ClusterInitialization> {
-        self.status.as_ref()?.initialization.as_ref()
     }
 }
 

@@ -1,6 +1,5 @@
 use secrecy::{ExposeSecret, SecretSlice};
 use serde::Serialize;
-use sha2::{Digest, Sha256};
 
 use crate::{Bootstrap, Error, Format, Instance, Network, cloud_init, ignition, iso, netplan};
 
@@ -85,16 +84,6 @@ impl Seed {
     /// at which it was written. Compare [`Seed::files`] instead.
     pub fn iso(&self) -> Result<Vec<u8>, Error> {
         iso::write(self.files())
-    }
-
-    /// SHA-256 of the files, in hexadecimal: it changes when any input that reaches the guest does.
-    pub fn digest(&self) -> String {
-        let mut hash = Sha256::new();
-        for (name, contents) in self.files() {
-            hash.update(format!("{name} {}\n", contents.len()));
-            hash.update(contents);
-        }
-        hex::encode(hash.finalize())
     }
 }
 

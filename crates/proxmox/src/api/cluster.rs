@@ -26,8 +26,6 @@ pub struct ClusterMember {
     pub name: NodeName,
     /// Whether the node takes part.
     pub is_online: bool,
-    /// Whether the node is the node that answered.
-    pub is_local: bool,
 }
 
 impl Reader {
@@ -84,7 +82,6 @@ impl Reader {
                 (Some("node"), Some(name)) => status.members.push(ClusterMember {
                     name,
                     is_online: row.get("online").flag(),
-                    is_local: row.get("local").flag(),
                 }),
                 _ => {}
             }

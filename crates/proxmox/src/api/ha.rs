@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    Client, Error, ErrorKind, NodeName, Reader, Version, Vmid,
+    Client, Error, ErrorKind, NodeName, Reader, Vmid,
     client::Call,
     wire::{Object, comma_list},
 };
@@ -33,15 +33,6 @@ pub enum HaStyle {
 }
 
 impl HaStyle {
-    /// The style of a release.
-    pub fn of(version: Version) -> Self {
-        if version.major < 9 {
-            Self::Groups
-        } else {
-            Self::Rules
-        }
-    }
-
     /// The name of the rule that an upgrade to release 9 makes of this group.
     pub fn rule_of_group(group: &str) -> String {
         format!("ha-group-{group}")
@@ -77,14 +68,6 @@ impl Reader {
             Err(error) if error.kind() == ErrorKind::HaGroupsMigrated => Ok(HaStyle::Rules),
             Err(error) => Err(error),
         }
-    }
-
-    /// The VMs under HA, sorted by VMID.
-    pub async fn ha_resources(&self) -> Result<Vec<HaResource>, Error> {
-        let reply = self.call(Call::get("/cluster/ha/resources", &[])).await?;
-        let mut resources: Vec<_> = reply.rows()?.filter_map(|row| resource(&row)).collect();
-        resources.sort_by_key(|resource| resource.vmid);
-        Ok(resources)
     }
 
     /// A VM's HA entry, if it has one.

@@ -1,4 +1,4 @@
-//! A node's architecture, hardware, networks and certificates.
+//! A node's hardware, networks and certificates.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,8 +11,6 @@ pub struct Bridge {
     pub name: String,
     /// `bridge`, `OVSBridge` or `vnet`.
     pub kind: String,
-    /// The bridge's MTU, if one is set.
-    pub mtu: Option<u16>,
 }
 
 /// Stops the recursion in a cyclic configuration. A bridge on a VLAN on a bond has fewer layers.
@@ -65,7 +63,6 @@ impl Reader {
             Some(Bridge {
                 name: row.get("iface").string()?,
                 kind: row.get("type").string().unwrap_or_default(),
-                mtu: row.get("mtu").number(),
             })
         };
         let mut bridges: Vec<_> = self.call(call).await?.rows()?.filter_map(bridge).collect();
@@ -112,22 +109,6 @@ impl Reader {
             }
         }
         Ok(free)
-    }
-
-    /// The node's architecture as its kernel names it: `x86_64` or `aarch64`. Early releases of
-    /// Proxmox VE 8 do not tell. Needs `Sys.Audit` on the node.
-    pub async fn architecture(&self, node: &NodeName) -> Result<Option<String>, Error> {
-        #[derive(serde::Deserialize)]
-        struct Status<'a> {
-            #[serde(borrow, default, rename = "current-kernel")]
-            kernel: Option<Object<'a>>,
-        }
-
-        let reply = self
-            .call(Call::get("/nodes/{node}/status", &[node]))
-            .await?;
-        let kernel = reply.data::<Status>()?.kernel;
-        Ok(kernel.and_then(|kernel| kernel.get("machine").string()))
     }
 
     /// Identifies the installation by the fingerprint of the root CA that Proxmox made at install

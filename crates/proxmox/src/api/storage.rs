@@ -58,8 +58,6 @@ pub struct Volume {
     pub size_bytes: u64,
     /// The guest that owns the volume. ISO images have no owner.
     pub vmid: Option<Vmid>,
-    /// When it was made, in Unix seconds.
-    pub created: Option<i64>,
 }
 
 /// A disk image for Proxmox to fetch.
@@ -142,7 +140,6 @@ impl Reader {
                 id: row.get("volid").parse()?,
                 size_bytes: row.get("size").number().unwrap_or(0),
                 vmid: row.get("vmid").vmid(),
-                created: row.get("ctime").number(),
             })
         };
         let mut volumes: Vec<_> = self.call(call).await?.rows()?.filter_map(volume).collect();

@@ -45,11 +45,6 @@ impl Tags {
         self.by_lower_case.contains_key(&tag.to_ascii_lowercase())
     }
 
-    /// Whether there are no tags.
-    pub fn is_empty(&self) -> bool {
-        self.by_lower_case.is_empty()
-    }
-
     /// The tags, sorted.
     pub fn iter(&self) -> impl Iterator<Item = &str> {
         self.by_lower_case.values().map(String::as_str)

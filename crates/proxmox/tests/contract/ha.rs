@@ -28,7 +28,6 @@ pub async fn a_vm_is_confined_and_released(site: &Site) {
     let resource = async || client.ha_resource(vmid).await.unwrap().unwrap();
     let added = resource().await;
     assert_eq!((&*added.comment, &*added.state), ("ours", "started"));
-    assert!(client.ha_resources().await.unwrap().contains(&added));
     if style == HaStyle::Groups {
         client.set_ha_group(vmid, Some(name)).await.unwrap();
         assert_eq!(resource().await.group.as_deref(), Some(name));

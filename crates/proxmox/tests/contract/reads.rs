@@ -125,13 +125,6 @@ pub async fn a_host_tells_its_hardware(site: &Site) {
             .contains_key(&site.name)
     );
 
-    let architecture = client.architecture(node).await;
-    if site.holds(&format!("/nodes/{node}"), "Sys.Audit").await {
-        let name = architecture.unwrap().unwrap();
-        assert!(["x86_64", "aarch64"].contains(&&*name), "{name}");
-    } else {
-        refused(ErrorKind::Forbidden, architecture);
-    }
     let mediated = client.free_mediated_devices(node, &site.name).await;
     assert!(mediated.unwrap().is_empty());
 }

@@ -11,7 +11,7 @@ use capve_proxmox::{
 use capve_sim::{
     Config, ConnectionDropped, Simulator,
     config::{
-        ADMIN_PASSWORD, ADMIN_USER, Arch, IMAGE_STORAGE, TEMPLATE_VMID, Timing, Version, VmSpec,
+        ADMIN_PASSWORD, ADMIN_USER, IMAGE_STORAGE, TEMPLATE_VMID, Timing, Version, VmSpec,
     },
     faults::{Action, Fault, Rule},
 };
@@ -141,8 +141,7 @@ async fn a_clone_is_locked_while_it_runs() {
     .await;
 }
 
-fn with_hardware(mut config: Config) -> Config {
-    config.nodes[2].arch = Arch::Aarch64;
+fn with_hardware(config: Config) -> Config {
     config
         .with_pci("pve1", "gpu", 2)
         .with_pci("pve2", "gpu", 1)
@@ -157,17 +156,8 @@ fn restrict(privileges: &[&str]) -> Action {
 }
 
 #[tokio::test(start_paused = true)]
-async fn hosts_tell_their_architecture_maintenance_and_devices() {
+async fn hosts_tell_their_maintenance_and_devices() {
     on_each_version_of(with_hardware, async |simulator, client| {
-        assert_eq!(
-            client.architecture(&pve(1)).await,
-            Ok(Some("x86_64".into()))
-        );
-        assert_eq!(
-            client.architecture(&pve(3)).await,
-            Ok(Some("aarch64".into()))
-        );
-
         simulator
             .act(Action::Maintenance {
                 node: "pve2".into(),

@@ -54,27 +54,27 @@ fn isoinfo_reads_every_file_back_by_its_rock_ridge_and_joliet_name() {
 }
 
 #[test]
-fn equal_inputs_give_one_size_and_one_digest() {
+fn equal_inputs_give_equal_files_and_an_image_of_one_size() {
     let [first, second] =
         [(); 2].map(|()| seed(&full_network(), Format::CloudConfig, CLOUD_CONFIG));
-    assert_eq!(first.digest(), second.digest());
+    assert!(first.files().eq(second.files()));
     assert_eq!(first.iso().unwrap().len(), second.iso().unwrap().len());
     assert_eq!(first.iso().unwrap().len() % SECTOR, 0);
 }
 
 #[test]
-fn each_input_changes_the_digest() {
+fn each_input_changes_the_files() {
     let bootstrap = Bootstrap::new(Format::CloudConfig, CLOUD_CONFIG.to_vec()).unwrap();
     let moved = Instance {
         proxmox_node: Some("pve2".to_owned()),
         ..instance()
     };
-    let original = seed(&simple_network(), Format::CloudConfig, CLOUD_CONFIG).digest();
+    let original = seed(&simple_network(), Format::CloudConfig, CLOUD_CONFIG);
     for changed in [
         Seed::render(&moved, &simple_network(), &bootstrap).unwrap(),
         seed(&full_network(), Format::CloudConfig, CLOUD_CONFIG),
         seed(&simple_network(), Format::CloudConfig, b"#cloud-config\n"),
     ] {
-        assert_ne!(changed.digest(), original);
+        assert!(changed.files().ne(original.files()));
     }
 }
