@@ -4,8 +4,9 @@
 
 use kube::CustomResource;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
-use crate::v1alpha2::{ApiEndpoint, Condition, LocalRef};
+use crate::v1alpha2::{ApiEndpoint, Condition, LocalRef, PoolRef};
 
 /// The API group of Clusters and Machines.
 pub const GROUP: &str = "cluster.x-k8s.io";
@@ -31,39 +32,25 @@ pub struct TypedRef {
 }
 
 /// The spec of a Cluster.
+#[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[kube(
-    group = "cluster.x-k8s.io",
-    version = "v1beta2",
-    kind = "Cluster",
-    status = "ClusterStatus"
-)]
-#[kube(
-    namespaced,
-    schema = "disabled",
-    derive = "Default",
-    derive = "PartialEq",
-    doc = "A Cluster."
-)]
+#[kube(group = "cluster.x-k8s.io", version = "v1beta2", namespaced)]
+#[kube(kind = "Cluster", status = "ClusterStatus")]
+#[kube(schema = "disabled", derive = "Default", derive = "PartialEq")]
+#[kube(doc = "A Cluster.")]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterSpec {
     /// No controller may act on the cluster's objects.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub paused: Option<bool>,
-    /// The networks of its pods and services.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// The networks of the cluster's pods and services.
     pub cluster_network: Option<ClusterNetwork>,
     /// The address of the cluster's API server.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_endpoint: Option<ApiEndpoint>,
-    /// The cluster's infrastructure cluster.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// The infrastructure cluster.
     pub infrastructure_ref: Option<TypedRef>,
     /// The cluster's control plane.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_ref: Option<TypedRef>,
     /// The cluster's topology, if it is made from a ClusterClass.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub topology: Option<Topology>,
 }
 
@@ -86,39 +73,30 @@ pub struct NetworkRanges {
 }
 
 /// The status of a Cluster.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ClusterStatus {
     /// How far the first provisioning has come.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub initialization: Option<ClusterInitialization>,
 }
 
 /// How far the first provisioning of a Cluster has come.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterInitialization {
-    /// The cluster's infrastructure cluster is provisioned.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// The infrastructure cluster is provisioned.
     pub infrastructure_provisioned: Option<bool>,
-    /// The cluster's API server takes requests.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// The API server takes requests. Nothing reads this, but a change triggers a reconcile.
     pub control_plane_initialized: Option<bool>,
 }
 
 /// A pool of workers.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[kube(
-    group = "cluster.x-k8s.io",
-    version = "v1beta2",
-    kind = "MachineDeployment"
-)]
-#[kube(
-    namespaced,
-    schema = "disabled",
-    derive = "Default",
-    derive = "PartialEq",
-    doc = "A MachineDeployment."
-)]
+#[kube(group = "cluster.x-k8s.io", version = "v1beta2", namespaced)]
+#[kube(kind = "MachineDeployment")]
+#[kube(schema = "disabled", derive = "Default", derive = "PartialEq")]
+#[kube(doc = "A MachineDeployment.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct MachineDeploymentSpec {
     /// The pool's Cluster.
@@ -168,54 +146,44 @@ impl Cluster {
 }
 
 /// The spec of a Machine.
+#[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[kube(
-    group = "cluster.x-k8s.io",
-    version = "v1beta2",
-    kind = "Machine",
-    status = "MachineStatus"
-)]
-#[kube(
-    namespaced,
-    schema = "disabled",
-    derive = "Default",
-    derive = "PartialEq",
-    doc = "A Machine."
-)]
+#[kube(group = "cluster.x-k8s.io", version = "v1beta2", namespaced)]
+#[kube(kind = "Machine", status = "MachineStatus")]
+#[kube(schema = "disabled", derive = "Default", derive = "PartialEq")]
+#[kube(doc = "A Machine.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct MachineSpec {
     /// The name of the Machine's Cluster.
     pub cluster_name: String,
     /// The Machine's Kubernetes version.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
     /// Where its bootstrap data is.
     pub bootstrap: Bootstrap,
     /// The Machine's infrastructure machine.
     pub infrastructure_ref: TypedRef,
     /// The provider ID, which Cluster API fills in once the infrastructure is provisioned.
-    #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "providerID")]
     pub provider_id: Option<String>,
     /// The failure domain that the Machine must be in.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_domain: Option<String>,
 }
 
 /// Where a Machine's bootstrap data is.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Bootstrap {
     /// The Secret, once it exists.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub data_secret_name: Option<String>,
 }
 
 /// The status of a Machine.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct MachineStatus {
     /// The Machine's Node, once that has joined.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub node_ref: Option<LocalRef>,
     /// The `UpToDate` condition. All others are dropped.
     #[serde(
@@ -252,37 +220,26 @@ impl Machine {
 }
 
 /// The spec of an IPAddressClaim.
+#[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[kube(
-    group = "ipam.cluster.x-k8s.io",
-    version = "v1beta2",
-    kind = "IPAddressClaim"
-)]
-#[kube(
-    status = "IPAddressClaimStatus",
-    doc = "A request for one address from a pool."
-)]
-#[kube(
-    namespaced,
-    schema = "disabled",
-    derive = "Default",
-    derive = "PartialEq"
-)]
+#[kube(group = "ipam.cluster.x-k8s.io", version = "v1beta2", namespaced)]
+#[kube(kind = "IPAddressClaim", status = "IPAddressClaimStatus")]
+#[kube(schema = "disabled", derive = "Default", derive = "PartialEq")]
+#[kube(doc = "A request for one address from a pool.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct IPAddressClaimSpec {
     /// The name of the claim's Cluster.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cluster_name: Option<String>,
     /// The pool to take the address from.
     pub pool_ref: TypedRef,
 }
 
 /// The status of an IPAddressClaim.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct IPAddressClaimStatus {
     /// The claim's IPAddress, once it has one.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub address_ref: Option<LocalRef>,
     /// Why the claim has no address, if the IPAM provider reports a cause.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -298,22 +255,12 @@ impl IPAddressClaim {
 }
 
 /// The spec of an IPAddress.
+#[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[kube(
-    group = "ipam.cluster.x-k8s.io",
-    version = "v1beta2",
-    kind = "IPAddress"
-)]
-#[kube(
-    plural = "ipaddresses",
-    doc = "An address that an IPAM provider handed out."
-)]
-#[kube(
-    namespaced,
-    schema = "disabled",
-    derive = "Default",
-    derive = "PartialEq"
-)]
+#[kube(group = "ipam.cluster.x-k8s.io", version = "v1beta2", namespaced)]
+#[kube(kind = "IPAddress", plural = "ipaddresses")]
+#[kube(schema = "disabled", derive = "Default", derive = "PartialEq")]
+#[kube(doc = "An address that an IPAM provider handed out.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct IPAddressSpec {
     /// The claim that the address was allocated for.
@@ -325,27 +272,16 @@ pub struct IPAddressSpec {
     /// The prefix length of its subnet.
     pub prefix: u8,
     /// The subnet's gateway.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub gateway: Option<String>,
 }
 
 /// The spec of an InClusterIPPool.
+#[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[kube(
-    group = "ipam.cluster.x-k8s.io",
-    version = "v1alpha2",
-    kind = "InClusterIPPool"
-)]
-#[kube(
-    status = "InClusterIPPoolStatus",
-    doc = "A pool of the in-cluster IPAM provider."
-)]
-#[kube(
-    namespaced,
-    schema = "disabled",
-    derive = "Default",
-    derive = "PartialEq"
-)]
+#[kube(group = "ipam.cluster.x-k8s.io", version = "v1alpha2", namespaced)]
+#[kube(kind = "InClusterIPPool", status = "InClusterIPPoolStatus")]
+#[kube(schema = "disabled", derive = "Default", derive = "PartialEq")]
+#[kube(doc = "A pool of the in-cluster IPAM provider.")]
 #[serde(default, rename_all = "camelCase")]
 pub struct InClusterIPPoolSpec {
     /// Addresses, ranges and CIDR blocks, all of one family.
@@ -353,7 +289,6 @@ pub struct InClusterIPPoolSpec {
     /// The prefix length of the subnet.
     pub prefix: u8,
     /// The subnet's gateway.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub gateway: Option<String>,
     /// What is never handed out, in the forms of `addresses`.
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -365,16 +300,15 @@ pub struct InClusterIPPoolSpec {
     )]
     pub allocate_reserved_ip_addresses: bool,
     /// How long a released address stays unused. Not every version of the provider has this field.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub address_reuse_grace_period_seconds: Option<u32>,
 }
 
 /// The status of an InClusterIPPool.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct InClusterIPPoolStatus {
     /// How full the pool is.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ip_addresses: Option<PoolUsage>,
 }
 
@@ -388,4 +322,23 @@ pub struct PoolUsage {
     pub used: i64,
     /// The number of free addresses.
     pub free: i64,
+}
+
+impl PoolRef {
+    /// The reference in the form that an IPAddressClaim uses.
+    pub fn typed(&self) -> TypedRef {
+        TypedRef {
+            api_group: self.api_group().into(),
+            kind: self.kind.clone(),
+            name: self.name.clone(),
+        }
+    }
+
+    /// The pool's API group.
+    pub fn api_group(&self) -> &str {
+        self.api_group
+            .as_deref()
+            .filter(|group| !group.is_empty())
+            .unwrap_or(IPAM_GROUP)
+    }
 }

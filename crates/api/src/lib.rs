@@ -8,11 +8,12 @@ pub mod capi;
 mod convert;
 mod crd;
 mod key;
+mod field_error;
 pub mod keys;
 mod kind;
 pub mod net;
 mod schema;
-pub mod v1alpha1;
+mod v1alpha1;
 pub mod v1alpha2;
 pub mod validate;
 

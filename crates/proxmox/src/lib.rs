@@ -27,6 +27,7 @@ mod client;
 mod error;
 mod model;
 mod net;
+mod parse_error;
 #[cfg(test)]
 mod testing;
 mod wire;
@@ -46,7 +47,7 @@ pub use api::{
     users::{Token, User},
 };
 pub use client::{CallReport, Client, Credentials, Observer, Options, Reader};
-pub use error::{Error, ErrorKind, MissingPrivilege, ParseError};
+pub use error::{Error, ErrorKind, MissingPrivilege};
 pub use model::{
     config::{ConfigUpdate, VmConfig},
     devices::{Drive, NetDevice, Smbios},
@@ -58,8 +59,9 @@ pub use model::{
 pub use net::{
     endpoint::Endpoint,
     failover::Failover,
-    https::{HttpsTransport, MAX_REPLY_BYTES},
+    https::HttpsTransport,
     proxy::Proxy,
-    transport::{Transport, TransportError},
+    transport::{MAX_REPLY_BYTES, Transport, TransportError},
     trust::{CaBundle, Fingerprint, Trust},
 };
+pub use parse_error::ParseError;

@@ -37,7 +37,7 @@ pub struct Bootstrap {
 
 impl Bootstrap {
     /// The size limit, which is that of a Kubernetes Secret.
-    pub const MAX_BYTES: usize = 1 << 20;
+    pub const MAX_BYTES: usize = crate::error::MAX_BOOTSTRAP_BYTES;
 
     /// Takes the `value` key of a bootstrap Secret.
     pub fn new(format: Format, data: Vec<u8>) -> Result<Self, Error> {

@@ -1,4 +1,5 @@
-use crate::{Bootstrap, VendorDataError};
+pub(crate) const MAX_BOOTSTRAP_BYTES: usize = 1 << 20;
+pub(crate) const MAX_VENDOR_DATA_BYTES: usize = 256 << 10;
 
 /// Why a seed cannot be made. No message quotes the bootstrap data or the vendor data.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -10,8 +11,8 @@ pub enum Error {
     /// The bootstrap Secret holds nothing.
     #[error("the bootstrap data is empty")]
     EmptyBootstrap,
-    /// The bootstrap data is longer than [`Bootstrap::MAX_BYTES`].
-    #[error("the bootstrap data has {0} bytes; the limit is {max}", max = Bootstrap::MAX_BYTES)]
+    /// The bootstrap data is longer than [`crate::Bootstrap::MAX_BYTES`].
+    #[error("the bootstrap data has {0} bytes; the limit is {MAX_BOOTSTRAP_BYTES}")]
     OversizedBootstrap(usize),
     /// The Ignition config does not parse.
     #[error("the Ignition config is not valid JSON (line {line}, column {column})")]
@@ -68,4 +69,32 @@ impl Error {
             cause: cause.to_string(),
         }
     }
+}
+
+/// Why vendor data cannot take effect. No message quotes it.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each message documents its variant and fields")]
+pub enum VendorDataError {
+    #[error("the vendor data has {0} bytes; the limit is {MAX_VENDOR_DATA_BYTES}")]
+    Oversized(usize),
+    #[error("the vendor data is not UTF-8 text")]
+    NotText,
+    #[error("the vendor data must begin with the line #cloud-config, or with #! for a script")]
+    UnknownKind,
+    #[error("the vendor data is not valid YAML (line {line}, column {column})")]
+    Syntax { line: u64, column: u64 },
+    #[error("the vendor data's cloud-config is empty, or not a mapping")]
+    NotAMapping,
+    #[error("the vendor data's {0} is not a list")]
+    NotAList(&'static str),
+    #[error("the vendor data may not set {key}: {reason}")]
+    RefusedKey {
+        key: &'static str,
+        reason: &'static str,
+    },
+    #[error("an Ignition guest takes only a #! script as vendor data, with no Jinja header")]
+    OnIgnition,
+    #[error("Talos takes no vendor data: patch its machine config instead")]
+    OnTalos,
 }

@@ -5,7 +5,7 @@ use uuid::Uuid;
 use crate::{Error, Network};
 
 /// A guest's identity, which goes into `meta-data`, and its SSH keys.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct Instance {
     /// The VM's SMBIOS UUID, written as `instance-id`.
     pub uuid: Uuid,
@@ -35,14 +35,7 @@ impl Instance {
         Self {
             uuid,
             hostname: hostname.into(),
-            provider_id: None,
-            kubernetes_version: None,
-            proxmox_node: None,
-            zone: None,
-            failure_domain: None,
-            site: None,
-            control_plane_endpoint: None,
-            ssh_keys: Vec::new(),
+            ..Self::default()
         }
     }
 

@@ -39,8 +39,8 @@ mod ssh;
 mod vendor;
 
 pub use bootstrap::{Bootstrap, Format};
-pub use error::Error;
+pub use error::{Error, VendorDataError};
 pub use instance::Instance;
 pub use network::{Address, MacAddress, Network, NetworkError, Nic, Route, Rule, Vrf};
 pub use seed::Seed;
-pub use vendor::{VendorData, VendorDataError};
+pub use vendor::VendorData;

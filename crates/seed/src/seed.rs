@@ -23,14 +23,15 @@ impl Seed {
         instance.check_hostname()?;
         bootstrap.check_vendor_data()?;
         let ssh_keys = bootstrap.usable_ssh_keys(&instance.ssh_keys)?;
+        let (data, additions) = (bootstrap.data(), bootstrap.vendor_data());
         let (user_data, network_config, vendor_data) = match bootstrap.format() {
             Format::CloudConfig => (
-                bootstrap.data().to_vec(),
+                data.to_vec(),
                 yaml("network-config", &netplan::document(network))?.into_bytes(),
-                cloud_init::vendor_data(&ssh_keys, bootstrap.vendor_data()),
+                cloud_init::vendor_data(&ssh_keys, additions),
             ),
             Format::Ignition => (
-                ignition::extend(bootstrap, instance, network, &ssh_keys)?,
+                ignition::extend(data, additions, instance, network, &ssh_keys)?,
                 NO_NETWORK.into(),
                 NO_VENDOR_DATA.into(),
             ),

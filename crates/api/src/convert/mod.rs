@@ -16,7 +16,7 @@ mod up;
 
 use serde_json::{Map, Value};
 
-use self::json::Object;
+use self::{json::Object, shape::Version};
 use crate::{GROUP, Kind, keys::annotation};
 
 /// The API server's limit on the keys and values of an object's annotations, together.
@@ -33,12 +33,6 @@ pub enum ConversionError {
     /// The group or version is unknown.
     #[error("cannot convert from or to {0:?}")]
     ApiVersion(String),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Version {
-    V1alpha1,
-    V1alpha2,
 }
 
 impl Version {

@@ -9,8 +9,13 @@ use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
 };
 use serde_json::Value;
 
-use super::Version;
 use crate::{Kind, crd::crd};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Version {
+    V1alpha1,
+    V1alpha2,
+}
 
 enum Shape {
     Scalar,

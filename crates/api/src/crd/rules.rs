@@ -112,12 +112,6 @@ fn ratcheted(field: &str, condition: &str, message: &str) -> ValidationRule {
 fn at(field: &str, expression: &str, message: &str) -> ValidationRule {
     ValidationRule {
         field_path: Some(format!(".{field}")),
-        ..rule(expression, message)
-    }
-}
-
-fn rule(expression: &str, message: &str) -> ValidationRule {
-    ValidationRule {
         rule: expression.to_owned(),
         message: Some(message.to_owned()),
         ..ValidationRule::default()

@@ -6,8 +6,8 @@ use ipnet::IpNet;
 
 use super::{family_name, parse_address, parse_block};
 use crate::{
+    field_error::FieldError,
     v1alpha2::{Route, RoutingRule},
-    validate::FieldError,
 };
 
 /// A route that a guest can be given.

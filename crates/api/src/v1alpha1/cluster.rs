@@ -25,33 +25,26 @@ use crate::{
 #[serde(rename_all = "camelCase")]
 pub struct ProxmoxClusterSpec {
     /// Where the cluster's API server is reached.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_endpoint: Option<ApiEndpoint>,
     /// The control plane runs elsewhere, and its provider fills in controlPlaneEndpoint.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub external_managed_control_plane: Option<bool>,
     /// The Proxmox hosts that machines may be placed on.
     #[schemars(length(max = 1024))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub allowed_nodes: Vec<String>,
     /// Tunes the placement of machines.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub scheduler_hints: Option<SchedulerHints>,
     /// The IPv4 pool.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv4_config: Option<IpConfig>,
     /// The IPv6 pool.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv6_config: Option<IpConfig>,
     /// The name servers of every network device that has none of its own. Required with a pool.
     #[schemars(length(min = 1, max = 64))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dns_servers: Vec<String>,
     /// A place for ClusterClass patches to write to. The controllers do not read it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub clone_spec: Option<CloneSpec>,
     /// The Secret with this cluster's Proxmox credentials. Without it the manager's own are used.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub credentials_ref: Option<SecretRef>,
 }
 
@@ -60,10 +53,8 @@ pub struct ProxmoxClusterSpec {
 pub struct ApiEndpoint {
     /// A host name or an IP address.
     #[schemars(length(max = 512))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub host: Option<String>,
     /// The TCP port.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<u16>,
 }
 
@@ -73,7 +64,6 @@ pub struct ApiEndpoint {
 pub struct SchedulerHints {
     /// The percentage of a host's memory that its guests may be given in all: 100 if unset, more to
     /// overcommit, 0 to ignore what the other guests have.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_adjustment: Option<u64>,
 }
 
@@ -87,11 +77,9 @@ pub struct IpConfig {
     #[schemars(range(max = 128))]
     pub prefix: u8,
     /// The default gateway.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub gateway: Option<String>,
     /// The metric of the default route.
     #[schemars(transform = default_to(100))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub metric: Option<u32>,
 }
 
@@ -107,10 +95,7 @@ pub struct CloneSpec {
     #[schemars(length(max = 1024))]
     pub ssh_authorized_keys: Vec<String>,
     /// The guest's interface for the control plane's virtual IP.
-    #[serde(
-        rename = "virtualIPNetworkInterface",
-        skip_serializing_if = "Option::is_none"
-    )]
+    #[serde(rename = "virtualIPNetworkInterface")]
     pub virtual_ip_network_interface: Option<String>,
 }
 
@@ -125,13 +110,10 @@ pub struct ProxmoxClusterStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub in_cluster_ip_pool_ref: Vec<LocalRef>,
     /// The host of each machine.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub node_locations: Option<NodeLocations>,
     /// A terminal failure's reason. capve does not set it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_reason: Option<String>,
     /// A terminal failure's message. capve does not set it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_message: Option<String>,
     /// The cluster's state.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

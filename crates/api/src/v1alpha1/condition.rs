@@ -14,14 +14,11 @@ pub struct Condition {
     /// True, False or Unknown.
     pub status: String,
     /// Error, Warning or Info.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub severity: Option<String>,
     /// When status last changed.
     pub last_transition_time: Time,
     /// The cause, as one CamelCase word.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// The cause, as a human-readable message.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub message: Option<String>,
 }

@@ -30,69 +30,54 @@ use crate::{
 pub struct ProxmoxMachineSpec {
     /// The host of the template named by templateID.
     #[schemars(length(min = 1))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub source_node: Option<String>,
     /// The VMID of the template to clone. Give this and sourceNode, or templateSelector.
-    #[serde(rename = "templateID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "templateID")]
     pub template_id: Option<i64>,
     /// Finds the template by its tags, on any host.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub template_selector: Option<TemplateSelector>,
     /// The VM's description.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
     /// The disk format of a full clone.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<DiskFormat>,
     /// Copy the template's disks. If false, a template gives a linked clone.
     #[schemars(transform = default_to(true))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub full: Option<bool>,
     /// The Proxmox resource pool that the VM joins.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
     /// The snapshot of the source VM to clone.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub snap_name: Option<String>,
     /// The storage for the disks of a full clone, if not the template's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub storage: Option<String>,
     /// The one host that the machine may be placed on, in place of allowedNodes.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub target: Option<String>,
     /// The VM's identity. The controller sets it, once.
     #[schemars(length(max = 512))]
-    #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "providerID")]
     pub provider_id: Option<String>,
     /// The VM's VMID. The controller sets it.
-    #[serde(rename = "virtualMachineID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "virtualMachineID")]
     pub virtual_machine_id: Option<i64>,
     /// CPU sockets, if not the template's.
     #[schemars(range(min = 1))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub num_sockets: Option<u32>,
     /// Cores in each socket, if not the template's.
     #[schemars(range(min = 1))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub num_cores: Option<u32>,
     /// Memory in MiB, a multiple of 8. Unset or 0 keeps the template's.
     #[schemars(extend("multipleOf" = 8))]
-    #[serde(rename = "memoryMiB", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "memoryMiB")]
     pub memory_mib: Option<u32>,
     /// Changes to the template's disks.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub disks: Option<Disks>,
     /// Network devices, addresses and routing.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<NetworkSpec>,
     /// The VMIDs to choose from.
-    #[serde(rename = "vmIDRange", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "vmIDRange")]
     pub vm_id_range: Option<VmIdRange>,
     /// Turns off checks of the guest.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub checks: Option<Checks>,
     /// Additions to the guest's instance metadata.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub metadata_settings: Option<MetadataSettings>,
     /// The Proxmox hosts that this machine may be placed on, in place of the cluster's list.
     #[schemars(length(max = 1024))]
@@ -109,7 +94,6 @@ pub struct ProxmoxMachineSpec {
 #[serde(rename_all = "camelCase")]
 pub struct Disks {
     /// The size of the boot disk.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub boot_volume: Option<DiskSize>,
 }
 
@@ -129,16 +113,13 @@ pub struct DiskSize {
 #[serde(rename_all = "camelCase")]
 pub struct ProxmoxMachineStatus {
     /// True once provisioning has finished.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ready: Option<bool>,
     /// The host name and addresses that Cluster API copies to the Machine.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<MachineAddress>,
     /// "pending" until the machine is provisioned, then "ready".
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub vm_status: Option<String>,
     /// True once the VM has been given its bootstrap data.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub bootstrap_data_provided: Option<bool>,
     /// The first address of each family, by network device.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -147,19 +128,14 @@ pub struct ProxmoxMachineStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub network: Vec<DeviceStatus>,
     /// The Proxmox host that has the VM.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub proxmox_node: Option<String>,
     /// The Proxmox task that the machine waits for.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub task_ref: Option<String>,
     /// When CAPMOX would have retried a failed task. capve does not set it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_after: Option<Time>,
     /// A terminal failure's reason. capve does not set it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_reason: Option<String>,
     /// A terminal failure's message. capve does not set it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_message: Option<String>,
     /// The machine's state.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -170,10 +146,8 @@ pub struct ProxmoxMachineStatus {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct DeviceAddresses {
     /// The device's first IPv4 address.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv4: Option<String>,
     /// The device's first IPv6 address.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv6: Option<String>,
 }
 
@@ -182,7 +156,6 @@ pub struct DeviceAddresses {
 #[serde(rename_all = "camelCase")]
 pub struct DeviceStatus {
     /// Whether the device's link is up.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub connected: Option<bool>,
     /// The device's addresses.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -190,7 +163,6 @@ pub struct DeviceStatus {
     /// The device's MAC address.
     pub mac_addr: String,
     /// The device's name.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub network_name: Option<String>,
 }
 
@@ -217,6 +189,5 @@ pub struct ProxmoxMachineTemplateStatus {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub capacity: BTreeMap<String, String>,
     /// The Node's platform.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub node_info: Option<NodeInfo>,
 }

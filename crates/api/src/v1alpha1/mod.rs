@@ -1,7 +1,7 @@
 //! `infrastructure.cluster.x-k8s.io/v1alpha1`: served for existing manifests, and frozen.
 //!
-//! These types give the version its schema. [`crate::convert`] translates objects to v1alpha2,
-//! where admission checks them.
+//! These types only give the version its schema, and are never serialized. [`crate::convert()`]
+//! translates objects to v1alpha2 as JSON, and admission checks them there.
 
 mod cluster;
 mod condition;

@@ -14,7 +14,6 @@ use crate::{
 pub struct NetworkSpec {
     /// The device net0, which is on vmbr0 if this is unset. Its addresses come from the cluster's
     /// pools, except in a family for which it names a pool.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub default: Option<NetworkDevice>,
     /// Further devices, named from net1 upwards without gaps.
     #[schemars(length(max = 31), transform = keyed_by("name"))]
@@ -32,28 +31,23 @@ pub struct NetworkSpec {
 pub struct NetworkDevice {
     /// The bridge or SDN VNet to attach to.
     #[schemars(length(min = 1))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub bridge: Option<String>,
     /// The emulated hardware.
     #[serde(default)]
     pub model: DeviceModel,
     /// The MTU on the hypervisor's side: at least 1280, or 1 for the bridge's.
     #[schemars(transform = mtu)]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub mtu: Option<u16>,
     /// The VLAN tag.
     #[schemars(range(min = 1, max = 4094))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub vlan: Option<u16>,
     /// Name servers, in place of the cluster's.
     #[schemars(length(min = 1, max = 64))]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub dns_servers: Vec<String>,
     /// The pool of the device's IPv4 address.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv4_pool_ref: Option<PoolRef>,
     /// The pool of the device's IPv6 address.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv6_pool_ref: Option<PoolRef>,
 }
 
@@ -72,7 +66,6 @@ pub struct AdditionalDevice {
     pub routing: Routing,
     /// The MTU in the guest, at least 1280.
     #[schemars(transform = mtu)]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub link_mtu: Option<u16>,
 }
 
@@ -94,16 +87,12 @@ pub struct Routing {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Route {
     /// The destination: a CIDR block, one address, or "default".
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<String>,
     /// The gateway's address.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub via: Option<String>,
     /// The route's metric. The lowest wins.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub metric: Option<u32>,
     /// The routing table, if not the main one or the VRF's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub table: Option<i64>,
 }
 
@@ -111,17 +100,13 @@ pub struct Route {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct RoutingRule {
     /// The destination to match.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<String>,
     /// The source to match.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
     /// The table to use. In a VRF it can only be the VRF's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub table: Option<i64>,
     /// The rule's place in the order of all rules. The lowest comes first.
     #[schemars(transform = rule_priority)]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub priority: Option<u32>,
 }
 

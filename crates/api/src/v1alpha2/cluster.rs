@@ -3,6 +3,7 @@
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::{
     Condition, FailureDomain, FailureDomainStatus, ImageStatus, Initialization, LocalRef, PoolRef,
@@ -11,6 +12,7 @@ use super::{
 use crate::schema::{ZONE, atomic_list, atomic_map, default_to, keyed_by, rule, set};
 
 /// What the machines of one cluster share: credentials, hosts and address pools.
+#[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "infrastructure.cluster.x-k8s.io",
@@ -27,15 +29,12 @@ use crate::schema::{ZONE, atomic_list, atomic_map, default_to, keyed_by, rule, s
 pub struct ProxmoxClusterSpec {
     /// Where the cluster's API server is reached. No load balancer is made for it, and an IP
     /// address must lie outside the pools. Without a host, one is claimed from a pool.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_endpoint: Option<ApiEndpoint>,
     /// The pool that controlPlaneEndpoint's host is claimed from, if not the one of the zone
     /// "default". The controller fills it in when it claims one.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_endpoint_pool_ref: Option<PoolRef>,
     /// The control plane runs elsewhere, and its provider fills in controlPlaneEndpoint.
     #[schemars(transform = default_to(false))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub external_managed_control_plane: Option<bool>,
     /// The Proxmox hosts that machines may be placed on. If neither this nor a machine's own list
     /// names any, the VM goes to its template's host, or with an image or failure domains to any.
@@ -51,22 +50,16 @@ pub struct ProxmoxClusterSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub failure_domains: Vec<FailureDomain>,
     /// Make each allowed host a failure domain of its own name.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_domain_per_node: Option<bool>,
     /// Tunes the placement of machines.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub scheduler_hints: Option<SchedulerHints>,
     /// The IPv4 pool of the zone "default".
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv4_config: Option<IpConfig>,
     /// The IPv6 pool of the zone "default".
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv6_config: Option<IpConfig>,
     /// An existing IPv4 pool for the zone "default", in place of ipv4Config.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv4_pool_ref: Option<PoolRef>,
     /// An existing IPv6 pool for the zone "default", in place of ipv6Config.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv6_pool_ref: Option<PoolRef>,
     /// The name servers of every network device that has none of its own. Required with a pool.
     #[schemars(length(min = 1, max = 64), transform = set)]
@@ -81,31 +74,26 @@ pub struct ProxmoxClusterSpec {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub zone_config: Vec<ZoneConfig>,
     /// The Secret with this cluster's Proxmox credentials. Without it the manager's own are used.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub credentials_ref: Option<SecretRef>,
     /// The ProxmoxSite to use, in place of credentials.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub site_ref: Option<LocalRef>,
     /// Gives the cluster a Proxmox pool of its own, and a token for the Proxmox cloud controller
     /// manager. It cannot be added or removed later.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub identity: Option<Identity>,
     /// What else is removed when the cluster is deleted.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cleanup: Option<Cleanup>,
     /// Make each VM a Proxmox HA resource, kept within its failure domain.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub high_availability: Option<bool>,
     /// Public keys that may log in to machines made from now on.
     #[schemars(length(max = 64), inner(length(max = 16384)), transform = atomic_list)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ssh_authorized_keys: Vec<String>,
     /// A cloud-config or a script for the first boot of machines made from now on.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub vendor_data_ref: Option<SecretKeyRef>,
 }
 
 /// The address of a Kubernetes API server.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ApiEndpoint {
     /// A host name or an IP address.
@@ -114,7 +102,6 @@ pub struct ApiEndpoint {
     pub host: String,
     /// The TCP port.
     #[schemars(range(min = 1, max = 65535))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub port: Option<i32>,
 }
 
@@ -126,6 +113,7 @@ impl ApiEndpoint {
 }
 
 /// A pool of addresses of one family.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = rule("self.addresses.size() > 0", "addresses must not be empty"))]
 pub struct IpConfig {
@@ -136,15 +124,14 @@ pub struct IpConfig {
     #[schemars(range(min = 1, max = 128))]
     pub prefix: u8,
     /// The default gateway. Without one the pool gives no default route.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub gateway: Option<String>,
     /// The metric of the default route.
     #[schemars(transform = default_to(100))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub metric: Option<u32>,
 }
 
 /// The pools and name servers of one zone.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ZoneConfig {
@@ -152,16 +139,12 @@ pub struct ZoneConfig {
     #[schemars(pattern(ZONE))]
     pub zone: String,
     /// The zone's IPv4 pool.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv4_config: Option<IpConfig>,
     /// The zone's IPv6 pool.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv6_config: Option<IpConfig>,
     /// An existing IPv4 pool for the zone, in place of ipv4Config.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv4_pool_ref: Option<PoolRef>,
     /// An existing IPv6 pool for the zone, in place of ipv6Config.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ipv6_pool_ref: Option<PoolRef>,
     /// The name servers of the zone's machines.
     #[schemars(length(min = 1, max = 64), transform = set)]
@@ -176,6 +159,7 @@ impl ZoneConfig {
 }
 
 /// A Secret.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = atomic_map)]
 pub struct SecretRef {
@@ -183,19 +167,17 @@ pub struct SecretRef {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub name: String,
     /// The Secret's namespace, if it is not the ProxmoxCluster's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
 }
 
 /// The identity that a cluster has in Proxmox.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Identity {
     /// Lets the Proxmox CSI plugin use the token too, on the site's csiStorage.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub csi: Option<bool>,
     /// Change this to any new value to rotate the token.
     #[schemars(length(max = 64))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub rotation: Option<String>,
 }
 
@@ -215,16 +197,15 @@ pub enum Phase {
 }
 
 /// What else is removed when the cluster is deleted.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Cleanup {
     /// Delete removes the volumes that the Proxmox CSI plugin made for this cluster, except those
     /// whose reclaim policy is Retain. Keep, the default, leaves them all.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub csi_volumes: Option<CleanupPolicy>,
     /// Delete lets a machine's deletion destroy disks that someone else added to its VM. With Keep,
     /// the default, the deletion waits until they are moved away.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub foreign_disks: Option<CleanupPolicy>,
 }
 
@@ -239,6 +220,7 @@ pub enum CleanupPolicy {
 }
 
 /// What was last observed of a ProxmoxCluster.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ProxmoxClusterStatus {
@@ -247,7 +229,6 @@ pub struct ProxmoxClusterStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// How far the first provisioning has come.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub initialization: Option<Initialization>,
     /// The InClusterIPPools made for this cluster.
     #[schemars(transform = atomic_list)]
@@ -262,10 +243,8 @@ pub struct ProxmoxClusterStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub in_cluster_zone_ref: Vec<ZonePools>,
     /// The host of each machine.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub node_locations: Option<NodeLocations>,
     /// WaitingForSite, OverQuota, Provisioning, Ready or Deleting.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub phase: Option<Phase>,
     /// The failure domains, which Cluster API copies to the Cluster.
     #[schemars(length(max = 100), transform = keyed_by("name"))]
@@ -288,6 +267,7 @@ impl ProxmoxCluster {
 }
 
 /// The pools of one zone.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct ZonePools {
     /// The zone's name.
@@ -295,16 +275,10 @@ pub struct ZonePools {
     #[schemars(pattern(ZONE))]
     pub zone: String,
     /// The zone's IPv4 pool.
-    #[serde(
-        rename = "inClusterIPPoolRefV4",
-        skip_serializing_if = "Option::is_none"
-    )]
+    #[serde(rename = "inClusterIPPoolRefV4")]
     pub ipv4: Option<LocalRef>,
     /// The zone's IPv6 pool.
-    #[serde(
-        rename = "inClusterIPPoolRefV6",
-        skip_serializing_if = "Option::is_none"
-    )]
+    #[serde(rename = "inClusterIPPoolRefV6")]
     pub ipv6: Option<LocalRef>,
 }
 
@@ -327,6 +301,7 @@ pub struct NodeLocations {
 }
 
 /// The host of one machine.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct NodeLocation {
     /// The ProxmoxMachine.
@@ -335,6 +310,5 @@ pub struct NodeLocation {
     pub node: String,
     /// The machine's zone.
     #[schemars(pattern(ZONE))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
 }

@@ -3,6 +3,7 @@
 pub use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use crate::schema::atomic_map;
 
@@ -19,6 +20,7 @@ pub struct LocalRef {
 }
 
 /// One value of a Secret in the same namespace.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[schemars(transform = atomic_map)]
 pub struct SecretKeyRef {
@@ -27,7 +29,6 @@ pub struct SecretKeyRef {
     pub name: String,
     /// The key, if not "value".
     #[schemars(length(min = 1, max = 253))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
 }
 
@@ -39,10 +40,10 @@ impl SecretKeyRef {
 }
 
 /// How far the first provisioning has come.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Initialization {
     /// True once provisioning has finished. It stays true; later trouble shows in conditions.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub provisioned: Option<bool>,
 }
 

@@ -2,12 +2,15 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use strum::IntoStaticStr;
 
 use crate::schema::keyed_by;
 
 /// The format of a disk image.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum DiskFormat {
     /// A plain image.
     Raw,
@@ -20,20 +23,16 @@ pub enum DiskFormat {
 impl DiskFormat {
     /// The name that Proxmox uses.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Raw => "raw",
-            Self::Qcow2 => "qcow2",
-            Self::Vmdk => "vmdk",
-        }
+        self.into()
     }
 }
 
 /// Changes to the template's disks, and further disks.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Disks {
     /// The size and options of the boot disk. Only its size can be changed later, and only upwards.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub boot_volume: Option<DiskSize>,
     /// Empty disks to add, which are destroyed with the VM. Disks can be added or grown later.
     #[schemars(length(max = 32), transform = keyed_by("disk"))]
@@ -56,6 +55,7 @@ pub struct DiskSize {
 }
 
 /// An empty disk to add.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DataVolume {
@@ -67,10 +67,8 @@ pub struct DataVolume {
     pub size_gb: u32,
     /// The disk's storage, if not that of the VM's first disk.
     #[schemars(length(min = 1, max = 256))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub storage: Option<String>,
     /// The disk's format, if not the storage's default.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<DiskFormat>,
     /// Options to set.
     #[serde(flatten)]
@@ -78,32 +76,28 @@ pub struct DataVolume {
 }
 
 /// The options of a disk.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct DiskOptions {
     /// Pass the guest's TRIM on to the storage.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub discard: Option<bool>,
     /// Give the disk a thread of its own. For scsi and virtio disks.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub iothread: Option<bool>,
     /// Show the disk to the guest as an SSD. Not for virtio disks.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ssd: Option<bool>,
     /// How the host caches the disk.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cache: Option<DiskCache>,
     /// Whether Proxmox's backups include the disk.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub backup: Option<bool>,
     /// The serial number that the guest sees, for example in /dev/disk/by-id.
     #[schemars(length(max = 20), pattern("^[A-Za-z0-9_.-]+$"))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub serial: Option<String>,
 }
 
 /// How a host caches a disk.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, IntoStaticStr)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum DiskCache {
     /// No cache.
     None,
@@ -120,26 +114,19 @@ pub enum DiskCache {
 impl DiskCache {
     /// The name that Proxmox uses.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::None => "none",
-            Self::Directsync => "directsync",
-            Self::Writethrough => "writethrough",
-            Self::Writeback => "writeback",
-            Self::Unsafe => "unsafe",
-        }
+        self.into()
     }
 }
 
 /// Where the ISO image with the bootstrap data goes.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SeedSettings {
     /// The storage. If unset, a shared one for ISO images is preferred, and then the first by name.
     #[schemars(length(min = 1, max = 256))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub storage: Option<String>,
     /// The bus of the CD drive. If unset, scsi on ARM64 and on q35 with a VirtIO SCSI controller,
     /// and otherwise ide.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub bus: Option<SeedBus>,
 }
 

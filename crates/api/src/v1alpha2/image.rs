@@ -2,50 +2,43 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::DiskFormat;
 
 /// A disk image, from which capve builds a template for the cluster.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Image {
     /// Where Proxmox downloads the image, by HTTP or HTTPS. It must not be compressed.
     #[schemars(length(min = 1, max = 4096))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     /// The SHA-256 or SHA-512 checksum of the file at url, in hex, with or without a prefix such as
     /// "sha256:".
     #[schemars(length(min = 1, max = 256))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub checksum: Option<String>,
     /// The format of the file at url, if its extension does not show it. .img counts as qcow2.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<DiskFormat>,
     /// The storage for the download. If unset, a shared one with the content type import is
     /// preferred, and then the first by name.
     #[schemars(length(min = 1, max = 256))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub download_storage: Option<String>,
     /// An image that Proxmox has already, such as local:import/node.qcow2, in place of url. capve
     /// only reads it.
     #[schemars(length(min = 1, max = 512))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub volume: Option<String>,
     /// The storage for the template's disk. If unset, a shared one is preferred, and then the first
     /// by name.
     #[schemars(length(min = 1, max = 256))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub storage: Option<String>,
     /// The firmware: seabios if unset, or ovmf on ARM64.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub firmware: Option<Firmware>,
     /// The QEMU machine type, such as q35, if not Proxmox's default.
     #[schemars(length(max = 40), pattern("^[a-z0-9][a-z0-9.+-]*$"))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub machine_type: Option<String>,
     /// The CPU type: x86-64-v2-AES if unset, or host on ARM64.
     #[schemars(length(max = 128), pattern(crate::schema::CPU_TYPE))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_type: Option<String>,
 }
 
@@ -75,16 +68,16 @@ pub enum Firmware {
 }
 
 /// The template that capve builds from one image.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ImageStatus {
     /// Identifies the image and its template's settings. The site follows after an @.
     pub name: String,
     /// The host that has the template.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
     /// The template's VMID.
-    #[serde(rename = "templateID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "templateID")]
     pub template_id: Option<u32>,
     /// Ready, or the cause of the wait.
     pub reason: String,

@@ -3,14 +3,16 @@
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::{
-    DataVolume, DiskFormat, DiskSize, Disks, Image, NetworkSpec, ProxmoxMachineStatus,
-    SecretKeyRef, SeedSettings,
+    DataVolume, DiskFormat, DiskSize, Disks, Image, Initialization, NetworkSpec,
+    ProxmoxMachineStatus, SecretKeyRef, SeedSettings,
 };
 use crate::schema::{CPU_TYPE, PROVIDER_ID, TAG, atomic_list, default_to, field_rule, set};
 
 /// The VM to make.
+#[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "infrastructure.cluster.x-k8s.io",
@@ -29,69 +31,55 @@ use crate::schema::{CPU_TYPE, PROVIDER_ID, TAG, atomic_list, default_to, field_r
 pub struct ProxmoxMachineSpec {
     /// The host of the template named by templateID.
     #[schemars(length(min = 1))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub source_node: Option<String>,
     /// The VMID of the template to clone. Give this and sourceNode, or templateSelector, or image.
-    #[serde(rename = "templateID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "templateID")]
     pub template_id: Option<i64>,
     /// Finds the template by its tags, on any host.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub template_selector: Option<TemplateSelector>,
     /// A disk image to build the template from.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<Image>,
     /// The VM's description. capve adds its ownership mark below this text.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
     /// The disk format of a full clone.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub format: Option<DiskFormat>,
     /// Copy the template's disks. If false, a template gives a linked clone.
     #[schemars(transform = default_to(true))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub full: Option<bool>,
     /// The Proxmox resource pool that the VM joins.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
     /// The snapshot of the source VM to clone.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub snap_name: Option<String>,
     /// The storage for the disks of a full clone, if not the template's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub storage: Option<String>,
     /// The VM's identity, "proxmox://" and its SMBIOS UUID. The controller sets it, once.
     #[schemars(length(max = 46), pattern(PROVIDER_ID))]
-    #[serde(rename = "providerID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "providerID")]
     pub provider_id: Option<String>,
     /// The VM's VMID. The controller sets it, and picks another if someone else takes it first.
-    #[serde(rename = "virtualMachineID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "virtualMachineID")]
     pub virtual_machine_id: Option<i64>,
     /// CPU sockets, if not the template's. An edit takes effect when the VM is next started.
     #[schemars(range(min = 1))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub num_sockets: Option<u32>,
     /// Cores in each socket, if not the template's. An edit takes effect at the VM's next start.
     #[schemars(range(min = 1))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub num_cores: Option<u32>,
     /// Memory in MiB, a multiple of 8. Unset or 0 keeps the template's. An edit takes effect when
     /// the VM is next started, or at once with memory hot-plug.
     #[schemars(extend("multipleOf" = 8))]
-    #[serde(rename = "memoryMiB", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "memoryMiB")]
     pub memory_mib: Option<u32>,
     /// Changes to the template's disks, and further disks.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub disks: Option<Disks>,
     /// Network devices, addresses and routing.
     pub network: NetworkSpec,
     /// The VMIDs to choose from.
-    #[serde(rename = "vmIDRange", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "vmIDRange")]
     pub vm_id_range: Option<VmIdRange>,
     /// Turns off checks of the guest. No check delays provisioning.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub checks: Option<Checks>,
     /// Additions to the guest's instance metadata.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub metadata_settings: Option<MetadataSettings>,
     /// The Proxmox hosts that this machine may be placed on, in place of the cluster's list.
     #[schemars(length(max = 1024), transform = set)]
@@ -104,10 +92,8 @@ pub struct ProxmoxMachineSpec {
     /// How long deletion waits for the guest to shut down before it stops the VM by force: 60 if
     /// unset, 0 to stop it at once.
     #[schemars(range(max = 3600))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub shutdown_timeout_seconds: Option<u32>,
     /// The storage and the bus of the ISO image with the bootstrap data.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub seed: Option<SeedSettings>,
     /// PCI devices. The first is hostpci0, and so on, each in place of the template's.
     #[schemars(length(max = 16), transform = atomic_list)]
@@ -115,34 +101,37 @@ pub struct ProxmoxMachineSpec {
     pub pci_devices: Vec<PciDevice>,
     /// The CPU type, such as host, if not the template's.
     #[schemars(length(max = 128), pattern(CPU_TYPE))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_type: Option<String>,
     /// Whether NUMA is enabled for the VM. If unset, the template decides.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub numa: Option<bool>,
     /// The least memory in MiB that ballooning leaves the VM, or 0 for no balloon device.
-    #[serde(rename = "balloonMiB", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "balloonMiB")]
     pub balloon_mib: Option<u32>,
     /// Whether memory can be added while the VM runs. This turns NUMA on, and the guest must bring
     /// new memory online by itself.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_hotplug: Option<bool>,
     /// Whether the VM starts when its host does. If unset, the template decides.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub start_on_boot: Option<bool>,
     /// The architecture of the hosts. Needed for arm64 if the template does not set arch.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub architecture: Option<Architecture>,
     /// Whether the VM is a Proxmox HA resource. If unset, the cluster's setting applies.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub high_availability: Option<bool>,
     /// Public keys that may log in, besides the cluster's.
     #[schemars(length(max = 64), inner(length(max = 16384)), transform = atomic_list)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ssh_authorized_keys: Vec<String>,
     /// A cloud-config or a script for the first boot, after the cluster's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub vendor_data_ref: Option<SecretKeyRef>,
+}
+
+impl ProxmoxMachine {
+    /// Whether `status.initialization.provisioned` is true.
+    pub fn is_provisioned(&self) -> bool {
+        self.status
+            .as_ref()
+            .and_then(|status| status.initialization.as_ref())
+            == Some(&Initialization::PROVISIONED)
+    }
 }
 
 impl ProxmoxMachineSpec {
@@ -208,6 +197,7 @@ pub enum MatchPolicy {
 }
 
 /// A PCI device, such as a GPU.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PciDevice {
@@ -216,14 +206,11 @@ pub struct PciDevice {
     pub mapping: String,
     /// The type of mediated device to take, such as nvidia-63, in place of the whole card.
     #[schemars(length(max = 128), pattern("^[A-Za-z0-9_.-]+$"))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub mdev: Option<String>,
     /// Attach the device as PCI Express, which needs the machine type q35.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pcie: Option<bool>,
     /// The device's resource name in a template's status.capacity, such as nvidia.com/gpu.
     #[schemars(length(min = 1, max = 317))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub resource_name: Option<String>,
 }
 
@@ -250,24 +237,21 @@ pub struct VmIdRange {
 }
 
 /// Turns off checks of the guest.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Checks {
     /// Do not ask cloud-init whether the bootstrap succeeded.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub skip_cloud_init_status: Option<bool>,
     /// Do not use the QEMU guest agent at all.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub skip_qemu_guest_agent: Option<bool>,
 }
 
 /// Additions to the guest's instance metadata.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct MetadataSettings {
     /// Add the provider ID under the key provider-id.
-    #[serde(
-        rename = "providerIDInjection",
-        skip_serializing_if = "Option::is_none"
-    )]
+    #[serde(rename = "providerIDInjection")]
     pub provider_id_injection: Option<bool>,
 }

@@ -3,11 +3,13 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
-use super::{Condition, Initialization, ProxmoxMachine};
+use super::{Condition, Initialization};
 use crate::schema::{atomic_list, keyed_by, set};
 
 /// What was last observed of a ProxmoxMachine. It is only a report, and is rebuilt if lost.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ProxmoxMachineStatus {
@@ -16,20 +18,16 @@ pub struct ProxmoxMachineStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// How far the first provisioning has come.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub initialization: Option<Initialization>,
     /// The host name and addresses that Cluster API copies to the Machine.
     #[schemars(transform = atomic_list)]
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<MachineAddress>,
     /// "pending" until the machine is provisioned, then "ready".
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub vm_status: Option<String>,
     /// Whether the VM runs.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub power_state: Option<PowerState>,
     /// True once the VM has been given its bootstrap data.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub bootstrap_data_provided: Option<bool>,
     /// The addresses of each network device. The entry "default" repeats those of the zone's pools.
     #[schemars(transform = keyed_by("net"))]
@@ -40,31 +38,16 @@ pub struct ProxmoxMachineStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub network: Vec<DeviceStatus>,
     /// The Proxmox host that has the VM.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub proxmox_node: Option<String>,
     /// The ProxmoxSite that the VM is in.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub site: Option<String>,
     /// The failure domain that the VM is in.
     #[schemars(length(min = 1, max = 256))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub failure_domain: Option<String>,
     /// The Proxmox task that the machine waits for.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub task_ref: Option<String>,
     /// When CAPMOX would have retried a failed task. capve does not set it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_after: Option<Time>,
-}
-
-impl ProxmoxMachine {
-    /// Whether `status.initialization.provisioned` is true.
-    pub fn is_provisioned(&self) -> bool {
-        self.status
-            .as_ref()
-            .and_then(|status| status.initialization.as_ref())
-            == Some(&Initialization::PROVISIONED)
-    }
 }
 
 /// Whether a VM runs.
@@ -122,11 +105,11 @@ pub struct DeviceAddresses {
 }
 
 /// The state of one network device.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DeviceStatus {
     /// Whether the device's link is up.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub connected: Option<bool>,
     /// The device's addresses.
     #[schemars(transform = set)]
@@ -135,6 +118,5 @@ pub struct DeviceStatus {
     /// The device's MAC address.
     pub mac_addr: String,
     /// The device's name.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub network_name: Option<String>,
 }

@@ -2,6 +2,8 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+use strum::IntoStaticStr;
 
 use super::DEFAULT_ZONE;
 use crate::schema::{
@@ -9,12 +11,12 @@ use crate::schema::{
 };
 
 /// Network devices, addresses and routing. Addresses come from IPAM pools, DHCP or SLAAC.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NetworkSpec {
     /// The entry of the cluster's zoneConfig whose pools this machine uses, if not "default".
     #[schemars(pattern(ZONE))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
     /// The VM's network devices, named from net0 upwards without gaps.
     #[schemars(length(max = 32), transform = keyed_by("name"))]
@@ -60,6 +62,7 @@ impl NetworkSpec {
 }
 
 /// A network device of the VM.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NetworkDevice {
@@ -69,30 +72,26 @@ pub struct NetworkDevice {
     pub name: String,
     /// The bridge or SDN VNet to attach to.
     #[schemars(length(min = 1))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub bridge: Option<String>,
     /// Take an address from the zone's IPv4 pool, if it has one. At most one device may; if none
     /// does, the first is chosen, unless it says false and has an ipPoolRef.
-    #[serde(rename = "defaultIPv4", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "defaultIPv4")]
     pub default_ipv4: Option<bool>,
     /// Take an address from the zone's IPv6 pool, if it has one. At most one device may; if none
     /// does, the first is chosen, unless it says false and has an ipPoolRef.
-    #[serde(rename = "defaultIPv6", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "defaultIPv6")]
     pub default_ipv6: Option<bool>,
     /// The emulated hardware.
     #[serde(default)]
     pub model: DeviceModel,
     /// The MTU on the hypervisor's side: at least 1280, or 1 for the bridge's.
     #[schemars(transform = mtu)]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub mtu: Option<u16>,
     /// The VLAN tag.
     #[schemars(range(min = 1, max = 4094))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub vlan: Option<u16>,
     /// The number of packet queues.
     #[schemars(range(min = 1))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub queues: Option<u16>,
     /// Pools of any IPAM provider, each of which adds one address.
     #[schemars(length(max = 64), transform = atomic_list)]
@@ -112,19 +111,14 @@ pub struct NetworkDevice {
     pub routing_policy: Vec<RoutingRule>,
     /// The MTU in the guest, at least 1280.
     #[schemars(transform = mtu)]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub link_mtu: Option<u16>,
     /// Whether Proxmox's firewall applies to the device. If unset, the template decides.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub firewall: Option<bool>,
     /// Get an IPv4 address by DHCP, in place of one from the zone's pool.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub dhcp4: Option<bool>,
     /// Get an IPv6 address by DHCPv6, in place of one from the zone's pool.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub dhcp6: Option<bool>,
     /// Form an IPv6 address from router advertisements, in place of one from the zone's pool.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub slaac: Option<bool>,
     /// DNS search domains, in place of the cluster's.
     #[schemars(length(max = 32), inner(length(max = 253)), transform = atomic_list)]
@@ -148,8 +142,11 @@ fn first_device_name() -> String {
 }
 
 /// The hardware that a network device emulates.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema, IntoStaticStr,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum DeviceModel {
     /// Intel E1000.
     E1000,
@@ -165,22 +162,17 @@ pub enum DeviceModel {
 impl DeviceModel {
     /// The name that Proxmox uses.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::E1000 => "e1000",
-            Self::Virtio => "virtio",
-            Self::Rtl8139 => "rtl8139",
-            Self::Vmxnet3 => "vmxnet3",
-        }
+        self.into()
     }
 }
 
 /// A pool of an IPAM provider.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = atomic_map)]
 pub struct PoolRef {
     /// The pool's API group, if not ipam.cluster.x-k8s.io.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub api_group: Option<String>,
     /// The pool's kind, such as InClusterIPPool or GlobalInClusterIPPool.
     pub kind: String,
@@ -188,63 +180,36 @@ pub struct PoolRef {
     pub name: String,
 }
 
-impl PoolRef {
-    /// The reference in the form that an IPAddressClaim uses.
-    pub fn typed(&self) -> crate::capi::TypedRef {
-        crate::capi::TypedRef {
-            api_group: self.api_group().into(),
-            kind: self.kind.clone(),
-            name: self.name.clone(),
-        }
-    }
-
-    /// The pool's API group.
-    pub fn api_group(&self) -> &str {
-        self.api_group
-            .as_deref()
-            .filter(|group| !group.is_empty())
-            .unwrap_or(crate::capi::IPAM_GROUP)
-    }
-}
-
 /// A route in the guest.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Route {
     /// The destination: a CIDR block, one address, or "default".
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<String>,
     /// The gateway's address.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub via: Option<String>,
     /// The route's metric. The lowest wins.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub metric: Option<u32>,
     /// The routing table, if not the main one or the VRF's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub table: Option<i64>,
     /// Whether "default" means IPv6. Needed only without via.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub is6: Option<bool>,
 }
 
 /// A rule that chooses a routing table. It needs to, from or both.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct RoutingRule {
     /// The destination to match: a CIDR block, one address, or "all".
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<String>,
     /// The source to match: a CIDR block, one address, or "all".
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub from: Option<String>,
     /// The table to use. In a VRF it can only be the VRF's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub table: Option<i64>,
     /// The rule's place in the order of all rules. The lowest comes first.
     #[schemars(transform = rule_priority)]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub priority: Option<u32>,
     /// Whether "all" means IPv6. Needed only if neither to nor from is an address.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub is6: Option<bool>,
 }
 

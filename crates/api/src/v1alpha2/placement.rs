@@ -2,29 +2,27 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::{LocalRef, TemplateSelector};
 use crate::schema::{ZONE, set};
 
 /// Tunes the placement of machines.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SchedulerHints {
     /// The percentage of a host's memory that its guests may be given in all: 100 if unset, more to
     /// overcommit, 0 to ignore what the other guests have.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub memory_adjustment: Option<u64>,
     /// The percentage of a host's logical CPUs that its guests may be given in all, such as 400.
     /// Unset or 0 sets no limit.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cpu_adjustment: Option<u64>,
     /// With Memory, the default, each group of machines is spread evenly, and then the host with
     /// most free memory wins. With CPU, workers go where they leave the fewest vCPUs for each CPU.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub balance: Option<Balance>,
     /// With Required, a control plane machine waits rather than share a host with another one that
     /// is up to date. The default is Preferred.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane_anti_affinity: Option<AntiAffinity>,
 }
 
@@ -50,6 +48,7 @@ pub enum AntiAffinity {
 }
 
 /// A group of hosts that may fail together. A field that is set here overrides the machine's.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct FailureDomain {
@@ -62,42 +61,35 @@ pub struct FailureDomain {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub nodes: Vec<String>,
     /// The ProxmoxSite that the domain is in, if not the cluster's.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub site_ref: Option<LocalRef>,
     /// Whether control plane machines may be placed in the domain: true if unset.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub control_plane: Option<bool>,
     /// The entry of zoneConfig that gives the domain's machines their addresses.
     #[schemars(pattern(ZONE))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
     /// The storage for the disks of the domain's machines. Linked clones stay on their template's.
     #[schemars(length(min = 1, max = 256))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub storage: Option<String>,
     /// The bridge or SDN VNet for net0 of the domain's machines.
     #[schemars(length(min = 1, max = 256))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub bridge: Option<String>,
     /// The template that the domain's machines are cloned from.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub template: Option<DomainTemplate>,
 }
 
 /// A template: give sourceNode and templateID, or templateSelector.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct DomainTemplate {
     /// The host of the template named by templateID.
     #[schemars(length(min = 1))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub source_node: Option<String>,
     /// The template's VMID.
     #[schemars(range(min = 100, max = 999_999_999))]
-    #[serde(rename = "templateID", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "templateID")]
     pub template_id: Option<i64>,
     /// Finds the template by its tags.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub template_selector: Option<TemplateSelector>,
 }
 

@@ -3,11 +3,13 @@
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::{Condition, LocalRef};
 use crate::schema::{default_to, keyed_by, rule};
 
 /// The limits on one tenant's machines, taken together.
+#[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "infrastructure.cluster.x-k8s.io",
@@ -35,14 +37,12 @@ pub struct ProxmoxQuotaSpec {
     pub tenant: String,
     /// If set, only the machines at this site count.
     #[schemars(transform = rule("self.name != ''", "name is required"))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub site_ref: Option<LocalRef>,
     /// The limits. Lowering one never touches a machine that exists.
     pub limits: Amounts<Option<u64>>,
     /// How many machines that are being replaced or deleted are not counted against a new machine
     /// of the same control plane or MachineDeployment.
     #[schemars(range(max = 1000), transform = default_to(1))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub rollout_allowance: Option<u16>,
 }
 

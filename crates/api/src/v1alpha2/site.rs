@@ -3,11 +3,13 @@
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::{Condition, LocalRef, SecretKeyRef};
 use crate::schema::{atomic_list, keyed_by, rule, set};
 
 /// How to reach one Proxmox installation, and who may use it.
+#[skip_serializing_none]
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(
     group = "infrastructure.cluster.x-k8s.io",
@@ -31,7 +33,7 @@ pub struct ProxmoxSiteSpec {
     pub endpoints: Vec<SiteEndpoint>,
     /// The CA, in PEM, of the endpoints that have no fingerprint, unless the system trusts it.
     #[schemars(length(min = 1, max = 65536))]
-    #[serde(rename = "rootCA", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "rootCA")]
     pub root_ca: Option<String>,
     /// The Secret, in the manager's namespace, with a token or with a user and a password.
     #[schemars(transform = rule("self.name != ''", "name is required"))]
@@ -42,7 +44,6 @@ pub struct ProxmoxSiteSpec {
     pub allowed_nodes: Vec<String>,
     /// A cloud-config or a script, in the manager's namespace, for the first boot of every machine.
     /// A machine's owner can read it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub vendor_data_ref: Option<SecretKeyRef>,
     /// Who may use the site; nobody if unset. The first entry that admits a namespace applies.
     #[schemars(length(max = 1024), transform = atomic_list)]
@@ -51,6 +52,7 @@ pub struct ProxmoxSiteSpec {
 }
 
 /// One API endpoint of a site.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct SiteEndpoint {
     /// The endpoint's URL, with or without a port and /api2/json.
@@ -58,11 +60,11 @@ pub struct SiteEndpoint {
     pub url: String,
     /// The SHA-256 fingerprint of the endpoint's certificate.
     #[schemars(length(min = 1, max = 512))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub fingerprint: Option<String>,
 }
 
 /// Admits namespaces to a site. Each list that is set limits what their new machines may use.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 #[schemars(transform = rule("has(self.namespaces) || has(self.tenants)", "needs namespaces or tenants"))]
@@ -105,15 +107,14 @@ pub struct SiteAccess {
     pub pci_mappings: Vec<String>,
     /// The Proxmox pool that the VMs of these namespaces join.
     #[schemars(length(min = 1, max = 256))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
     /// A storage that only these namespaces use, for the volumes of the Proxmox CSI plugin.
     #[schemars(length(min = 1, max = 256))]
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub csi_storage: Option<String>,
 }
 
 /// What was last observed of a site.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ProxmoxSiteStatus {
@@ -122,10 +123,8 @@ pub struct ProxmoxSiteStatus {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
     /// The release of Proxmox VE.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<String>,
     /// Whether the hosts have quorum.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub quorate: Option<bool>,
     /// The hosts.
     #[schemars(transform = keyed_by("name"))]
@@ -138,6 +137,7 @@ pub struct ProxmoxSiteStatus {
 }
 
 /// One host of a site.
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SiteNode {
@@ -146,16 +146,15 @@ pub struct SiteNode {
     /// Whether the host takes new VMs.
     pub health: NodeHealth,
     /// The host's logical CPUs.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cpus: Option<u32>,
     /// The vCPUs that are allocated to the host's guests.
     #[serde(rename = "allocatedCPUs")]
     pub allocated_cpus: u64,
     /// The host's memory.
-    #[serde(rename = "memoryMiB", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "memoryMiB")]
     pub memory_mib: Option<u64>,
     /// The memory that is not allocated to any guest.
-    #[serde(rename = "freeMemoryMiB", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "freeMemoryMiB")]
     pub free_memory_mib: Option<u64>,
 }
 

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 
 use super::{Architecture, Condition, ProxmoxClusterSpec, ProxmoxMachineSpec};
 use crate::schema::keyed_by;
@@ -47,6 +48,7 @@ pub struct ProxmoxMachineTemplateSpec {
 }
 
 /// What a machine made from the template would be like, so that an autoscaler can scale from zero.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ProxmoxMachineTemplateStatus {
@@ -58,7 +60,6 @@ pub struct ProxmoxMachineTemplateStatus {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub capacity: BTreeMap<String, String>,
     /// The Node's platform.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub node_info: Option<NodeInfo>,
 }
 
@@ -73,10 +74,10 @@ pub struct NodeInfo {
 }
 
 /// What each new object starts with.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Template<Spec> {
     /// The object's labels and annotations.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub metadata: Option<TemplateMetadata>,
     /// The object's spec.
     pub spec: Spec,

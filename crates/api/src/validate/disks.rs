@@ -31,20 +31,15 @@ fn check_disk(key: &str, options: &DiskOptions, report: &mut Report<'_>) {
         ));
         return;
     };
-    for (field, is_set, is_supported) in [
-        (
-            "iothread",
-            options.iothread.is_some(),
-            ["scsi", "virtio"].contains(&bus),
-        ),
-        ("ssd", options.ssd.is_some(), bus != "virtio"),
-    ] {
-        if is_set && !is_supported {
-            report
-                .field(field)
-                .error(format_args!("is not an option of {bus} disks"));
-        }
-    }
+    let supports_iothread = ["scsi", "virtio"].contains(&bus);
+    let unsupported = [
+        ("iothread", options.iothread.is_some() && !supports_iothread),
+        ("ssd", options.ssd.is_some() && bus == "virtio"),
+    ];
+    report.error_at_each(
+        &unsupported,
+        format_args!("is not an option of {bus} disks"),
+    );
 }
 
 pub fn check_image(image: &Image, report: &mut Report<'_>) {
@@ -61,15 +56,12 @@ pub fn check_image(image: &Image, report: &mut Report<'_>) {
                     excerpt(volume)
                 ));
             }
-            for (field, is_set) in [
+            let of_downloads = [
                 ("checksum", image.checksum.is_some()),
                 ("format", image.format.is_some()),
                 ("downloadStorage", image.download_storage.is_some()),
-            ] {
-                if is_set {
-                    report.field(field).error("applies only to url");
-                }
-            }
+            ];
+            report.error_at_each(&of_downloads, "applies only to url");
         }
     }
 }

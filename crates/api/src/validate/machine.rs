@@ -8,12 +8,9 @@ const VMIDS: std::ops::RangeInclusive<i64> = 100..=999_999_999;
 /// Returns every error in the spec of a ProxmoxMachine.
 pub fn machine_spec(spec: &ProxmoxMachineSpec) -> Vec<FieldError> {
     Report::collect("spec", |report| {
-        for (field, is_set) in source_fields(spec) {
-            if !is_set && spec.template_selector.is_none() && spec.image.is_none() {
-                report
-                    .field(field)
-                    .error("is required without templateSelector or image");
-            }
+        if spec.template_selector.is_none() && spec.image.is_none() {
+            let missing = source_fields(spec).map(|(field, is_set)| (field, !is_set));
+            report.error_at_each(&missing, "is required without templateSelector or image");
         }
         check(spec, report);
     })
@@ -42,12 +39,9 @@ fn source_fields(spec: &ProxmoxMachineSpec) -> [(&'static str, bool); 2] {
 }
 
 fn check(spec: &ProxmoxMachineSpec, report: &mut Report<'_>) {
-    for (field, is_set) in source_fields(spec) {
-        if is_set && spec.template_selector.is_some() {
-            report
-                .field(field)
-                .error("must not be set together with templateSelector");
-        }
+    let source = source_fields(spec);
+    if spec.template_selector.is_some() {
+        report.error_at_each(&source, "must not be set together with templateSelector");
     }
 
     if let Some(id) = spec.template_id.filter(|id| !VMIDS.contains(id)) {
@@ -56,15 +50,12 @@ fn check(spec: &ProxmoxMachineSpec, report: &mut Report<'_>) {
             .error(format_args!("{id} is not a VMID (100 to 999999999)"));
     }
 
-    for (field, is_set) in [
-        ("format", spec.format.is_some()),
-        ("storage", spec.storage.is_some()),
-    ] {
-        if is_set && !spec.is_full_clone() {
-            report
-                .field(field)
-                .error("needs a full clone, but full is false");
-        }
+    if !spec.is_full_clone() {
+        let of_full_clones = [
+            ("format", spec.format.is_some()),
+            ("storage", spec.storage.is_some()),
+        ];
+        report.error_at_each(&of_full_clones, "needs a full clone, but full is false");
     }
 
     if spec
@@ -82,15 +73,8 @@ fn check(spec: &ProxmoxMachineSpec, report: &mut Report<'_>) {
             ("templateSelector", spec.template_selector.is_some()),
             ("snapName", spec.snap_name.is_some()),
         ];
-        for (field, _) in source_fields(spec)
-            .into_iter()
-            .chain(of_templates)
-            .filter(|(_, is_set)| *is_set)
-        {
-            report
-                .field(field)
-                .error("must not be set together with image");
-        }
+        let fields = [source, of_templates].concat();
+        report.error_at_each(&fields, "must not be set together with image");
     }
     if let Some(volumes) = &spec.disks {
         disks::check(volumes, &mut report.field("disks"));

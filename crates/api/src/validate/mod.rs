@@ -18,38 +18,7 @@ pub use self::{
     machine::{machine_spec, machine_template_spec},
     memory::MemoryModules,
 };
-
-/// An error in one field.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, thiserror::Error)]
-#[error("{path}: {message}")]
-pub struct FieldError {
-    /// The field, such as `spec.network.networkDevices[1].mtu`.
-    pub path: String,
-    /// What is wrong with the field.
-    pub message: String,
-}
-
-impl FieldError {
-    /// A message may quote a value, which can be of any size before the schema has been checked.
-    const MAX_MESSAGE_BYTES: usize = 1024;
-
-    /// Creates an error at `path`. A long message is truncated.
-    #[expect(
-        clippy::needless_pass_by_value,
-        reason = "callers hand over temporaries"
-    )]
-    pub fn new(path: impl Into<String>, message: impl ToString) -> Self {
-        let mut message = message.to_string();
-        if message.len() > Self::MAX_MESSAGE_BYTES {
-            let end = message.floor_char_boundary(Self::MAX_MESSAGE_BYTES);
-            message = format!("{}...", &message[..end]);
-        }
-        Self {
-            path: path.into(),
-            message,
-        }
-    }
-}
+pub use crate::field_error::FieldError;
 
 /// Collects the errors below one field.
 struct Report<'a> {
@@ -82,6 +51,13 @@ impl Report<'_> {
         self.errors.push(FieldError::new(&self.path, message));
     }
 
+    /// Reports the same error at each field whose flag is true.
+    fn error_at_each(&mut self, fields: &[(&str, bool)], message: impl Display) {
+        for (field, _) in fields.iter().filter(|(_, is_wrong)| *is_wrong) {
+            self.field(field).error(&message);
+        }
+    }
+
     /// Returns the value, or records the error at this field.
     fn parsed<T>(&mut self, result: Result<T, impl Display>) -> Option<T> {
         result.map_err(|error| self.error(error)).ok()
@@ -95,11 +71,11 @@ impl Report<'_> {
     }
 
     fn pool_ref(&mut self, pool: &crate::v1alpha2::PoolRef) {
-        for (field, value) in [("kind", &pool.kind), ("name", &pool.name)] {
-            if value.is_empty() {
-                self.field(field).error("is required");
-            }
-        }
+        let missing = [
+            ("kind", pool.kind.is_empty()),
+            ("name", pool.name.is_empty()),
+        ];
+        self.error_at_each(&missing, "is required");
     }
 
     fn dns_servers(&mut self, servers: &[String]) {

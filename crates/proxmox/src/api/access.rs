@@ -1,9 +1,8 @@
 //! The server's version, and the caller's privileges.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    fmt,
-};
+use std::collections::{BTreeMap, BTreeSet};
+
+use derive_more::Display;
 
 use crate::{
     Error, Reader,
@@ -12,7 +11,8 @@ use crate::{
 };
 
 /// A release of Proxmox VE.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display)]
+#[display("{major}.{minor}.{patch}")]
 pub struct Version {
     /// 9 in 9.1.4.
     pub major: u32,
@@ -30,12 +30,6 @@ impl Version {
             minor: numbers.next()??,
             patch: numbers.next().flatten().unwrap_or(0),
         })
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}.{}", self.major, self.minor, self.patch)
     }
 }
 

@@ -1,8 +1,9 @@
 //! The QEMU guest agent. A call blocks one of the node's three workers until the guest answers,
 //! so each has a short deadline and is never retried.
 
-use std::{fmt, net::IpAddr};
+use std::net::IpAddr;
 
+use derive_more::Debug;
 use serde::Deserialize;
 
 use crate::{
@@ -23,21 +24,13 @@ pub struct GuestInterface {
 }
 
 /// A file of the guest.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Debug)]
 pub struct GuestFile {
-    /// The file's text.
+    /// The file's text. `Debug` leaves it out, since it may be secret.
+    #[debug(skip)]
     pub content: String,
     /// Whether Proxmox truncated the content.
     pub is_truncated: bool,
-}
-
-// What comes out of a guest may be secret, so `Debug` leaves it out.
-impl fmt::Debug for GuestFile {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("GuestFile")
-            .field("is_truncated", &self.is_truncated)
-            .finish_non_exhaustive()
-    }
 }
 
 impl Reader {

@@ -1,8 +1,9 @@
 //! Storages and their volumes.
 
-use std::{collections::BTreeSet, fmt};
+use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use derive_more::Debug;
 use sha2::{Digest, Sha256};
 
 use crate::{
@@ -61,9 +62,10 @@ pub struct Volume {
 }
 
 /// A disk image for Proxmox to fetch.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Debug)]
 pub struct DownloadRequest {
     /// The image's URL. `Debug` leaves it out, since it may hold a signature or a password.
+    #[debug(skip)]
     pub url: String,
     /// The volume to download to: see [`VolumeId::import`].
     pub volume: VolumeId,
@@ -71,16 +73,6 @@ pub struct DownloadRequest {
     pub algorithm: String,
     /// The checksum, in hex.
     pub checksum: String,
-}
-
-impl fmt::Debug for DownloadRequest {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DownloadRequest")
-            .field("volume", &self.volume)
-            .field("algorithm", &self.algorithm)
-            .field("checksum", &self.checksum)
-            .finish_non_exhaustive()
-    }
 }
 
 impl Reader {

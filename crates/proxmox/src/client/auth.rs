@@ -16,10 +16,6 @@ use crate::{Error, ErrorKind, wire::Object};
 const RENEW_AFTER: Duration = Duration::from_hours(1);
 const CSRF_TOKEN: HeaderName = HeaderName::from_static("csrfpreventiontoken");
 
-/// The outcome of the latest login, and when it ended.
-#[derive(Default)]
-pub(super) struct Session(Option<(Instant, Result<HeaderMap, Error>)>);
-
 impl Reader {
     pub(super) async fn send_authenticated(
         &self,
@@ -53,7 +49,7 @@ impl Reader {
     ) -> Result<(Instant, HeaderMap), Error> {
         let requested = Instant::now();
         let mut session = self.before_sending(started, self.0.session.lock()).await?;
-        match &session.0 {
+        match &*session {
             Some((at, Ok(ticket))) if at.elapsed() < RENEW_AFTER && Some(*at) != refused => {
                 return Ok((*at, ticket.clone()));
             }
@@ -65,7 +61,7 @@ impl Reader {
         let outcome = self.log_in(started).await;
         let outcome = outcome.map_err(|error| error.with_may_have_run(false));
         let at = Instant::now();
-        session.0 = Some((at, outcome.clone()));
+        *session = Some((at, outcome.clone()));
         Ok((at, outcome?))
     }
 

@@ -1,53 +1,54 @@
-//! Carries out calls: authentication, the limit on requests in flight, deadlines and retries.
+//! Sends calls. `retry` calls `auth`, which calls `send` here for the request limit and deadline.
 
 mod auth;
 mod call;
 mod credentials;
 mod options;
 mod reply;
+mod retry;
 #[cfg(test)]
 mod tests;
 
-use std::{fmt, ops::Deref, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
+use derive_more::{Debug, Deref};
 use http::HeaderMap;
 use jiff::fmt::rfc2822::DateTimeParser;
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 use tokio::{
     sync::Semaphore,
-    time::{Instant, sleep, timeout},
+    time::{Instant, timeout},
 };
 
 pub(crate) use self::call::Call;
-use self::{auth::Session, reply::Reply};
+use self::reply::Reply;
 pub use self::{
     credentials::Credentials,
     options::{CallReport, Observer, Options},
 };
 use crate::{Error, ErrorKind, Transport};
 
-/// The pauses before each retry of a read.
-const BACKOFF: [Duration; 2] = [Duration::from_millis(100), Duration::from_millis(400)];
-/// Retries only cover brief failures. A call that has taken this long returns its error.
-const RETRY_WINDOW: Duration = Duration::from_secs(5);
-
 /// A connection to one Proxmox cluster as one user. Clones are cheap and share everything.
 ///
 /// Reads are retried when the connection fails. Changes never are: see [`Error::may_have_run`].
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deref)]
 pub struct Client(Reader);
 
 /// The calls of a [`Client`] that change nothing.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
+#[debug("Reader {{ user: {:?}, .. }}", self.user())]
 pub struct Reader(Arc<Shared>);
+
+/// When a login ended, and the ticket's headers or the error.
+type Login = (Instant, Result<HeaderMap, Error>);
 
 struct Shared {
     transport: Arc<dyn Transport>,
     credentials: Credentials,
     options: Options,
     slots: Semaphore,
-    session: tokio::sync::Mutex<Session>,
+    session: tokio::sync::Mutex<Option<Login>>,
     /// The latest `Date` header in Unix seconds, and when it was received.
     server_clock: Mutex<Option<(i64, Instant)>>,
 }
@@ -66,14 +67,6 @@ impl Client {
     }
 }
 
-impl Deref for Client {
-    type Target = Reader;
-
-    fn deref(&self) -> &Reader {
-        &self.0
-    }
-}
-
 impl Reader {
     /// The user, or the token's full id: what [`Upid::user`](crate::Upid::user) shows.
     pub fn user(&self) -> &str {
@@ -85,34 +78,6 @@ impl Reader {
     pub fn server_time(&self) -> Option<i64> {
         let (date, received) = (*self.0.server_clock.lock())?;
         date.checked_add_unsigned(received.elapsed().as_secs())
-    }
-
-    pub(crate) async fn call(&self, call: Call) -> Result<Reply, Error> {
-        let started = Instant::now();
-        let mut pauses = BACKOFF.into_iter();
-        loop {
-            let error = match self.send_authenticated(&call, started).await {
-                Ok(reply) => return Ok(reply),
-                Err(error) => error,
-            };
-            let is_transient = matches!(
-                error.kind(),
-                ErrorKind::Unreachable | ErrorKind::Interrupted
-            ) && started.elapsed()
-                < RETRY_WINDOW.min(self.0.options.timeout / 2);
-            match pauses.next() {
-                Some(pause) if is_transient && call.is_repeatable() => sleep(pause).await,
-                _ => return Err(error),
-            }
-        }
-    }
-
-    /// Reads something that may not exist.
-    pub(crate) async fn find(&self, call: Call) -> Result<Option<Reply>, Error> {
-        match self.call(call).await {
-            Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-            outcome => outcome.map(Some),
-        }
     }
 
     /// Sends one request of a call that `started` earlier, once a slot is free.
@@ -181,13 +146,5 @@ impl Reader {
                 error: error.map(Error::kind),
             });
         }
-    }
-}
-
-impl fmt::Debug for Reader {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reader")
-            .field("user", &self.user())
-            .finish_non_exhaustive()
     }
 }

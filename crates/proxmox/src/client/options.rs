@@ -1,7 +1,8 @@
 //! How a client behaves, and what it reports.
 
-use std::{fmt, num::NonZeroUsize, sync::Arc, time::Duration};
+use std::{num::NonZeroUsize, sync::Arc, time::Duration};
 
+use derive_more::Debug;
 use http::Method;
 
 use crate::ErrorKind;
@@ -24,7 +25,7 @@ pub struct CallReport {
 }
 
 /// The limits of a client, shared by its clones.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Options {
     /// How many requests may await a reply at once; the rest wait their turn. Default: 8.
     pub max_in_flight: NonZeroUsize,
@@ -34,6 +35,7 @@ pub struct Options {
     /// How long a request to a guest agent may await its reply. Default: 5 s.
     pub agent_timeout: Duration,
     /// The callback for each request.
+    #[debug(skip)]
     pub observer: Option<Observer>,
 }
 
@@ -45,15 +47,5 @@ impl Default for Options {
             agent_timeout: Duration::from_secs(5),
             observer: None,
         }
-    }
-}
-
-impl fmt::Debug for Options {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Options")
-            .field("max_in_flight", &self.max_in_flight)
-            .field("timeout", &self.timeout)
-            .field("agent_timeout", &self.agent_timeout)
-            .finish_non_exhaustive()
     }
 }

@@ -1,6 +1,7 @@
 use std::num::NonZeroUsize;
 
 use futures::future::join_all;
+use tokio::time::sleep;
 
 use super::*;
 use crate::{

@@ -1,11 +1,10 @@
 //! Classifies failures. Proxmox answers most with status 500, so their text decides.
 
-use std::fmt;
-
 use http::StatusCode;
+use strum::{Display, IntoStaticStr};
 
 /// The category of a failed call or task.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display, IntoStaticStr)]
 pub enum ErrorKind {
     /// No connection could be made to the endpoint.
     Unreachable,
@@ -63,99 +62,81 @@ pub enum ErrorKind {
 /// A host without quorum makes `/etc/pve` read-only, so a write fails with this system error.
 pub(super) const READ_ONLY_CLUSTER_FILES: &[&str] = &["/etc/pve/", "Permission denied"];
 
-/// The first entry whose fragments all occur in the text gives its kind.
-const PATTERNS: &[(&[&str], ErrorKind)] = &[
-    (&["no quorum"], ErrorKind::NoQuorum),
-    (READ_ONLY_CLUSTER_FILES, ErrorKind::NoQuorum),
-    (&["failed (pool '", "does not exist"], ErrorKind::NotFound),
-    (&["Permission check failed"], ErrorKind::Forbidden),
-    (&["only root can"], ErrorKind::Forbidden),
-    (&["Only root may"], ErrorKind::Forbidden),
-    (&[" is locked ("], ErrorKind::Locked),
-    (&["can't lock file", "got timeout"], ErrorKind::LockTimeout),
-    (&["got lock request timeout"], ErrorKind::LockTimeout),
-    (&["file change", "by other user"], ErrorKind::StaleDigest),
-    (&["checksum mismatch"], ErrorKind::ChecksumMismatch),
-    (&["file information with qemu-img"], ErrorKind::BadImage),
-    (&["parse qemu-img info"], ErrorKind::BadImage),
-    (&["Image is not in ", " format"], ErrorKind::BadImage),
-    (&["invalid VMDK image"], ErrorKind::BadImage),
-    (&["for untrusted image"], ErrorKind::BadImage),
-    (&["references are not allowed"], ErrorKind::BadImage),
-    (&["extents are not allowed"], ErrorKind::BadImage),
-    (&["groups have been migrated"], ErrorKind::HaGroupsMigrated),
-    (&["protection mode enabled"], ErrorKind::Protected),
-    (&["used in HA resources"], ErrorKind::ManagedByHa),
-    (&["Not applicable for HA"], ErrorKind::ManagedByHa),
-    (&["ha group is used by"], ErrorKind::ManagedByHa),
-    (&["No QEMU guest agent"], ErrorKind::AgentUnavailable),
-    (&["guest agent is not running"], ErrorKind::AgentUnavailable),
-    (&["'guest-", "got timeout"], ErrorKind::AgentUnavailable),
-    (&["VM ", " not running"], ErrorKind::NotRunning),
-    (&["VM ", " already running"], ErrorKind::Running),
-    (&["is running - destroy failed"], ErrorKind::Running),
-    (&["can't migrate running VM"], ErrorKind::Running),
-    (&["to template if VM is running"], ErrorKind::Running),
-    (&["already exists"], ErrorKind::AlreadyExists),
-    (&["already defined"], ErrorKind::AlreadyExists),
-    (&["atomic file", "File exists"], ErrorKind::AlreadyExists),
-    (&["create error", "File exists"], ErrorKind::AlreadyExists),
-    (&["No space left"], ErrorKind::NoSpace),
-    (&["out of space"], ErrorKind::NoSpace),
-    (&["not enough free space"], ErrorKind::NoSpace),
-    (&["nsufficient free space"], ErrorKind::NoSpace),
-    // A storage that is down also says "does not exist", which must not become `NotFound`.
-    (&["unable to activate storage"], ErrorKind::Other),
-    (&["could not activate storage"], ErrorKind::Other),
-    (&["no such logical volume"], ErrorKind::Other),
-    (&["no such volume group"], ErrorKind::Other),
-    (&["does not exist"], ErrorKind::NotFound),
-    (&["no such "], ErrorKind::NotFound),
-    (&["No such storage"], ErrorKind::NotFound),
-    (&["Agent error", "No such file"], ErrorKind::NotFound),
-    (&["unable to find configuration file"], ErrorKind::NotFound),
-    (
-        &["cannot delete service", "not HA managed"],
-        ErrorKind::NotFound,
-    ),
-    (&["hostname lookup", "failed"], ErrorKind::NotFound),
-    (
-        &["not allowed for linked clones"],
-        ErrorKind::InvalidParameter,
-    ),
-    (
-        &["lone feature is not supported"],
-        ErrorKind::InvalidParameter,
-    ),
-    (&["can't clone VM to node"], ErrorKind::InvalidParameter),
-    (&["can't clone to non-shared"], ErrorKind::InvalidParameter),
-    (
-        &["can't upload to storage type"],
-        ErrorKind::InvalidParameter,
-    ),
-    (
-        &["storage '", "does not support"],
-        ErrorKind::InvalidParameter,
-    ),
-    (
-        &["not configured for content-type"],
-        ErrorKind::InvalidParameter,
-    ),
-    (&["unsupported format '"], ErrorKind::InvalidParameter),
-    (&["balloon value too large"], ErrorKind::InvalidParameter),
-    (&["template to a template"], ErrorKind::InvalidParameter),
-    (&["shrinking disks"], ErrorKind::InvalidParameter),
-    (&["if it's a template"], ErrorKind::InvalidParameter),
-    (&["unexpected status"], ErrorKind::Interrupted),
-    (&["received interrupt"], ErrorKind::Interrupted),
-    (&["interrupted by signal"], ErrorKind::Interrupted),
-];
-
 impl ErrorKind {
+    /// The first entry whose fragments all occur in the text gives its kind.
+    const PATTERNS: &[(&[&str], Self)] = &[
+        (&["no quorum"], Self::NoQuorum),
+        (READ_ONLY_CLUSTER_FILES, Self::NoQuorum),
+        (&["failed (pool '", "does not exist"], Self::NotFound),
+        (&["Permission check failed"], Self::Forbidden),
+        (&["only root can"], Self::Forbidden),
+        (&["Only root may"], Self::Forbidden),
+        (&[" is locked ("], Self::Locked),
+        (&["can't lock file", "got timeout"], Self::LockTimeout),
+        (&["got lock request timeout"], Self::LockTimeout),
+        (&["file change", "by other user"], Self::StaleDigest),
+        (&["checksum mismatch"], Self::ChecksumMismatch),
+        (&["file information with qemu-img"], Self::BadImage),
+        (&["parse qemu-img info"], Self::BadImage),
+        (&["Image is not in ", " format"], Self::BadImage),
+        (&["invalid VMDK image"], Self::BadImage),
+        (&["for untrusted image"], Self::BadImage),
+        (&["references are not allowed"], Self::BadImage),
+        (&["extents are not allowed"], Self::BadImage),
+        (&["groups have been migrated"], Self::HaGroupsMigrated),
+        (&["protection mode enabled"], Self::Protected),
+        (&["used in HA resources"], Self::ManagedByHa),
+        (&["Not applicable for HA"], Self::ManagedByHa),
+        (&["ha group is used by"], Self::ManagedByHa),
+        (&["No QEMU guest agent"], Self::AgentUnavailable),
+        (&["guest agent is not running"], Self::AgentUnavailable),
+        (&["'guest-", "got timeout"], Self::AgentUnavailable),
+        (&["VM ", " not running"], Self::NotRunning),
+        (&["VM ", " already running"], Self::Running),
+        (&["is running - destroy failed"], Self::Running),
+        (&["can't migrate running VM"], Self::Running),
+        (&["to template if VM is running"], Self::Running),
+        (&["already exists"], Self::AlreadyExists),
+        (&["already defined"], Self::AlreadyExists),
+        (&["atomic file", "File exists"], Self::AlreadyExists),
+        (&["create error", "File exists"], Self::AlreadyExists),
+        (&["No space left"], Self::NoSpace),
+        (&["out of space"], Self::NoSpace),
+        (&["not enough free space"], Self::NoSpace),
+        (&["nsufficient free space"], Self::NoSpace),
+        // A storage that is down also says "does not exist", which must not become `NotFound`.
+        (&["unable to activate storage"], Self::Other),
+        (&["could not activate storage"], Self::Other),
+        (&["no such logical volume"], Self::Other),
+        (&["no such volume group"], Self::Other),
+        (&["does not exist"], Self::NotFound),
+        (&["no such "], Self::NotFound),
+        (&["No such storage"], Self::NotFound),
+        (&["Agent error", "No such file"], Self::NotFound),
+        (&["unable to find configuration file"], Self::NotFound),
+        (&["cannot delete service", "not HA managed"], Self::NotFound),
+        (&["hostname lookup", "failed"], Self::NotFound),
+        (&["not allowed for linked clones"], Self::InvalidParameter),
+        (&["lone feature is not supported"], Self::InvalidParameter),
+        (&["can't clone VM to node"], Self::InvalidParameter),
+        (&["can't clone to non-shared"], Self::InvalidParameter),
+        (&["can't upload to storage type"], Self::InvalidParameter),
+        (&["storage '", "does not support"], Self::InvalidParameter),
+        (&["not configured for content-type"], Self::InvalidParameter),
+        (&["unsupported format '"], Self::InvalidParameter),
+        (&["balloon value too large"], Self::InvalidParameter),
+        (&["template to a template"], Self::InvalidParameter),
+        (&["shrinking disks"], Self::InvalidParameter),
+        (&["if it's a template"], Self::InvalidParameter),
+        (&["unexpected status"], Self::Interrupted),
+        (&["received interrupt"], Self::Interrupted),
+        (&["interrupted by signal"], Self::Interrupted),
+    ];
+
     /// The kind of an error message, such as a failed task's exit text.
     pub fn of_text(text: &str) -> Self {
         let matches = |fragments: &[&str]| fragments.iter().all(|part| text.contains(part));
-        let found = PATTERNS.iter().find(|(fragments, _)| matches(fragments));
+        let found = Self::PATTERNS.iter().find(|(parts, _)| matches(parts));
         found.map_or(Self::Other, |(_, kind)| *kind)
     }
 
@@ -176,38 +157,6 @@ impl ErrorKind {
 
     /// The variant's name, for metric labels.
     pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Unreachable => "Unreachable",
-            Self::Certificate => "Certificate",
-            Self::Interrupted => "Interrupted",
-            Self::Timeout => "Timeout",
-            Self::HostUnreachable => "HostUnreachable",
-            Self::NoQuorum => "NoQuorum",
-            Self::Unauthorized => "Unauthorized",
-            Self::Forbidden => "Forbidden",
-            Self::NotFound => "NotFound",
-            Self::AlreadyExists => "AlreadyExists",
-            Self::Locked => "Locked",
-            Self::LockTimeout => "LockTimeout",
-            Self::StaleDigest => "StaleDigest",
-            Self::Protected => "Protected",
-            Self::ManagedByHa => "ManagedByHa",
-            Self::Running => "Running",
-            Self::NotRunning => "NotRunning",
-            Self::AgentUnavailable => "AgentUnavailable",
-            Self::NoSpace => "NoSpace",
-            Self::ChecksumMismatch => "ChecksumMismatch",
-            Self::BadImage => "BadImage",
-            Self::HaGroupsMigrated => "HaGroupsMigrated",
-            Self::InvalidParameter => "InvalidParameter",
-            Self::BadReply => "BadReply",
-            Self::Other => "Other",
-        }
-    }
-}
-
-impl fmt::Display for ErrorKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
+        self.into()
     }
 }

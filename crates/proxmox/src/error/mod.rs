@@ -14,14 +14,14 @@ use std::{
 use http::StatusCode;
 
 pub use self::kind::ErrorKind;
-use crate::{Fingerprint, StorageId, TransportError, VolumeId};
+use crate::{Fingerprint, ParseError, StorageId, TransportError, VolumeId, parse_error::shorten};
 
 /// Keeps a message short enough for an event or a condition, whatever the server sent.
 const MAX_MESSAGE_CHARS: usize = 700;
-const MAX_QUOTED_CHARS: usize = 100;
 
 /// A failed call. Its text is one bounded line, and holds no secret.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .0.message)]
 pub struct Error(Arc<Details>);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -203,14 +203,6 @@ impl Error {
     }
 }
 
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.message)
-    }
-}
-
-impl std::error::Error for Error {}
-
 impl From<TransportError> for Error {
     fn from(error: TransportError) -> Self {
         let (kind, may_have_run, fingerprint) = match error {
@@ -230,24 +222,7 @@ impl From<TransportError> for Error {
 
 impl From<ParseError> for Error {
     fn from(error: ParseError) -> Self {
-        Self::new(ErrorKind::InvalidParameter, error.0)
-    }
-}
-
-/// A value that Proxmox would not accept, with the cause.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct ParseError(String);
-
-impl ParseError {
-    pub(crate) fn new(what: &str, value: &str, cause: impl fmt::Display) -> Self {
-        let value = shorten(value, MAX_QUOTED_CHARS);
-        Self(format!("{value:?} is not a valid {what}: {cause}"))
-    }
-
-    /// An error that does not quote the value, since it may hold a secret.
-    pub(crate) fn unquoted(what: &str, cause: impl fmt::Display) -> Self {
-        Self(format!("the {what} is not valid: {cause}"))
+        Self::new(ErrorKind::InvalidParameter, error.to_string())
     }
 }
 
@@ -255,11 +230,4 @@ fn one_line(text: &str, max_chars: usize) -> String {
     let words = text.split(|c: char| c.is_whitespace() || c.is_control());
     let words = words.filter(|word| !word.is_empty()).take(max_chars);
     shorten(&words.collect::<Vec<_>>().join(" "), max_chars)
-}
-
-fn shorten(text: &str, max_chars: usize) -> String {
-    match text.char_indices().nth(max_chars) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text.to_owned(),
-    }
 }

@@ -2,13 +2,18 @@
 
 use std::{fmt, str::FromStr};
 
+use derive_more::{Display, Into};
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::ParseError;
 
 /// The number of a VM or container, unique in its cluster.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, Into,
+)]
 #[serde(try_from = "i64", into = "u32")]
+#[into(u32, i64)]
 pub struct Vmid(u32);
 
 impl Vmid {
@@ -45,18 +50,6 @@ impl TryFrom<i64> for Vmid {
     }
 }
 
-impl From<Vmid> for u32 {
-    fn from(vmid: Vmid) -> Self {
-        vmid.0
-    }
-}
-
-impl From<Vmid> for i64 {
-    fn from(vmid: Vmid) -> Self {
-        vmid.0.into()
-    }
-}
-
 impl FromStr for Vmid {
     type Err = ParseError;
 
@@ -66,16 +59,11 @@ impl FromStr for Vmid {
     }
 }
 
-impl fmt::Display for Vmid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
 macro_rules! text_id {
     ($(#[$doc:meta])* $name:ident, $what:literal, $is_valid:expr, $rule:literal) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Display, SerializeDisplay, DeserializeFromStr)]
         pub struct $name(String);
 
         impl $name {
@@ -96,14 +84,6 @@ macro_rules! text_id {
                 }
             }
         }
-
-        impl fmt::Display for $name {
-            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-                self.0.fmt(f)
-            }
-        }
-
-        serde_as_text!($name);
     };
 }
 
@@ -167,27 +147,23 @@ impl NodeName {
 impl VolumeId {
     /// The ISO image of this name. Names that Proxmox would change on upload are refused.
     pub fn iso(storage: &StorageId, file_name: &str) -> Result<Self, ParseError> {
-        let has_extension =
-            matches!(file_name.rsplit_once('.'), Some((stem, "iso" | "img")) if !stem.is_empty());
-        if is_word(file_name, "-_.") && has_extension && file_name.len() <= 255 {
-            Ok(Self(format!("{storage}:iso/{file_name}")))
-        } else {
-            let rule = "use up to 255 letters, digits, '-', '_' and '.', ending in .iso or .img";
-            Err(ParseError::new("ISO file name", file_name, rule))
-        }
+        let rule = "use up to 255 letters, digits, '-', '_' and '.', ending in .iso or .img";
+        Self::file(storage, "iso", file_name, &["iso", "img"])
+            .ok_or_else(|| ParseError::new("ISO file name", file_name, rule))
     }
 
     /// The disk image of this name, for VMs to import. Names that Proxmox would change are refused.
     pub fn import(storage: &StorageId, file_name: &str) -> Result<Self, ParseError> {
-        let has_extension = matches!(file_name.rsplit_once('.'),
-            Some((stem, "qcow2" | "raw" | "vmdk")) if !stem.is_empty());
-        if is_word(file_name, "-_.") && has_extension && file_name.len() <= 255 {
-            Ok(Self(format!("{storage}:import/{file_name}")))
-        } else {
-            let rule =
-                "use up to 255 letters, digits, '-', '_' and '.', ending in .qcow2, .raw or .vmdk";
-            Err(ParseError::new("disk image name", file_name, rule))
-        }
+        let rule =
+            "use up to 255 letters, digits, '-', '_' and '.', ending in .qcow2, .raw or .vmdk";
+        Self::file(storage, "import", file_name, &["qcow2", "raw", "vmdk"])
+            .ok_or_else(|| ParseError::new("disk image name", file_name, rule))
+    }
+
+    fn file(storage: &StorageId, folder: &str, name: &str, extensions: &[&str]) -> Option<Self> {
+        let (stem, extension) = name.rsplit_once('.')?;
+        let is_valid = is_word(stem, "-_.") && extensions.contains(&extension) && name.len() <= 255;
+        is_valid.then(|| Self(format!("{storage}:{folder}/{name}")))
     }
 
     /// The storage that holds the volume.
@@ -225,7 +201,9 @@ impl VolumeId {
 }
 
 /// An Ethernet address. It prints in upper case, as Proxmox's own do; `{:x}` gives lower case.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr,
+)]
 pub struct MacAddr(pub [u8; 6]);
 
 impl FromStr for MacAddr {
@@ -253,5 +231,3 @@ impl fmt::LowerHex for MacAddr {
         f.write_str(&self.to_string().to_ascii_lowercase())
     }
 }
-
-serde_as_text!(MacAddr);

@@ -1,11 +1,17 @@
 //! Task identifiers.
 
-use std::{fmt, str::FromStr};
+use std::str::FromStr;
+
+use derive_more::{Debug, Display};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::{NodeName, ParseError, Vmid};
 
 /// The id of a task: `UPID:node:pid:pstart:starttime:kind:id:user:`.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Display, Debug)]
+#[display("{text}")]
+#[debug("{text}")]
+#[derive(SerializeDisplay, DeserializeFromStr)]
 pub struct Upid {
     // Proxmox finds a task by this exact text, so it is kept rather than printed again.
     text: String,
@@ -82,17 +88,3 @@ impl FromStr for Upid {
         Self::parse(text).ok_or_else(|| ParseError::new("task id", text, rule))
     }
 }
-
-impl fmt::Display for Upid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
-}
-
-impl fmt::Debug for Upid {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
-    }
-}
-
-serde_as_text!(Upid);

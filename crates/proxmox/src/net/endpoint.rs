@@ -1,7 +1,8 @@
 //! The address of a Proxmox API.
 
-use std::{fmt, net::Ipv6Addr, str::FromStr};
+use std::{net::Ipv6Addr, str::FromStr};
 
+use derive_more::Display;
 use url::Url;
 
 use crate::ParseError;
@@ -21,7 +22,8 @@ const HTTPS_PORT: u16 = 443;
 /// assert_eq!(pasted.to_string(), "https://pve1:8006");
 /// # Ok::<(), capve_proxmox::ParseError>(())
 /// ```
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[display("https://{host}:{port}{path_prefix}")]
 pub struct Endpoint {
     host: String,
     port: u16,
@@ -88,11 +90,5 @@ impl FromStr for Endpoint {
                 .flat_map(|segment| ["/", segment])
                 .collect(),
         })
-    }
-}
-
-impl fmt::Display for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "https://{}:{}{}", self.host, self.port, self.path_prefix)
     }
 }

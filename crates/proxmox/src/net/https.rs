@@ -4,17 +4,13 @@ use std::{error::Error as StdError, io, iter, mem, sync::Arc, time::Duration};
 
 use bytes::{Bytes, BytesMut};
 use futures::future::BoxFuture;
-use rustls::crypto::CryptoProvider;
 
 use super::{
     endpoint::PROXMOX_PORT,
-    p521_exchange::P521,
+    p521_exchange::crypto_provider,
     verifier::{self, Verifier},
 };
-use crate::{Endpoint, Proxy, Transport, TransportError, Trust};
-
-/// The longest reply that is read: 32 MiB.
-pub const MAX_REPLY_BYTES: usize = 32 << 20;
+use crate::{Endpoint, MAX_REPLY_BYTES, Proxy, Transport, TransportError, Trust};
 
 /// Proxmox closes a connection that is idle for 5 s. A change sent just then would be lost with no
 /// way to tell whether it ran, so connections are dropped well before.
@@ -124,16 +120,6 @@ impl Transport for HttpsTransport {
     ) -> BoxFuture<'_, Result<http::Response<Bytes>, TransportError>> {
         Box::pin(self.exchange(request))
     }
-}
-
-#[expect(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but it is kube's provider too"
-)]
-pub(super) fn crypto_provider() -> Arc<CryptoProvider> {
-    let mut provider = rustls::crypto::ring::default_provider();
-    provider.kx_groups.push(&P521);
-    Arc::new(provider)
 }
 
 fn cannot_connect(endpoint: &Endpoint, cause: &str) -> String {

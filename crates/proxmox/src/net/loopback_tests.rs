@@ -18,7 +18,7 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 
 use super::{
-    https::crypto_provider,
+    p521_exchange::crypto_provider,
     verifier::{Verifier, refusal},
 };
 use crate::{

@@ -3,14 +3,27 @@
 //! Over TLS 1.2, a server presents a certificate only to a client that offers that certificate's
 //! curve for the key exchange.
 
+use std::sync::Arc;
+
 use p521::{FieldBytes, PublicKey, SecretKey, elliptic_curve::sec1::ToSec1Point};
 use rustls::{
     Error, NamedGroup, PeerMisbehaved,
-    crypto::{ActiveKeyExchange, SharedSecret, SupportedKxGroup},
+    crypto::{ActiveKeyExchange, CryptoProvider, SharedSecret, SupportedKxGroup},
 };
 
+/// ring's algorithms, with this key exchange added.
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but it is kube's provider too"
+)]
+pub(super) fn crypto_provider() -> Arc<CryptoProvider> {
+    let mut provider = rustls::crypto::ring::default_provider();
+    provider.kx_groups.push(&P521);
+    Arc::new(provider)
+}
+
 #[derive(Debug)]
-pub(super) struct P521;
+struct P521;
 
 struct Exchange {
     secret: SecretKey,
@@ -20,7 +33,7 @@ struct Exchange {
 impl SupportedKxGroup for P521 {
     fn start(&self) -> Result<Box<dyn ActiveKeyExchange>, Error> {
         let mut bytes = FieldBytes::default();
-        let random = super::https::crypto_provider().secure_random;
+        let random = crypto_provider().secure_random;
         random.fill(&mut bytes)?;
         // A key has 521 of these 528 bits. Only one in 2^259 such numbers is not a valid key.
         bytes[0] &= 1;

@@ -2,13 +2,15 @@
 
 use std::{fmt, net::IpAddr, str::FromStr};
 
+use derive_more::Debug;
 use ipnet::IpNet;
 use url::Url;
 
 use crate::ParseError;
 
 /// An HTTP or SOCKS 5 proxy. It prints without its user name and password.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Debug)]
+#[debug("{self}")]
 pub struct Proxy(Url);
 
 impl Proxy {
@@ -58,12 +60,6 @@ impl fmt::Display for Proxy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let host_and_port = &self.0[url::Position::BeforeHost..url::Position::AfterPort];
         write!(f, "{}://{host_and_port}", self.0.scheme())
-    }
-}
-
-impl fmt::Debug for Proxy {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
     }
 }
 

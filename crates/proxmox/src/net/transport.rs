@@ -3,7 +3,10 @@
 use bytes::Bytes;
 use futures::future::BoxFuture;
 
-use crate::{Fingerprint, MAX_REPLY_BYTES};
+use crate::Fingerprint;
+
+/// The longest reply that is read: 32 MiB.
+pub const MAX_REPLY_BYTES: usize = 32 << 20;
 
 /// Carries one request to Proxmox and its reply back, without retrying.
 ///

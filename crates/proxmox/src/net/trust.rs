@@ -2,13 +2,15 @@
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 
+use derive_more::Debug;
 use rustls::{
     RootCertStore,
     pki_types::{CertificateDer, pem::PemObject},
 };
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use sha2::{Digest, Sha256};
 
-use crate::{ParseError, model::serde_as_text};
+use crate::ParseError;
 
 /// How the server's certificate is checked.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -79,7 +81,9 @@ impl fmt::Debug for CaBundle {
 
 /// The SHA-256 hash of a certificate. It prints as Proxmox shows it, and is read in either case,
 /// with or without colons, and also as a line of `openssl x509 -fingerprint -sha256`.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Debug)]
+#[debug("{self}")]
+#[derive(SerializeDisplay, DeserializeFromStr)]
 pub struct Fingerprint(pub [u8; 32]);
 
 impl Fingerprint {
@@ -115,11 +119,3 @@ impl fmt::Display for Fingerprint {
         f.write_str(&self.0.map(|byte| format!("{byte:02X}")).join(":"))
     }
 }
-
-impl fmt::Debug for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-serde_as_text!(Fingerprint);

@@ -36,7 +36,14 @@ fn every_call_is_in_a_shared_case() {
 #[test]
 fn every_kind_of_error_is_in_a_shared_case() {
     let cases = source("tests/contract", &NOT_SHARED);
-    let mut kinds = names(include_str!("../../src/error/kind.rs"), " => \"", '"');
+    let definition = names(
+        include_str!("../../src/error/kind.rs"),
+        "pub enum ErrorKind {\n",
+        '}',
+    )[0];
+    let lines = definition.lines().map(str::trim);
+    let variants = lines.filter(|line| !line.starts_with("///"));
+    let mut kinds: Vec<_> = variants.map(|line| line.trim_end_matches(',')).collect();
     kinds.retain(|kind| !cases.contains(&format!("ErrorKind::{kind},")));
     kinds.retain(|kind| !NOT_FROM_PROXMOX.contains(kind));
     assert_eq!(kinds, [""; 0]);

@@ -10,9 +10,7 @@ use capve_proxmox::{
 };
 use capve_sim::{
     Config, ConnectionDropped, Simulator,
-    config::{
-        ADMIN_PASSWORD, ADMIN_USER, IMAGE_STORAGE, TEMPLATE_VMID, Timing, Version, VmSpec,
-    },
+    config::{ADMIN_PASSWORD, ADMIN_USER, IMAGE_STORAGE, TEMPLATE_VMID, Timing, Version, VmSpec},
     faults::{Action, Fault, Rule},
 };
 use futures::future::BoxFuture;

@@ -13,7 +13,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
 use self::script::Script;
-use crate::{Bootstrap, Error, Instance, Network};
+use crate::{Error, Instance, Network, VendorData};
 
 const WORLD_READABLE: u32 = 0o644;
 /// NetworkManager ignores a profile that others can read.
@@ -53,12 +53,13 @@ fn identity_files(instance: &Instance, network: &Network) -> [(&'static str, Str
 }
 
 pub(crate) fn extend(
-    bootstrap: &Bootstrap,
+    data: &[u8],
+    vendor_data: &[VendorData],
     instance: &Instance,
     network: &Network,
     ssh_keys: &[&str],
 ) -> Result<Vec<u8>, Error> {
-    let mut config = Config::parse(bootstrap.data())?;
+    let mut config = Config::parse(data)?;
     for (path, contents) in identity_files(instance, network) {
         config.put_file(path, WORLD_READABLE, &contents)?;
     }
@@ -76,7 +77,7 @@ pub(crate) fn extend(
     if !ssh_keys.is_empty() {
         config.authorize(ssh_keys)?;
     }
-    for (index, addition) in bootstrap.vendor_data().iter().enumerate() {
+    for (index, addition) in vendor_data.iter().enumerate() {
         config.run_once(Script(index), addition.text())?;
     }
     Ok(Value::Object(config.root).to_string().into_bytes())

@@ -9,13 +9,41 @@ const MAX_INTERFACE_NAME: usize = 15;
 const MAX_DOMAIN: usize = 253;
 const MAX_LABEL: usize = 63;
 
-pub(super) fn all(network: &Network) -> Result<(), NetworkError> {
-    nics(network)?;
-    vrfs(network)?;
-    routes(network)
+impl Network {
+    /// Builds the network. Fails if a guest would reject it, or would be unreachable with it.
+    pub fn new(mut nics: Vec<Nic>, mut vrfs: Vec<Vrf>) -> Result<Self, NetworkError> {
+        for nic in &mut nics {
+            nic.routes.splice(..0, nic.gateway_routes());
+            drop_host_bits(&mut nic.routes, &mut nic.rules);
+        }
+        for vrf in &mut vrfs {
+            drop_host_bits(&mut vrf.routes, &mut vrf.rules);
+            for route in &mut vrf.routes {
+                route.table = Some(vrf.table);
+            }
+            for rule in &mut vrf.rules {
+                rule.table.get_or_insert(vrf.table);
+            }
+        }
+        let network = Self { nics, vrfs };
+        check_nics(&network)?;
+        check_vrfs(&network)?;
+        check_routes(&network)?;
+        Ok(network)
+    }
 }
 
-fn nics(network: &Network) -> Result<(), NetworkError> {
+fn drop_host_bits(routes: &mut [Route], rules: &mut [Rule]) {
+    let destinations = routes.iter_mut().map(|route| &mut route.to);
+    let matches = rules
+        .iter_mut()
+        .flat_map(|rule| rule.from.iter_mut().chain(&mut rule.to));
+    for prefix in destinations.chain(matches) {
+        *prefix = prefix.trunc();
+    }
+}
+
+fn check_nics(network: &Network) -> Result<(), NetworkError> {
     if network.nics.is_empty() {
         return Err(NetworkError::NoNic);
     }
@@ -29,7 +57,7 @@ fn nics(network: &Network) -> Result<(), NetworkError> {
             return Err(NetworkError::DuplicateMac {
                 first: first.clone(),
                 second: nic.name.clone(),
-                mac: nic.mac,
+                mac: nic.mac.to_string(),
             });
         }
         if let Some(domain) = nic.search_domains.iter().find(|name| !is_domain(name)) {
@@ -38,7 +66,7 @@ fn nics(network: &Network) -> Result<(), NetworkError> {
                 domain: domain.clone(),
             });
         }
-        rules(&nic.name, &nic.rules)?;
+        check_rules(&nic.name, &nic.rules)?;
     }
     Ok(())
 }
@@ -51,7 +79,7 @@ fn is_domain(name: &str) -> bool {
     name.len() <= MAX_DOMAIN && name.split('.').all(is_label)
 }
 
-fn vrfs(network: &Network) -> Result<(), NetworkError> {
+fn check_vrfs(network: &Network) -> Result<(), NetworkError> {
     let mut names: BTreeSet<String> = network.nics().map(|(id, _)| id).collect();
     let mut owners = BTreeMap::new();
     for vrf in &network.vrfs {
@@ -77,7 +105,7 @@ fn vrfs(network: &Network) -> Result<(), NetworkError> {
                 });
             }
         }
-        vrf_rules(vrf)?;
+        check_vrf_rules(vrf)?;
     }
     Ok(())
 }
@@ -89,7 +117,7 @@ fn is_interface_name(name: &str) -> bool {
         && !matches!(name, "." | "..")
 }
 
-fn vrf_rules(vrf: &Vrf) -> Result<(), NetworkError> {
+fn check_vrf_rules(vrf: &Vrf) -> Result<(), NetworkError> {
     let mut tables = vrf.rules.iter().filter_map(|rule| rule.table);
     if let Some(other) = tables.find(|table| *table != vrf.table) {
         return Err(NetworkError::ForeignTable {
@@ -98,10 +126,10 @@ fn vrf_rules(vrf: &Vrf) -> Result<(), NetworkError> {
             other,
         });
     }
-    rules(&vrf.name, &vrf.rules)
+    check_rules(&vrf.name, &vrf.rules)
 }
 
-fn rules(device: &str, rules: &[Rule]) -> Result<(), NetworkError> {
+fn check_rules(device: &str, rules: &[Rule]) -> Result<(), NetworkError> {
     for rule in rules {
         match (rule.from, rule.to) {
             (None, None) => return Err(NetworkError::RuleWithoutMatch(device.to_owned())),
@@ -133,7 +161,7 @@ fn routes_with_tables(network: &Network) -> impl Iterator<Item = (&str, u32, &Ro
     })
 }
 
-fn routes(network: &Network) -> Result<(), NetworkError> {
+fn check_routes(network: &Network) -> Result<(), NetworkError> {
     let mut seen = BTreeMap::new();
     for (device, table, route) in routes_with_tables(network) {
         let to = route.to;

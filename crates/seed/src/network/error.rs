@@ -2,8 +2,6 @@ use std::net::IpAddr;
 
 use ipnet::IpNet;
 
-use super::MacAddress;
-
 /// Why a network cannot work. Devices are named as in the machine's spec.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -25,7 +23,7 @@ pub enum NetworkError {
     DuplicateMac {
         first: String,
         second: String,
-        mac: MacAddress,
+        mac: String,
     },
     #[error("{device}: gateway {gateway} is not of the same IP family as {network}")]
     MixedRoute {

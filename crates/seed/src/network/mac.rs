@@ -3,14 +3,8 @@ use std::{fmt, str::FromStr};
 use super::NetworkError;
 
 /// An Ethernet address. It prints in lower case, with colons.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default, derive_more::From)]
 pub struct MacAddress([u8; 6]);
-
-impl From<[u8; 6]> for MacAddress {
-    fn from(octets: [u8; 6]) -> Self {
-        Self(octets)
-    }
-}
 
 impl FromStr for MacAddress {
     type Err = NetworkError;

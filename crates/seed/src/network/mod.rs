@@ -29,7 +29,7 @@ pub struct Address {
 }
 
 /// A network card, which the guest finds by its MAC address.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct Nic {
     /// The card's name in Proxmox, such as `net0`.
     pub name: String,
@@ -61,15 +61,7 @@ impl Nic {
         Self {
             name: name.into(),
             mac,
-            addresses: Vec::new(),
-            dhcp4: false,
-            dhcp6: false,
-            slaac: false,
-            dns: Vec::new(),
-            search_domains: Vec::new(),
-            mtu: None,
-            routes: Vec::new(),
-            rules: Vec::new(),
+            ..Self::default()
         }
     }
 
@@ -130,26 +122,6 @@ pub struct Network {
 }
 
 impl Network {
-    /// Builds the network. Fails if a guest would reject it, or would be unreachable with it.
-    pub fn new(mut nics: Vec<Nic>, mut vrfs: Vec<Vrf>) -> Result<Self, NetworkError> {
-        for nic in &mut nics {
-            nic.routes.splice(..0, nic.gateway_routes());
-            drop_host_bits(&mut nic.routes, &mut nic.rules);
-        }
-        for vrf in &mut vrfs {
-            drop_host_bits(&mut vrf.routes, &mut vrf.rules);
-            for route in &mut vrf.routes {
-                route.table = Some(vrf.table);
-            }
-            for rule in &mut vrf.rules {
-                rule.table.get_or_insert(vrf.table);
-            }
-        }
-        let network = Self { nics, vrfs };
-        check::all(&network)?;
-        Ok(network)
-    }
-
     /// Each NIC with the id that its configuration has in the guest.
     pub fn nics(&self) -> impl Iterator<Item = (String, &Nic)> {
         let with_id = |(position, nic)| (format!("eth{position}"), nic);
@@ -177,15 +149,5 @@ impl Network {
         self.vrfs
             .iter()
             .find(|vrf| vrf.interfaces.contains(&nic.name))
-    }
-}
-
-fn drop_host_bits(routes: &mut [Route], rules: &mut [Rule]) {
-    let destinations = routes.iter_mut().map(|route| &mut route.to);
-    let matches = rules
-        .iter_mut()
-        .flat_map(|rule| rule.from.iter_mut().chain(&mut rule.to));
-    for prefix in destinations.chain(matches) {
-        *prefix = prefix.trunc();
     }
 }
