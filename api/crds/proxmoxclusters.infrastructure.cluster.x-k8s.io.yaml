@@ -731,7 +731,7 @@ spec:
               conditions:
                 description: The cluster's state.
                 items:
-                  description: One aspect of an object's state.
+                  description: "A condition: one aspect of an object's state."
                   properties:
                     lastTransitionTime:
                       description: When status last changed.
@@ -739,11 +739,11 @@ spec:
                       maxLength: 4096
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: The cause, as a human-readable message.
                       maxLength: 32768
                       type: string
                     reason:
-                      description: The cause, as one word.
+                      description: The cause, as one CamelCase word.
                       maxLength: 4096
                       type: string
                     severity:
@@ -755,7 +755,7 @@ spec:
                       maxLength: 4096
                       type: string
                     type:
-                      description: The aspect.
+                      description: The condition's type.
                       maxLength: 4096
                       type: string
                   required:
@@ -766,11 +766,11 @@ spec:
                 maxItems: 65536
                 type: array
               failureMessage:
-                description: A final failure, for people. capve does not set it.
+                description: A terminal failure's message. capve does not set it.
                 maxLength: 32768
                 type: string
               failureReason:
-                description: A final failure, as one word. capve does not set it.
+                description: A terminal failure's reason. capve does not set it.
                 maxLength: 4096
                 type: string
               inClusterIpPoolRef:
@@ -990,26 +990,26 @@ spec:
                   name.
                 items:
                   description: >-
-                    A group of hosts that may fail together. What it sets takes the place of its
-                    machines' fields.
+                    A group of hosts that may fail together. A field that is set here overrides the
+                    machine's.
                   properties:
                     bridge:
-                      description: The bridge or SDN VNet of its machines' net0.
+                      description: The bridge or SDN VNet for net0 of the domain's machines.
                       maxLength: 256
                       minLength: 1
                       type: string
                     controlPlane:
-                      description: "Whether the control plane spreads into it: true if unset."
+                      description: "Whether control plane machines may be placed in the domain: true if unset."
                       type: boolean
                     name:
-                      description: The name that Machines use. It is also fit for a Node label.
+                      description: The name that Machines use. It must be valid as a Node label's value.
                       maxLength: 4096
                       pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
                       type: string
                     nodes:
                       description: >-
-                        Its Proxmox hosts. A host is in at most one domain. With siteRef, none means
-                        all that the site offers.
+                        The domain's Proxmox hosts. A host is in at most one domain. With siteRef, an
+                        empty list means all hosts that the site offers.
                       items:
                         maxLength: 4096
                         type: string
@@ -1018,7 +1018,7 @@ spec:
                       type: array
                       x-kubernetes-list-type: set
                     siteRef:
-                      description: The ProxmoxSite that it is in, if not the cluster's.
+                      description: The ProxmoxSite that the domain is in, if not the cluster's.
                       properties:
                         name:
                           default: ""
@@ -1028,12 +1028,14 @@ spec:
                       type: object
                       x-kubernetes-map-type: atomic
                     storage:
-                      description: The storage for its machines' disks. Linked clones stay on their template's.
+                      description: >-
+                        The storage for the disks of the domain's machines. Linked clones stay on their
+                        template's.
                       maxLength: 256
                       minLength: 1
                       type: string
                     template:
-                      description: The template that its machines are cloned from.
+                      description: The template that the domain's machines are cloned from.
                       properties:
                         sourceNode:
                           description: The host of the template named by templateID.
@@ -1074,7 +1076,7 @@ spec:
                           type: object
                       type: object
                     zone:
-                      description: The entry of zoneConfig whose addresses its machines get.
+                      description: The entry of zoneConfig that gives the domain's machines their addresses.
                       maxLength: 4096
                       pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
                       type: string
@@ -1095,10 +1097,10 @@ spec:
                   controller manager. It cannot be added or removed later.
                 properties:
                   csi:
-                    description: Let the token serve the Proxmox CSI plugin too, on the csiStorage of the site.
+                    description: Lets the Proxmox CSI plugin use the token too, on the site's csiStorage.
                     type: boolean
                   rotation:
-                    description: Change this to any new text to have the token replaced.
+                    description: Change this to any new value to rotate the token.
                     maxLength: 64
                     type: string
                 type: object
@@ -1224,7 +1226,7 @@ spec:
                 description: Tunes the placement of machines.
                 properties:
                   balance:
-                    description: What placement evens out.
+                    description: What placement balances across hosts.
                     enum:
                     - Memory
                     - CPU
@@ -1447,7 +1449,7 @@ spec:
             description: What was last observed of a ProxmoxCluster.
             properties:
               conditions:
-                description: The cluster's state. Ready says what it waits for.
+                description: The cluster's conditions. Ready gives the cause of any wait.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1510,10 +1512,10 @@ spec:
                   properties:
                     controlPlane:
                       default: false
-                      description: Whether the control plane spreads into it.
+                      description: Whether control plane machines may be placed in the domain.
                       type: boolean
                     name:
-                      description: Its name.
+                      description: The domain's name.
                       maxLength: 256
                       minLength: 1
                       type: string
@@ -1531,13 +1533,11 @@ spec:
                   description: The template that capve builds from one image.
                   properties:
                     message:
-                      description: The particulars.
+                      description: A human-readable message with the details.
                       maxLength: 32768
                       type: string
                     name:
-                      description: >-
-                        Identifies the image together with the settings of its template, and after an @
-                        its site.
+                      description: Identifies the image and its template's settings. The site follows after an @.
                       maxLength: 4096
                       type: string
                     node:
@@ -1545,7 +1545,7 @@ spec:
                       maxLength: 4096
                       type: string
                     reason:
-                      description: Ready, or what it waits for.
+                      description: Ready, or the cause of the wait.
                       maxLength: 4096
                       type: string
                     templateID:

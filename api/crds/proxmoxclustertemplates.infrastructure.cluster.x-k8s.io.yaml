@@ -48,25 +48,25 @@ spec:
                 description: What each new ProxmoxCluster starts with.
                 properties:
                   metadata:
-                    description: Its labels and annotations.
+                    description: The object's labels and annotations.
                     properties:
                       annotations:
                         additionalProperties:
                           maxLength: 262144
                           type: string
-                        description: Its annotations.
+                        description: The object's annotations.
                         maxProperties: 65536
                         type: object
                       labels:
                         additionalProperties:
                           maxLength: 4096
                           type: string
-                        description: Its labels.
+                        description: The object's labels.
                         maxProperties: 65536
                         type: object
                     type: object
                   spec:
-                    description: Its spec.
+                    description: The object's spec.
                     properties:
                       allowedNodes:
                         description: The Proxmox hosts that machines may be placed on.
@@ -764,25 +764,25 @@ spec:
                 description: What each new ProxmoxCluster starts with.
                 properties:
                   metadata:
-                    description: Its labels and annotations.
+                    description: The object's labels and annotations.
                     properties:
                       annotations:
                         additionalProperties:
                           maxLength: 262144
                           type: string
-                        description: Its annotations.
+                        description: The object's annotations.
                         maxProperties: 65536
                         type: object
                       labels:
                         additionalProperties:
                           maxLength: 4096
                           type: string
-                        description: Its labels.
+                        description: The object's labels.
                         maxProperties: 65536
                         type: object
                     type: object
                   spec:
-                    description: Its spec.
+                    description: The object's spec.
                     properties:
                       allowedNodes:
                         description: >-
@@ -892,26 +892,26 @@ spec:
                           name.
                         items:
                           description: >-
-                            A group of hosts that may fail together. What it sets takes the place of its
-                            machines' fields.
+                            A group of hosts that may fail together. A field that is set here overrides the
+                            machine's.
                           properties:
                             bridge:
-                              description: The bridge or SDN VNet of its machines' net0.
+                              description: The bridge or SDN VNet for net0 of the domain's machines.
                               maxLength: 256
                               minLength: 1
                               type: string
                             controlPlane:
-                              description: "Whether the control plane spreads into it: true if unset."
+                              description: "Whether control plane machines may be placed in the domain: true if unset."
                               type: boolean
                             name:
-                              description: The name that Machines use. It is also fit for a Node label.
+                              description: The name that Machines use. It must be valid as a Node label's value.
                               maxLength: 4096
                               pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
                               type: string
                             nodes:
                               description: >-
-                                Its Proxmox hosts. A host is in at most one domain. With siteRef, none means
-                                all that the site offers.
+                                The domain's Proxmox hosts. A host is in at most one domain. With siteRef, an
+                                empty list means all hosts that the site offers.
                               items:
                                 maxLength: 4096
                                 type: string
@@ -920,7 +920,7 @@ spec:
                               type: array
                               x-kubernetes-list-type: set
                             siteRef:
-                              description: The ProxmoxSite that it is in, if not the cluster's.
+                              description: The ProxmoxSite that the domain is in, if not the cluster's.
                               properties:
                                 name:
                                   default: ""
@@ -930,12 +930,14 @@ spec:
                               type: object
                               x-kubernetes-map-type: atomic
                             storage:
-                              description: The storage for its machines' disks. Linked clones stay on their template's.
+                              description: >-
+                                The storage for the disks of the domain's machines. Linked clones stay on their
+                                template's.
                               maxLength: 256
                               minLength: 1
                               type: string
                             template:
-                              description: The template that its machines are cloned from.
+                              description: The template that the domain's machines are cloned from.
                               properties:
                                 sourceNode:
                                   description: The host of the template named by templateID.
@@ -976,7 +978,7 @@ spec:
                                   type: object
                               type: object
                             zone:
-                              description: The entry of zoneConfig whose addresses its machines get.
+                              description: The entry of zoneConfig that gives the domain's machines their addresses.
                               maxLength: 4096
                               pattern: ^[a-z0-9A-Z](?:[a-z0-9A-Z-_.]{0,61}[a-z0-9A-Z])?$
                               type: string
@@ -997,10 +999,10 @@ spec:
                           controller manager. It cannot be added or removed later.
                         properties:
                           csi:
-                            description: Let the token serve the Proxmox CSI plugin too, on the csiStorage of the site.
+                            description: Lets the Proxmox CSI plugin use the token too, on the site's csiStorage.
                             type: boolean
                           rotation:
-                            description: Change this to any new text to have the token replaced.
+                            description: Change this to any new value to rotate the token.
                             maxLength: 64
                             type: string
                         type: object
@@ -1126,7 +1128,7 @@ spec:
                         description: Tunes the placement of machines.
                         properties:
                           balance:
-                            description: What placement evens out.
+                            description: What placement balances across hosts.
                             enum:
                             - Memory
                             - CPU

@@ -647,7 +647,7 @@ spec:
                       minLength: 1
                       type: string
                     type:
-                      description: What sort of name or address it is.
+                      description: The type of the name or address.
                       enum:
                       - Hostname
                       - ExternalIP
@@ -667,7 +667,7 @@ spec:
               conditions:
                 description: The machine's state.
                 items:
-                  description: One aspect of an object's state.
+                  description: "A condition: one aspect of an object's state."
                   properties:
                     lastTransitionTime:
                       description: When status last changed.
@@ -675,11 +675,11 @@ spec:
                       maxLength: 4096
                       type: string
                     message:
-                      description: The cause, for people.
+                      description: The cause, as a human-readable message.
                       maxLength: 32768
                       type: string
                     reason:
-                      description: The cause, as one word.
+                      description: The cause, as one CamelCase word.
                       maxLength: 4096
                       type: string
                     severity:
@@ -691,7 +691,7 @@ spec:
                       maxLength: 4096
                       type: string
                     type:
-                      description: The aspect.
+                      description: The condition's type.
                       maxLength: 4096
                       type: string
                   required:
@@ -702,11 +702,11 @@ spec:
                 maxItems: 65536
                 type: array
               failureMessage:
-                description: A final failure, for people. capve does not set it.
+                description: A terminal failure's message. capve does not set it.
                 maxLength: 32768
                 type: string
               failureReason:
-                description: A final failure, as one word. capve does not set it.
+                description: A terminal failure's reason. capve does not set it.
                 maxLength: 4096
                 type: string
               ipAddresses:
@@ -714,11 +714,11 @@ spec:
                   description: The addresses of one network device.
                   properties:
                     ipv4:
-                      description: Its first IPv4 address.
+                      description: The device's first IPv4 address.
                       maxLength: 4096
                       type: string
                     ipv6:
-                      description: Its first IPv6 address.
+                      description: The device's first IPv6 address.
                       maxLength: 4096
                       type: string
                   type: object
@@ -731,17 +731,17 @@ spec:
                   description: The state of one network device.
                   properties:
                     connected:
-                      description: Whether its link is up.
+                      description: Whether the device's link is up.
                       type: boolean
                     ipAddrs:
-                      description: Its addresses.
+                      description: The device's addresses.
                       items:
                         maxLength: 4096
                         type: string
                       maxItems: 65536
                       type: array
                     macAddr:
-                      description: Its MAC address.
+                      description: The device's MAC address.
                       maxLength: 4096
                       type: string
                     networkName:
@@ -872,7 +872,7 @@ spec:
                       only upwards.
                     properties:
                       backup:
-                        description: Whether Proxmox's backups include it.
+                        description: Whether Proxmox's backups include the disk.
                         type: boolean
                       cache:
                         description: How a host caches a disk.
@@ -894,7 +894,7 @@ spec:
                         description: Give the disk a thread of its own. For scsi and virtio disks.
                         type: boolean
                       serial:
-                        description: The serial number that the guest sees, in /dev/disk/by-id for one.
+                        description: The serial number that the guest sees, for example in /dev/disk/by-id.
                         maxLength: 20
                         pattern: ^[A-Za-z0-9_.-]+$
                         type: string
@@ -938,13 +938,13 @@ spec:
                       rule: "has(self.ssd) ? has(oldSelf.ssd) && self.ssd == oldSelf.ssd : !has(oldSelf.ssd)"
                   dataVolumes:
                     description: >-
-                      Empty disks to add, which are destroyed with the VM. Later, one can be added or
-                      grown.
+                      Empty disks to add, which are destroyed with the VM. Disks can be added or
+                      grown later.
                     items:
                       description: An empty disk to add.
                       properties:
                         backup:
-                          description: Whether Proxmox's backups include it.
+                          description: Whether Proxmox's backups include the disk.
                           type: boolean
                         cache:
                           description: How a host caches a disk.
@@ -975,7 +975,7 @@ spec:
                           description: Give the disk a thread of its own. For scsi and virtio disks.
                           type: boolean
                         serial:
-                          description: The serial number that the guest sees, in /dev/disk/by-id for one.
+                          description: The serial number that the guest sees, for example in /dev/disk/by-id.
                           maxLength: 20
                           pattern: ^[A-Za-z0-9_.-]+$
                           type: string
@@ -989,7 +989,7 @@ spec:
                           description: Show the disk to the guest as an SSD. Not for virtio disks.
                           type: boolean
                         storage:
-                          description: Its storage, if not that of the VM's first disk.
+                          description: The disk's storage, if not that of the VM's first disk.
                           maxLength: 256
                           minLength: 1
                           type: string
@@ -1046,7 +1046,9 @@ spec:
                 description: Copy the template's disks. If false, a template gives a linked clone.
                 type: boolean
               highAvailability:
-                description: Whether the VM is a Proxmox HA resource, if not as the cluster says.
+                description: >-
+                  Whether the VM is a Proxmox HA resource. If unset, the cluster's setting
+                  applies.
                 type: boolean
               image:
                 description: A disk image to build the template from.
@@ -1168,7 +1170,9 @@ spec:
                           type: array
                           x-kubernetes-list-type: set
                         firewall:
-                          description: Whether Proxmox's firewall applies to the device, if not as in the template.
+                          description: >-
+                            Whether Proxmox's firewall applies to the device. If unset, the template
+                            decides.
                           type: boolean
                         ipPoolRef:
                           description: Pools of any IPAM provider, each of which adds one address.
@@ -1439,8 +1443,8 @@ spec:
                 type: object
               numCores:
                 description: >-
-                  Cores in each socket, if not the template's. An edit takes effect when the VM
-                  is next started.
+                  Cores in each socket, if not the template's. An edit takes effect at the VM's
+                  next start.
                 format: int64
                 maximum: 4294967295.0
                 minimum: 1.0
@@ -1454,7 +1458,7 @@ spec:
                 minimum: 1.0
                 type: integer
               numa:
-                description: Whether the VM has NUMA nodes, if not as the template.
+                description: Whether NUMA is enabled for the VM. If unset, the template decides.
                 type: boolean
               pciDevices:
                 description: PCI devices. The first is hostpci0, and so on, each in place of the template's.
@@ -1462,7 +1466,7 @@ spec:
                   description: A PCI device, such as a GPU.
                   properties:
                     mapping:
-                      description: The Proxmox resource mapping that it is taken from.
+                      description: The Proxmox resource mapping that provides the device.
                       maxLength: 128
                       pattern: ^[A-Za-z][A-Za-z0-9_-]+$
                       type: string
@@ -1474,10 +1478,12 @@ spec:
                       pattern: ^[A-Za-z0-9_.-]+$
                       type: string
                     pcie:
-                      description: Attach it as PCI Express, which needs the machine type q35.
+                      description: Attach the device as PCI Express, which needs the machine type q35.
                       type: boolean
                     resourceName:
-                      description: What it counts as in a template's status.capacity, such as nvidia.com/gpu.
+                      description: >-
+                        The device's resource name in a template's status.capacity, such as
+                        nvidia.com/gpu.
                       maxLength: 317
                       minLength: 1
                       type: string
@@ -1510,7 +1516,7 @@ spec:
                     type: string
                   storage:
                     description: >-
-                      Its storage. If unset, a shared one for ISO images is preferred, and then the
+                      The storage. If unset, a shared one for ISO images is preferred, and then the
                       first by name.
                     maxLength: 256
                     minLength: 1
@@ -1540,7 +1546,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               startOnBoot:
-                description: Whether the VM starts when its host does, if not as the template.
+                description: Whether the VM starts when its host does. If unset, the template decides.
                 type: boolean
               storage:
                 description: The storage for the disks of a full clone, if not the template's.
@@ -1691,7 +1697,7 @@ spec:
                       minLength: 1
                       type: string
                     type:
-                      description: What sort of name or address it is.
+                      description: The type of the name or address.
                       enum:
                       - Hostname
                       - ExternalIP
@@ -1710,7 +1716,7 @@ spec:
                 description: True once the VM has been given its bootstrap data.
                 type: boolean
               conditions:
-                description: The machine's state. Ready says what it waits for.
+                description: The machine's conditions. Ready gives the cause of any wait.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1782,13 +1788,13 @@ spec:
                 type: object
               ipAddresses:
                 description: >-
-                  The addresses of each network device. The entry "default" repeats those from
-                  the zone's pools.
+                  The addresses of each network device. The entry "default" repeats those of the
+                  zone's pools.
                 items:
                   description: The addresses of one network device, without prefix lengths.
                   properties:
                     ipv4:
-                      description: Its IPv4 addresses.
+                      description: The device's IPv4 addresses.
                       items:
                         maxLength: 4096
                         type: string
@@ -1796,7 +1802,7 @@ spec:
                       type: array
                       x-kubernetes-list-type: set
                     ipv6:
-                      description: Its IPv6 addresses.
+                      description: The device's IPv6 addresses.
                       items:
                         maxLength: 4096
                         type: string
@@ -1821,10 +1827,10 @@ spec:
                   description: The state of one network device.
                   properties:
                     connected:
-                      description: Whether its link is up.
+                      description: Whether the device's link is up.
                       type: boolean
                     ipAddrs:
-                      description: Its addresses.
+                      description: The device's addresses.
                       items:
                         maxLength: 4096
                         type: string
@@ -1832,7 +1838,7 @@ spec:
                       type: array
                       x-kubernetes-list-type: set
                     macAddr:
-                      description: Its MAC address.
+                      description: The device's MAC address.
                       maxLength: 4096
                       type: string
                     networkName:

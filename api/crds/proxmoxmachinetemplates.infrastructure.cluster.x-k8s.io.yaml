@@ -48,25 +48,25 @@ spec:
                 description: What each new ProxmoxMachine starts with.
                 properties:
                   metadata:
-                    description: Its labels and annotations.
+                    description: The object's labels and annotations.
                     properties:
                       annotations:
                         additionalProperties:
                           maxLength: 262144
                           type: string
-                        description: Its annotations.
+                        description: The object's annotations.
                         maxProperties: 65536
                         type: object
                       labels:
                         additionalProperties:
                           maxLength: 4096
                           type: string
-                        description: Its labels.
+                        description: The object's labels.
                         maxProperties: 65536
                         type: object
                     type: object
                   spec:
-                    description: Its spec.
+                    description: The object's spec.
                     properties:
                       allowedNodes:
                         description: >-
@@ -627,13 +627,13 @@ spec:
                 description: The Node's platform.
                 properties:
                   architecture:
-                    description: Its architecture.
+                    description: The Node's architecture.
                     enum:
                     - amd64
                     - arm64
                     type: string
                   operatingSystem:
-                    description: Its operating system.
+                    description: The Node's operating system.
                     maxLength: 4096
                     type: string
                 required:
@@ -662,25 +662,25 @@ spec:
                 description: What each new ProxmoxMachine starts with.
                 properties:
                   metadata:
-                    description: Its labels and annotations.
+                    description: The object's labels and annotations.
                     properties:
                       annotations:
                         additionalProperties:
                           maxLength: 262144
                           type: string
-                        description: Its annotations.
+                        description: The object's annotations.
                         maxProperties: 65536
                         type: object
                       labels:
                         additionalProperties:
                           maxLength: 4096
                           type: string
-                        description: Its labels.
+                        description: The object's labels.
                         maxProperties: 65536
                         type: object
                     type: object
                   spec:
-                    description: Its spec.
+                    description: The object's spec.
                     properties:
                       allowedNodes:
                         description: >-
@@ -734,7 +734,7 @@ spec:
                               only upwards.
                             properties:
                               backup:
-                                description: Whether Proxmox's backups include it.
+                                description: Whether Proxmox's backups include the disk.
                                 type: boolean
                               cache:
                                 description: How a host caches a disk.
@@ -756,7 +756,7 @@ spec:
                                 description: Give the disk a thread of its own. For scsi and virtio disks.
                                 type: boolean
                               serial:
-                                description: The serial number that the guest sees, in /dev/disk/by-id for one.
+                                description: The serial number that the guest sees, for example in /dev/disk/by-id.
                                 maxLength: 20
                                 pattern: ^[A-Za-z0-9_.-]+$
                                 type: string
@@ -775,13 +775,13 @@ spec:
                             type: object
                           dataVolumes:
                             description: >-
-                              Empty disks to add, which are destroyed with the VM. Later, one can be added or
-                              grown.
+                              Empty disks to add, which are destroyed with the VM. Disks can be added or
+                              grown later.
                             items:
                               description: An empty disk to add.
                               properties:
                                 backup:
-                                  description: Whether Proxmox's backups include it.
+                                  description: Whether Proxmox's backups include the disk.
                                   type: boolean
                                 cache:
                                   description: How a host caches a disk.
@@ -812,7 +812,7 @@ spec:
                                   description: Give the disk a thread of its own. For scsi and virtio disks.
                                   type: boolean
                                 serial:
-                                  description: The serial number that the guest sees, in /dev/disk/by-id for one.
+                                  description: The serial number that the guest sees, for example in /dev/disk/by-id.
                                   maxLength: 20
                                   pattern: ^[A-Za-z0-9_.-]+$
                                   type: string
@@ -826,7 +826,7 @@ spec:
                                   description: Show the disk to the guest as an SSD. Not for virtio disks.
                                   type: boolean
                                 storage:
-                                  description: Its storage, if not that of the VM's first disk.
+                                  description: The disk's storage, if not that of the VM's first disk.
                                   maxLength: 256
                                   minLength: 1
                                   type: string
@@ -852,7 +852,9 @@ spec:
                         description: Copy the template's disks. If false, a template gives a linked clone.
                         type: boolean
                       highAvailability:
-                        description: Whether the VM is a Proxmox HA resource, if not as the cluster says.
+                        description: >-
+                          Whether the VM is a Proxmox HA resource. If unset, the cluster's setting
+                          applies.
                         type: boolean
                       image:
                         description: A disk image to build the template from.
@@ -974,7 +976,9 @@ spec:
                                   type: array
                                   x-kubernetes-list-type: set
                                 firewall:
-                                  description: Whether Proxmox's firewall applies to the device, if not as in the template.
+                                  description: >-
+                                    Whether Proxmox's firewall applies to the device. If unset, the template
+                                    decides.
                                   type: boolean
                                 ipPoolRef:
                                   description: Pools of any IPAM provider, each of which adds one address.
@@ -1245,8 +1249,8 @@ spec:
                         type: object
                       numCores:
                         description: >-
-                          Cores in each socket, if not the template's. An edit takes effect when the VM
-                          is next started.
+                          Cores in each socket, if not the template's. An edit takes effect at the VM's
+                          next start.
                         format: int64
                         maximum: 4294967295.0
                         minimum: 1.0
@@ -1260,7 +1264,7 @@ spec:
                         minimum: 1.0
                         type: integer
                       numa:
-                        description: Whether the VM has NUMA nodes, if not as the template.
+                        description: Whether NUMA is enabled for the VM. If unset, the template decides.
                         type: boolean
                       pciDevices:
                         description: PCI devices. The first is hostpci0, and so on, each in place of the template's.
@@ -1268,7 +1272,7 @@ spec:
                           description: A PCI device, such as a GPU.
                           properties:
                             mapping:
-                              description: The Proxmox resource mapping that it is taken from.
+                              description: The Proxmox resource mapping that provides the device.
                               maxLength: 128
                               pattern: ^[A-Za-z][A-Za-z0-9_-]+$
                               type: string
@@ -1280,10 +1284,12 @@ spec:
                               pattern: ^[A-Za-z0-9_.-]+$
                               type: string
                             pcie:
-                              description: Attach it as PCI Express, which needs the machine type q35.
+                              description: Attach the device as PCI Express, which needs the machine type q35.
                               type: boolean
                             resourceName:
-                              description: What it counts as in a template's status.capacity, such as nvidia.com/gpu.
+                              description: >-
+                                The device's resource name in a template's status.capacity, such as
+                                nvidia.com/gpu.
                               maxLength: 317
                               minLength: 1
                               type: string
@@ -1316,7 +1322,7 @@ spec:
                             type: string
                           storage:
                             description: >-
-                              Its storage. If unset, a shared one for ISO images is preferred, and then the
+                              The storage. If unset, a shared one for ISO images is preferred, and then the
                               first by name.
                             maxLength: 256
                             minLength: 1
@@ -1346,7 +1352,7 @@ spec:
                         type: array
                         x-kubernetes-list-type: atomic
                       startOnBoot:
-                        description: Whether the VM starts when its host does, if not as the template.
+                        description: Whether the VM starts when its host does. If unset, the template decides.
                         type: boolean
                       storage:
                         description: The storage for the disks of a full clone, if not the template's.
@@ -1497,7 +1503,9 @@ spec:
                 maxProperties: 65536
                 type: object
               conditions:
-                description: CapacityKnown says what keeps the capacity from being complete.
+                description: >-
+                  The template's conditions. CapacityKnown says why the capacity is incomplete,
+                  if it is.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1557,13 +1565,13 @@ spec:
                 description: The Node's platform.
                 properties:
                   architecture:
-                    description: Its architecture.
+                    description: The Node's architecture.
                     enum:
                     - amd64
                     - arm64
                     type: string
                   operatingSystem:
-                    description: Its operating system.
+                    description: The Node's operating system.
                     maxLength: 4096
                     type: string
                 required:

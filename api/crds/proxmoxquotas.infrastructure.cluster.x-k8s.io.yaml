@@ -47,7 +47,7 @@ spec:
           new one.
         properties:
           spec:
-            description: What one tenant's machines may have together.
+            description: The limits on one tenant's machines, taken together.
             properties:
               limits:
                 description: The limits. Lowering one never touches a machine that exists.
@@ -76,14 +76,14 @@ spec:
               rolloutAllowance:
                 default: 1
                 description: >-
-                  How many machines that are being replaced or deleted a new machine of the same
-                  control plane or MachineDeployment may leave out of the count.
+                  How many machines that are being replaced or deleted are not counted against a
+                  new machine of the same control plane or MachineDeployment.
                 format: int32
                 maximum: 1000.0
                 minimum: 0.0
                 type: integer
               siteRef:
-                description: The only site whose machines count, if not every machine does.
+                description: If set, only the machines at this site count.
                 properties:
                   name:
                     default: ""
@@ -165,7 +165,9 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               reserved:
-                description: What is kept for the machines that newly admitted clusters have yet to make.
+                description: >-
+                  What is reserved for the machines that newly admitted clusters have yet to
+                  create.
                 properties:
                   diskGiB:
                     description: The sizes of the disks in GiB, without CSI volumes.
@@ -194,7 +196,7 @@ spec:
                 - vcpus
                 type: object
               summary:
-                description: Used against limit, as text.
+                description: Usage and limit, as text.
                 properties:
                   diskGiB:
                     description: The sizes of the disks in GiB, without CSI volumes.
@@ -219,7 +221,7 @@ spec:
                 - vcpus
                 type: object
               used:
-                description: What the machines have, those on their way included.
+                description: What the machines use, including those that are being created.
                 properties:
                   diskGiB:
                     description: The sizes of the disks in GiB, without CSI volumes.

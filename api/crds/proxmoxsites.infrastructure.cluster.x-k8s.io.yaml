@@ -47,11 +47,11 @@ spec:
                   applies.
                 items:
                   description: >-
-                    Admits namespaces to a site. Each list that is set confines their new machines
-                    to what it names.
+                    Admits namespaces to a site. Each list that is set limits what their new
+                    machines may use.
                   properties:
                     bridges:
-                      description: The bridges and SDN VNets.
+                      description: The allowed bridges and SDN VNets.
                       items:
                         maxLength: 4096
                         type: string
@@ -60,12 +60,16 @@ spec:
                       type: array
                       x-kubernetes-list-type: set
                     csiStorage:
-                      description: A storage that is theirs alone, for the volumes of the Proxmox CSI plugin.
+                      description: >-
+                        A storage that only these namespaces use, for the volumes of the Proxmox CSI
+                        plugin.
                       maxLength: 256
                       minLength: 1
                       type: string
                     images:
-                      description: Image URLs and volumes. One that ends in a slash stands for all below it.
+                      description: >-
+                        The allowed image URLs and volumes. An entry that ends in a slash allows all
+                        below it.
                       items:
                         maxLength: 4096
                         type: string
@@ -83,7 +87,7 @@ spec:
                       type: array
                       x-kubernetes-list-type: set
                     nodes:
-                      description: The hosts.
+                      description: The allowed hosts.
                       items:
                         maxLength: 4096
                         type: string
@@ -92,7 +96,7 @@ spec:
                       type: array
                       x-kubernetes-list-type: set
                     pciMappings:
-                      description: The PCI resource mappings.
+                      description: The allowed PCI resource mappings.
                       items:
                         maxLength: 4096
                         type: string
@@ -101,12 +105,14 @@ spec:
                       type: array
                       x-kubernetes-list-type: set
                     pool:
-                      description: The Proxmox pool that their VMs join.
+                      description: The Proxmox pool that the VMs of these namespaces join.
                       maxLength: 256
                       minLength: 1
                       type: string
                     storages:
-                      description: The storages for disks, and any that a spec names for a seed or a download.
+                      description: >-
+                        The allowed storages for disks, and for any seed or download whose storage a
+                        spec names.
                       items:
                         maxLength: 4096
                         type: string
@@ -116,8 +122,8 @@ spec:
                       x-kubernetes-list-type: set
                     templates:
                       description: >-
-                        The VMIDs of templates. If this or images is set, only what they name is a
-                        source.
+                        The allowed templates, by VMID. If this or images is set, no other source is
+                        allowed.
                       items:
                         format: int64
                         maximum: 4294967295.0
@@ -137,7 +143,7 @@ spec:
                       type: array
                       x-kubernetes-list-type: set
                     vlans:
-                      description: The VLAN tags; 0 is none.
+                      description: The allowed VLAN tags; 0 means untagged.
                       items:
                         format: int32
                         maximum: 4094.0
@@ -155,7 +161,7 @@ spec:
                 type: array
                 x-kubernetes-list-type: atomic
               allowedNodes:
-                description: The hosts of clusters that name none.
+                description: The hosts for clusters that have no allowedNodes of their own.
                 items:
                   maxLength: 4096
                   type: string
@@ -182,15 +188,15 @@ spec:
                   Hosts of the installation that answer API calls. When one fails, the next is
                   used.
                 items:
-                  description: One way into a site.
+                  description: One API endpoint of a site.
                   properties:
                     fingerprint:
-                      description: The SHA-256 fingerprint of its certificate.
+                      description: The SHA-256 fingerprint of the endpoint's certificate.
                       maxLength: 512
                       minLength: 1
                       type: string
                     url:
-                      description: Its URL, with or without a port and /api2/json.
+                      description: The endpoint's URL, with or without a port and /api2/json.
                       maxLength: 512
                       minLength: 1
                       type: string
@@ -203,8 +209,8 @@ spec:
                 x-kubernetes-list-type: atomic
               rootCA:
                 description: >-
-                  The CA, in PEM, of the endpoints that have no fingerprint, if not one that the
-                  system trusts.
+                  The CA, in PEM, of the endpoints that have no fingerprint, unless the system
+                  trusts it.
                 maxLength: 65536
                 minLength: 1
                 type: string
@@ -292,7 +298,9 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               missingPrivileges:
-                description: The privileges that every machine needs and that the credentials have nowhere.
+                description: >-
+                  The privileges that every machine needs and that the credentials lack on every
+                  path.
                 items:
                   maxLength: 4096
                   type: string
@@ -305,23 +313,23 @@ spec:
                   description: One host of a site.
                   properties:
                     allocatedCPUs:
-                      description: The vCPUs that its guests have been given.
+                      description: The vCPUs that are allocated to the host's guests.
                       format: int64
                       minimum: 0.0
                       type: integer
                     cpus:
-                      description: Its logical CPUs.
+                      description: The host's logical CPUs.
                       format: int64
                       maximum: 4294967295.0
                       minimum: 0.0
                       type: integer
                     freeMemoryMiB:
-                      description: The memory that no guest has been given.
+                      description: The memory that is not allocated to any guest.
                       format: int64
                       minimum: 0.0
                       type: integer
                     health:
-                      description: Whether it takes new VMs.
+                      description: Whether the host takes new VMs.
                       enum:
                       - Online
                       - Maintenance
@@ -329,12 +337,12 @@ spec:
                       - Unknown
                       type: string
                     memoryMiB:
-                      description: Its memory.
+                      description: The host's memory.
                       format: int64
                       minimum: 0.0
                       type: integer
                     name:
-                      description: Its name.
+                      description: The host's name.
                       maxLength: 4096
                       type: string
                   required:
