@@ -1,4 +1,4 @@
-//! From a live ProxmoxCluster to its Proxmox, by the manager's rules and with the caller's rights.
+//! Resolves a ProxmoxCluster's credentials by the manager's rules and with the caller's rights.
 
 use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
 
@@ -15,18 +15,18 @@ use serde::de::DeserializeOwned;
 const MANAGER_LABEL: &str = "cluster.x-k8s.io/provider=infrastructure-proxmox";
 const MANAGER_CONTAINER: &str = "manager";
 
-/// A cluster's way to one Proxmox.
+/// The credentials and tenancy of a cluster at one Proxmox.
 #[derive(Clone, Debug)]
 pub struct SiteCredentials {
     /// The ProxmoxSite's name, unless the cluster has credentials of its own or the manager's.
     pub site_name: Option<String>,
-    /// Its standing there.
+    /// The cluster's tenant and site.
     pub tenancy: Tenancy,
-    /// The endpoint and credentials, or why they cannot be had.
+    /// The endpoint and credentials, or the reason why they are not available.
     pub access: Result<Access, Cause>,
 }
 
-/// Finds the ways to Proxmox. Clusters with the same credentials share a connection.
+/// Resolves credentials and opens sessions. Clusters with the same credentials share a session.
 pub struct Connector {
     client: Client,
     /// The manager's settings, or why they are not known.
@@ -35,7 +35,7 @@ pub struct Connector {
 }
 
 impl Connector {
-    /// Reads the manager's Deployment. Who may not read it can still use a `credentialsRef`.
+    /// Reads the manager's Deployment. A caller who may not can still use a `credentialsRef`.
     pub async fn new(client: &Client) -> Self {
         Self {
             manager: manager_credentials(client).await,
@@ -44,7 +44,7 @@ impl Connector {
         }
     }
 
-    /// The way to each Proxmox that a cluster spans, its home first.
+    /// Resolves the credentials for each Proxmox that a cluster spans, its home site first.
     pub async fn ways(&self, infra: &ProxmoxCluster) -> Vec<SiteCredentials> {
         let mut ways = Vec::new();
         for name in cluster::sites_of(infra) {
@@ -53,7 +53,7 @@ impl Connector {
         ways
     }
 
-    /// The way to a site, or without one to the Proxmox of the cluster's own credentials.
+    /// Resolves the credentials of a site or, without a site, the cluster's own.
     pub async fn way(&self, infra: &ProxmoxCluster, site_name: Option<String>) -> SiteCredentials {
         let mut tenancy = self.tenancy(&Key::of(&infra.metadata).namespace).await;
         let access = match &site_name {
@@ -70,7 +70,7 @@ impl Connector {
         }
     }
 
-    /// The connection that a way leads to, opened if need be.
+    /// Returns the session for these credentials, and opens it on first use.
     pub fn open(&mut self, way: &SiteCredentials) -> Result<Arc<Session>, Cause> {
         let access = way.access.clone()?;
         if let Some(open) = self
@@ -85,7 +85,7 @@ impl Connector {
         Ok(proxmox)
     }
 
-    /// A namespace's standing, without a site. One that may not be read counts as its own tenant.
+    /// The tenancy of a namespace, without a site. An unreadable namespace is its own tenant.
     async fn tenancy(&self, namespace: &str) -> Tenancy {
         let api = Api::<Namespace>::all(self.client.clone());
         let found = api.get_metadata(namespace).await.ok();
@@ -142,7 +142,7 @@ where
         .ok_or_else(|| Cause::new(if_missing, format!("{what} does not exist")))
 }
 
-/// Says that the management cluster did not give `what`.
+/// The cause for a failure to read `what` from the management cluster.
 pub fn unreadable(what: &str, error: kube::Error) -> Cause {
     let detail = match error {
         kube::Error::Api(status) => status.message,

@@ -1,4 +1,4 @@
-//! How a command ends.
+//! Exit codes, and the error that carries one.
 
 use std::{fmt::Display, process::ExitCode};
 
@@ -28,12 +28,10 @@ impl From<Exit> for ExitCode {
     }
 }
 
-/// What stopped a command before it had a result.
+/// An error that stopped a command before it had a result.
 #[derive(Debug)]
 pub struct Failure {
-    /// The exit code.
     pub exit: Exit,
-    /// The cause.
     pub error: anyhow::Error,
 }
 

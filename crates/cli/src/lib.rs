@@ -1,13 +1,21 @@
-//! The `capve` command. What it concludes comes from `capve_plan`, as it does for the manager.
+//! The `capve` command, with which operators check, set up and diagnose their clusters.
+//!
+//! The command reaches the manager's conclusions by running the same code: `capve-plan` decides,
+//! and `capve-backend` reads. This crate may depend on those two, and on `capve-api`,
+//! `capve-proxmox`, `capve-seed` and `capve-runtime`. It must never depend on `capve-manager`.
+//!
+//! Start at `run` below, which dispatches to one module for each subcommand. `seed` is the
+//! shortest, and `doctor` the largest. All of them print through `output` and end through `exit`.
 
-pub mod connect;
+
+mod connect;
 mod doctor;
-pub mod exit;
+mod exit;
 mod input;
 mod live;
-pub mod management;
+mod management;
 mod orphans;
-pub mod output;
+mod output;
 mod probe;
 mod seed;
 mod setup;
@@ -70,7 +78,7 @@ pub fn main(invoked_as: &'static str) -> ExitCode {
     let matches = Cli::command().bin_name(invoked_as).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     let output = Output::new(cli.output);
-    // Only fails if a provider is installed already.
+    // This call fails only if a provider is installed already.
     #[expect(
         deprecated,
         reason = "ring has no post-quantum key exchange, but it is kube's provider too"

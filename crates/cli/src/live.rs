@@ -8,7 +8,7 @@ use crate::{
     management::Management,
 };
 
-/// The objects of the chosen namespace, or of all.
+/// Lists the clusters and machines in the chosen namespace, or in all.
 pub async fn objects(management: &Management) -> Result<Objects, Failure> {
     let (infras, clusters, machines, owners) = futures::try_join!(
         management.list(),
@@ -30,7 +30,7 @@ pub fn named(objects: &Objects, name: Option<&str>) -> Vec<ClusterObjects> {
     clusters
 }
 
-/// As [`named`], but a name must be found.
+/// Like [`named`], but fails if no cluster has the name.
 pub fn clusters(
     management: &Management,
     objects: &Objects,
@@ -46,7 +46,7 @@ pub fn clusters(
     }
 }
 
-/// Says that there is no such thing, and which there are.
+/// The failure for a name that does not exist. Its message lists the names that do.
 pub fn not_found(
     management: &Management,
     kind: &str,
@@ -58,7 +58,7 @@ pub fn not_found(
     Failure::new(Exit::Usage, message)
 }
 
-/// Where the command looks, for a message.
+/// Describes the namespaces that the command covers, for a message.
 pub fn place(management: &Management) -> String {
     if management.all_namespaces {
         return "any namespace".into();
@@ -66,7 +66,7 @@ pub fn place(management: &Management) -> String {
     format!("the namespace {}", management.namespace)
 }
 
-/// Text from Proxmox or from a tenant, made harmless to a terminal.
+/// Replaces control characters, so that text from Proxmox or a tenant cannot steer a terminal.
 pub fn plain(text: &str) -> String {
     text.replace(char::is_control, " ")
 }

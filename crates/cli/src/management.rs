@@ -44,7 +44,7 @@ impl Target {
             "cannot find the management cluster (see --kubeconfig and --context)",
         )?;
         capve_backend::choose_proxy(&mut config).or_exit(Exit::Usage, "cannot use the proxy")?;
-        // Someone is waiting at a terminal.
+        // The operator is waiting at a terminal, so calls fail fast.
         config.default_retry = false;
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         config.read_timeout = Some(READ_TIMEOUT);
@@ -77,12 +77,11 @@ impl Target {
     }
 }
 
-/// A client for the management cluster, and where to look.
+/// A client for the management cluster, and the namespaces to list.
 #[derive(Clone)]
 pub struct Management {
-    /// The client.
     pub client: Client,
-    /// From `-n`, else from the context.
+    /// The namespace from `-n`, or else from the context.
     pub namespace: String,
     /// Whether lists cover every namespace.
     pub all_namespaces: bool,
@@ -101,7 +100,7 @@ impl Management {
         }
     }
 
-    /// Lists [`Self::api`].
+    /// Lists the objects that [`Self::api`] covers.
     pub async fn list<K>(&self) -> Result<Vec<K>, Failure>
     where
         K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,

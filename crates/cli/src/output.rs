@@ -13,23 +13,23 @@ use serde::Serialize;
 
 use crate::exit::{Exit, Failure, OrExit};
 
-/// What is as it should be.
+/// The style for success.
 pub const GOOD: Style = AnsiColor::Green.on_default();
-/// What deserves a look.
+/// The style for warnings.
 pub const WARN: Style = AnsiColor::Yellow.on_default();
-/// What is wrong.
+/// The style for errors.
 pub const BAD: Style = AnsiColor::Red.on_default().bold();
-/// Headings and names.
+/// The style for headings and names.
 pub const BOLD: Style = Style::new().bold();
-/// Detail.
+/// The style for details.
 pub const DIM: Style = Style::new().dimmed();
 
 /// Goes to the start of the line, and erases it.
 const ERASE_LINE: &str = "\r\x1b[2K";
-/// A progress line that wrapped could not be erased.
+/// Progress lines are cut to this width, because a line that wraps cannot be erased.
 const PROGRESS_WIDTH: usize = 78;
 
-/// `text` in a style.
+/// Wraps `text` in the escape codes of a style.
 pub fn paint(style: Style, text: impl Display) -> String {
     format!("{style}{text}{style:#}")
 }
@@ -46,11 +46,11 @@ pub enum Format {
 
 /// A command's result. Its JSON has camelCase fields.
 pub trait Render: Serialize {
-    /// The result for people, ending in a newline.
+    /// Renders the result as text that ends in a newline.
     fn text(&self) -> String;
 }
 
-/// Where a command reports.
+/// Prints a command's result, progress and errors.
 #[derive(Clone, Copy, Debug)]
 pub struct Output {
     /// The form of the result.
@@ -84,13 +84,13 @@ impl Output {
         progress
     }
 
-    /// Says something on standard error that is no part of the result.
+    /// Prints a message that is not part of the result to standard error.
     pub fn notice(self, message: impl Display) {
         // There is nowhere left to report that standard error is closed.
         let _ = writeln!(anstream::stderr(), "{message}");
     }
 
-    /// Says why the command stopped.
+    /// Prints the error that stopped the command, with its causes.
     pub fn failure(self, failure: &Failure) {
         // Some libraries repeat a cause in the error that wraps it.
         let mut message = String::new();
@@ -103,12 +103,12 @@ impl Output {
     }
 }
 
-/// Writes to standard output. A reader that has had enough, such as `head`, is no error.
+/// Writes to standard output. A reader that closes the pipe early, such as `head`, is no error.
 pub fn print(text: &str) -> Result<(), Failure> {
     print_while_read(text).map(drop)
 }
 
-/// As [`print`], and says whether the reader is still there.
+/// Like [`print`], but returns whether the pipe is still open.
 pub fn print_while_read(text: &str) -> Result<bool, Failure> {
     let mut stdout = anstream::stdout();
     match stdout

@@ -7,7 +7,7 @@ use capve_proxmox::{
     Client, Credentials, Endpoint, Error, ErrorKind, Fingerprint, HttpsTransport, Options, Trust,
 };
 
-/// Someone is waiting, so this is shorter than the manager's.
+/// The timeout of a call. It is shorter than the manager's, because the operator is waiting.
 pub const TIMEOUT: Duration = Duration::from_secs(15);
 
 /// A client for one endpoint.
@@ -30,7 +30,7 @@ pub async fn fingerprint(endpoint: &Endpoint, caller: Credentials) -> Result<Fin
     }
 }
 
-/// Says, as the manager does, that an endpoint cannot be used.
+/// The cause that the manager would report for an endpoint that cannot be used.
 pub fn unusable(endpoint: &Endpoint, error: &Error) -> Cause {
     let what = format_args!("use {endpoint}");
     Cause::failed(Reason::ProxmoxUnreachable, what, error)

@@ -1,4 +1,4 @@
-//! `capve seed`: what a machine's guest is told of itself and of its network.
+//! `capve seed`: shows the meta-data and network configuration that a machine's guest receives.
 
 use std::sync::Arc;
 
@@ -40,7 +40,7 @@ struct Report {
     machine: String,
     format: &'static str,
     files: Vec<File>,
-    /// Why the guest may have been given something else.
+    /// Reasons why the guest may have received different files.
     notes: Vec<String>,
 }
 
@@ -125,7 +125,7 @@ fn find(
     }
 }
 
-/// Gathers the facts that the manager would, and asks what it would ask.
+/// Builds the planning input as the manager would, and runs the planner's seed preview on it.
 async fn preview(
     management: &Management,
     objects: &Objects,
@@ -206,7 +206,7 @@ fn without_record(machine: &ProxmoxMachine) -> Cause {
     Cause::new(Reason::WaitingForOwner, message)
 }
 
-/// The bootstrap Secret's `format`. Its `value` is not looked at.
+/// Reads the `format` key of the bootstrap Secret. The `value` key is not used.
 async fn format(management: &Management, owner: Option<&Machine>) -> Result<Format, String> {
     let key = owner.and_then(|owner| {
         let name = owner.spec.bootstrap.data_secret_name.as_deref()?;
@@ -220,7 +220,7 @@ async fn format(management: &Management, owner: Option<&Machine>) -> Result<Form
         .map_err(|error| format!("Secret {key}: {error}"))
 }
 
-/// The files find a card by its MAC address, which CAPMOX left to Proxmox to choose.
+/// Warns of MAC addresses that differ from the seed's. CAPMOX let Proxmox choose them.
 fn foreign_macs(machine: &ProxmoxMachine, network: &Network) -> Vec<String> {
     let devices = machine.status.iter().flat_map(|status| &status.network);
     let differences = devices.filter_map(|device| {

@@ -1,4 +1,4 @@
-//! Holds address ranges against their gateway, the endpoint, each other and the number of machines.
+//! Checks address ranges against their gateway, the endpoint, each other and the machine count.
 
 use std::{collections::BTreeMap, net::IpAddr};
 
@@ -26,11 +26,11 @@ use super::{
     workload::{Workload, items},
 };
 
-/// How many addresses are wanted.
+/// A number of addresses that are needed.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Count {
     pub all: u64,
-    /// Those that are not taken yet.
+    /// How many of them are not allocated yet.
     pub new: u64,
 }
 
@@ -45,7 +45,7 @@ struct Pool<'a> {
 
 pub struct Addresses<'a> {
     objects: &'a Objects,
-    /// By kind, namespace and name.
+    /// The pools by kind, namespace and name.
     pools: BTreeMap<[String; 3], Pool<'a>>,
 }
 
@@ -97,7 +97,7 @@ impl<'a> Addresses<'a> {
         Self { objects, pools }
     }
 
-    /// Checks a machine's network in a failure domain, and counts the addresses of that many.
+    /// Checks a machine's network in a failure domain, and adds `count` to the pools that it uses.
     pub async fn add_machines(
         &mut self,
         sample: &SampleMachine<'_>,
@@ -156,7 +156,7 @@ impl<'a> Addresses<'a> {
                 .map_err(report)
                 .unwrap_or_default();
         }
-        // One may not be allowed to list the global pools, and a file need not have all.
+        // The caller may be forbidden to list global pools, and a file need not hold every pool.
         let is_listed = kind == POOL_KIND || self.objects.of_kind(kind).next().is_some();
         let finding = if self.objects.is_live && is_listed {
             Finding::problem(
@@ -227,7 +227,7 @@ impl<'a> Addresses<'a> {
         }
     }
 
-    /// Holds the Cluster's pod and service networks against its nodes'.
+    /// Checks the Cluster's pod and service networks against its nodes' networks.
     pub fn check_networks(&self, workload: &Workload, findings: &mut Findings) {
         let namespace = workload.object.namespace();
         let machines = workload.groups.iter().map(|(_, machine)| machine);

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use capve_plan::Reason;
 use serde::{Serialize, Serializer};
 
-/// The category of a finding: the reason that a condition would give, or one that none does.
+/// The category of a finding: a condition's reason, or one that only `doctor` reports.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Category {
     Manager(Reason),

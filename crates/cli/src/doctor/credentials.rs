@@ -1,4 +1,4 @@
-//! Which credentials a cluster would use: the management cluster's, or those in the input.
+//! Finds the credentials that a cluster would use, in the management cluster or in the input.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -30,12 +30,12 @@ pub fn from_environment() -> Result<Access, Cause> {
 pub struct CredentialResolver<'a> {
     pub objects: &'a Objects,
     pub connector: Option<Connector>,
-    /// Whether CAPMOX runs, whose own credentials an upgrade replaces with the environment's.
+    /// Whether CAPMOX is installed. An upgrade replaces its credentials with the environment's.
     pub is_switching: bool,
 }
 
 impl CredentialResolver<'_> {
-    /// A cluster's standing at a site, and its way there unless a finding says why it has none.
+    /// Returns a cluster's tenancy and access at a site. Without access, a finding says why.
     pub async fn find(
         &self,
         workload: &Workload,

@@ -19,10 +19,10 @@ use super::{
 };
 use crate::output::Progress;
 
-/// More of one fleet are not placed one by one.
+/// At most this many machines of one group are placed.
 const MAX_MACHINES: u64 = 1000;
 
-/// A cluster's standing at each of its sites, and the index of that Proxmox if it was reached.
+/// A cluster's tenancy at each of its sites, and the index of that Proxmox if it was reached.
 type Sites = BTreeMap<Option<String>, (Tenancy, Option<usize>)>;
 
 pub struct Examination<'a> {
@@ -32,7 +32,7 @@ pub struct Examination<'a> {
     addresses: Addresses<'a>,
     tried: Vec<(Access, Option<usize>)>,
     reached: Vec<Proxmox>,
-    /// By installation, so that clusters with different credentials compete for the same hosts.
+    /// Reservations are kept by installation, so that clusters share hosts across credentials.
     reservations: BTreeMap<String, Vec<Reservation>>,
 }
 
@@ -119,7 +119,7 @@ impl<'a> Examination<'a> {
         Some(&self.reached.get((*index)?)?.inventory)
     }
 
-    /// Checks the hosts that a cluster names, whether or not a machine would look at them.
+    /// Checks that the hosts that a cluster names exist, even if no machine would use them.
     fn check_hosts(&mut self, workload: &Workload, sites: &Sites) {
         let spec = &workload.infra.spec;
         let Some(inventory) = self.inventory(sites, tenancy::home(spec)) else {
@@ -149,7 +149,7 @@ impl<'a> Examination<'a> {
         }
     }
 
-    /// The failure domains that Cluster API would spread a fleet over; `None` leaves the choice to capve.
+    /// The failure domains that Cluster API would spread a group over. With `None`, capve chooses.
     fn domains(
         &self,
         workload: &Workload,
@@ -200,7 +200,7 @@ impl<'a> Examination<'a> {
             samples.push((sample, index.zip(ask)));
         }
         let placed = self.place(group, &samples);
-        // Machines that have no place here still need addresses.
+        // Machines that were not placed still need addresses.
         let mut rest = Count {
             all: group.replicas - placed.len() as u64,
             new: group.pending() - placed.len() as u64,
@@ -240,7 +240,7 @@ impl<'a> Examination<'a> {
             .extend(placed.into_iter().map(|(_, placement)| placement));
     }
 
-    /// Places the pending machines in turn, until one finds no room. Gives each with its trial's index.
+    /// Places pending machines until one finds no room. Each placement has its sample's index.
     fn place(
         &mut self,
         group: &MachineGroup,

@@ -1,4 +1,4 @@
-//! What the checks have found.
+//! Collects, merges and orders the findings of the checks.
 
 use std::{collections::BTreeMap, fmt::Display};
 
@@ -16,7 +16,7 @@ const MAX_FINDINGS: usize = 1000;
 /// A message may quote a value of any size, and grows as findings are merged.
 const MAX_MESSAGE_BYTES: usize = 8192;
 
-/// As much of a text as belongs in a finding.
+/// Cuts a text to the size limit of a finding's message.
 pub fn shortened(text: String) -> String {
     if text.len() <= MAX_MESSAGE_BYTES {
         return text;
@@ -29,9 +29,9 @@ pub fn shortened(text: String) -> String {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
-    /// It would stop the cluster, or a machine.
+    /// The finding would stop the cluster or a machine.
     Problem,
-    /// It would not, but is probably not what was meant.
+    /// The finding would stop nothing, but is probably not intended.
     Warning,
     /// A check could not be made.
     Unchecked,
@@ -48,10 +48,10 @@ pub struct Finding {
     pub place: Option<Place>,
     pub message: String,
     pub fix: String,
-    /// The field that it is about.
+    /// The field that the finding is about.
     #[serde(skip)]
     field: String,
-    /// Whether it follows from a value that is not known.
+    /// Whether the finding follows from a value that is not known.
     #[serde(skip)]
     is_baseless: bool,
 }
@@ -78,7 +78,7 @@ impl Finding {
         Self::new(Severity::Warning, reason.into(), message)
     }
 
-    /// Says what was not checked and why, and how it can be.
+    /// A finding that says what was not checked and why, and how to have it checked.
     pub fn unchecked(message: impl Display, remedy: impl Display) -> Self {
         Self::new(Severity::Unchecked, Category::NotChecked, message).fixed_by(remedy)
     }
@@ -101,27 +101,27 @@ impl Finding {
     }
 }
 
-/// What findings have in common that differ only in their message.
+/// The key under which findings that differ only in their message are merged.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Identity {
     reason: String,
     place: Option<Place>,
-    /// Only of a finding that has no place.
+    /// The object is part of the key only if the finding has no place.
     object: Option<String>,
     field: String,
     fix: String,
 }
 
-/// Every finding, once, each with the number of those of its severity that came before it.
+/// All findings, without duplicates. Each has its sequence number within its severity.
 #[derive(Debug, Default)]
 pub struct Findings {
     by_severity: BTreeMap<Severity, BTreeMap<Identity, (usize, Finding)>>,
-    /// Whether some were left out for their number.
+    /// Whether findings were dropped because of [`MAX_FINDINGS`].
     is_incomplete: bool,
 }
 
 impl Findings {
-    /// Findings that differ only in their message, as one mistake does on each host, become one.
+    /// Adds a finding. Those that differ only in their message, such as one per host, are merged.
     pub fn add(&mut self, mut new: Finding) {
         if new.is_baseless {
             return;
@@ -149,7 +149,7 @@ impl Findings {
         }
     }
 
-    /// Those of one severity, in the order of their lines.
+    /// The findings of one severity, in the order of their lines.
     pub fn of(&self, severity: Severity) -> Vec<Finding> {
         let alike = self.by_severity.get(&severity).into_iter();
         let mut found: Vec<_> = alike.flat_map(BTreeMap::values).collect();

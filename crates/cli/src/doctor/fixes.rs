@@ -1,4 +1,4 @@
-//! What to do about each kind of finding, where the check knows nothing more exact.
+//! The default advice for each category of finding, used when a check has nothing more exact.
 
 use capve_plan::Reason;
 

@@ -110,7 +110,7 @@ impl Args {
     }
 }
 
-/// Having checked nothing is no success: the command before it in a pipe may have failed.
+/// Checking nothing is a failure, because an earlier command in the pipe may have failed.
 fn nothing_to_check(findings: &Findings, namespace: Option<&String>, target: &Target) -> Failure {
     let message = match (findings.of(Severity::Unchecked).first(), namespace) {
         (Some(first), _) => format!("cannot check {}; {}", first.message, first.fix),

@@ -8,12 +8,12 @@ use super::{objects::Object, workload::items};
 pub struct Variables<'a> {
     pub cluster: &'a Object,
     pub class: &'a Object,
-    /// The field and value of the control plane or pool, which may override some.
+    /// The field and value of the control plane or pool, which may override variables.
     pub part: Option<&'a (String, &'a Value)>,
 }
 
 impl Variables<'_> {
-    /// Applies the patch with this index in the class. Gives the fields that it leaves unknown.
+    /// Applies the patch with this index in the class, and returns the fields left unknown.
     pub fn apply(
         &self,
         template: &mut Object,

@@ -1,4 +1,4 @@
-//! Rehearses a fleet's machines with the manager's own decisions, and books a host for each.
+//! Runs the manager's preflight on a group's machines, and reserves a host for each.
 
 use std::collections::BTreeSet;
 
@@ -27,9 +27,9 @@ use super::{
 pub struct Placement {
     /// The Cluster's namespace and name.
     pub cluster: String,
-    /// Its control plane, MachineDeployment or Machine.
+    /// The name of the machine's control plane, MachineDeployment or Machine.
     pub group: String,
-    /// Which of that group's machines it is, from 1.
+    /// The machine's number within its group, from 1.
     pub number: u64,
     pub site: Option<String>,
     pub failure_domain: Option<String>,
@@ -41,14 +41,14 @@ pub struct Placement {
     pub by_size_only: bool,
 }
 
-/// What a machine would ask of the hosts.
+/// What a machine needs from the scheduler.
 pub struct Ask {
     requirements: Requirements,
     by_size_only: bool,
 }
 
 impl SampleMachine<'_> {
-    /// Notes all that would stop the machine, room aside.
+    /// Adds a finding for all that would stop the machine, except a lack of capacity.
     pub async fn preflight(&self, proxmox: &mut Proxmox, findings: &mut Findings) -> Option<Ask> {
         let outcome = self.try_preflight(proxmox, findings).await;
         let report = |cause| findings.add(self.finding(Severity::Problem, &cause));
@@ -94,7 +94,7 @@ impl SampleMachine<'_> {
             findings.add(self.finding(Severity::Problem, cause));
         }
         for cause in &preflight.skipped {
-            // The manager goes on without a host that does not exist, but nobody means to name one.
+            // The manager skips a host that does not exist, but naming one is never intended.
             let is_typo = cause.reason == Reason::HostNotFound;
             findings.add(self.finding(
                 if is_typo {
@@ -118,7 +118,7 @@ impl SampleMachine<'_> {
         Ok(preflight)
     }
 
-    /// Books a host and a VMID for the fleet's machine with this number.
+    /// Reserves a host and a VMID for the group's machine with this number.
     pub fn place(
         &self,
         (ask, number): (&Ask, u64),
@@ -127,7 +127,7 @@ impl SampleMachine<'_> {
     ) -> Result<Placement, Cause> {
         let candidate = scheduler::place(&ask.requirements, inventory, reservations.iter(), None)?;
         let range = scheduler::vmid_range(&self.machine.spec);
-        // Far above the ranges that people set, so that these ids use up none of those.
+        // The default is far above the ranges that operators set, so it uses up none of their ids.
         let space = IdSpace::Range(range.unwrap_or(Vmid::MAX.get() / 2..=Vmid::MAX.get()));
         let taken = reservations
             .iter()

@@ -1,4 +1,4 @@
-//! One Proxmox as one user sees it: reaching it, and the plan's questions about it. It only reads.
+//! Connects to one Proxmox as one user, checks its health, and runs the planner's queries on it.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -19,18 +19,18 @@ use serde::Serialize;
 use super::findings::{Finding, Findings, Severity};
 use crate::probe;
 
-/// What was seen of one endpoint.
+/// The result of contacting one endpoint.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Contact {
     pub url: String,
-    /// Who calls.
+    /// The user that the credentials belong to.
     pub user: String,
-    /// Of the certificate that it shows, if it can be reached.
+    /// The fingerprint of the endpoint's certificate, if it can be reached.
     pub fingerprint: Option<String>,
-    /// How that is checked: `systemRoots`, `rootCA`, `fingerprint` or `insecure`.
+    /// How the certificate is checked: `systemRoots`, `rootCA`, `fingerprint` or `insecure`.
     pub trust: &'static str,
-    /// Its release, if the certificate and the credentials are accepted.
+    /// The Proxmox release, if the certificate and the credentials are accepted.
     pub version: Option<String>,
     pub online_hosts: Vec<String>,
 }
@@ -93,7 +93,7 @@ impl Proxmox {
             findings.add(Finding::problem(Reason::MissingPrivilege, message).fixed_by(fix));
         }
         self.check_reach(findings);
-        // This needs Sys.Audit on `/`, which the manager can do without.
+        // This call needs Sys.Audit on `/`, which the manager can do without.
         if self
             .connection
             .client
@@ -106,7 +106,7 @@ impl Proxmox {
         }
     }
 
-    /// Warns if only capve's own checks stand between these credentials and other people's VMs.
+    /// Warns if Proxmox would let these credentials destroy VMs that capve did not make.
     fn check_reach(&self, findings: &mut Findings) {
         let may_destroy = |path: &str| self.permissions.allows(path, "VM.Allocate");
         let is_exposed = |row: &&VmRow| {
@@ -146,7 +146,7 @@ impl Proxmox {
         .await
     }
 
-    /// Runs one of the manager's checks. The answers are kept, so each is read once for all machines.
+    /// Runs one of the manager's checks. Observations are cached, so all machines share each read.
     pub async fn check<T>(
         &mut self,
         check: impl Fn(&Inventory, &Observations) -> Result<T, Pending>,

@@ -8,10 +8,9 @@ use std::{
 use capve_api::{capi::InClusterIPPoolSpec, net::AddressRange};
 use ipnet::IpNet;
 
-/// A set of addresses. One with an entry that cannot be read, or of two families, is not known.
+/// A set of addresses. The set is unknown if an entry cannot be parsed, or families are mixed.
 #[derive(Debug, Default)]
 pub struct Ranges {
-    /// The last number of each span, by its first. No two spans overlap.
     spans: BTreeMap<u128, u128>,
     is_known: bool,
     subnet: Option<IpNet>,
@@ -31,7 +30,7 @@ fn address(number: u128) -> IpAddr {
 }
 
 impl Ranges {
-    /// The pool's ranges without what is `excluded`, its gateway, and its subnet's reserved addresses.
+    /// The pool's ranges without `excluded`, the gateway, and the subnet's reserved addresses.
     pub fn of<'a>(spec: &'a InClusterIPPoolSpec, excluded: impl Iterator<Item = &'a str>) -> Self {
         let given: Result<Vec<AddressRange>, _> =
             spec.addresses.iter().map(|it| it.parse()).collect();
@@ -107,7 +106,7 @@ impl Ranges {
             .is_some()
     }
 
-    /// The lowest address that is in both.
+    /// The lowest address that is in both sets.
     pub fn first_shared(&self, other: &Self) -> Option<IpAddr> {
         // It is the start of a span of one or the other.
         let lowest_start = |(ours, theirs): (&Self, &Self)| {

@@ -1,4 +1,4 @@
-//! The result, for programs and for people.
+//! The result of `capve doctor`, as JSON and as text.
 
 use serde::Serialize;
 
@@ -12,7 +12,7 @@ pub struct Report {
     pub clusters: Vec<String>,
     pub endpoints: Vec<Contact>,
     pub placements: Vec<Placement>,
-    /// Empty unless CAPMOX is installed.
+    /// What a switch to capve would change. The list is empty unless CAPMOX is installed.
     pub switch_changes: Vec<String>,
     pub unchecked: Vec<Finding>,
     pub warnings: Vec<Finding>,

@@ -1,4 +1,4 @@
-//! Holds the privileges that a machine needs against the paths that it would touch.
+//! Checks the privileges that a machine needs on the paths that it would touch.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,7 +12,7 @@ use capve_plan::{
 
 use super::{findings::Finding, proxmox::Proxmox, sample::SampleMachine};
 
-/// A finding for each path on which something is lacking.
+/// Returns a finding for each path on which a privilege is missing.
 pub async fn check(
     sample: &SampleMachine<'_>,
     (preflight, built): (&Preflight, Option<&ExpectedTemplate>),
@@ -62,7 +62,7 @@ async fn lacking(
     for &(scope, names) in needs {
         for choices in paths(scope) {
             for &name in names {
-                // What is held nowhere has been reported already.
+                // A privilege that the user has nowhere has been reported already.
                 let mut is_settled = proxmox.missing.contains(name);
                 for path in &choices {
                     is_settled = is_settled || proxmox.may(path, name).await?;
@@ -79,7 +79,7 @@ async fn lacking(
     Ok(lacking)
 }
 
-/// The places of a scope, each as the paths of which one is enough.
+/// The resources of a scope, each as a list of paths. A privilege on any one path is enough.
 fn paths(
     scope: Scope,
     sample: &SampleMachine<'_>,

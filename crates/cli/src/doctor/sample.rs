@@ -15,7 +15,7 @@ use super::{
     workload::{MachineGroup, Workload, owner_in},
 };
 
-/// One machine of a fleet, pinned to one failure domain or to none.
+/// One machine of a group, pinned to one failure domain or to none.
 pub struct SampleMachine<'a> {
     pub workload: &'a Workload,
     pub group: &'a MachineGroup,

@@ -15,7 +15,7 @@ const PROVIDER: &str = "infrastructure-proxmox";
 /// Part of the name of CAPMOX's image, under whichever registry it is mirrored.
 const IMAGE: &str = "cluster-api-provider-proxmox";
 
-/// The provider's Deployment, if one may list it.
+/// Lists the provider's Deployments, or nothing if that is forbidden.
 pub async fn deployments(management: &Management) -> Vec<Object> {
     let labelled = ListParams::default().labels(&format!("{}={PROVIDER}", label::PROVIDER));
     let found = Api::<Deployment>::all(management.client.clone())
@@ -25,7 +25,7 @@ pub async fn deployments(management: &Management) -> Vec<Object> {
     found.map(|it| Object::new(serde_json::json!(it))).collect()
 }
 
-/// Whether the provider's Deployment runs CAPMOX, or without one at hand, whether CAPMOX made all VMs.
+/// Whether the provider's Deployment runs CAPMOX, or CAPMOX made all existing VMs.
 pub fn is_capmox(objects: &Objects, workloads: &[Workload]) -> bool {
     let mut deployments = objects.of_kind("Deployment");
     let provider =

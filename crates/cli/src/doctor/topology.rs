@@ -30,7 +30,7 @@ pub struct Topology<'a> {
 }
 
 impl<'a> Topology<'a> {
-    /// The cluster's ProxmoxCluster and machines, if its class is at hand and is for Proxmox.
+    /// The cluster's ProxmoxCluster and machines, if its class is available and is for Proxmox.
     pub fn expand(&mut self) -> Option<Parts> {
         let (cluster, class) = (self.cluster, self.class()?);
         let (topology, spec) = (&cluster.value["spec"]["topology"], &class.value["spec"]);
@@ -187,7 +187,7 @@ impl<'a> Topology<'a> {
                 self.findings.add(finding);
             }
         }
-        // Patches may have made it much larger.
+        // Patches may have made the template much larger, so it is counted again.
         let template = self.objects.for_copying(&template)?;
         let mut instance = template.instance(self.cluster.name(), self.cluster.namespace());
         if instance.value["spec"].is_null() {

@@ -1,4 +1,4 @@
-//! Follows the references between objects to the clusters and machines that they ask for.
+//! The clusters and groups of machines that the objects ask for.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -26,13 +26,13 @@ pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
 /// Machines that are alike: a control plane, a MachineDeployment, or one machine by itself.
 pub struct MachineGroup {
     pub name: String,
-    /// The ProxmoxMachine that each would be.
+    /// The ProxmoxMachine that each machine of the group would be.
     pub object: Object,
     pub is_control_plane: bool,
     pub replicas: u64,
-    /// How many of them have a VM already.
+    /// How many of the machines have a VM already.
     pub made: u64,
-    /// The failure domain that they are pinned to.
+    /// The failure domain that the machines are pinned to.
     pub domain: Option<String>,
 }
 
@@ -55,12 +55,12 @@ impl MachineGroup {
         }
     }
 
-    /// How many are yet to be made.
+    /// How many machines have no VM yet.
     pub fn pending(&self) -> u64 {
         self.replicas.saturating_sub(self.made)
     }
 
-    /// The label that Cluster API gives its ProxmoxMachines.
+    /// The label that Cluster API gives the group's ProxmoxMachines.
     fn label(&self) -> (&'static str, &str) {
         if self.is_control_plane {
             (label::CONTROL_PLANE, "")
@@ -76,16 +76,16 @@ pub struct Parts {
     pub groups: Vec<MachineGroup>,
 }
 
-/// One cluster.
+/// One cluster and its machines, parsed.
 pub struct Workload {
     pub name: String,
     pub object: Object,
-    /// It has an id, if only a made-up one.
+    /// The ProxmoxCluster. It always has a cluster id, which is made up if necessary.
     pub infra: Arc<ProxmoxCluster>,
     /// The Cluster's networks, and its own endpoint, which wins over the ProxmoxCluster's.
     pub owner: capve_api::capi::Cluster,
     pub groups: Vec<(MachineGroup, ProxmoxMachine)>,
-    /// Its ProxmoxMachines that have a VM.
+    /// The cluster's ProxmoxMachines that have a VM.
     pub running: Vec<ProxmoxMachine>,
 }
 
@@ -199,7 +199,7 @@ impl Resolver<'_> {
         replicas
     }
 
-    /// In a file without a Cluster, a ProxmoxCluster is tried with one machine of each kind beside it.
+    /// In a file without a Cluster, checks a ProxmoxCluster with one machine of each template.
     fn without_cluster(&mut self, infra: &Object) -> Parts {
         let objects = self.objects;
         let is_alone = !objects.is_live && objects.of_kind("Cluster").next().is_none();
@@ -241,7 +241,7 @@ impl<'a> Resolver<'a> {
         self.objects.for_copying(found)
     }
 
-    /// The object that `field` names, or nothing after noting its absence.
+    /// The object that `field` names. If it is missing, a finding says so.
     fn expect(
         &mut self,
         holder: &Object,

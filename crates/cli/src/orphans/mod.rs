@@ -1,4 +1,4 @@
-//! `capve orphans`: the manager's search for what no machine looks after, on demand.
+//! `capve orphans`: runs the garbage collector's search for leftovers on demand.
 
 mod removal;
 mod report;
@@ -44,7 +44,7 @@ pub struct Args {
     yes: bool,
 }
 
-/// What one cluster has left in one Proxmox.
+/// The leftovers of one cluster at one Proxmox.
 struct Find {
     cluster: Key,
     site: Option<String>,

@@ -1,7 +1,7 @@
-//! Removes the orphans that a person has agreed to.
+//! Removes the orphans that the operator has confirmed.
 //!
-//! The answer may have taken hours, so each half searches again, and touches only what both that
-//! search and the person named. VMs go first, since a seed stays for as long as its VM does.
+//! Confirming may take hours, so each phase searches again, and removes only what was confirmed
+//! and is still an orphan. VMs go first, because a seed stays for as long as its VM does.
 
 use capve_backend::proxmox::Destroy;
 use capve_plan::{engine::CallOutcome, list};
@@ -15,7 +15,7 @@ use super::{
 const NEEDED: &str = "its VM needs it in order to start";
 const NO_LONGER: &str = "it is no longer found to be an orphan";
 
-/// A task that removes an orphan, or how it ends without one.
+/// The task that removes an orphan, or the orphan's final state if no task was started.
 type Begun<'a> = Result<(&'a Find, Upid), (State, String)>;
 
 pub(super) async fn remove(search: &mut Search<'_>, items: &mut [Item]) {

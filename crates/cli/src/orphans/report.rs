@@ -1,4 +1,4 @@
-//! What `capve orphans` says.
+//! The result of `capve orphans`, as JSON and as text.
 
 use std::fmt::Write;
 
@@ -39,21 +39,21 @@ pub(super) struct Item {
     /// Whether the VM runs, by Proxmox's list.
     power_state: Option<&'static str>,
     pub(super) state: State,
-    /// Why it was kept, or could not be removed.
+    /// The reason why the item was kept, or could not be removed.
     pub(super) message: Option<String>,
-    /// What it is, and why it is left.
+    /// What the item is, and why it was left behind.
     #[serde(skip)]
     pub(super) explanation: String,
 }
 
-/// What makes an orphan of one search the same as that of the next.
+/// The key that matches an orphan of one search with the same orphan in the next.
 #[derive(Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Identity {
     namespace: String,
     cluster: String,
     site: Option<String>,
-    /// Of the machine that it was made for.
+    /// The UUID of the machine that the orphan was made for.
     pub(super) uuid: Uuid,
     #[serde(flatten)]
     pub(super) thing: Thing,
@@ -88,7 +88,7 @@ pub(super) enum State {
     Failed,
 }
 
-/// Where orphans may be that were not looked for.
+/// A cluster, site or set of hosts that was not searched.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Gap {
@@ -96,7 +96,7 @@ pub(super) struct Gap {
     cluster: String,
     site: Option<String>,
     message: String,
-    /// Whether something could not be asked, rather than being left out by rule.
+    /// Whether a call failed, as opposed to the cluster being skipped on purpose.
     #[serde(rename = "failed")]
     pub(super) is_failure: bool,
 }
@@ -112,7 +112,7 @@ impl Gap {
         }
     }
 
-    /// Why this orphan's place was not searched, if this is that place.
+    /// Returns the gap's message if the gap covers this orphan's cluster and site.
     pub(super) fn hides(&self, orphan: &Identity) -> Option<&str> {
         let is_there = (&self.namespace, &self.cluster) == (&orphan.namespace, &orphan.cluster)
             && (!self.is_failure || self.site == orphan.site);

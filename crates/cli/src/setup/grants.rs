@@ -1,4 +1,4 @@
-//! The least that a token must be granted, as `pveum` commands.
+//! Works out the least privileges that a token needs, and the `pveum` commands that grant them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,11 +13,11 @@ pub struct Grant {
     pub path: String,
     pub role: String,
     pub privileges: BTreeSet<&'static str>,
-    /// Whether it holds below the path too.
+    /// Whether the grant also applies below the path.
     pub propagate: bool,
 }
 
-/// The grants for these features, on what was chosen. Roles are named for `user`.
+/// The grants that these features need on the chosen resources. Roles are named after `user`.
 pub fn grants(
     choices: &Choices,
     features: &BTreeSet<Feature>,
@@ -40,7 +40,7 @@ pub fn grants(
     }
     let stem = user.split('@').next().unwrap_or(user);
     let grant = |(path, (own, propagate)): (&String, &(BTreeSet<&'static str>, bool))| {
-        // In Proxmox, a grant hides those on the paths above it, which keeps the template from harm.
+        // In Proxmox, a grant hides those on the paths above it, which protects the template.
         let is_template = path.starts_with("/vms/");
         let above = (by_path.iter())
             .filter(|(other, it)| it.1 && !is_template && path.starts_with(&format!("{other}/")));
@@ -82,7 +82,7 @@ fn paths(scope: Scope, choices: &Choices, pool: Option<&str>) -> Vec<String> {
     }
 }
 
-/// The commands that make the user, its grants and its token, each as its words.
+/// The commands that create the user, its grants and its token, each as a list of words.
 pub fn commands(
     grants: &[Grant],
     (user, token): (&str, &str),
@@ -119,7 +119,7 @@ pub fn commands(
             .concat(),
         ));
     }
-    // The user has no password, and nothing but what the token is to have.
+    // The user has no password and only the token's privileges, so separation would add nothing.
     commands.push(pveum(&[
         "user",
         "token",

@@ -1,4 +1,4 @@
-//! The login with which `capve setup` looks around. It is not the one that it makes.
+//! The login with which `capve setup` reads Proxmox, as opposed to the token that it proposes.
 
 use std::{
     collections::BTreeMap,
@@ -33,7 +33,7 @@ pub struct Login {
 }
 
 impl Login {
-    /// The way in, and the PEM text of the CA if one was given.
+    /// Returns the endpoint and credentials, and the PEM text of the CA if one was given.
     pub fn access(&self) -> Result<(Access, Option<String>), Failure> {
         let variable = |key: &str| std::env::var(format!("PROXMOX_{}", key.to_uppercase())).ok();
         let read = |path: &PathBuf| {

@@ -1,4 +1,4 @@
-//! `capve setup`: prints what makes a Proxmox ready for capve. It changes nothing itself.
+//! `capve setup`: prints the commands that prepare a Proxmox for capve, and changes nothing.
 
 mod grants;
 mod login;
@@ -22,7 +22,7 @@ use crate::{
 };
 
 const DEFAULT_POOL: &str = "capve";
-/// The variables that Proxmox cannot tell, each with an example.
+/// The variables whose values cannot be read from Proxmox, each with an example.
 const NETWORK: [(&str, &str); 6] = [
     ("CONTROL_PLANE_ENDPOINT_IP", "192.0.2.9"),
     ("NODE_IP_RANGES", "[192.0.2.10-192.0.2.50]"),
@@ -129,10 +129,10 @@ fn token_id(text: &str) -> Result<(String, String), &'static str> {
 struct Advice {
     version: String,
     grants: Vec<Grant>,
-    /// Lines for a shell.
+    /// The `pveum` commands, quoted for a shell.
     commands: Vec<String>,
     variables: BTreeMap<&'static str, String>,
-    /// What is left to fill in, with examples.
+    /// The variables that the operator must fill in, with examples.
     open_variables: BTreeMap<&'static str, &'static str>,
     notes: Vec<String>,
     #[serde(skip)]
@@ -140,7 +140,7 @@ struct Advice {
 }
 
 impl Args {
-    /// Looks at Proxmox, and prints the commands and the configuration.
+    /// Surveys Proxmox, and prints the commands and the configuration.
     pub async fn run(self, output: Output) -> Outcome {
         let (access, root_ca) = self.login.access()?;
         let progress = output.progress(format_args!("Looking at {}", access.endpoint));

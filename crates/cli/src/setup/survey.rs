@@ -1,4 +1,4 @@
-//! Looks at a Proxmox, and picks what the machines are to use.
+//! Reads what a Proxmox has, and chooses the template, bridges and storages for the machines.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,10 +11,10 @@ use futures::future::try_join_all;
 use super::Args;
 use crate::exit::{Exit, Failure};
 
-/// What one Proxmox has.
+/// The hosts, templates and pools of one Proxmox.
 pub struct Survey {
     version: Version,
-    /// Its online hosts.
+    /// The bridges and storages of each online host.
     hosts: BTreeMap<NodeName, (Vec<Bridge>, Vec<Storage>)>,
     templates: Vec<(VmRow, VmConfig)>,
     pub pools: BTreeSet<String>,
@@ -32,7 +32,7 @@ pub struct Choices {
     pub template: Option<Template>,
     /// The machines' bridge.
     pub bridge: String,
-    /// The hosts that have it.
+    /// The hosts that have that bridge.
     pub hosts: Vec<String>,
     pub bridge_paths: BTreeSet<String>,
     /// The path of the template's custom CPU type.
@@ -40,7 +40,7 @@ pub struct Choices {
     pub disk_storages: BTreeSet<String>,
     pub seed_storages: BTreeSet<String>,
     pub import_storages: BTreeSet<String>,
-    /// What else could have been chosen, and what is lacking.
+    /// Notes on the alternatives, and on anything that is missing.
     pub notes: Vec<String>,
 }
 
@@ -160,7 +160,7 @@ impl Survey {
         })
     }
 
-    /// The one that is asked for, or else one that looks made for Kubernetes, with the highest id.
+    /// The requested template, or else the highest VMID, preferring those named for Kubernetes.
     fn template(
         &self,
         asked: Option<u32>,
@@ -212,7 +212,7 @@ impl Survey {
         Ok(best)
     }
 
-    /// Those that are asked for, or else the template's, or else the one that most hosts have.
+    /// The requested bridges, or else the template's, or else the one that most hosts have.
     fn bridges(
         &self,
         asked: &[String],
@@ -251,7 +251,7 @@ impl Survey {
         Ok(vec![(*best.ok_or_else(none)?.0).clone()])
     }
 
-    /// A vnet's path holds its zone, which a host does not tell.
+    /// The ACL path of a bridge. A vnet's own path contains its zone, which hosts do not report.
     fn path_of(&self, name: &str) -> String {
         let mut all = self.hosts.values().flat_map(|(bridges, _)| bridges);
         if all.any(|it| it.name == name && it.kind == "vnet") {
@@ -266,7 +266,7 @@ impl Survey {
         all.filter(move |it| it.is_available && it.content.contains(content))
     }
 
-    /// The storage that the manager would take on each of these hosts.
+    /// The storage that the manager would choose on each of these hosts.
     fn preferred(
         &self,
         content: &'static str,

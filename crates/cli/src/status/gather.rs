@@ -1,4 +1,4 @@
-//! Puts together what the management cluster and Proxmox say.
+//! Builds the status report from the management cluster and Proxmox.
 
 use std::{
     collections::BTreeMap,
@@ -27,13 +27,13 @@ use crate::{
     management::Management,
 };
 
-/// How long a watch goes on with the credentials that it has read.
+/// How long `--watch` caches the credentials that it has read.
 const WAY_LIFETIME: Duration = Duration::from_secs(30);
 
 pub(super) struct Gatherer<'a> {
     management: &'a Management,
     connector: Connector,
-    /// By cluster and site.
+    /// The cached credentials and when they were read, by cluster and site.
     ways: BTreeMap<(Key, Option<String>), (SiteCredentials, Instant)>,
 }
 

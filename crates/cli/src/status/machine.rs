@@ -1,4 +1,4 @@
-//! Reads a machine's line from its object, whether capve or CAPMOX wrote that.
+//! Describes a machine from its ProxmoxMachine, whether capve or CAPMOX wrote the status.
 
 use capve_api::v1alpha2::{AddressType, Condition, ProxmoxMachine};
 use capve_plan::{
@@ -14,7 +14,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::model::Machine;
 
-/// The first of these that is not true says most. CAPMOX's `Ready` only sums up the first two.
+/// The first of these that is not true is shown. CAPMOX's `Ready` only sums up the first two.
 const BY_WEIGHT: [&str; 6] = [
     VM_PROVISIONED,
     OLD_VM_PROVISIONED,
@@ -29,7 +29,7 @@ fn stored_conditions(machine: &ProxmoxMachine) -> &[Condition] {
     conditions.unwrap_or_default()
 }
 
-/// The host that the manager last knew it on.
+/// The host on which the manager last saw the machine.
 pub(super) fn host(machine: &ProxmoxMachine, record: Option<&Record>) -> Option<String> {
     let reported = (machine.status.as_ref()).and_then(|status| status.proxmox_node.clone());
     reported.or_else(|| Some(record?.host.to_string()))
@@ -81,7 +81,7 @@ pub(super) fn describe(
     }
 }
 
-/// The Node's addresses come first.
+/// The machine's addresses, with the Node's first.
 fn addresses(machine: &ProxmoxMachine, record: Option<&Record>) -> Vec<String> {
     let mut addresses: Vec<_> = record.iter().flat_map(|it| &it.addresses).collect();
     addresses.sort_by_key(|assigned| (!assigned.primary, assigned.address.is_ipv6()));

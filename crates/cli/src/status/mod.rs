@@ -52,7 +52,7 @@ pub async fn run(args: &Args, management: &Management, output: Output) -> Outcom
     Ok(Exit::Success)
 }
 
-/// Outlasts an outage of the management cluster, and the deletion of the cluster.
+/// Repeats the report, even through an outage of the management cluster or a cluster's deletion.
 async fn watch(
     mut gatherer: Gatherer<'_>,
     mut report: Report,
@@ -79,7 +79,7 @@ async fn watch(
     }
 }
 
-/// Says whether anyone still reads.
+/// Prints the report, and returns whether the pipe is still open.
 fn show(report: &Report, output: Output, is_screen: bool) -> Result<bool, Failure> {
     let text = match output.format {
         Format::Text => report.text() + "\n",
@@ -88,7 +88,7 @@ fn show(report: &Report, output: Output, is_screen: bool) -> Result<bool, Failur
         }
     };
     if is_screen {
-        // Past the stream that drops escapes along with the colours.
+        // This write bypasses anstream, which would strip the escape codes along with the colours.
         let _ = io::Write::write_all(&mut io::stdout(), CLEAR_SCREEN.as_bytes());
     }
     output::print_while_read(&text)

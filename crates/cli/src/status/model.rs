@@ -1,4 +1,4 @@
-//! What `capve status` says. The fields are those of its JSON.
+//! The result of `capve status`. The fields are those of its JSON.
 
 use capve_api::v1alpha2::{Amounts, NodeHealth, Phase, PowerState};
 use capve_plan::Cause;
@@ -8,9 +8,9 @@ use serde::Serialize;
 #[serde(rename_all = "camelCase")]
 pub(super) struct Report {
     pub(super) clusters: Vec<Cluster>,
-    /// Those whose ProxmoxCluster is not found.
+    /// The machines whose ProxmoxCluster is not found.
     pub(super) machines_without_cluster: Vec<Machine>,
-    /// Where it looked, for saying that nothing is there.
+    /// The namespaces that were covered, for the message of an empty report.
     #[serde(skip)]
     pub(super) place: String,
 }
@@ -27,7 +27,7 @@ pub(super) struct Cluster {
     pub(super) waits_for: Option<Explanation>,
     pub(super) sites: Vec<Site>,
     pub(super) quotas: Vec<Quota>,
-    /// Why its quotas are not known.
+    /// Why the cluster's quotas are not known.
     pub(super) quotas_unavailable: Option<Explanation>,
 }
 
@@ -52,7 +52,7 @@ pub(super) struct Site {
     /// The ProxmoxSite, if there is one.
     pub(super) name: Option<String>,
     pub(super) url: Option<String>,
-    /// Why Proxmox was not asked. All else is then what the manager last reported.
+    /// Why Proxmox could not be read. The other fields then hold what the manager last reported.
     pub(super) unavailable: Option<Explanation>,
     pub(super) hosts: Vec<Host>,
     /// The machines that have no host yet.
@@ -63,7 +63,7 @@ pub(super) struct Site {
 pub(super) struct Host {
     pub(super) name: String,
     pub(super) health: Option<NodeHealth>,
-    /// What all its guests have been given, not only this cluster's.
+    /// The vCPUs allocated to all guests of the host, not only to this cluster's.
     pub(super) vcpus: Option<Gauge>,
     #[serde(rename = "memoryMiB")]
     pub(super) memory_mib: Option<Gauge>,
@@ -85,12 +85,12 @@ pub(super) struct Machine {
     pub(super) addresses: Vec<String>,
     pub(super) power_state: Option<PowerState>,
     pub(super) ready: bool,
-    /// The reason of the condition that says most.
+    /// The reason of the most relevant condition.
     pub(super) step: String,
     pub(super) waits_for: Option<String>,
-    /// How long it has been in the making, in deletion, or in its present trouble.
+    /// How long the machine has been provisioning, deleting, or in its present failure.
     pub(super) elapsed_seconds: Option<i64>,
-    /// How long its making took.
+    /// How long provisioning took.
     pub(super) provisioned_in_seconds: Option<i64>,
     pub(super) failed_task: Option<FailedTask>,
 }
@@ -98,7 +98,7 @@ pub(super) struct Machine {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub(super) struct FailedTask {
     pub(super) upid: String,
-    /// The last lines.
+    /// The last lines of the task's log.
     pub(super) log: Vec<String>,
 }
 
@@ -119,7 +119,7 @@ impl Site {
 }
 
 impl Report {
-    /// Without what changes as time passes.
+    /// A copy without the elapsed times, so that `--watch` can tell whether anything changed.
     pub(super) fn timeless(&self) -> Self {
         let mut report = self.clone();
         let sites = report.clusters.iter_mut().flat_map(|it| &mut it.sites);

@@ -52,8 +52,8 @@ pub(super) async fn failure_of(
     })
 }
 
-/// The last task of the unfinished build of a machine's image. No status names it, but its id is the
-/// download's file name or the template's VMID.
+/// The last task of the unfinished build of a machine's image. No status names that task, but its
+/// id is the download's file name or the template's VMID.
 async fn last_image_task(
     client: &Reader,
     infra: &ProxmoxCluster,

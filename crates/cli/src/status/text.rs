@@ -236,7 +236,7 @@ fn quota(quota: &Quota) -> Branch {
     }
 }
 
-/// Empty only if nothing is used, and full only if nothing is left.
+/// Draws a bar that is empty only if nothing is used, and full only if nothing is left.
 pub(super) fn bar(Gauge { used, total }: Gauge) -> String {
     let (cells, style) = match used {
         _ if used >= total => (BAR_CELLS, BAD),

@@ -1,4 +1,4 @@
-//! Asks one Proxmox about a cluster's machines, and sorts them by host.
+//! Reads the live state of a cluster's machines at one Proxmox, and groups them by host.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -17,17 +17,17 @@ use super::{
 };
 use crate::connect::SiteCredentials;
 
-/// How long a silent Proxmox may hold up what the management cluster has to say.
+/// How long a Proxmox that does not respond may delay the report.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// With these reasons, what is at a machine's VMID may be someone else's.
+/// With these reasons, the VM at a machine's VMID may belong to someone else.
 const NOT_ITS_VM: [Reason; 3] = [
     Reason::VMNotFound,
     Reason::OwnershipUnsure,
     Reason::WrongInstallation,
 ];
 
-/// A cluster at one Proxmox, before that is asked.
+/// A cluster's machines at one Proxmox, and the session through which to read them.
 pub(super) struct Visit {
     pub(super) way: SiteCredentials,
     pub(super) proxmox: Result<Arc<Session>, Cause>,
@@ -95,7 +95,7 @@ impl Visit {
         }
     }
 
-    /// Adds what Proxmox knows to each machine and its host.
+    /// Updates each machine's failed task, power state and host from Proxmox.
     async fn ask(
         &self,
         infra: &ProxmoxCluster,
@@ -121,7 +121,7 @@ impl Visit {
     }
 }
 
-/// Proxmox's list lags, so where it differs from the manager's report, the VM is asked.
+/// Proxmox's list lags, so the VM's status is read where the list and the manager disagree.
 async fn locate(
     proxmox: &Session,
     inventory: &Inventory,

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::support::*;
 
 #[test]
-fn five_different_mistakes_are_named_in_one_run_and_nothing_is_changed() {
+fn five_different_errors_are_named_in_one_run_and_nothing_is_changed() {
     let proxmox = Proxmox::typical();
     let manifest = edited(
         CLUSTER,
@@ -80,7 +80,7 @@ fn a_sound_cluster_is_spread_over_the_hosts_and_the_fingerprint_is_shown() {
 }
 
 #[test]
-fn each_mistake_alone_gives_its_one_problem_at_its_line() {
+fn each_error_alone_gives_its_one_problem_at_its_line() {
     let proxmox = Proxmox::typical();
     for (old, new, reason) in [
         ("pve2, pve3", "pve2, pve4", "HostNotFound"),

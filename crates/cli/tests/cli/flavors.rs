@@ -120,7 +120,7 @@ fn every_shipped_flavor_passes_and_has_each_machine_placed() {
 }
 
 #[test]
-fn a_mistake_in_a_topologys_variable_is_found_at_its_line() {
+fn a_error_in_a_topologys_variable_is_found_at_its_line() {
     let (proxmox, variables) = equipped();
     let sound = Clusterctl::new("").generate("topology", &variables);
     let edits = [

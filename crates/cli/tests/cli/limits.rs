@@ -1,10 +1,10 @@
-//! Input that is very large, or that a few lines make so.
+//! Input that is very large, or that expands from a few lines.
 
 use crate::support::*;
 
 const CONFIG_MAP: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: x}\n";
 
-/// Without credentials, so that nothing is dialled.
+/// Runs `doctor` without credentials, so that it connects to nothing.
 fn doctor(manifest: &str) -> Ran {
     run(&mut capve(&["doctor", "-f", "-", "-o", "json"]), manifest)
 }

@@ -1,4 +1,4 @@
-//! The `capve` binary, run as a person would run it against a simulated Proxmox on loopback.
+//! Runs the `capve` binary as an operator would, against a simulated Proxmox on loopback.
 #![allow(clippy::unwrap_used, clippy::panic, reason = "helpers of tests")]
 
 mod addresses;

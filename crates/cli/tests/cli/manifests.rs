@@ -1,4 +1,4 @@
-//! Manifests as people keep them.
+//! The encodings, layouts and API versions in which `capve doctor` accepts manifests.
 
 use serde_json::{Value, json};
 

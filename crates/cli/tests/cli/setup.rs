@@ -27,7 +27,7 @@ fn setup(proxmox: &Proxmox, arguments: &[&str]) -> Ran {
     run(command.args(arguments), "")
 }
 
-/// The site after the printed commands, but for the user and token themselves.
+/// The site after the printed commands have run, except those for the user and the token.
 fn prepared(mut site: Config, token: &str, arguments: &[&str]) -> Config {
     let arguments = [arguments, &["--token-id", token, "--only", "pveum"]].concat();
     let ran = setup(&Proxmox::new(site.clone()), &arguments);

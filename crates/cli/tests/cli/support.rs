@@ -95,7 +95,7 @@ impl Ran {
         entries.iter().map(|entry| text(&entry[field])).collect()
     }
 
-    /// The reason of each warning, but for the one that the site's token draws, as it has
+    /// The reason of each warning, except the one that the site's token always causes by having
     /// its role on `/`.
     pub fn warnings(&self) -> Vec<String> {
         let mut reasons = self.each("warnings", "reason");

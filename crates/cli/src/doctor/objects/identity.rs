@@ -19,7 +19,7 @@ const CORE_KINDS: [&str; 8] = [
     "MachineSet",
 ];
 
-/// Mends a misspelt kind on the way.
+/// Checks an object's kind and name, and corrects a misspelt kind so that checks can go on.
 pub fn check(object: &mut Object, findings: &mut Findings) {
     if object.group() == GROUP && !CORE_KINDS.contains(&object.kind()) {
         let kinds = CORE_KINDS.map(String::from);

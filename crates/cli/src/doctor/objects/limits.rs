@@ -1,4 +1,4 @@
-//! How much a manifest may hold. The limits keep time and memory in proportion to its size.
+//! Size limits for manifests, which keep time and memory in proportion to the input.
 
 use std::fmt;
 
@@ -19,7 +19,7 @@ pub enum Limit {
     Nodes,
     Aliases,
     Text,
-    /// Each field's line is kept under its whole path, so a key counts once for all that is below it.
+    /// Lines are stored by a field's whole path, so a key counts once for each field below it.
     Paths,
     /// An object is copied for each one that refers to it.
     Copies,
@@ -62,7 +62,7 @@ impl fmt::Display for Limit {
     }
 }
 
-/// The YAML parser's options. Its own limits that follow from ours are off.
+/// The YAML parser's options. Those of its limits that ours imply are turned off.
 pub fn yaml_options() -> Options {
     serde_saphyr::options! {
         // A snippet in an error could show a Secret.

@@ -15,7 +15,7 @@ use crate::{
 
 const CONTROL_PLANE_GROUP: &str = "controlplane.cluster.x-k8s.io";
 
-/// capve's objects, and those that say how many machines and addresses there are. No Secrets.
+/// Lists capve's objects, and those that give the number of machines and addresses. No Secrets.
 pub async fn list(management: &Management) -> Result<Vec<Object>, Failure> {
     let mut objects = Vec::new();
     let mut is_installed = false;
@@ -34,7 +34,7 @@ pub async fn list(management: &Management) -> Result<Vec<Object>, Failure> {
                 (!is_global && !management.all_namespaces).then_some(&*management.namespace);
             match of_kind(&management.client, &resource, namespace).await {
                 Ok(found) => objects.extend(found),
-                // A team may not list what is the platform's. What that hides is reported later.
+                // A tenant may not list cluster-scoped kinds. Later checks report what is missing.
                 Err(kube::Error::Api(status)) if is_global && status.is_forbidden() => {}
                 Err(error) => {
                     let context =

@@ -1,4 +1,4 @@
-//! The objects under examination, from files or from the management cluster.
+//! Loads, validates and indexes the objects to check, from files or the management cluster.
 
 mod identity;
 mod limits;
@@ -24,7 +24,7 @@ pub use self::{live::list, schema::Schemas, yaml::read};
 use super::findings::{Findings, shortened};
 use crate::exit::{Exit, Failure};
 
-/// Where in a file something is written.
+/// A line in a file.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Place {
     pub file: Arc<str>,
@@ -35,7 +35,7 @@ pub struct Place {
 #[derive(Clone, Debug, Default)]
 pub struct Object {
     pub value: Value,
-    /// What findings call it.
+    /// The name that findings use for the object.
     pub label: String,
     places: BTreeMap<String, Place>,
     /// The fields whose true value is not known, so that nothing may be concluded from them.
@@ -73,7 +73,7 @@ impl Object {
         self.text("/metadata/namespace")
     }
 
-    /// Whether it belongs to Cluster API or one of its providers.
+    /// Whether the object belongs to Cluster API or one of its providers.
     fn is_of_cluster_api(&self) -> bool {
         self.group().ends_with(capve_api::capi::GROUP)
     }
@@ -128,7 +128,7 @@ impl Object {
         self.graft(field, &source, from);
     }
 
-    /// The name of the Cluster that it belongs to; empty if there is none.
+    /// The name of the Cluster that the object belongs to; empty if there is none.
     fn cluster_name(&self) -> &str {
         let name = match self.kind() {
             "ProxmoxMachine" => &self.value["metadata"]["labels"][label::CLUSTER_NAME],
@@ -161,9 +161,9 @@ fn outwards(field: &str) -> impl Iterator<Item = &str> {
     [field].into_iter().chain(outer).chain([""])
 }
 
-/// The spans of sorted paths that are `field` or lie within it.
+/// The ranges of sorted paths that are `field` or lie within it.
 fn within(field: &str) -> impl Iterator<Item = Range<String>> {
-    // Each span ends at the character that follows the one that it starts with.
+    // Each range ends at the ASCII character after the one that it starts with.
     let spans = [("", "\0"), (".", "/"), ("[", "\\")].into_iter();
     spans.map(move |(start, end)| format!("{field}{start}")..format!("{field}{end}"))
 }
@@ -175,22 +175,22 @@ fn child(path: &str, key: &str) -> String {
     }
 }
 
-/// All of them. capve's own kinds are at the stored version, with their defaults.
+/// An index of all objects. capve's own kinds are at the stored version, with their defaults.
 #[derive(Debug, Default)]
 pub struct Objects {
-    /// In the order of the input.
+    /// The objects of each kind, in the order of the input.
     by_kind: BTreeMap<String, Vec<Object>>,
     /// Positions among those of a kind, by kind, namespace and name.
     by_name: BTreeMap<[String; 3], usize>,
     /// Positions among those of a kind, by kind, namespace and the name of their Cluster.
     by_cluster: BTreeMap<[String; 3], Vec<usize>>,
     copied_bytes: Cell<usize>,
-    /// Whether they are what a management cluster has, so that one that is missing does not exist.
+    /// Whether the objects come from a management cluster, so that a missing one does not exist.
     pub is_live: bool,
 }
 
 impl Objects {
-    /// Takes objects in as an API server would, and notes all that it would refuse.
+    /// Admits objects as an API server would, and adds a finding for all that it would refuse.
     pub fn admit(
         given: Vec<Object>,
         (namespace, is_live): (&str, bool),
@@ -211,7 +211,7 @@ impl Objects {
                 all.push(object);
             }
         }
-        // As with `kubectl apply`, the last of one name wins.
+        // As with `kubectl apply`, the last object of a name wins.
         let mut seen = BTreeSet::new();
         all.reverse();
         all.retain(|it| seen.insert([it.group(), it.kind(), it.namespace(), it.name()].join("/")));
@@ -259,7 +259,7 @@ impl Objects {
         self.by_kind.get(kind)?.get(*position)
     }
 
-    /// Counts one more use of an object that others refer to. Gives nothing once the limit is passed.
+    /// Counts one more copy of an object that others refer to. Returns `None` past the limit.
     pub fn for_copying<'a>(&self, object: &'a Object) -> Option<&'a Object> {
         self.check_copies().ok()?;
         let paths: usize = object.places.keys().map(String::len).sum();
@@ -281,7 +281,7 @@ impl Objects {
         self.of_kind(kind).find(|it| it.name() == name)
     }
 
-    /// Says that an object is not among these.
+    /// The wording for an object that is missing.
     pub fn absence(&self) -> &'static str {
         if self.is_live {
             "does not exist"

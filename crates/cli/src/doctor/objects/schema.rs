@@ -1,6 +1,6 @@
-//! Holds capve's kinds against the schemas in their CRDs and the checks of the manager's webhook.
+//! Validates capve's kinds against their CRD schemas and the checks of the manager's webhook.
 //!
-//! Whatever is wrong is mended or taken out, so that the rest can still be examined.
+//! An invalid field is corrected or removed, so that the rest can still be checked.
 
 use std::collections::BTreeMap;
 
@@ -40,7 +40,7 @@ impl Schemas {
         Self(of_kind.collect())
     }
 
-    /// Checks an object of one of capve's kinds, and converts it. Any other is left alone.
+    /// Validates and converts an object of one of capve's kinds. Other objects are left alone.
     pub fn admit(&self, object: &mut Object, findings: &mut Findings) {
         let Some(schema) = self.schema_of(object, findings) else {
             return;
@@ -48,7 +48,7 @@ impl Schemas {
         let mut walk = Walk::default();
         let mut value = object.value.take();
         if let Some(fields) = value.as_object_mut() {
-            // These two are the API server's to check.
+            // The API server checks these two fields itself.
             let kept = ["metadata", "status"].map(|key| fields.remove_entry(key));
             walk.fields(fields, &with_type_fields(schema), "");
             fields.extend(kept.into_iter().flatten());
@@ -73,7 +73,7 @@ impl Schemas {
         }
     }
 
-    /// Mends a misspelt kind or API version on the way.
+    /// Finds an object's schema, and corrects a misspelt kind or API version.
     fn schema_of(&self, object: &mut Object, findings: &mut Findings) -> Option<&Value> {
         let is_candidate = object.kind().to_lowercase().starts_with("pro")
             && (object.group() == GROUP || self.0.contains_key(object.kind()));

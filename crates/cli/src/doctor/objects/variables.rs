@@ -13,7 +13,7 @@ use crate::doctor::{
 
 /// Where [`mask`] moves ASCII to: a block of Unicode that is kept for private use.
 const MASK_OFFSET: u32 = 0xF_0000;
-/// How many variables of one field are named.
+/// How many variables of one field are reported.
 const MAX_PER_FIELD: usize = 20;
 /// Fields that hold scripts or prose, in which a variable may be meant to stay.
 const VERBATIM: [&str; 10] = [
@@ -29,7 +29,7 @@ const VERBATIM: [&str; 10] = [
     "status",
 ];
 
-/// Notes each variable in an object, and marks its field as unknown.
+/// Adds a finding for each variable in an object, and marks its field as unknown.
 pub fn check(object: &mut Object, findings: &mut Findings) {
     let is_secret = object.kind() == "Secret";
     if !is_secret && !object.is_of_cluster_api() {
@@ -50,8 +50,8 @@ pub fn check(object: &mut Object, findings: &mut Findings) {
     object.unknown.extend(unknown);
 }
 
-/// `text` with the punctuation of its variables hidden from YAML, if it has any. Within a flow
-/// collection their braces are not YAML, which would hide every other mistake.
+/// Hides the punctuation of the variables in `text` from YAML, if there are any. Within a flow
+/// collection their braces are a syntax error, which would hide every other problem.
 pub fn mask(text: &str) -> Option<String> {
     static VARIABLE: LazyLock<Option<Regex>> =
         LazyLock::new(|| Regex::new(r"\$\{[A-Z][^}\r\n]*\}").ok());
@@ -82,7 +82,7 @@ fn unexpanded(name: &str) -> Finding {
     ))
 }
 
-/// The names in `${NAME}`, `${NAME:=default}` and a text that is only `$NAME`. `$${NAME}` is an escape.
+/// The names in `${NAME}`, `${NAME:=default}` and a lone `$NAME`. `$${NAME}` is an escape.
 fn names(text: &str) -> impl Iterator<Item = &str> {
     fn name_at(text: &str) -> Option<&str> {
         let is_part = |c: char| c.is_ascii_uppercase() || c.is_ascii_digit() || c == '_';
@@ -97,7 +97,7 @@ fn names(text: &str) -> impl Iterator<Item = &str> {
     (braced.filter_map(|(at, start)| name_at(&text[at + start.len()..]))).chain(bare)
 }
 
-/// Visits each text of one line that should have no variable, with its path.
+/// Visits each single-line string that should have no variable, with its path.
 fn for_each_text(value: &Value, path: &str, visit: &mut impl FnMut(&str, &str)) {
     match value {
         Value::String(text) if !text.trim().contains('\n') => visit(path, text),

@@ -1,4 +1,4 @@
-//! Walks a value beside its structural schema, as the API server does. CEL rules are not run.
+//! Validates a value against its structural schema, as the API server does. CEL rules are not run.
 
 use regex::Regex;
 use serde_json::{Map, Value};
@@ -6,19 +6,19 @@ use serde_json::{Map, Value};
 use super::child;
 use crate::doctor::{category::Category, findings::Finding};
 
-/// How alike a misspelling and its word are at least, from 0 to 1.
+/// The least similarity, from 0 to 1, at which a word counts as a misspelling of another.
 const LIKENESS: f64 = 0.66;
-/// A longer text is like no name of a field or a kind.
+/// A longer text cannot be a misspelt field or kind.
 const MAX_NAME_BYTES: usize = 100;
 
 /// What a walk has found, and what it has changed.
 #[derive(Default)]
 pub struct Walk {
-    /// Each with its field.
+    /// The findings, each with its field.
     pub findings: Vec<(String, Finding)>,
     /// The fields that were misspelt, each with how it was written.
     pub renamed: Vec<(String, String)>,
-    /// The fields that were unfit or missing.
+    /// The fields that were invalid or missing.
     pub unknown: Vec<String>,
 }
 
@@ -82,7 +82,7 @@ impl Walk {
         }
     }
 
-    /// Whether the value can stay.
+    /// Validates a value, and returns whether it can stay.
     fn value(&mut self, value: &mut Value, schema: &Value, path: &str) -> bool {
         let wanted = schema["type"].as_str().unwrap_or_default();
         let (is_fit, name) = match wanted {

@@ -1,4 +1,4 @@
-//! Reads manifests, and remembers the line of every field.
+//! Reads manifests, and records the line of every field.
 
 use std::{collections::BTreeMap, fmt, fs::File, path::Path, sync::Arc};
 
