@@ -7,7 +7,6 @@
 //! Start at `run` below, which dispatches to one module for each subcommand. `seed` is the
 //! shortest, and `doctor` the largest. All of them print through `output` and end through `exit`.
 
-
 mod connect;
 mod doctor;
 mod exit;

@@ -19,11 +19,12 @@ use ipnet::IpNet;
 use super::{
     category::Category,
     findings::{Finding, Findings, Severity},
-    objects::{Object, Objects},
+    object::{Object, items},
+    objects::Objects,
     proxmox::unexpected,
     ranges::Ranges,
     sample::SampleMachine,
-    workload::{Workload, items},
+    workload::Workload,
 };
 
 /// A number of addresses that are needed.

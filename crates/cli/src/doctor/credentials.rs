@@ -14,7 +14,8 @@ use k8s_openapi::{ByteString, api::core::v1::Secret};
 
 use super::{
     findings::{Finding, Findings, Severity},
-    objects::{Object, Objects},
+    object::Object,
+    objects::Objects,
     workload::Workload,
 };
 use crate::connect::Connector;

@@ -8,24 +8,11 @@ use serde::Serialize;
 use super::{
     category::Category,
     fixes,
-    objects::{Object, Place},
+    object::{MAX_MESSAGE_BYTES, Object, Place, shortened},
 };
 
 /// How many findings of one severity are kept.
 const MAX_FINDINGS: usize = 1000;
-/// A message may quote a value of any size, and grows as findings are merged.
-const MAX_MESSAGE_BYTES: usize = 8192;
-
-/// Cuts a text to the size limit of a finding's message.
-pub fn shortened(text: String) -> String {
-    if text.len() <= MAX_MESSAGE_BYTES {
-        return text;
-    }
-    format!(
-        "{}...",
-        &text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)]
-    )
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {

@@ -6,12 +6,14 @@ mod credentials;
 mod examination;
 mod findings;
 mod fixes;
+mod object;
 mod objects;
 mod patches;
 mod placing;
 mod proxmox;
 mod ranges;
 mod report;
+mod resolver;
 mod rights;
 mod sample;
 mod switching;
@@ -26,7 +28,7 @@ use self::{
     findings::{Findings, Severity},
     objects::{Objects, Schemas},
     report::Report,
-    workload::Resolver,
+    resolver::Resolver,
 };
 use crate::{
     connect::Connector,

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::{objects::Object, workload::items};
+use super::object::{Object, items};
 
 /// The variables as one part of a cluster sees them.
 pub struct Variables<'a> {

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxMachine};
+use capve_api::{
+    capi::Machine,
+    v1alpha2::{ProxmoxCluster, ProxmoxMachine},
+};
 use capve_plan::{
     Cause, Field, Inventory, Reason,
     engine::Observations,
@@ -12,7 +15,7 @@ use capve_plan::{
 
 use super::{
     findings::{Finding, Severity},
-    workload::{MachineGroup, Workload, owner_in},
+    workload::{MachineGroup, Workload},
 };
 
 /// One machine of a group, pinned to one failure domain or to none.
@@ -35,11 +38,13 @@ impl SampleMachine<'_> {
         read: impl FnOnce(&PlanningInput<'_>) -> T,
     ) -> T {
         let unreached = Cause::new(Reason::ProxmoxUnreachable, "Proxmox was not reached");
+        let mut owner = Machine::default();
+        owner.spec.failure_domain = self.domain.map(Into::into);
         read(&PlanningInput {
             machine: self.machine,
             spec: &self.machine.spec,
             record: None,
-            owner: Some(&owner_in(self.domain)),
+            owner: Some(&owner),
             cluster: Some(&self.workload.owner),
             tenancy: self.tenancy,
             infra: Some(&self.infra),

@@ -6,8 +6,9 @@ use k8s_openapi::api::apps::v1::Deployment;
 use kube::{Api, api::ListParams};
 
 use super::{
-    objects::{Object, Objects},
-    workload::{Workload, items},
+    object::{Object, items},
+    objects::Objects,
+    workload::Workload,
 };
 use crate::management::Management;
 

@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 use super::{
     category::Category,
     findings::{Finding, Findings},
-    objects::{Object, Objects, Schemas},
-    workload::{MachineGroup, Parts, items},
+    object::{Object, items},
+    objects::{Objects, Schemas},
+    workload::{MachineGroup, Parts},
 };
 
 const LIVE: &str = "apply it, and run `capve doctor` without -f";

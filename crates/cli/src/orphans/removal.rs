@@ -8,8 +8,8 @@ use capve_plan::{engine::CallOutcome, list};
 use capve_proxmox::{Upid, Vmid};
 
 use super::{
-    Find, Search,
     report::{Identity, Item, State, Thing},
+    search::{Find, Search},
 };
 
 const NEEDED: &str = "its VM needs it in order to start";

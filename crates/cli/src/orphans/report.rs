@@ -2,18 +2,10 @@
 
 use std::fmt::Write;
 
-use capve_plan::{
-    Key,
-    ownership::Owned,
-    record::File,
-    teardown,
-    teardown::{Leftover, Orphan},
-};
-use capve_proxmox::PowerState;
+use capve_plan::Key;
 use serde::Serialize;
 use uuid::Uuid;
 
-use super::Find;
 use crate::{
     live::plain,
     output::{BAD, BOLD, GOOD, Render, WARN, paint},
@@ -33,11 +25,11 @@ pub(super) struct Report {
 pub(super) struct Item {
     #[serde(flatten)]
     pub(super) identity: Identity,
-    host: String,
+    pub(super) host: String,
     /// The VM's name.
-    name: Option<String>,
+    pub(super) name: Option<String>,
     /// Whether the VM runs, by Proxmox's list.
-    power_state: Option<&'static str>,
+    pub(super) power_state: Option<&'static str>,
     pub(super) state: State,
     /// The reason why the item was kept, or could not be removed.
     pub(super) message: Option<String>,
@@ -50,9 +42,9 @@ pub(super) struct Item {
 #[derive(Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Identity {
-    namespace: String,
-    cluster: String,
-    site: Option<String>,
+    pub(super) namespace: String,
+    pub(super) cluster: String,
+    pub(super) site: Option<String>,
     /// The UUID of the machine that the orphan was made for.
     pub(super) uuid: Uuid,
     #[serde(flatten)]
@@ -123,72 +115,6 @@ impl Gap {
         Self {
             is_failure: false,
             ..Self::failed(cluster, None, cause.into())
-        }
-    }
-}
-
-impl Find {
-    pub(super) fn items(&self) -> impl Iterator<Item = Item> {
-        self.leftovers.entries().map(|entry| {
-            let identity = self.identity_of(&entry);
-            let row = match entry.thing {
-                teardown::Thing::Vm { vmid } | teardown::Thing::Copy { vmid } => {
-                    Some(self.inventory.vm(vmid))
-                }
-                _ => None,
-            };
-            Item {
-                identity,
-                host: entry.host.to_string(),
-                name: row.flatten().and_then(|row| row.name.clone()),
-                power_state: row.map(|row| match row.map(|row| row.power) {
-                    Some(PowerState::Running) => "Running",
-                    Some(PowerState::Stopped) => "Stopped",
-                    Some(PowerState::Unknown) | None => "Unknown",
-                }),
-                state: State::Found,
-                message: None,
-                explanation: entry.explanation(),
-            }
-        })
-    }
-
-    fn identity_of(&self, entry: &Leftover) -> Identity {
-        let thing = match &entry.thing {
-            teardown::Thing::Vm { vmid } => Thing::Vm { vmid: vmid.get() },
-            teardown::Thing::Copy { vmid } => Thing::Copy { vmid: vmid.get() },
-            teardown::Thing::Seed { volume } => Thing::Seed {
-                volume: volume.to_string(),
-                host: entry.host.to_string(),
-            },
-            teardown::Thing::Disk { volume, .. } => Thing::Disk {
-                volume: volume.to_string(),
-            },
-        };
-        self.identity(entry.uuid, thing)
-    }
-
-    pub(super) fn vm(&self, orphan: &Orphan) -> Identity {
-        let vmid = orphan.vm.vmid().into();
-        self.identity(orphan.uuid, Thing::Vm { vmid })
-    }
-
-    pub(super) fn seed(&self, (uuid, file): &(Uuid, Owned<File>)) -> Identity {
-        let (volume, host) = (file.volume.to_string(), file.host.to_string());
-        self.identity(*uuid, Thing::Seed { volume, host })
-    }
-
-    pub(super) fn covers(&self, orphan: &Identity) -> bool {
-        self.identity(orphan.uuid, orphan.thing.clone()) == *orphan
-    }
-
-    fn identity(&self, uuid: Uuid, thing: Thing) -> Identity {
-        Identity {
-            namespace: self.cluster.namespace.clone(),
-            cluster: self.cluster.name.clone(),
-            site: self.site.clone(),
-            uuid,
-            thing,
         }
     }
 }

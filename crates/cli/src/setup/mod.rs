@@ -164,7 +164,7 @@ impl Args {
             .flat_map(|it| it.features())
             .copied()
             .collect();
-        let mut choices = survey.choose(&self, &features)?;
+        let mut choices = survey.choose(self.template, &self.bridge, &self.storage, &features)?;
         // An identity's VMs are in a pool of the cluster's own, which is yet to be made.
         let has_identities = features.contains(&Feature::Identity);
         let usual = (!self.all_vms && !has_identities).then(|| DEFAULT_POOL.into());

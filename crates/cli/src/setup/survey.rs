@@ -8,7 +8,6 @@ use capve_proxmox::{
 };
 use futures::future::try_join_all;
 
-use super::Args;
 use crate::exit::{Exit, Failure};
 
 /// The hosts, templates and pools of one Proxmox.
@@ -93,14 +92,20 @@ impl Survey {
         })
     }
 
-    pub fn choose(&self, asked: &Args, features: &BTreeSet<Feature>) -> Result<Choices, Failure> {
+    pub fn choose(
+        &self,
+        vmid: Option<u32>,
+        bridges: &[String],
+        storages: &[String],
+        features: &BTreeSet<Feature>,
+    ) -> Result<Choices, Failure> {
         let mut notes = Vec::new();
         let has_images = features.contains(&Feature::Images);
-        let template = self.template(asked.template, has_images, &mut notes)?;
+        let template = self.template(vmid, has_images, &mut notes)?;
         let config = template.map(|(_, config)| config);
         let inherited = config.iter().flat_map(|it| it.nets().into_values());
         let inherited: Vec<_> = inherited.filter_map(|device| device.bridge).collect();
-        let bridges = self.bridges(&asked.bridge, &inherited, &mut notes)?;
+        let bridges = self.bridges(bridges, &inherited, &mut notes)?;
         let bridge = bridges.first().cloned().unwrap_or_default();
         let has_bridge = |bridges: &[Bridge]| bridges.iter().any(|it| it.name == bridge);
         let hosts = self
@@ -115,7 +120,7 @@ impl Survey {
             .filter_map(|it| it.volume);
         let mut disk_storages: BTreeSet<_> = in_use.map(|it| it.storage().to_string()).collect();
         let all: BTreeSet<_> = self.holding("images").map(|it| it.id.to_string()).collect();
-        if let Some(unknown) = asked.storage.iter().find(|id| !all.contains(*id)) {
+        if let Some(unknown) = storages.iter().find(|id| !all.contains(*id)) {
             let message = format!(
                 "--storage: {unknown} holds no disk images; these do: {}",
                 list(&all)
@@ -128,8 +133,8 @@ impl Survey {
         if is_local && hosts.len() > 1 && !features.contains(&Feature::Moves) {
             notes.push("the template is on local storage, so it serves only its own host; see --with moves".into());
         }
-        disk_storages.extend(asked.storage.iter().cloned());
-        if asked.storage.is_empty() && (has_images || template.is_none()) {
+        disk_storages.extend(storages.iter().cloned());
+        if storages.is_empty() && (has_images || template.is_none()) {
             disk_storages.extend(self.preferred("images", &hosts, &mut notes));
         }
         Ok(Choices {

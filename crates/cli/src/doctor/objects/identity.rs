@@ -2,10 +2,11 @@
 
 use capve_api::capi::GROUP;
 
-use super::{Object, walk::nearest};
+use super::walk::nearest;
 use crate::doctor::{
     category::Category,
     findings::{Finding, Findings},
+    object::Object,
 };
 
 const CORE_KINDS: [&str; 8] = [

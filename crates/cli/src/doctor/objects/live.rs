@@ -7,8 +7,8 @@ use kube::{
     discovery::{self, Scope},
 };
 
-use super::Object;
 use crate::{
+    doctor::object::Object,
     exit::{Exit, Failure, OrExit},
     management::Management,
 };

@@ -8,13 +8,11 @@ use capve_api::{GROUP, Kind, validate};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{
-    Object, child,
-    walk::{Walk, nearest},
-};
+use super::walk::{Walk, nearest};
 use crate::doctor::{
     category::Category,
     findings::{Finding, Findings},
+    object::{Object, child},
 };
 
 const STORED_VERSION: &str = "v1alpha2";

@@ -5,10 +5,10 @@ use std::sync::LazyLock;
 use regex::{Captures, Regex};
 use serde_json::Value;
 
-use super::{Object, child};
 use crate::doctor::{
     category::Category,
     findings::{Finding, Findings},
+    object::{Object, child},
 };
 
 /// Where [`mask`] moves ASCII to: a block of Unicode that is kept for private use.

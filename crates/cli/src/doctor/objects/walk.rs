@@ -3,8 +3,7 @@
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use super::child;
-use crate::doctor::{category::Category, findings::Finding};
+use crate::doctor::{category::Category, findings::Finding, object::child};
 
 /// The least similarity, from 0 to 1, at which a word counts as a misspelling of another.
 const LIKENESS: f64 = 0.66;

@@ -10,11 +10,11 @@ use serde_json::Value;
 use serde_saphyr::{Spanned, UserMessageFormatter};
 
 use super::{
-    Object, Place, child,
     limits::{self, Limit},
     variables,
 };
 use crate::{
+    doctor::object::{Object, Place, child},
     exit::{Exit, Failure, OrExit},
     input,
 };
