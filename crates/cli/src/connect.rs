@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, fmt::Debug, sync::Arc};
 
 use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxSite};
 use capve_backend::{ManagerCredentials, Session, proxmox::ConnectionOptions};
-use capve_plan::{Cause, Key, Reason, cluster, credentials::Access, tenancy, tenancy::Tenancy};
+use capve_plan::{
+    Cause, Key, Reason, cluster,
+    credentials::Access,
+    tenancy::{self, Tenancy},
+};
 use k8s_openapi::api::{
     apps::v1::Deployment,
     core::v1::{Container, Namespace, Secret},
@@ -31,7 +35,7 @@ pub struct Connector {
     client: Client,
     /// The manager's settings, or why they are not known.
     manager: Result<ManagerCredentials, Cause>,
-    open: Vec<Arc<Session>>,
+    sessions: Vec<Arc<Session>>,
 }
 
 impl Connector {
@@ -40,21 +44,25 @@ impl Connector {
         Self {
             manager: manager_credentials(client).await,
             client: client.clone(),
-            open: Vec::new(),
+            sessions: Vec::new(),
         }
     }
 
     /// Resolves the credentials for each Proxmox that a cluster spans, its home site first.
-    pub async fn ways(&self, infra: &ProxmoxCluster) -> Vec<SiteCredentials> {
-        let mut ways = Vec::new();
+    pub async fn resolve_all(&self, infra: &ProxmoxCluster) -> Vec<SiteCredentials> {
+        let mut all = Vec::new();
         for name in cluster::sites_of(infra) {
-            ways.push(self.way(infra, name).await);
+            all.push(self.resolve(infra, name).await);
         }
-        ways
+        all
     }
 
     /// Resolves the credentials of a site or, without a site, the cluster's own.
-    pub async fn way(&self, infra: &ProxmoxCluster, site_name: Option<String>) -> SiteCredentials {
+    pub async fn resolve(
+        &self,
+        infra: &ProxmoxCluster,
+        site_name: Option<String>,
+    ) -> SiteCredentials {
         let mut tenancy = self.tenancy(&Key::of(&infra.metadata).namespace).await;
         let access = match &site_name {
             None => self.own_access(infra).await,
@@ -71,18 +79,15 @@ impl Connector {
     }
 
     /// Returns the session for these credentials, and opens it on first use.
-    pub fn open(&mut self, way: &SiteCredentials) -> Result<Arc<Session>, Cause> {
-        let access = way.access.clone()?;
-        if let Some(open) = self
-            .open
-            .iter()
-            .find(|open| open.connection.access == access)
-        {
-            return Ok(open.clone());
+    pub fn open(&mut self, credentials: &SiteCredentials) -> Result<Arc<Session>, Cause> {
+        let access = credentials.access.clone()?;
+        let mut sessions = self.sessions.iter();
+        if let Some(session) = sessions.find(|it| it.connection.access == access) {
+            return Ok(session.clone());
         }
-        let proxmox = Arc::new(Session::open(access, &ConnectionOptions::default())?);
-        self.open.push(proxmox.clone());
-        Ok(proxmox)
+        let session = Arc::new(Session::open(access, &ConnectionOptions::default())?);
+        self.sessions.push(session.clone());
+        Ok(session)
     }
 
     /// The tenancy of a namespace, without a site. An unreadable namespace is its own tenant.
@@ -113,8 +118,8 @@ impl Connector {
 
     async fn own_access(&self, infra: &ProxmoxCluster) -> Result<Access, Cause> {
         let manager = self.manager.as_ref();
-        let usual = ManagerCredentials::default();
-        let lending = manager.unwrap_or(&usual).lending();
+        let defaults = ManagerCredentials::default();
+        let lending = manager.unwrap_or(&defaults).lending();
         match lending.secret_of(infra)? {
             Some(key) => {
                 let secret = secret(&self.client, &key).await?;
@@ -170,9 +175,8 @@ async fn manager_credentials(client: &Client) -> Result<ManagerCredentials, Caus
         .ok_or_else(|| unknown(&format!("is not found by the label {MANAGER_LABEL}")))?;
 
     let mut variables = environment(client, &key, &container).await?;
-    let arguments = [container.command, container.args]
-        .map(Option::unwrap_or_default)
-        .concat();
+    let mut arguments = container.command.unwrap_or_default();
+    arguments.extend(container.args.unwrap_or_default());
     if let Some(is_insecure) = switch(&arguments, "proxmox-insecure") {
         variables.insert("PROXMOX_INSECURE".into(), is_insecure.to_string());
     }
@@ -187,12 +191,9 @@ async fn manager_credentials(client: &Client) -> Result<ManagerCredentials, Caus
 fn switch(arguments: &[String], name: &str) -> Option<bool> {
     arguments.iter().rev().find_map(|argument| {
         let (flag, value) = argument.split_once('=').unwrap_or((argument, "true"));
-        let is_it = flag
-            .strip_prefix('-')?
-            .trim_start_matches('-')
-            .replace('_', "-")
-            == name;
-        is_it.then(|| ["1", "t", "true"].contains(&value.to_lowercase().as_str()))
+        let flag = flag.strip_prefix('-')?.trim_start_matches('-');
+        let is_named = flag.replace('_', "-") == name;
+        is_named.then(|| ["1", "t", "true"].contains(&value.to_lowercase().as_str()))
     })
 }
 

@@ -41,6 +41,11 @@ impl Failure {
         let error = anyhow::anyhow!("{message}");
         Self { exit, error }
     }
+
+    /// A failure that the arguments or the input caused.
+    pub fn usage(message: impl Display) -> Self {
+        Self::new(Exit::Usage, message)
+    }
 }
 
 /// What every command returns.

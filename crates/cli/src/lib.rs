@@ -39,14 +39,8 @@ struct Cli {
     command: Command,
 
     /// The form of the result
-    #[arg(
-        short,
-        long,
-        global = true,
-        value_enum,
-        default_value_t,
-        value_name = "FORMAT"
-    )]
+    #[arg(short, long, global = true, value_name = "FORMAT")]
+    #[arg(value_enum, default_value_t)]
     output: Format,
 
     #[command(flatten)]
@@ -76,7 +70,7 @@ enum Command {
 pub fn main(invoked_as: &'static str) -> ExitCode {
     let matches = Cli::command().bin_name(invoked_as).get_matches();
     let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    let output = Output::new(cli.output);
+    let output = Output { format: cli.output };
     // This call fails only if a provider is installed already.
     #[expect(
         deprecated,
@@ -94,12 +88,8 @@ pub fn main(invoked_as: &'static str) -> ExitCode {
             runtime.shutdown_timeout(Duration::ZERO);
             outcome
         });
-    outcome
-        .unwrap_or_else(|failure| {
-            output.failure(&failure);
-            failure.exit
-        })
-        .into()
+    let outcome = outcome.inspect_err(|failure| output.failure(failure));
+    outcome.unwrap_or_else(|failure| failure.exit).into()
 }
 
 async fn run(cli: Cli, output: Output) -> Outcome {

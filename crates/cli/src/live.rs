@@ -55,7 +55,7 @@ pub fn not_found(
 ) -> Failure {
     let (place, others) = (place(management), list(others));
     let message = format!("there is no {kind} {name} in {place}; there are: {others}");
-    Failure::new(Exit::Usage, message)
+    Failure::usage(message)
 }
 
 /// Describes the namespaces that the command covers, for a message.
@@ -64,9 +64,4 @@ pub fn place(management: &Management) -> String {
         return "any namespace".into();
     }
     format!("the namespace {}", management.namespace)
-}
-
-/// Replaces control characters, so that text from Proxmox or a tenant cannot steer a terminal.
-pub fn plain(text: &str) -> String {
-    text.replace(char::is_control, " ")
 }

@@ -88,25 +88,18 @@ pub struct Management {
 }
 
 impl Management {
-    /// The objects of a kind in the chosen namespace, or in all with `-A`.
-    pub fn api<K>(&self) -> Api<K>
-    where
-        K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
-    {
-        if self.all_namespaces {
-            Api::all(self.client.clone())
-        } else {
-            Api::namespaced(self.client.clone(), &self.namespace)
-        }
-    }
-
-    /// Lists the objects that [`Self::api`] covers.
+    /// Lists the objects of a kind in the chosen namespace, or in all with `-A`.
     pub async fn list<K>(&self) -> Result<Vec<K>, Failure>
     where
         K: Resource<Scope = NamespaceResourceScope, DynamicType = ()>,
         K: Clone + Debug + DeserializeOwned,
     {
-        let list = self.api::<K>().list(&ListParams::default()).await;
+        let api = if self.all_namespaces {
+            Api::<K>::all(self.client.clone())
+        } else {
+            Api::namespaced(self.client.clone(), &self.namespace)
+        };
+        let list = api.list(&ListParams::default()).await;
         let context = format!("cannot list {} in the management cluster", K::plural(&()));
         Ok(list.or_exit(Exit::Unreachable, context)?.items)
     }

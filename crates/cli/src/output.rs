@@ -34,6 +34,16 @@ pub fn paint(style: Style, text: impl Display) -> String {
     format!("{style}{text}{style:#}")
 }
 
+/// Replaces control characters, so that text from Proxmox or a tenant cannot steer a terminal.
+pub fn plain(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}
+
+/// A count with its noun, such as `1 cluster` or `2 clusters`.
+pub fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// The form of a result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -58,11 +68,6 @@ pub struct Output {
 }
 
 impl Output {
-    /// Reports in `format`.
-    pub fn new(format: Format) -> Self {
-        Self { format }
-    }
-
     /// Prints the result.
     pub fn result(self, result: &impl Render) -> Result<(), Failure> {
         match self.format {
@@ -111,10 +116,8 @@ pub fn print(text: &str) -> Result<(), Failure> {
 /// Like [`print`], but returns whether the pipe is still open.
 pub fn print_while_read(text: &str) -> Result<bool, Failure> {
     let mut stdout = anstream::stdout();
-    match stdout
-        .write_all(text.as_bytes())
-        .and_then(|()| stdout.flush())
-    {
+    let written = stdout.write_all(text.as_bytes());
+    match written.and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
         result => (result.map(|()| true)).or_exit(Exit::Usage, "cannot write to standard output"),
     }

@@ -10,12 +10,13 @@ use capve_backend::{Objects, evaluate};
 use capve_plan::{
     Cause, Key, Reason, conditions, domain,
     engine::{ManagementQuery, Observations, Query, TypedQuery},
-    list, machine,
-    machine::{InFlightState, PlanningInput},
+    list,
+    machine::{self, InFlightState, PlanningInput},
     record::Record,
     tenancy::Tenancy,
 };
 use capve_seed::{Format, Instance, Network, Seed};
+use itertools::Itertools;
 use serde::Serialize;
 
 use crate::{
@@ -23,7 +24,7 @@ use crate::{
     exit::{Exit, Failure, OrExit, Outcome},
     live,
     management::Management,
-    output::{BOLD, Output, Render, WARN, paint},
+    output::{BOLD, Output, Render, WARN, paint, plain},
 };
 
 /// The arguments of `capve seed`.
@@ -53,15 +54,12 @@ struct File {
 impl Render for Report {
     fn text(&self) -> String {
         let notes =
-            (self.notes.iter()).map(|note| paint(WARN, format!("# {}", live::plain(note))) + "\n");
+            (self.notes.iter()).map(|note| paint(WARN, format!("# {}", plain(note))) + "\n");
         let files = self.files.iter().map(|File { name, contents }| {
-            format!(
-                "{}\n{}\n",
-                paint(BOLD, format!("# {name}")),
-                contents.trim_end()
-            )
+            let title = paint(BOLD, format!("# {name}"));
+            format!("{title}\n{}\n", contents.trim_end())
         });
-        notes.chain(files).collect::<Vec<_>>().join("\n")
+        notes.chain(files).join("\n")
     }
 }
 
@@ -82,6 +80,8 @@ pub async fn run(args: &Args, management: &Management, output: Output) -> Outcom
     let files = Seed::open_files(&instance, &network, format)
         .or_exit(Exit::Problems, format_args!("{key} cannot have a seed"))?;
     drop(progress);
+
+    let file = |(name, contents)| File { name, contents };
     output.result(&Report {
         namespace: key.namespace,
         machine: key.name,
@@ -89,10 +89,7 @@ pub async fn run(args: &Args, management: &Management, output: Output) -> Outcom
             Format::CloudConfig => "cloud-config",
             Format::Ignition => "ignition",
         },
-        files: (files
-            .into_iter()
-            .map(|(name, contents)| File { name, contents }))
-        .collect(),
+        files: files.into_iter().map(file).collect(),
         notes,
     })?;
     Ok(Exit::Success)
@@ -120,7 +117,7 @@ fn find(
         _ => {
             let keys = list(found.iter().map(|it| Key::of(&it.metadata)));
             let message = format!("{name} may mean {keys}; choose with --namespace");
-            Err(Failure::new(Exit::Usage, message))
+            Err(Failure::usage(message))
         }
     }
 }
@@ -137,7 +134,7 @@ async fn preview(
             Reason::KubernetesCallFailed => Exit::Unreachable,
             _ => Exit::Problems,
         };
-        let detail = live::plain(&cause.message);
+        let detail = plain(&cause.message);
         Failure::new(exit, format!("cannot show the seed of {key}: {detail}"))
     };
     let record = Record::of(&machine.metadata).map_err(|cause| no_seed(&cause))?;
@@ -176,6 +173,7 @@ async fn preview(
         };
         machine::preview(&input, &record)
     };
+
     let observe = async |queries: Vec<Query>| {
         let mut pools = Vec::new();
         for query in queries {

@@ -6,8 +6,8 @@ pub fn align(rows: &[Vec<String>]) -> Vec<String> {
     for row in rows {
         let padded = row.split_last().map(|(_, rest)| rest).unwrap_or_default();
         widths.resize(widths.len().max(padded.len()), 0);
-        for (most, cell) in widths.iter_mut().zip(padded) {
-            *most = width(cell).max(*most);
+        for (widest, cell) in widths.iter_mut().zip(padded) {
+            *widest = width(cell).max(*widest);
         }
     }
     let line = |row: &Vec<String>| {

@@ -5,13 +5,13 @@ use std::{collections::BTreeMap, net::IpAddr};
 use capve_api::{
     capi::{IPAM_GROUP, InClusterIPPool, TypedRef},
     net::parse_address,
+    v1alpha2::DEFAULT_ZONE,
 };
 use capve_backend::evaluate;
 use capve_plan::{
     Reason, annotation,
     engine::{ManagementQuery, Observations, Query, TypedQuery},
-    ipam,
-    ipam::{GLOBAL_POOL_KIND, NodeNetworks, POOL_KIND, PoolInfo, endpoint},
+    ipam::{self, GLOBAL_POOL_KIND, NodeNetworks, POOL_KIND, PoolInfo, endpoint},
     machine,
 };
 use ipnet::IpNet;
@@ -37,8 +37,9 @@ pub struct Count {
 
 /// A pool of the in-cluster IPAM provider, or one that a ProxmoxCluster would make.
 struct Pool<'a> {
-    /// The object and the field that describe it.
-    source: (&'a Object, String),
+    /// The object that describes the pool, in the field `field`.
+    object: &'a Object,
+    field: String,
     given: InClusterIPPool,
     ranges: Ranges,
     wanted: Count,
@@ -51,11 +52,8 @@ pub struct Addresses<'a> {
 }
 
 fn key(reference: &TypedRef, namespace: &str) -> [String; 3] {
-    let namespace = if reference.kind == GLOBAL_POOL_KIND {
-        ""
-    } else {
-        namespace
-    };
+    let is_global = reference.kind == GLOBAL_POOL_KIND;
+    let namespace = if is_global { "" } else { namespace };
     [reference.kind.as_str(), namespace, &reference.name].map(Into::into)
 }
 
@@ -71,7 +69,8 @@ impl<'a> Addresses<'a> {
             let excluded = items(&object.value["spec"]["excludedAddresses"]);
             let pool = Pool {
                 ranges: Ranges::of(&pool.spec, excluded.filter_map(serde_json::Value::as_str)),
-                source: (object, field),
+                object,
+                field,
                 given: pool,
                 wanted: Count::default(),
             };
@@ -88,9 +87,7 @@ impl<'a> Addresses<'a> {
             for own in ipam::pools(&workload.infra) {
                 let zones = &workload.infra.spec.zone_config;
                 let zone = zones.iter().position(|zone| zone.zone == own.zone);
-                let zone = zone
-                    .map(|index| format!(".zoneConfig[{index}]"))
-                    .unwrap_or_default();
+                let zone = zone.map_or(String::new(), |index| format!(".zoneConfig[{index}]"));
                 let field = format!("spec{zone}.ipv{}Config", if own.is_ipv6 { 6 } else { 4 });
                 add(POOL_KIND, (&workload.object, field), own.object());
             }
@@ -113,14 +110,14 @@ impl<'a> Addresses<'a> {
             })
         };
         let observe = async |queries: Vec<Query>| {
-            let answer = |query| match query {
+            let observe_one = |query| match query {
                 Query::Management(ManagementQuery::Pool(query)) => {
                     let info = self.pool_info(&query.pool, (object, "spec.network"), findings);
                     Ok(query.answered(info))
                 }
                 other => Err(unexpected(&other)),
             };
-            queries.into_iter().map(answer).collect()
+            queries.into_iter().map(observe_one).collect()
         };
         let Ok((slots, problems)) = evaluate(&mut Observations::default(), check, observe).await
         else {
@@ -149,21 +146,17 @@ impl<'a> Addresses<'a> {
     ) -> PoolInfo {
         let TypedRef { kind, name, .. } = reference;
         if let Some(known) = self.pools.get(&key(reference, user.namespace())) {
-            let report = |cause| {
-                findings
-                    .add(Finding::of(Severity::Problem, &cause).about(known.source.0, "metadata"));
-            };
-            return PoolInfo::of(reference, &known.given)
-                .map_err(report)
-                .unwrap_or_default();
+            return PoolInfo::of(reference, &known.given).unwrap_or_else(|cause| {
+                let finding = Finding::of(Severity::Problem, &cause);
+                findings.add(finding.about(known.object, "metadata"));
+                PoolInfo::default()
+            });
         }
         // The caller may be forbidden to list global pools, and a file need not hold every pool.
         let is_listed = kind == POOL_KIND || self.objects.of_kind(kind).next().is_some();
         let finding = if self.objects.is_live && is_listed {
-            Finding::problem(
-                Reason::IPPoolNotFound,
-                format!("{kind} {name} does not exist"),
-            )
+            let message = format!("{kind} {name} does not exist");
+            Finding::problem(Reason::IPPoolNotFound, message)
         } else {
             let message = format!("the addresses of {kind} {name}, which is not at hand");
             Finding::unchecked(message, "if it is an in-cluster pool, give it with -f")
@@ -192,28 +185,27 @@ impl<'a> Addresses<'a> {
                 return findings.add(Finding::of(Severity::Problem, &cause).about(object, FIELD));
             }
         }
+
         let Some(address) = given.and_then(|it| it.host.parse::<IpAddr>().ok()) else {
             return;
         };
-        let own = ipam::zone_pools(infra, capve_api::v1alpha2::DEFAULT_ZONE).into_iter();
+        let own = ipam::zone_pools(infra, DEFAULT_ZONE).into_iter();
         let own = own.filter(|(is_ipv6, _)| *is_ipv6 == address.is_ipv6());
         for pool in own.filter_map(|(_, it)| self.pools.get(&key(&it.typed(), object.namespace())))
         {
-            let is_validated = std::ptr::eq(pool.source.0, object)
+            let is_validated = std::ptr::eq(pool.object, object)
                 && infra.spec.control_plane_endpoint.as_ref() == given;
+            let conflict = |problem: String| {
+                Finding::problem(Category::AddressConflict, format!("{FIELD}: {problem}"))
+                    .fixed_by("give the endpoint an unused address outside the ranges")
+            };
             let finding = match pool.link() {
-                _ if pool.gateway() == Some(address) => Finding::problem(
-                    Category::AddressConflict,
-                    format!("{FIELD}: {address} is the gateway"),
-                )
-                .fixed_by("give the endpoint an unused address outside the ranges"),
+                _ if pool.gateway() == Some(address) => {
+                    conflict(format!("{address} is the gateway"))
+                }
                 _ if pool.ranges.contains(address) && !is_validated => {
-                    let message = format!(
-                        "{FIELD}: {} could give {address} to a machine",
-                        pool.source.0.label
-                    );
-                    Finding::problem(Category::AddressConflict, message)
-                        .fixed_by("give the endpoint an unused address outside the ranges")
+                    let label = &pool.object.label;
+                    conflict(format!("{label} could give {address} to a machine"))
                 }
                 Some(subnet) if !subnet.contains(&address) => {
                     let message =
@@ -243,11 +235,8 @@ impl<'a> Addresses<'a> {
             let pool_info = PoolInfo::of(&pool, &self.pools.get(&key(&pool, namespace))?.given);
             Some((pool, pool_info.ok()?))
         };
-        let pools: Vec<_> = nodes
-            .other_pools()
-            .into_iter()
-            .filter_map(info_of)
-            .collect();
+        let pools = nodes.other_pools().into_iter();
+        let pools: Vec<_> = pools.filter_map(info_of).collect();
         let Err(cause) = nodes.check(&pools) else {
             return;
         };
@@ -266,31 +255,22 @@ impl<'a> Addresses<'a> {
 
     /// Checks each pool that is used.
     pub fn check(&self, findings: &mut Findings) {
-        let used: Vec<_> = self
-            .pools
-            .values()
-            .filter(|pool| pool.wanted.all > 0)
-            .collect();
+        let pools = self.pools.values();
+        let used: Vec<_> = pools.filter(|pool| pool.wanted.all > 0).collect();
         for (index, pool) in used.iter().enumerate() {
             let overlap = used[..index].iter().find_map(|other| {
                 let shared = pool.ranges.first_shared(&other.ranges)?;
-                let message = format!(
-                    "{shared} is also in {} of {}",
-                    other.source.1, other.source.0.label
-                );
+                let (field, label) = (&other.field, &other.object.label);
+                let message = format!("{shared} is also in {field} of {label}");
                 let fix = "give each pool its own ranges, unless their networks are apart";
-                Some((
-                    "addresses",
-                    Finding::warning(Category::AddressConflict, message).fixed_by(fix),
-                ))
+                let finding = Finding::warning(Category::AddressConflict, message);
+                Some(("addresses", finding.fixed_by(fix)))
             });
-            for (key, mut finding) in [pool.check_subnet(), pool.check_size(), overlap]
-                .into_iter()
-                .flatten()
-            {
-                let (object, field) = (pool.source.0, format!("{}.{key}", pool.source.1));
+            let checks = [pool.check_subnet(), pool.check_size(), overlap];
+            for (key, mut finding) in checks.into_iter().flatten() {
+                let field = format!("{}.{key}", pool.field);
                 finding.message = format!("{field}: {}", finding.message);
-                findings.add(finding.about(object, &field));
+                findings.add(finding.about(pool.object, &field));
             }
         }
     }
@@ -304,20 +284,20 @@ impl Pool<'_> {
     /// The subnet that guests take to be on their link. A routed pool has none.
     fn link(&self) -> Option<IpNet> {
         let is_routed = annotation::get(&self.given.metadata, annotation::ROUTED) == Some("true");
-        let subnet = self.ranges.subnet().filter(|_| !is_routed)?;
+        let subnet = self.ranges.subnet.filter(|_| !is_routed)?;
         (1..subnet.max_prefix_len())
             .contains(&subnet.prefix_len())
             .then_some(subnet)
     }
 
     fn check_subnet(&self) -> Option<(&'static str, Finding)> {
-        let subnet = self.ranges.subnet()?;
-        if let Some(stray) = self.ranges.highest().filter(|it| !subnet.contains(it)) {
+        let subnet = self.ranges.subnet?;
+        if let Some(stray) = self.ranges.highest.filter(|it| !subnet.contains(it)) {
             let message = format!(
                 "{stray} is not in {subnet}, as the first address is, so the IPAM provider refuses \
                  the pool"
             );
-            let routed = if self.source.0.kind() == "ProxmoxCluster" {
+            let routed = if self.object.kind() == "ProxmoxCluster" {
                 "use the prefix 32 or 128".to_owned()
             } else {
                 let key = annotation::ROUTED;
@@ -336,19 +316,14 @@ impl Pool<'_> {
             let message = format!("{gateway} is outside the addresses' subnet {subnet}");
             let fix = "correct the gateway, the range or the prefix, unless the gateway is on the \
                        machines' link, as in a routed set-up";
-            (
-                "gateway",
-                Finding::warning(Category::OutsideSubnet, message).fixed_by(fix),
-            )
+            let finding = Finding::warning(Category::OutsideSubnet, message);
+            ("gateway", finding.fixed_by(fix))
         })
     }
 
     fn check_size(&self) -> Option<(&'static str, Finding)> {
-        let usage = self
-            .given
-            .status
-            .as_ref()
-            .and_then(|it| it.ip_addresses.as_ref());
+        let status = self.given.status.as_ref();
+        let usage = status.and_then(|it| it.ip_addresses.as_ref());
         let (has, wanted) = match usage {
             Some(usage) => (u128::try_from(usage.free).unwrap_or(0), self.wanted.new),
             None => (self.ranges.count()?, self.wanted.all),
@@ -357,10 +332,8 @@ impl Pool<'_> {
             let message = format!("{wanted} addresses are needed, and the pool has {has} to give");
             Finding::problem(Category::TooFewAddresses, message)
         } else if has == u128::from(wanted) {
-            Finding::warning(
-                Category::TooFewAddresses,
-                "no address is left for the extra machine of a rolling update",
-            )
+            let message = "no address is left for the extra machine of a rolling update";
+            Finding::warning(Category::TooFewAddresses, message)
         } else {
             return None;
         };

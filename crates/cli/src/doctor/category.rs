@@ -1,13 +1,12 @@
 //! The categories of findings.
 
-use std::fmt::Display;
-
 use capve_plan::Reason;
 use serde::{Serialize, Serializer};
 
 /// The category of a finding: a condition's reason, or one that only `doctor` reports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum Category {
+    #[strum(to_string = "{0}")]
     Manager(Reason),
     UnexpandedVariable,
     UnknownKind,
@@ -24,15 +23,6 @@ pub enum Category {
 impl From<Reason> for Category {
     fn from(reason: Reason) -> Self {
         Self::Manager(reason)
-    }
-}
-
-impl Display for Category {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Manager(reason) => f.write_str(reason.as_str()),
-            own => write!(f, "{own:?}"),
-        }
     }
 }
 

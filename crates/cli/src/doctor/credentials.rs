@@ -7,8 +7,7 @@ use capve_backend::ManagerCredentials;
 use capve_plan::{
     Cause, Key, Reason,
     credentials::{Access, secret_key},
-    tenancy,
-    tenancy::Tenancy,
+    tenancy::{self, Tenancy},
 };
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 
@@ -45,26 +44,21 @@ impl CredentialResolver<'_> {
     ) -> (Tenancy, Option<Access>) {
         let (tenancy, access) = match &self.connector {
             Some(connector) => {
-                let way = connector.way(&workload.infra, site.map(Into::into)).await;
+                let resolved = connector.resolve(&workload.infra, site.map(Into::into));
+                let resolved = resolved.await;
                 let is_managers = site.is_none() && secret_key(&workload.infra).is_none();
-                let exported = from_environment()
-                    .ok()
-                    .filter(|_| self.is_switching && is_managers);
-                (way.tenancy, exported.map_or(way.access, Ok).map(Some))
+                let is_replaced = self.is_switching && is_managers;
+                let exported = from_environment().ok().filter(|_| is_replaced);
+                let access = exported.map_or(resolved.access, Ok);
+                (resolved.tenancy, access.map(Some))
             }
             None => self.in_input(workload, site, findings),
         };
-        let field = if site.is_some() {
-            "spec.siteRef"
-        } else {
-            "spec.credentialsRef"
-        };
+        let field = site.map_or("spec.credentialsRef", |_| "spec.siteRef");
         let report = |cause: Cause| {
-            let is_hidden = cause.reason == Reason::KubernetesCallFailed;
-            let severity = if is_hidden {
-                Severity::Unchecked
-            } else {
-                Severity::Problem
+            let severity = match cause.reason {
+                Reason::KubernetesCallFailed => Severity::Unchecked,
+                _ => Severity::Problem,
             };
             findings.add(Finding::of(severity, &cause).about(&workload.object, field));
         };
@@ -78,28 +72,23 @@ impl CredentialResolver<'_> {
         findings: &mut Findings,
     ) -> (Tenancy, Result<Option<Access>, Cause>) {
         let (objects, namespace) = (self.objects, workload.object.namespace());
-        let metadata = objects
-            .named("Namespace", namespace)
-            .map(|it| it.value["metadata"].clone());
-        let metadata = metadata.and_then(|it| serde_json::from_value(it).ok());
+        let found = objects.named("Namespace", namespace);
+        let metadata = found.and_then(|it| it.parse_at("/metadata"));
+        let tenant = metadata.as_ref().map_or(namespace, tenancy::tenant_of);
         let site_object = site.and_then(|name| objects.named("ProxmoxSite", name));
         let tenancy = Tenancy {
             namespace: namespace.into(),
-            tenant: metadata
-                .as_ref()
-                .map_or(namespace, tenancy::tenant_of)
-                .into(),
+            tenant: tenant.into(),
             site: site_object.and_then(|it| it.parse().ok()).map(Arc::new),
         };
+
         let (wanted, secret) = match (site, &tenancy.site, secret_key(&workload.infra)) {
             _ if site_object.is_some_and(|it| !it.is_fully_known()) => return (tenancy, Ok(None)),
             (Some(name), None, _) => (Some(format!("ProxmoxSite {name}")), None),
             (_, Some(site), _) => {
                 let name = &site.spec.credentials_ref.name;
-                (
-                    Some(format!("Secret {name}")),
-                    objects.named("Secret", name),
-                )
+                let secret = objects.named("Secret", name);
+                (Some(format!("Secret {name}")), secret)
             }
             (_, _, Some(key)) => {
                 let secret = objects.get("Secret", &key.namespace, &key.name);

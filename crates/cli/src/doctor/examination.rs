@@ -4,15 +4,19 @@ use std::collections::BTreeMap;
 
 use capve_api::v1alpha2::ProxmoxMachine;
 use capve_plan::{
-    Inventory, Reason, cluster, credentials::Access, domain, list, record::Record,
-    scheduler::Reservation, tenancy, tenancy::Tenancy,
+    Inventory, Reason, cluster,
+    credentials::Access,
+    domain, list,
+    record::Record,
+    scheduler::Reservation,
+    tenancy::{self, Tenancy},
 };
 
 use super::{
     addresses::{Addresses, Count},
     credentials::CredentialResolver,
     findings::{Finding, Findings, Severity},
-    placing::{Ask, Placement},
+    placing::{Needs, Placement},
     proxmox::{Contact, Proxmox},
     sample::SampleMachine,
     workload::{MachineGroup, Workload},
@@ -54,11 +58,9 @@ impl<'a> Examination<'a> {
         };
         for machine in workloads.iter().flat_map(|workload| &workload.running) {
             if let Ok(Some(record)) = Record::of(&machine.metadata) {
-                let booked = this
-                    .reservations
-                    .entry(record.installation.clone())
-                    .or_default();
-                booked.push(Reservation::of(machine, &record));
+                let installation = record.installation.clone();
+                let reserved = this.reservations.entry(installation).or_default();
+                reserved.push(Reservation::of(machine, &record));
             }
         }
         for workload in workloads {
@@ -83,9 +85,8 @@ impl<'a> Examination<'a> {
     ) -> Sites {
         let mut sites = Sites::new();
         for name in cluster::sites_of(&workload.infra) {
-            let (tenancy, access) = resolver
-                .find(workload, name.as_deref(), &mut self.findings)
-                .await;
+            let found = resolver.find(workload, name.as_deref(), &mut self.findings);
+            let (tenancy, access) = found.await;
             let index = match access {
                 Some(access) => self.reach(access, progress).await,
                 None => None,
@@ -125,23 +126,18 @@ impl<'a> Examination<'a> {
         let Some(inventory) = self.inventory(sites, tenancy::home(spec)) else {
             return;
         };
-        let mut found = Vec::new();
+        let (hosts, mut found) = (list(inventory.hosts()), Vec::new());
         for (field, names) in [
             ("spec.allowedNodes", &spec.allowed_nodes),
             ("spec.maintenanceNodes", &spec.maintenance_nodes),
         ] {
-            for name in names
-                .iter()
-                .map(|name| name.trim())
-                .filter(|name| inventory.host(name).is_none())
-            {
-                let hosts = list(inventory.hosts());
+            let names = names.iter().map(|name| name.trim());
+            for name in names.filter(|name| inventory.host(name).is_none()) {
                 let message = format!(
                     "the ProxmoxCluster's {field}: host {name} does not exist; there are {hosts}"
                 );
-                found.push(
-                    Finding::problem(Reason::HostNotFound, message).about(&workload.object, field),
-                );
+                let finding = Finding::problem(Reason::HostNotFound, message);
+                found.push(finding.about(&workload.object, field));
             }
         }
         for finding in found {
@@ -158,11 +154,8 @@ impl<'a> Examination<'a> {
     ) -> Vec<Option<String>> {
         let spec = &workload.infra.spec;
         let all = domain::all(spec, self.inventory(sites, tenancy::home(spec))).unwrap_or_default();
-        let open: Vec<_> = all
-            .into_iter()
-            .filter(|it| it.control_plane)
-            .map(|it| Some(it.name))
-            .collect();
+        let open = all.into_iter().filter(|it| it.control_plane);
+        let open: Vec<_> = open.map(|it| Some(it.name)).collect();
         if group.is_control_plane && group.domain.is_none() && !open.is_empty() {
             open
         } else {
@@ -193,12 +186,13 @@ impl<'a> Examination<'a> {
                 tenancy,
                 infra,
             };
-            let ask = match index.and_then(|index| self.reached.get_mut(index)) {
+            let needs = match index.and_then(|index| self.reached.get_mut(index)) {
                 Some(proxmox) => sample.preflight(proxmox, &mut self.findings).await,
                 None => None,
             };
-            samples.push((sample, index.zip(ask)));
+            samples.push((sample, index.zip(needs)));
         }
+
         let placed = self.place(group, &samples);
         // Machines that were not placed still need addresses.
         let mut rest = Count {
@@ -211,26 +205,20 @@ impl<'a> Examination<'a> {
                 all: rest.all.div_ceil(left),
                 new: rest.new.div_ceil(left),
             };
-            rest = Count {
-                all: rest.all - share.all,
-                new: rest.new - share.new,
-            };
+            rest.all -= share.all;
+            rest.new -= share.new;
             let mut counts = BTreeMap::from([(sample.domain, share)]);
             for (_, placement) in placed.iter().filter(|(of, _)| *of == turn) {
-                let count = counts
-                    .entry(placement.failure_domain.as_deref())
-                    .or_default();
-                *count = Count {
-                    all: count.all + 1,
-                    new: count.new + 1,
-                };
+                let domain = placement.failure_domain.as_deref();
+                let count = counts.entry(domain).or_default();
+                count.all += 1;
+                count.new += 1;
             }
             // Unpinned machines all end up in some domain, so the spec alone need not be usable.
-            let is_spread = counts.len() > 1;
-            for (domain, count) in counts
-                .into_iter()
-                .filter(|(_, count)| !is_spread || count.all > 0)
-            {
+            if counts.len() > 1 {
+                counts.retain(|_, count| count.all > 0);
+            }
+            for (domain, count) in counts {
                 self.addresses
                     .add_machines(sample, domain, count, &mut self.findings)
                     .await;
@@ -244,47 +232,37 @@ impl<'a> Examination<'a> {
     fn place(
         &mut self,
         group: &MachineGroup,
-        samples: &[(SampleMachine<'_>, Option<(usize, Ask)>)],
+        samples: &[(SampleMachine<'_>, Option<(usize, Needs)>)],
     ) -> Vec<(usize, Placement)> {
-        let mut placed = Vec::new();
-        let turns = samples
-            .iter()
-            .enumerate()
-            .cycle()
-            .skip(usize::try_from(group.made).unwrap_or(0));
+        let (name, all, mut placed) = (&group.name, group.replicas, Vec::new());
+        let made = usize::try_from(group.made).unwrap_or(0);
+        let turns = samples.iter().enumerate().cycle().skip(made);
         let numbers = group.made + 1..=group.made + group.pending().min(MAX_MACHINES);
-        for (number, (turn, (sample, ask))) in numbers.zip(turns) {
-            let Some((proxmox, ask)) = ask
-                .as_ref()
-                .and_then(|(index, ask)| Some((self.reached.get(*index)?, ask)))
-            else {
+        for (number, (turn, (sample, needs))) in numbers.zip(turns) {
+            let Some((index, needs)) = needs else {
                 continue;
             };
-            let reservations = self
-                .reservations
-                .entry(proxmox.inventory.installation.clone())
-                .or_default();
-            match sample.place((ask, number), &proxmox.inventory, reservations) {
+            let Some(Proxmox { inventory, .. }) = self.reached.get(*index) else {
+                continue;
+            };
+            let installation = inventory.installation.clone();
+            let reservations = self.reservations.entry(installation).or_default();
+            match sample.place((needs, number), inventory, reservations) {
                 Ok(placement) => placed.push((turn, placement)),
                 Err(cause) => {
                     let mut finding = sample.finding(Severity::Problem, &cause);
-                    let (name, all) = (&group.name, group.replicas);
-                    finding.message = format!(
-                        "machine {number} of the {all} of {name} finds no place:\n{}",
-                        cause.message
-                    );
+                    let cause = cause.message;
+                    finding.message =
+                        format!("machine {number} of the {all} of {name} finds no place:\n{cause}");
                     self.findings.add(finding);
                     return placed;
                 }
             }
         }
         if group.pending() > MAX_MACHINES {
-            let message = format!(
-                "room for more than {MAX_MACHINES} new machines of {}",
-                group.name
-            );
-            self.findings
-                .add(Finding::unchecked(message, "scale up in steps"));
+            let message = format!("room for more than {MAX_MACHINES} new machines of {name}");
+            let finding = Finding::unchecked(message, "scale up in steps");
+            self.findings.add(finding);
         }
         placed
     }

@@ -40,7 +40,7 @@ pub struct Finding {
     field: String,
     /// Whether the finding follows from a value that is not known.
     #[serde(skip)]
-    is_baseless: bool,
+    is_from_unknown: bool,
 }
 
 impl Finding {
@@ -51,9 +51,9 @@ impl Finding {
             object: None,
             place: None,
             message: message.to_string(),
-            fix: fixes::usual(reason).into(),
+            fix: fixes::default_for(reason).into(),
             field: String::new(),
-            is_baseless: false,
+            is_from_unknown: false,
         }
     }
 
@@ -83,14 +83,14 @@ impl Finding {
         self.object = Some(object.label.clone());
         self.place = object.place(field).cloned();
         self.field = field.into();
-        self.is_baseless = self.severity != Severity::Unchecked && object.is_unknown(field);
+        self.is_from_unknown = self.severity != Severity::Unchecked && object.is_unknown(field);
         self
     }
 }
 
 /// The key under which findings that differ only in their message are merged.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Identity {
+struct MergeKey {
     reason: String,
     place: Option<Place>,
     /// The object is part of the key only if the finding has no place.
@@ -102,7 +102,7 @@ struct Identity {
 /// All findings, without duplicates. Each has its sequence number within its severity.
 #[derive(Debug, Default)]
 pub struct Findings {
-    by_severity: BTreeMap<Severity, BTreeMap<Identity, (usize, Finding)>>,
+    by_severity: BTreeMap<Severity, BTreeMap<MergeKey, (usize, Finding)>>,
     /// Whether findings were dropped because of [`MAX_FINDINGS`].
     is_incomplete: bool,
 }
@@ -110,11 +110,11 @@ pub struct Findings {
 impl Findings {
     /// Adds a finding. Those that differ only in their message, such as one per host, are merged.
     pub fn add(&mut self, mut new: Finding) {
-        if new.is_baseless {
+        if new.is_from_unknown {
             return;
         }
         (new.message, new.fix) = (shortened(new.message), shortened(new.fix));
-        let identity = Identity {
+        let key = MergeKey {
             reason: new.reason.to_string(),
             place: new.place.clone(),
             object: new.object.clone().filter(|_| new.place.is_none()),
@@ -122,7 +122,7 @@ impl Findings {
             fix: new.fix.clone(),
         };
         let alike = self.by_severity.entry(new.severity).or_default();
-        if let Some((_, known)) = alike.get_mut(&identity) {
+        if let Some((_, known)) = alike.get_mut(&key) {
             for line in new.message.lines() {
                 let has_room = known.message.len() <= MAX_MESSAGE_BYTES;
                 if has_room && known.message.lines().all(|known| known != line) {
@@ -130,7 +130,7 @@ impl Findings {
                 }
             }
         } else if alike.len() < MAX_FINDINGS {
-            alike.insert(identity, (alike.len(), new));
+            alike.insert(key, (alike.len(), new));
         } else {
             self.is_incomplete = true;
         }
@@ -145,10 +145,8 @@ impl Findings {
         if severity == Severity::Unchecked && self.is_incomplete {
             let message =
                 format!("what lies past the limit of {MAX_FINDINGS} findings of one severity");
-            found.push(Finding::unchecked(
-                message,
-                "deal with those that are shown, and run this again",
-            ));
+            let remedy = "deal with those that are shown, and run this again";
+            found.push(Finding::unchecked(message, remedy));
         }
         found
     }

@@ -4,8 +4,8 @@ use capve_plan::Reason;
 
 use super::category::Category;
 
-pub fn usual(cause: Category) -> &'static str {
-    match cause {
+pub fn default_for(category: Category) -> &'static str {
+    match category {
         Category::Manager(reason) => of_reason(reason),
         Category::ObjectNotFound => "correct the name, or create the object",
         Category::InvalidTopology => "make the Cluster's topology agree with its ClusterClass",

@@ -29,6 +29,7 @@ use self::{
     objects::{Objects, Schemas},
     report::Report,
     resolver::Resolver,
+    workload::Workload,
 };
 use crate::{
     connect::Connector,
@@ -72,12 +73,10 @@ impl Args {
         let workloads = resolver.workloads();
         objects.check_copies()?;
         if workloads.is_empty() && findings.of(Severity::Problem).is_empty() {
-            return Err(nothing_to_check(
-                &findings,
-                is_live.then_some(&namespace),
-                target,
-            ));
+            let namespace = is_live.then_some(&namespace);
+            return Err(nothing_to_check(&findings, namespace, target));
         }
+
         let is_switching = switching::is_capmox(&objects, &workloads);
         let resolver = CredentialResolver {
             objects: &objects,
@@ -88,10 +87,7 @@ impl Args {
         drop(progress);
 
         let report = Report {
-            clusters: workloads
-                .iter()
-                .map(|it| format!("{}/{}", it.object.namespace(), it.name))
-                .collect(),
+            clusters: workloads.iter().map(Workload::full_name).collect(),
             switch_changes: if is_switching {
                 switching::changes(&workloads)
             } else {
@@ -124,5 +120,5 @@ fn nothing_to_check(findings: &Findings, namespace: Option<&String>, target: &Ta
             format!("the namespace {name} has no cluster on Proxmox; see -n, -A and -f")
         }
     };
-    Failure::new(Exit::Usage, message)
+    Failure::usage(message)
 }

@@ -43,7 +43,12 @@ impl Object {
 
     /// The text at a JSON pointer; empty if there is none.
     pub fn text(&self, pointer: &str) -> &str {
-        (self.value.pointer(pointer).and_then(Value::as_str)).unwrap_or_default()
+        self.at(pointer).as_str().unwrap_or_default()
+    }
+
+    /// The value at a JSON pointer; null if there is none.
+    pub fn at(&self, pointer: &str) -> &Value {
+        self.value.pointer(pointer).unwrap_or(&Value::Null)
     }
 
     pub fn kind(&self) -> &str {
@@ -69,6 +74,11 @@ impl Object {
 
     pub fn parse<T: DeserializeOwned>(&self) -> Result<T, String> {
         serde_path_to_error::deserialize(&self.value).map_err(|error| error.to_string())
+    }
+
+    /// Parses the value at a JSON pointer, if there is a valid one.
+    pub fn parse_at<T: DeserializeOwned>(&self, pointer: &str) -> Option<T> {
+        T::deserialize(self.at(pointer)).ok()
     }
 
     /// Where a field is written, or else the nearest field around it.
@@ -144,9 +154,8 @@ impl Object {
 
 /// `field`, and then each path that it lies within, up to the empty one.
 fn outwards(field: &str) -> impl Iterator<Item = &str> {
-    let outer = field
-        .rmatch_indices(['.', '['])
-        .map(|(end, _)| &field[..end]);
+    let separators = field.rmatch_indices(['.', '[']);
+    let outer = separators.map(|(end, _)| &field[..end]);
     [field].into_iter().chain(outer).chain([""])
 }
 
@@ -174,8 +183,6 @@ pub fn shortened(text: String) -> String {
     if text.len() <= MAX_MESSAGE_BYTES {
         return text;
     }
-    format!(
-        "{}...",
-        &text[..text.floor_char_boundary(MAX_MESSAGE_BYTES)]
-    )
+    let end = text.floor_char_boundary(MAX_MESSAGE_BYTES);
+    format!("{}...", &text[..end])
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::object::{Object, items};
+use super::object::{Object, child, items};
 
 /// The variables as one part of a cluster sees them.
 pub struct Variables<'a> {
@@ -20,51 +20,42 @@ impl Variables<'_> {
         (index, patch): (usize, &Value),
         selects: impl Fn(&Value) -> bool,
     ) -> Vec<String> {
-        let is_enabled = patch["enabledIf"]
-            .as_str()
-            .map_or(Some(true), |it| self.holds(it));
+        let condition = patch["enabledIf"].as_str();
+        let is_enabled = condition.map_or(Some(true), |it| self.holds(it));
         if is_enabled == Some(false) {
             return Vec::new();
         }
-        let mut left = Vec::new();
+        let mut unknown = Vec::new();
         if !patch["external"].is_null() {
-            left.push("spec.template.spec".into());
+            unknown.push("spec.template.spec".into());
         }
         for (number, definition) in items(&patch["definitions"]).enumerate() {
             let selector = &definition["selector"];
-            for (step, change) in items(&definition["jsonPatches"])
-                .enumerate()
-                .filter(|_| selects(selector))
-            {
+            let changes = items(&definition["jsonPatches"]).filter(|_| selects(selector));
+            for (step, change) in changes.enumerate() {
                 // The template has been converted, so an older version's paths may not fit it.
                 let is_current = selector["apiVersion"] == template.value["apiVersion"];
                 let written = format!(
                     "spec.patches[{index}].definitions[{number}].jsonPatches[{step}].value"
                 );
-                if is_enabled.is_none() || !is_current {
-                    left.push(if is_current {
-                        field_of(change)
-                    } else {
-                        "spec.template.spec".into()
-                    });
-                } else if self.change(template, change, written).is_none() {
-                    left.push(field_of(change));
+                if !is_current {
+                    unknown.push("spec.template.spec".into());
+                } else if is_enabled.is_none() || self.change(template, change, written).is_none() {
+                    unknown.push(field_of(change));
                 }
             }
         }
-        left.dedup();
-        for field in &mut left {
+        unknown.dedup();
+        for field in &mut unknown {
             template.mark_unknown(field);
             *field = field.replacen("spec.template.spec", "spec", 1);
         }
-        left
+        unknown
     }
 
     fn change(&self, template: &mut Object, change: &Value, written: String) -> Option<()> {
-        let (value, source) = match (
-            &change["valueFrom"],
-            change["valueFrom"]["variable"].as_str(),
-        ) {
+        let from = &change["valueFrom"];
+        let (value, source) = match (from, from["variable"].as_str()) {
             (Value::Null, _) => (change["value"].clone(), Some((self.class, written))),
             (_, Some(name)) => {
                 let (value, field) = self.get(name)?;
@@ -85,25 +76,19 @@ impl Variables<'_> {
     fn get(&self, path: &str) -> Option<(Value, Option<String>)> {
         let (name, rest) = path.split_at(path.find(['.', '[']).unwrap_or(path.len()));
         let overrides = self.part.map(|(field, part)| {
-            (
-                format!("{field}.variables.overrides"),
-                &part["variables"]["overrides"],
-            )
+            let list = &part["variables"]["overrides"];
+            (format!("{field}.variables.overrides"), list)
         });
-        let common = &self.cluster.value["spec"]["topology"]["variables"];
-        let mut lists = overrides
-            .into_iter()
-            .chain([("spec.topology.variables".into(), common)]);
+        let common = self.cluster.at("/spec/topology/variables");
+        let common = ("spec.topology.variables".into(), common);
+        let mut lists = overrides.into_iter().chain([common]);
         let given = lists.find_map(|(field, list)| {
             let (index, variable) = items(list).enumerate().find(|(_, it)| it["name"] == name)?;
-            Some((
-                variable["value"].clone(),
-                format!("{field}[{index}].value{rest}"),
-            ))
+            let field = format!("{field}[{index}].value{rest}");
+            Some((variable["value"].clone(), field))
         });
         let (mut value, field) = given.map_or((Value::Null, None), |(value, at)| (value, Some(at)));
-        let defined =
-            items(&self.class.value["spec"]["variables"]).find(|it| it["name"] == name)?;
+        let defined = items(self.class.at("/spec/variables")).find(|it| it["name"] == name)?;
         fill_defaults(&mut value, &defined["schema"]["openAPIV3Schema"]);
         let pointer = rest.replace(['.', '['], "/").replace(']', "");
         let found = value.pointer(&pointer).filter(|found| !found.is_null())?;
@@ -119,23 +104,15 @@ impl Variables<'_> {
         let tested =
             (compact.strip_prefix("{{if.")).and_then(|it| it.strip_suffix("}}true{{end}}"));
         let path = tested.or_else(|| compact.strip_prefix("{{.")?.strip_suffix("}}"))?;
-        let is_plain = path
-            .chars()
-            .all(|c| c.is_alphanumeric() || "._".contains(c));
+        let is_part = |c: char| c.is_alphanumeric() || "._".contains(c);
+        let is_plain = path.chars().all(is_part);
         if !is_plain || path.starts_with("builtin") || condition.matches(" .").count() > 1 {
             return None;
         }
         let value = self.get(path).map(|(value, _)| value).unwrap_or_default();
-        let empty = [
-            json!(null),
-            json!(false),
-            json!(0),
-            json!(""),
-            json!([]),
-            json!({}),
-        ];
+        let empty = json!([null, false, 0, "", [], {}]);
         Some(match tested {
-            Some(_) => !empty.contains(&value),
+            Some(_) => items(&empty).all(|it| *it != value),
             None => value == true || value == "true",
         })
     }
@@ -156,15 +133,11 @@ fn fill_defaults(value: &mut Value, schema: &Value) {
 
 /// The field that a change's JSON pointer means.
 fn field_of(change: &Value) -> String {
-    let parts = change["path"]
-        .as_str()
-        .unwrap_or_default()
-        .split('/')
-        .skip(1);
+    let pointer = change["path"].as_str().unwrap_or_default();
+    let parts = pointer.split('/').skip(1);
     parts.fold(String::new(), |field, part| match part {
         "-" => field,
         _ if part.parse::<usize>().is_ok() => format!("{field}[{part}]"),
-        _ if field.is_empty() => part.into(),
-        _ => format!("{field}.{part}"),
+        _ => child(&field, part),
     })
 }

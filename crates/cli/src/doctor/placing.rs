@@ -5,11 +5,10 @@ use std::collections::BTreeSet;
 use capve_plan::{
     Cause, Inventory, Reason, cluster,
     engine::Observations,
-    machine,
-    machine::Preflight,
+    machine::{self, Preflight},
     mark::ClusterId,
-    scheduler,
-    scheduler::{Group, IdSpace, Requirements, Reservation},
+    quota,
+    scheduler::{self, Group, IdSpace, Requirements, Reservation},
 };
 use capve_proxmox::Vmid;
 use serde::Serialize;
@@ -42,14 +41,14 @@ pub struct Placement {
 }
 
 /// What a machine needs from the scheduler.
-pub struct Ask {
+pub struct Needs {
     requirements: Requirements,
     by_size_only: bool,
 }
 
 impl SampleMachine<'_> {
     /// Adds a finding for all that would stop the machine, except a lack of capacity.
-    pub async fn preflight(&self, proxmox: &mut Proxmox, findings: &mut Findings) -> Option<Ask> {
+    pub async fn preflight(&self, proxmox: &mut Proxmox, findings: &mut Findings) -> Option<Needs> {
         let outcome = self.try_preflight(proxmox, findings).await;
         let report = |cause| findings.add(self.finding(Severity::Problem, &cause));
         let preflight = outcome.map_err(report).ok()?;
@@ -68,7 +67,7 @@ impl SampleMachine<'_> {
             hints: self.infra.spec.scheduler_hints.clone().unwrap_or_default(),
             candidates: candidates.into_iter().map(Ok).collect(),
         };
-        (!requirements.candidates.is_empty()).then_some(Ask {
+        (!requirements.candidates.is_empty()).then_some(Needs {
             requirements,
             by_size_only,
         })
@@ -86,24 +85,18 @@ impl SampleMachine<'_> {
         let built = &preflight.template;
         let is_image_known = !self.group.object.is_unknown("spec.image");
         let of_image = built.as_ref().and_then(|it| it.as_ref().err());
-        for cause in preflight
-            .problems
-            .iter()
-            .filter(|cause| is_image_known || of_image != Some(*cause))
-        {
-            findings.add(self.finding(Severity::Problem, cause));
+        for cause in &preflight.problems {
+            if is_image_known || of_image != Some(cause) {
+                findings.add(self.finding(Severity::Problem, cause));
+            }
         }
         for cause in &preflight.skipped {
             // The manager skips a host that does not exist, but naming one is never intended.
-            let is_typo = cause.reason == Reason::HostNotFound;
-            findings.add(self.finding(
-                if is_typo {
-                    Severity::Problem
-                } else {
-                    Severity::Warning
-                },
-                cause,
-            ));
+            let severity = match cause.reason {
+                Reason::HostNotFound => Severity::Problem,
+                _ => Severity::Warning,
+            };
+            findings.add(self.finding(severity, cause));
         }
         let built = built.as_ref().and_then(|it| it.as_ref().ok());
         if built.is_some() && is_image_known {
@@ -121,37 +114,31 @@ impl SampleMachine<'_> {
     /// Reserves a host and a VMID for the group's machine with this number.
     pub fn place(
         &self,
-        (ask, number): (&Ask, u64),
+        (needs, number): (&Needs, u64),
         inventory: &Inventory,
         reservations: &mut Vec<Reservation>,
     ) -> Result<Placement, Cause> {
-        let candidate = scheduler::place(&ask.requirements, inventory, reservations.iter(), None)?;
+        let candidate =
+            scheduler::place(&needs.requirements, inventory, reservations.iter(), None)?;
         let range = scheduler::vmid_range(&self.machine.spec);
         // The default is far above the ranges that operators set, so it uses up none of their ids.
         let space = IdSpace::Range(range.unwrap_or(Vmid::MAX.get() / 2..=Vmid::MAX.get()));
-        let taken = reservations
-            .iter()
-            .map(|reservation| reservation.vmid)
-            .collect();
-        let vmid = scheduler::free_ids(&space, inventory, &taken)
-            .first()
-            .copied();
-        let vmid = vmid.ok_or_else(|| scheduler::no_free_vmid(&space))?;
-        reservations.push(Reservation::tentative(vmid, candidate, &ask.requirements));
+        let taken = reservations.iter().map(|it| it.vmid).collect();
+        let free = scheduler::free_ids(&space, inventory, &taken);
+        let no_vmid = || scheduler::no_free_vmid(&space);
+        let vmid = *free.first().ok_or_else(no_vmid)?;
+        let reservation = Reservation::tentative(vmid, candidate, &needs.requirements);
+        reservations.push(reservation);
         Ok(Placement {
-            cluster: format!(
-                "{}/{}",
-                self.workload.object.namespace(),
-                self.workload.name
-            ),
+            cluster: self.workload.full_name(),
             group: self.group.name.clone(),
             number,
             site: self.site.map(Into::into),
             failure_domain: candidate.domain.clone(),
             host: candidate.host.to_string(),
-            cpus: capve_plan::quota::usage(candidate.sizes, 0).vcpus,
+            cpus: quota::usage(candidate.sizes, 0).vcpus,
             memory_mib: candidate.sizes.memory_mib,
-            by_size_only: ask.by_size_only,
+            by_size_only: needs.by_size_only,
         })
     }
 }

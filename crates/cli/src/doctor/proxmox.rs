@@ -14,6 +14,7 @@ use capve_plan::{
 };
 use capve_proxmox::{Endpoint, Permissions, Trust, Version, VmRow};
 use futures::future::{join_all, try_join_all};
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::findings::{Finding, Findings, Severity};
@@ -49,8 +50,9 @@ impl Proxmox {
     /// Tries each endpoint, and uses the first that works.
     pub async fn reach(access: &Access, findings: &mut Findings) -> (Vec<Contact>, Option<Self>) {
         let first = [(access.endpoint.clone(), access.trust.clone())];
-        let ways = first.iter().chain(&access.fallbacks);
-        let tries = join_all(ways.map(|(endpoint, trust)| try_endpoint(access, endpoint, trust)));
+        let endpoints = first.iter().chain(&access.fallbacks);
+        let tries =
+            join_all(endpoints.map(|(endpoint, trust)| try_endpoint(access, endpoint, trust)));
         let (contacts, outcomes): (Vec<_>, Vec<_>) = tries.await.into_iter().unzip();
         let is_usable = outcomes.iter().any(Result::is_ok);
         let severity = if is_usable {
@@ -66,10 +68,9 @@ impl Proxmox {
             }
         }
         if access.trust == Trust::Insecure {
-            let message = format!(
-                "the certificate of {} is not verified, since insecure is set",
-                access.endpoint
-            );
+            let url = &access.endpoint;
+            let message =
+                format!("the certificate of {url} is not verified, since insecure is set");
             findings.add(Finding::warning(Reason::CertificateNotTrusted, message));
         }
         if let Some(proxmox) = &reached {
@@ -79,51 +80,37 @@ impl Proxmox {
     }
 
     async fn check_health(&self, findings: &mut Findings) {
+        let client = &self.connection.client;
         if !self.missing.is_empty() {
-            let (user, names) = (
-                self.connection.client.user(),
-                self.missing.iter().copied().collect::<Vec<_>>(),
-            );
-            let message = format!("{user} lacks {}", names.join(", "));
+            let names = self.missing.iter().join(", ");
+            let message = format!("{} lacks {names}", client.user());
             let fix = format!(
                 "`pveum role modify ROLE --append 1 --privs \"{}\"`; a token with privilege separation \
                  needs the role itself too. `capve setup` prints the commands for a new token",
-                names.join(" ")
+                self.missing.iter().join(" ")
             );
             findings.add(Finding::problem(Reason::MissingPrivilege, message).fixed_by(fix));
         }
-        self.check_reach(findings);
+        self.check_excess_privileges(findings);
         // This call needs Sys.Audit on `/`, which the manager can do without.
-        if self
-            .connection
-            .client
-            .cluster_status()
-            .await
-            .is_ok_and(|status| !status.is_quorate)
-        {
+        let status = client.cluster_status().await;
+        if status.is_ok_and(|status| !status.is_quorate) {
             let message = "the hosts have no quorum, so Proxmox takes no changes";
             findings.add(Finding::problem(Reason::NoQuorum, message));
         }
     }
 
     /// Warns if Proxmox would let these credentials destroy VMs that capve did not make.
-    fn check_reach(&self, findings: &mut Findings) {
+    fn check_excess_privileges(&self, findings: &mut Findings) {
         let may_destroy = |path: &str| self.permissions.allows(path, "VM.Allocate");
         let is_exposed = |row: &&VmRow| {
-            let is_capves = row.tags.contains(mark::TAG)
-                || row
-                    .name
-                    .as_ref()
-                    .is_some_and(|name| row.is_template && name.starts_with("capve-"));
-            !is_capves && may_destroy(&format!("/vms/{}", row.vmid))
+            let name = row.name.as_deref().unwrap_or_default();
+            let is_image = row.is_template && name.starts_with("capve-");
+            let is_ours = row.tags.contains(mark::TAG) || is_image;
+            !is_ours && may_destroy(&format!("/vms/{}", row.vmid))
         };
-        let exposed: Vec<_> = self
-            .inventory
-            .resources
-            .vms
-            .iter()
-            .filter(is_exposed)
-            .collect();
+        let vms = self.inventory.resources.vms.iter();
+        let exposed: Vec<_> = vms.filter(is_exposed).collect();
         let reach = if may_destroy("/vms") {
             "every VM, also those that capve did not make".into()
         } else if exposed.is_empty() {

@@ -1,20 +1,22 @@
 //! The addresses that the in-cluster IPAM provider can give out of a pool.
 
 use std::{
-    collections::BTreeMap,
     net::{IpAddr, Ipv6Addr},
+    ops::RangeInclusive,
 };
 
 use capve_api::{capi::InClusterIPPoolSpec, net::AddressRange};
 use ipnet::IpNet;
+use rangemap::RangeInclusiveSet;
 
 /// A set of addresses. The set is unknown if an entry cannot be parsed, or families are mixed.
 #[derive(Debug, Default)]
 pub struct Ranges {
-    spans: BTreeMap<u128, u128>,
-    is_known: bool,
-    subnet: Option<IpNet>,
-    highest: Option<IpAddr>,
+    spans: RangeInclusiveSet<u128>,
+    /// The subnet of the lowest address.
+    pub subnet: Option<IpNet>,
+    /// The highest address that the pool lists, even if it is excluded. An unknown set has none.
+    pub highest: Option<IpAddr>,
 }
 
 /// IPv4 addresses are numbered as IPv6 maps them.
@@ -25,8 +27,8 @@ fn number(address: IpAddr) -> u128 {
     }
 }
 
-fn address(number: u128) -> IpAddr {
-    Ipv6Addr::from(number).to_canonical()
+fn span(range: &AddressRange) -> RangeInclusive<u128> {
+    number(range.first())..=number(range.last())
 }
 
 impl Ranges {
@@ -41,80 +43,40 @@ impl Ranges {
         if given.iter().any(|range| range.is_ipv6() != first.is_ipv6()) {
             return Self::default();
         }
-        let subnet = IpNet::new(first, spec.prefix).ok().map(|it| it.trunc());
-        let mut ranges = Self {
-            spans: BTreeMap::new(),
-            is_known: true,
-            subnet,
-            highest: given.iter().map(AddressRange::last).max(),
-        };
-        for range in given {
-            ranges.remove(range.first(), range.last());
-            ranges
-                .spans
-                .insert(number(range.first()), number(range.last()));
-        }
+
+        let mut spans: RangeInclusiveSet<_> = given.iter().map(span).collect();
         let unusable = excluded.chain(spec.gateway.as_deref());
-        for range in unusable.filter_map(|it| it.parse::<AddressRange>().ok()) {
-            ranges.remove(range.first(), range.last());
+        for range in unusable.filter_map(|it| it.parse().ok()) {
+            spans.remove(span(&range));
         }
+        let subnet = IpNet::new(first, spec.prefix).ok().map(|it| it.trunc());
         if let Some(subnet) = subnet.filter(|_| !spec.allocate_reserved_ip_addresses) {
-            ranges.remove(subnet.network(), subnet.network());
-            if first.is_ipv4() {
-                ranges.remove(subnet.broadcast(), subnet.broadcast());
+            let broadcast = first.is_ipv4().then(|| subnet.broadcast());
+            for reserved in broadcast.into_iter().chain([subnet.network()]).map(number) {
+                spans.remove(reserved..=reserved);
             }
         }
-        ranges
-    }
-
-    fn remove(&mut self, first: IpAddr, last: IpAddr) {
-        let (first, last) = (number(first), number(last));
-        while let Some((start, end)) = self.last_overlap(first, last) {
-            self.spans.remove(&start);
-            self.spans
-                .extend((start < first).then(|| (start, first - 1)));
-            self.spans.extend((end > last).then(|| (last + 1, end)));
+        Self {
+            spans,
+            subnet,
+            highest: given.iter().map(AddressRange::last).max(),
         }
     }
 
-    /// The highest span that has any of the numbers from `first` to `last`.
-    fn last_overlap(&self, first: u128, last: u128) -> Option<(u128, u128)> {
-        let (&start, &end) = self.spans.range(..=last).next_back()?;
-        (end >= first).then_some((start, end))
-    }
-
-    /// The subnet of the lowest address.
-    pub fn subnet(&self) -> Option<IpNet> {
-        self.subnet
-    }
-
+    /// The number of addresses, if the set is known.
     pub fn count(&self) -> Option<u128> {
-        let sizes = self
-            .spans
-            .iter()
-            .map(|(start, end)| (end - start).saturating_add(1));
-        self.is_known.then(|| sizes.fold(0, u128::saturating_add))
-    }
-
-    /// The highest address that the pool lists, whether or not it can be given out.
-    pub fn highest(&self) -> Option<IpAddr> {
-        self.highest
+        let sizes = (self.spans.iter()).map(|it| (it.end() - it.start()).saturating_add(1));
+        self.highest.map(|_| sizes.fold(0, u128::saturating_add))
     }
 
     pub fn contains(&self, address: IpAddr) -> bool {
-        self.last_overlap(number(address), number(address))
-            .is_some()
+        self.spans.contains(&number(address))
     }
 
     /// The lowest address that is in both sets.
     pub fn first_shared(&self, other: &Self) -> Option<IpAddr> {
-        // It is the start of a span of one or the other.
-        let lowest_start = |(ours, theirs): (&Self, &Self)| {
-            let mut starts = ours.spans.keys().copied();
-            starts.find(|&start| theirs.last_overlap(start, start).is_some())
-        };
-        let starts = [(self, other), (other, self)].into_iter();
-        starts.filter_map(lowest_start).min().map(address)
+        let shared = self.spans.intersection(&other.spans).next()?;
+        Some(Ipv6Addr::from(*shared.start()).to_canonical())
     }
 }
 

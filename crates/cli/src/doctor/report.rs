@@ -1,9 +1,10 @@
 //! The result of `capve doctor`, as JSON and as text.
 
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::{category::Category, findings::Finding, placing::Placement, proxmox::Contact};
-use crate::output::{BAD, BOLD, DIM, GOOD, Render, WARN, paint};
+use crate::output::{BAD, BOLD, DIM, GOOD, Render, WARN, counted, paint};
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -48,19 +49,11 @@ impl Report {
             count => paint(BAD, counted(count, "problem")),
         }];
         parts.extend((!self.warnings.is_empty()).then(|| counted(self.warnings.len(), "warning")));
-        parts.extend(
-            (!self.unchecked.is_empty()).then(|| format!("{} not checked", self.unchecked.len())),
-        );
-        format!(
-            "{} in {}.",
-            parts.join(", "),
-            counted(self.clusters.len(), "cluster")
-        )
+        let unchecked = self.unchecked.len();
+        parts.extend((unchecked > 0).then(|| format!("{unchecked} not checked")));
+        let clusters = counted(self.clusters.len(), "cluster");
+        format!("{} in {clusters}.", parts.join(", "))
     }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn section(title: &str, lines: impl IntoIterator<Item = String>) -> String {
@@ -71,11 +64,8 @@ fn contact(contact: &Contact) -> String {
     let state = match (&contact.fingerprint, &contact.version) {
         (_, Some(version)) => {
             let hosts = capve_plan::list(&contact.online_hosts);
-            format!(
-                "{} {version}, as {}; online: {hosts}",
-                paint(GOOD, "Proxmox VE"),
-                contact.user
-            )
+            let (product, user) = (paint(GOOD, "Proxmox VE"), &contact.user);
+            format!("{product} {version}, as {user}; online: {hosts}")
         }
         (Some(_), None) => paint(BAD, "reached, but not usable"),
         (None, None) => paint(BAD, "not reached"),
@@ -90,71 +80,39 @@ fn placements(all: &[Placement]) -> Vec<String> {
     let is_alike = |a: &Placement, b: &Placement| {
         (&a.cluster, &a.group, a.cpus, a.memory_mib) == (&b.cluster, &b.group, b.cpus, b.memory_mib)
     };
-    let width = all
-        .iter()
-        .map(|it| it.group.chars().count())
-        .max()
-        .unwrap_or(0);
+    let widths = all.iter().map(|it| it.group.chars().count());
+    let width = widths.max().unwrap_or(0);
     let line = |machines: &[Placement]| {
-        let Placement {
-            group,
-            cpus,
-            memory_mib,
-            ..
-        } = machines.first()?;
-        let hosts: Vec<_> = machines.iter().map(host).collect();
+        let first = machines.first()?;
+        let (group, cpus, mib) = (&first.group, first.cpus, first.memory_mib);
+        let (count, hosts) = (machines.len(), machines.iter().map(host).join(", "));
         let is_rough = machines.iter().any(|it| it.by_size_only);
-        let note = if is_rough {
-            paint(DIM, "  (by size alone)")
-        } else {
-            String::new()
-        };
-        let count = machines.len();
-        Some(format!(
-            "{group:width$}  {count} × {cpus} CPUs, {memory_mib} MiB: {}{note}",
-            hosts.join(", ")
-        ))
+        let mut line = format!("{group:width$}  {count} × {cpus} CPUs, {mib} MiB: {hosts}");
+        line.extend(is_rough.then(|| paint(DIM, "  (by size alone)")));
+        Some(line)
     };
     all.chunk_by(is_alike).filter_map(line).collect()
 }
 
 fn host(placement: &Placement) -> String {
-    let mut parts: Vec<_> = placement
-        .site
-        .iter()
-        .chain(&placement.failure_domain)
-        .map(String::as_str)
-        .collect();
-    parts.push(&placement.host);
-    parts.dedup();
-    parts.join("/")
+    let around = placement.site.iter().chain(&placement.failure_domain);
+    around.chain([&placement.host]).dedup().join("/")
 }
 
 fn finding(title: &str, finding: &Finding) -> String {
-    let place = finding
-        .place
-        .iter()
-        .map(|it| format!("{}:{}", it.file, it.line));
-    let subject: Vec<_> = place.chain(finding.object.clone()).collect();
-    let head = format!(
-        "{title} {} {}",
-        paint(DIM, format_args!("[{}]", finding.reason)),
-        paint(BOLD, subject.join(", "))
-    );
+    let place = (finding.place.iter()).map(|it| format!("{}:{}", it.file, it.line));
+    let subject = paint(BOLD, place.chain(finding.object.clone()).join(", "));
+    let reason = paint(DIM, format_args!("[{}]", finding.reason));
+    let head = format!("{title} {reason} {subject}");
     // Text from a manifest or a server must not steer the terminal.
-    let tame = |text: &str| {
+    let escaped = |text: &str| {
         text.replace(|c: char| c.is_control() && c != '\n', "\u{fffd}")
             .replace('\n', "\n  ")
     };
-    let advice = if finding.reason == Category::NotChecked {
-        "to check"
-    } else {
-        "fix"
+    let advice = match finding.reason {
+        Category::NotChecked => "to check",
+        _ => "fix",
     };
-    format!(
-        "{}\n  {}\n  {advice}: {}",
-        head.trim_end(),
-        tame(&finding.message),
-        tame(&finding.fix)
-    )
+    let (message, fix) = (escaped(&finding.message), escaped(&finding.fix));
+    format!("{}\n  {message}\n  {advice}: {fix}", head.trim_end())
 }

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use capve_api::{
-    capi::TEMPLATE_POINTERS,
+    capi::{Cluster, TEMPLATE_POINTERS},
     keys::label,
     v1alpha2::{ProxmoxCluster, ProxmoxMachine},
 };
@@ -44,12 +44,8 @@ impl<'a> Resolver<'a> {
             }
         }
         for pool in objects.of_kind("MachineDeployment") {
-            self.expect(
-                pool,
-                "spec.clusterName",
-                "Cluster",
-                pool.text("/spec/clusterName"),
-            );
+            let name = pool.text("/spec/clusterName");
+            self.expect(pool, "spec.clusterName", "Cluster", name);
         }
         all
     }
@@ -69,6 +65,7 @@ impl<'a> Resolver<'a> {
         if spec["infrastructureRef"]["kind"] != "ProxmoxCluster" {
             return None;
         }
+
         let infra = self.follow(cluster, "/spec/infrastructureRef")?.clone();
         let mut groups = Vec::new();
         if let Some(plane) = self.follow(cluster, "/spec/controlPlaneRef")
@@ -77,24 +74,18 @@ impl<'a> Resolver<'a> {
                 .find(|it| plane.value.pointer(it).is_some())
             && let Some(machine) = self.machine_of(plane, pointer)
         {
-            groups.push(MachineGroup::control_plane(
-                plane.name().into(),
-                machine,
-                self.replicas(plane),
-            ));
+            let (name, replicas) = (plane.name().into(), self.replicas(plane));
+            groups.push(MachineGroup::control_plane(name, machine, replicas));
         }
         let members = |kind| objects.of_cluster(kind, cluster.namespace(), cluster.name());
         for pool in members("MachineDeployment") {
             if let Some(machine) = self.machine_of(pool, "/spec/template/spec/infrastructureRef") {
                 let domain = &pool.value["spec"]["template"]["spec"]["failureDomain"];
-                groups.push(MachineGroup::workers(
-                    pool.name().into(),
-                    machine,
-                    self.replicas(pool),
-                    domain,
-                ));
+                let (name, replicas) = (pool.name().into(), self.replicas(pool));
+                groups.push(MachineGroup::workers(name, machine, replicas, domain));
             }
         }
+
         let is_loose = |it: &&Object| {
             items(&it.value["metadata"]["ownerReferences"]).all(|owner| owner["kind"] == "Cluster")
         };
@@ -174,17 +165,14 @@ impl<'a> Resolver<'a> {
         let objects = self.objects;
         let found = objects.get(kind, holder.namespace(), name);
         if found.is_none() {
-            let others = objects
-                .of_kind(kind)
-                .filter(|it| it.namespace() == holder.namespace());
+            let alike = objects.of_kind(kind);
+            let others = alike.filter(|it| it.namespace() == holder.namespace());
             let mut others = others.map(Object::name).peekable();
             let absence = format!("{kind} {name} {}", objects.absence());
             // A file that has none of that kind leaves them to another file.
             let finding = if others.peek().is_none() && !objects.is_live {
-                Finding::unchecked(
-                    format!("what {field} leads to: {absence}"),
-                    "add it with another -f",
-                )
+                let message = format!("what {field} leads to: {absence}");
+                Finding::unchecked(message, "add it with another -f")
             } else {
                 let message = format!("{field}: {absence}; there are {}", capve_plan::list(others));
                 Finding::problem(Category::ObjectNotFound, message)
@@ -205,10 +193,8 @@ impl<'a> Resolver<'a> {
                 Finding::problem(Category::InvalidValue, error)
             } else {
                 let remedy = "deal with what is said of its fields, and run this again";
-                Finding::unchecked(
-                    "the rest of it, since fields that it needs are not known",
-                    remedy,
-                )
+                let message = "the rest of it, since fields that it needs are not known";
+                Finding::unchecked(message, remedy)
             };
             self.findings.add(finding.about(object, "spec"));
         };
@@ -219,18 +205,14 @@ impl<'a> Resolver<'a> {
         let mut infra: ProxmoxCluster = self.typed(&parts.infra)?;
         let made_up = ClusterId(number as u64 + 1).to_string();
         let annotations = infra.metadata.annotations.get_or_insert_default();
-        annotations
-            .entry(annotation::CLUSTER_ID.into())
-            .or_insert(made_up);
+        let id = annotations.entry(annotation::CLUSTER_ID.into());
+        id.or_insert(made_up);
 
         let name = cluster.unwrap_or(&parts.infra).name().to_owned();
-        let machines = self
-            .objects
-            .of_cluster("ProxmoxMachine", parts.infra.namespace(), &name);
-        let running: Vec<ProxmoxMachine> = (machines.into_iter())
-            .filter(|it| has_vm(it))
-            .filter_map(|it| it.parse().ok())
-            .collect();
+        let namespace = parts.infra.namespace();
+        let machines = self.objects.of_cluster("ProxmoxMachine", namespace, &name);
+        let with_vm = machines.into_iter().filter(|it| has_vm(it));
+        let running: Vec<ProxmoxMachine> = with_vm.filter_map(|it| it.parse().ok()).collect();
         let mut groups = Vec::new();
         for mut group in parts.groups {
             let Some(mut machine) = self.typed::<ProxmoxMachine>(&group.object) else {
@@ -244,11 +226,12 @@ impl<'a> Resolver<'a> {
             group.made = running.iter().filter(is_member).count() as u64;
             groups.push((group, machine));
         }
-        let mut owner = capve_api::capi::Cluster::default();
-        let endpoint = cluster.map(|it| it.value["spec"]["controlPlaneEndpoint"].clone());
-        owner.spec.control_plane_endpoint = endpoint.and_then(|it| serde_json::from_value(it).ok());
-        let networks = cluster.map(|it| it.value["spec"]["clusterNetwork"].clone());
-        owner.spec.cluster_network = networks.and_then(|it| serde_json::from_value(it).ok());
+
+        let mut owner = Cluster::default();
+        if let Some(cluster) = cluster {
+            owner.spec.control_plane_endpoint = cluster.parse_at("/spec/controlPlaneEndpoint");
+            owner.spec.cluster_network = cluster.parse_at("/spec/clusterNetwork");
+        }
         Some(Workload {
             name,
             object: parts.infra,

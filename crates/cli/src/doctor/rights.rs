@@ -6,11 +6,10 @@ use capve_plan::{
     Cause, Reason,
     image::ExpectedTemplate,
     machine::Preflight,
-    privileges,
-    privileges::{Feature, Need, Scope},
+    privileges::{self, Feature, Need, Scope},
 };
 
-use super::{findings::Finding, proxmox::Proxmox, sample::SampleMachine};
+use super::{findings::Finding, object::Object, proxmox::Proxmox, sample::SampleMachine};
 
 /// Returns a finding for each path on which a privilege is missing.
 pub async fn check(
@@ -35,22 +34,20 @@ pub async fn check(
             let finding = Finding::problem(Reason::MissingPrivilege, message).fixed_by(fix);
             findings.push(match field {
                 None => finding,
-                Some(field)
-                    if sample.group.object.value["spec"]
-                        .get(top_key(field))
-                        .is_some() =>
-                {
-                    finding.about(&sample.group.object, field)
-                }
-                Some(field) => finding.about(&sample.workload.object, field),
+                Some(field) => finding.about(object_with(sample, field), field),
             });
         }
     }
     Ok(findings)
 }
 
-fn top_key(field: &str) -> &str {
-    field.split('.').nth(1).unwrap_or_default()
+/// The ProxmoxMachine if it sets `field`, and otherwise the ProxmoxCluster.
+fn object_with<'a>(sample: &SampleMachine<'a>, field: &str) -> &'a Object {
+    let key = field.split('.').nth(1).unwrap_or_default();
+    match sample.group.object.value["spec"].get(key) {
+        Some(_) => &sample.group.object,
+        None => &sample.workload.object,
+    }
 }
 
 async fn lacking(
@@ -68,10 +65,8 @@ async fn lacking(
                     is_settled = is_settled || proxmox.may(path, name).await?;
                 }
                 if !is_settled {
-                    lacking
-                        .entry(choices.join(" or "))
-                        .or_default()
-                        .insert(name);
+                    let paths = choices.join(" or ");
+                    lacking.entry(paths).or_default().insert(name);
                 }
             }
         }
@@ -93,14 +88,10 @@ fn paths(
     let pools = site_pool.map_or("/pool".into(), |pool| format!("/pool/{pool}"));
     match scope {
         Scope::Machines => {
-            let own = preflight.pool.iter().map(|pool| format!("/pool/{pool}"));
             // An identity's pool is yet to be made, and inherits from the one above it.
-            let pool = own.map(|own| {
-                if sample.infra.spec.identity.is_some() {
-                    pools.clone()
-                } else {
-                    own
-                }
+            let pool = (preflight.pool.iter()).map(|pool| match sample.infra.spec.identity {
+                Some(_) => pools.clone(),
+                None => format!("/pool/{pool}"),
             });
             [pool.chain(["/vms".into()]).collect()].into()
         }
@@ -118,14 +109,9 @@ fn paths(
             .collect(),
         Scope::Pools => [one(pools)].into(),
         Scope::Below("/nodes") => {
-            let hosts = built
-                .map(|it| &it.host)
-                .into_iter()
-                .chain(candidates.map(|it| &it.host));
-            hosts
-                .take(1)
-                .map(|host| one(format!("/nodes/{host}")))
-                .collect()
+            let hosts = built.iter().map(|it| &it.host);
+            let first = hosts.chain(candidates.map(|it| &it.host)).take(1);
+            first.map(|host| one(format!("/nodes/{host}"))).collect()
         }
         Scope::Below(path) | Scope::At(path) => [one(path.into())].into(),
         // Placement itself uses only the bridges, seed storages and CPU types that are permitted.

@@ -19,10 +19,8 @@ const IMAGE: &str = "cluster-api-provider-proxmox";
 /// Lists the provider's Deployments, or nothing if that is forbidden.
 pub async fn deployments(management: &Management) -> Vec<Object> {
     let labelled = ListParams::default().labels(&format!("{}={PROVIDER}", label::PROVIDER));
-    let found = Api::<Deployment>::all(management.client.clone())
-        .list(&labelled)
-        .await;
-    let found = found.into_iter().flatten();
+    let api = Api::<Deployment>::all(management.client.clone());
+    let found = api.list(&labelled).await.into_iter().flatten();
     found.map(|it| Object::new(serde_json::json!(it))).collect()
 }
 
@@ -32,17 +30,11 @@ pub fn is_capmox(objects: &Objects, workloads: &[Workload]) -> bool {
     let provider =
         deployments.find(|it| it.value["metadata"]["labels"][label::PROVIDER] == PROVIDER);
     let runs_image = provider.is_some_and(|it| {
-        let mut containers = items(&it.value["spec"]["template"]["spec"]["containers"]);
-        containers.any(|it| {
-            it["image"]
-                .as_str()
-                .is_some_and(|image| image.contains(IMAGE))
-        })
+        let containers = items(it.at("/spec/template/spec/containers"));
+        let mut images = containers.filter_map(|it| it["image"].as_str());
+        images.any(|image| image.contains(IMAGE))
     });
-    let mut machines = workloads
-        .iter()
-        .flat_map(|workload| &workload.running)
-        .peekable();
+    let mut machines = workloads.iter().flat_map(|it| &it.running).peekable();
     runs_image || (machines.peek().is_some() && machines.all(is_unrecorded))
 }
 
@@ -59,11 +51,8 @@ pub fn changes(workloads: &[Workload]) -> Vec<String> {
             .to_owned(),
     ];
     let mut add = |change: &str, is_touched: &dyn Fn(&Workload) -> bool| {
-        let touched: Vec<_> = workloads
-            .iter()
-            .filter(|it| is_touched(it))
-            .map(|it| &it.name)
-            .collect();
+        let touched = workloads.iter().filter(|it| is_touched(it));
+        let touched: Vec<_> = touched.map(|it| &it.name).collect();
         if !touched.is_empty() {
             changes.push(format!("{}: {change}", list(touched)));
         }
@@ -89,29 +78,16 @@ pub fn changes(workloads: &[Workload]) -> Vec<String> {
     );
     add(
         "new machines get their zone's dnsServers, which CAPMOX ignores",
-        &|it| {
-            it.infra
-                .spec
-                .zone_config
-                .iter()
-                .any(|zone| !zone.dns_servers.is_empty())
-        },
+        &|it| (it.infra.spec.zone_config.iter()).any(|zone| !zone.dns_servers.is_empty()),
     );
     add(
         "free memory is checked on the template's host too; schedulerHints.memoryAdjustment: 0 turns that off",
         &|it| {
-            let adjustment = it
-                .infra
-                .spec
-                .scheduler_hints
-                .as_ref()
-                .and_then(|it| it.memory_adjustment);
-            it.infra.spec.allowed_nodes.is_empty()
-                && adjustment != Some(0)
-                && it
-                    .groups
-                    .iter()
-                    .any(|(_, it)| it.spec.allowed_nodes.is_empty())
+            let (spec, mut groups) = (&it.infra.spec, it.groups.iter());
+            let hints = spec.scheduler_hints.as_ref();
+            spec.allowed_nodes.is_empty()
+                && hints.and_then(|it| it.memory_adjustment) != Some(0)
+                && groups.any(|(_, it)| it.spec.allowed_nodes.is_empty())
         },
     );
     add(

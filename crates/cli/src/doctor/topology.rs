@@ -3,6 +3,7 @@
 //! Patches with a value or a variable are applied. Go templates and external patches are Cluster
 //! API's to run, so the fields that they set count as unknown.
 
+use capve_plan::list;
 use serde_json::{Value, json};
 
 use super::{
@@ -10,14 +11,15 @@ use super::{
     findings::{Finding, Findings},
     object::{Object, items},
     objects::{Objects, Schemas},
+    patches::Variables,
     workload::{MachineGroup, Parts},
 };
 
-const LIVE: &str = "apply it, and run `capve doctor` without -f";
+const RUN_LIVE: &str = "apply it, and run `capve doctor` without -f";
 
 /// The part of a cluster that a template is for.
 #[derive(Clone, Copy)]
-enum Use<'a> {
+enum Role<'a> {
     Infrastructure,
     ControlPlane,
     Workers(&'a str),
@@ -39,29 +41,22 @@ impl<'a> Topology<'a> {
             return None;
         }
         self.check_variables(class);
-        let infra = self.instance(class, &spec["infrastructure"], Use::Infrastructure, None)?;
+        let infra = self.instance(class, &spec["infrastructure"], Role::Infrastructure, None)?;
 
         let mut groups = Vec::new();
         let machines = &spec["controlPlane"]["machineInfrastructure"];
-        let part = (
-            "spec.topology.controlPlane".into(),
-            &topology["controlPlane"],
-        );
+        let plane = &topology["controlPlane"];
+        let part = ("spec.topology.controlPlane".into(), plane);
         if !machines.is_null()
-            && let Some(machine) = self.instance(class, machines, Use::ControlPlane, Some(&part))
+            && let Some(machine) = self.instance(class, machines, Role::ControlPlane, Some(&part))
         {
             let name = format!("{}-control-plane", cluster.name());
-            groups.push(MachineGroup::control_plane(
-                name,
-                machine,
-                &part.1["replicas"],
-            ));
+            let group = MachineGroup::control_plane(name, machine, &plane["replicas"]);
+            groups.push(group);
         }
         for (index, pool) in items(&topology["workers"]["machineDeployments"]).enumerate() {
-            let part = (
-                format!("spec.topology.workers.machineDeployments[{index}]"),
-                pool,
-            );
+            let field = format!("spec.topology.workers.machineDeployments[{index}]");
+            let part = (field, pool);
             let mut offered = items(&spec["workers"]["machineDeployments"]);
             let kind = pool["class"].as_str().unwrap_or_default();
             let Some(offer) = offered.find(|offer| offer["class"] == kind) else {
@@ -71,17 +66,15 @@ impl<'a> Topology<'a> {
             };
             let machines =
                 (offer.get("infrastructure")).unwrap_or(&offer["template"]["infrastructure"]);
-            if let Some(machine) = self.instance(class, machines, Use::Workers(kind), Some(&part)) {
-                let name = format!(
-                    "{}-{}",
-                    cluster.name(),
-                    pool["name"].as_str().unwrap_or(kind)
-                );
+            if let Some(machine) = self.instance(class, machines, Role::Workers(kind), Some(&part))
+            {
+                let name = pool["name"].as_str().unwrap_or(kind);
+                let name = format!("{}-{name}", cluster.name());
                 let domain = pool.get("failureDomain").unwrap_or(&offer["failureDomain"]);
                 let mut group = MachineGroup::workers(name, machine, &pool["replicas"], domain);
-                group
-                    .domain
-                    .take_if(|_| infra.is_unknown("spec.failureDomains"));
+                if infra.is_unknown("spec.failureDomains") {
+                    group.domain = None;
+                }
                 groups.push(group);
             }
         }
@@ -96,17 +89,12 @@ impl<'a> Topology<'a> {
         };
         let name = first(["classRef/name", "class"]).unwrap_or_default();
         let namespace = first(["classRef/namespace", "classNamespace"]);
-        let class = objects.get(
-            "ClusterClass",
-            namespace.unwrap_or(cluster.namespace()),
-            name,
-        );
+        let namespace = namespace.unwrap_or(cluster.namespace());
+        let mut class = objects.get("ClusterClass", namespace, name);
         // A class's file often leaves its namespace to `kubectl apply -n`.
-        let class = class.or_else(|| {
-            objects
-                .named("ClusterClass", name)
-                .filter(|_| !objects.is_live)
-        });
+        if class.is_none() && !objects.is_live {
+            class = objects.named("ClusterClass", name);
+        }
         if class.is_none() {
             let message = format!("the whole cluster: its ClusterClass {name} is not at hand");
             let remedy = "add the class with another -f, or look in all namespaces with -A";
@@ -137,11 +125,9 @@ impl<'a> Topology<'a> {
         }
         for (index, variable) in items(given).enumerate() {
             if defined().all(|it| it["name"] != variable["name"]) {
-                let known = capve_plan::list(defined().filter_map(|it| it["name"].as_str()));
-                let problem = format!(
-                    "{} has no variable {}; it has {known}",
-                    class.label, variable["name"]
-                );
+                let known = list(defined().filter_map(|it| it["name"].as_str()));
+                let (label, name) = (&class.label, &variable["name"]);
+                let problem = format!("{label} has no variable {name}; it has {known}");
                 self.problem(&format!("spec.topology.variables[{index}]"), &problem);
             }
         }
@@ -152,7 +138,7 @@ impl<'a> Topology<'a> {
         &mut self,
         class: &Object,
         holder: &Value,
-        purpose: Use<'_>,
+        role: Role<'_>,
         part: Option<&(String, &Value)>,
     ) -> Option<Object> {
         let reference = template_ref(holder);
@@ -164,28 +150,27 @@ impl<'a> Topology<'a> {
             return None;
         };
         let mut template = self.objects.for_copying(template)?.clone();
-        template.label = match purpose {
-            Use::Infrastructure => self.cluster.label.clone(),
-            Use::ControlPlane => format!("{}, control plane", self.cluster.label),
-            Use::Workers(class) => format!("{}, class {class}", self.cluster.label),
+        template.label = match role {
+            Role::Infrastructure => self.cluster.label.clone(),
+            Role::ControlPlane => format!("{}, control plane", self.cluster.label),
+            Role::Workers(class) => format!("{}, class {class}", self.cluster.label),
         };
-        let variables = super::patches::Variables {
+
+        let variables = Variables {
             cluster: self.cluster,
             class,
             part,
         };
         for (index, patch) in items(&class.value["spec"]["patches"]).enumerate() {
-            let selects = |selector: &Value| selector["kind"] == kind && matches(selector, purpose);
-            let left = variables.apply(&mut template, (index, patch), selects);
-            if !left.is_empty() {
-                let fields = capve_plan::list(left);
-                let message = format!(
-                    "{fields}, which only Cluster API can work out from the patch {}",
-                    patch["name"]
-                );
-                let mut finding = Finding::unchecked(message, LIVE);
-                finding = finding.about(class, &format!("spec.patches[{index}]"));
-                self.findings.add(finding);
+            let selects = |selector: &Value| selector["kind"] == kind && matches(selector, role);
+            let unknown = variables.apply(&mut template, (index, patch), selects);
+            if !unknown.is_empty() {
+                let (fields, name) = (list(unknown), &patch["name"]);
+                let message =
+                    format!("{fields}, which only Cluster API can work out from the patch {name}");
+                let field = format!("spec.patches[{index}]");
+                let finding = Finding::unchecked(message, RUN_LIVE);
+                self.findings.add(finding.about(class, &field));
             }
         }
         // Patches may have made the template much larger, so it is counted again.
@@ -204,12 +189,12 @@ fn template_ref(holder: &Value) -> &Value {
     holder.get("templateRef").unwrap_or(&holder["ref"])
 }
 
-fn matches(selector: &Value, purpose: Use<'_>) -> bool {
+fn matches(selector: &Value, role: Role<'_>) -> bool {
     let resources = &selector["matchResources"];
-    match purpose {
-        Use::Infrastructure => resources["infrastructureCluster"] == true,
-        Use::ControlPlane => resources["controlPlane"] == true,
-        Use::Workers(class) => items(&resources["machineDeploymentClass"]["names"])
+    match role {
+        Role::Infrastructure => resources["infrastructureCluster"] == true,
+        Role::ControlPlane => resources["controlPlane"] == true,
+        Role::Workers(class) => items(&resources["machineDeploymentClass"]["names"])
             .filter_map(Value::as_str)
             .any(
                 |name| match (name.strip_prefix('*'), name.strip_suffix('*')) {

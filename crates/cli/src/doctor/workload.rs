@@ -76,3 +76,10 @@ pub struct Workload {
     /// The cluster's ProxmoxMachines that have a VM.
     pub running: Vec<ProxmoxMachine>,
 }
+
+impl Workload {
+    /// The Cluster's namespace and name.
+    pub fn full_name(&self) -> String {
+        format!("{}/{}", self.object.namespace(), self.name)
+    }
+}

@@ -37,7 +37,7 @@ pub async fn run(args: &Args, management: &Management, output: Output) -> Outcom
     if args.delete && !args.yes && !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
         let message =
             "--delete asks first, and there is no terminal to ask on; pass --yes to skip that";
-        return Err(Failure::new(Exit::Usage, message));
+        return Err(Failure::usage(message));
     }
     let mut search = Search {
         management,

@@ -3,12 +3,12 @@
 use std::fmt::Write;
 
 use capve_plan::Key;
+use itertools::Itertools;
 use serde::Serialize;
 use uuid::Uuid;
 
 use crate::{
-    live::plain,
-    output::{BAD, BOLD, GOOD, Render, WARN, paint},
+    output::{BAD, BOLD, GOOD, Render, WARN, counted, paint, plain},
     table,
 };
 
@@ -24,7 +24,7 @@ pub(super) struct Report {
 #[serde(rename_all = "camelCase")]
 pub(super) struct Item {
     #[serde(flatten)]
-    pub(super) identity: Identity,
+    pub(super) key: ItemKey,
     pub(super) host: String,
     /// The VM's name.
     pub(super) name: Option<String>,
@@ -41,7 +41,7 @@ pub(super) struct Item {
 /// The key that matches an orphan of one search with the same orphan in the next.
 #[derive(Clone, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(super) struct Identity {
+pub(super) struct ItemKey {
     pub(super) namespace: String,
     pub(super) cluster: String,
     pub(super) site: Option<String>,
@@ -105,7 +105,7 @@ impl Gap {
     }
 
     /// Returns the gap's message if the gap covers this orphan's cluster and site.
-    pub(super) fn hides(&self, orphan: &Identity) -> Option<&str> {
+    pub(super) fn message_for(&self, orphan: &ItemKey) -> Option<&str> {
         let is_there = (&self.namespace, &self.cluster) == (&orphan.namespace, &orphan.cluster)
             && (!self.is_failure || self.site == orphan.site);
         is_there.then_some(&self.message)
@@ -121,15 +121,9 @@ impl Gap {
 
 impl Item {
     fn row(&self) -> Vec<String> {
-        let Identity {
-            namespace,
-            cluster,
-            site,
-            thing,
-            ..
-        } = &self.identity;
+        let key = &self.key;
         let name = plain(self.name.as_deref().unwrap_or_default());
-        let what = match thing {
+        let what = match &key.thing {
             Thing::Vm { vmid } => format!("VM {vmid} {name}"),
             Thing::Copy { vmid } => format!("copy {vmid} {name}"),
             Thing::Disk { volume } => format!("disk {volume}"),
@@ -137,9 +131,8 @@ impl Item {
         };
         let message = plain(self.message.as_deref().unwrap_or_default());
         vec![
-            format!("{namespace}/{cluster}"),
-            site.iter()
-                .fold(self.host.clone(), |host, site| format!("{site}/{host}")),
+            format!("{}/{}", key.namespace, key.cluster),
+            key.site.iter().chain([&self.host]).join("/"),
             what,
             match self.state {
                 State::Found => self.power_state.unwrap_or_default().into(),
@@ -156,29 +149,20 @@ impl Render for Report {
         let mut text = if self.clusters_searched == 0 {
             "No cluster was searched.\n".into()
         } else if self.orphans.is_empty() {
-            let plural = if self.clusters_searched == 1 { "" } else { "s" };
-            format!(
-                "No orphans were found in {} cluster{plural}.\n",
-                self.clusters_searched
-            )
+            let searched = counted(self.clusters_searched, "cluster");
+            format!("No orphans were found in {searched}.\n")
         } else {
             let header = ["CLUSTER", "HOST", "ORPHAN", "STATE"].map(|name| paint(BOLD, name));
-            let rows = [header.into()]
-                .into_iter()
-                .chain(self.orphans.iter().map(Item::row));
-            table::align(&rows.collect::<Vec<_>>()).join("\n") + "\n"
+            let mut rows = vec![header.into()];
+            rows.extend(self.orphans.iter().map(Item::row));
+            table::align(&rows).join("\n") + "\n"
         };
         for gap in &self.not_searched {
             let site = gap.site.as_ref().map(|site| format!(" at {site}"));
             let label = paint(if gap.is_failure { BAD } else { WARN }, "Not searched:");
-            let _ = writeln!(
-                text,
-                "{label} {}/{}{}: {}",
-                gap.namespace,
-                gap.cluster,
-                site.unwrap_or_default(),
-                plain(&gap.message)
-            );
+            let (site, message) = (site.unwrap_or_default(), plain(&gap.message));
+            let cluster = format!("{}/{}", gap.namespace, gap.cluster);
+            let _ = writeln!(text, "{label} {cluster}{site}: {message}");
         }
         text
     }

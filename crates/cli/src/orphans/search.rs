@@ -16,7 +16,7 @@ use capve_proxmox::{NodeState, PowerState};
 use capve_runtime::Kubernetes;
 use uuid::Uuid;
 
-use super::report::{Gap, Identity, Item, Report, State, Thing};
+use super::report::{Gap, Item, ItemKey, Report, State, Thing};
 use crate::{
     connect::{Connector, SiteCredentials},
     exit::Failure,
@@ -26,10 +26,10 @@ use crate::{
 };
 
 /// The leftovers of one cluster at one Proxmox.
-pub(super) struct Find {
+pub(super) struct SiteLeftovers {
     pub(super) cluster: Key,
     site: Option<String>,
-    pub(super) proxmox: Arc<Session>,
+    pub(super) session: Arc<Session>,
     inventory: Arc<Inventory>,
     pub(super) leftovers: Found,
 }
@@ -41,10 +41,9 @@ pub(super) struct Search<'a> {
     pub(super) output: Output,
 }
 
-impl Find {
+impl SiteLeftovers {
     pub(super) fn items(&self) -> impl Iterator<Item = Item> {
         self.leftovers.entries().map(|entry| {
-            let identity = self.identity_of(&entry);
             let row = match entry.thing {
                 teardown::Thing::Vm { vmid } | teardown::Thing::Copy { vmid } => {
                     Some(self.inventory.vm(vmid))
@@ -52,7 +51,7 @@ impl Find {
                 _ => None,
             };
             Item {
-                identity,
+                key: self.key_of(&entry),
                 host: entry.host.to_string(),
                 name: row.flatten().and_then(|row| row.name.clone()),
                 power_state: row.map(|row| match row.map(|row| row.power) {
@@ -67,7 +66,7 @@ impl Find {
         })
     }
 
-    fn identity_of(&self, entry: &Leftover) -> Identity {
+    fn key_of(&self, entry: &Leftover) -> ItemKey {
         let thing = match &entry.thing {
             teardown::Thing::Vm { vmid } => Thing::Vm { vmid: vmid.get() },
             teardown::Thing::Copy { vmid } => Thing::Copy { vmid: vmid.get() },
@@ -79,25 +78,25 @@ impl Find {
                 volume: volume.to_string(),
             },
         };
-        self.identity(entry.uuid, thing)
+        self.key(entry.uuid, thing)
     }
 
-    pub(super) fn vm(&self, orphan: &Orphan) -> Identity {
+    pub(super) fn vm(&self, orphan: &Orphan) -> ItemKey {
         let vmid = orphan.vm.vmid().into();
-        self.identity(orphan.uuid, Thing::Vm { vmid })
+        self.key(orphan.uuid, Thing::Vm { vmid })
     }
 
-    pub(super) fn seed(&self, (uuid, file): &(Uuid, Owned<File>)) -> Identity {
+    pub(super) fn seed(&self, (uuid, file): &(Uuid, Owned<File>)) -> ItemKey {
         let (volume, host) = (file.volume.to_string(), file.host.to_string());
-        self.identity(*uuid, Thing::Seed { volume, host })
+        self.key(*uuid, Thing::Seed { volume, host })
     }
 
-    pub(super) fn covers(&self, orphan: &Identity) -> bool {
-        self.identity(orphan.uuid, orphan.thing.clone()) == *orphan
+    pub(super) fn covers(&self, orphan: &ItemKey) -> bool {
+        self.key(orphan.uuid, orphan.thing.clone()) == *orphan
     }
 
-    fn identity(&self, uuid: Uuid, thing: Thing) -> Identity {
-        Identity {
+    fn key(&self, uuid: Uuid, thing: Thing) -> ItemKey {
+        ItemKey {
             namespace: self.cluster.namespace.clone(),
             cluster: self.cluster.name.clone(),
             site: self.site.clone(),
@@ -109,10 +108,10 @@ impl Find {
 
 impl Search<'_> {
     /// Reads the management cluster and Proxmox afresh.
-    pub(super) async fn run(&mut self) -> Result<(Vec<Find>, Report), Failure> {
+    pub(super) async fn run(&mut self) -> Result<(Vec<SiteLeftovers>, Report), Failure> {
         let progress = self.output.progress("Reading the clusters");
         let objects = live::objects(self.management).await?;
-        let (mut finds, mut report) = (Vec::new(), Report::default());
+        let (mut sites, mut report) = (Vec::new(), Report::default());
         for cluster in live::clusters(self.management, &objects, self.cluster)? {
             let key = &cluster.key;
             let Some(known_machines) = objects.known_machines(&cluster) else {
@@ -126,18 +125,19 @@ impl Search<'_> {
                 report.not_searched.push(Gap::left_out(key, cause));
                 continue;
             }
+
             progress.set(format_args!("Searching for the orphans of {key}"));
             let mut failures = 0;
-            let ways = self.connector.ways(&cluster.infra).await;
-            for way in &ways {
-                let gap = |cause| Gap::failed(key, way.site_name.clone(), cause);
-                match self.search(&cluster, way, known_machines.clone()).await {
-                    Ok(find) => {
-                        report
-                            .not_searched
-                            .extend(unseen_hosts(&find.inventory).map(gap));
-                        report.orphans.extend(find.items());
-                        finds.push(find);
+            let resolved = self.connector.resolve_all(&cluster.infra).await;
+            for credentials in &resolved {
+                let gap = |cause| Gap::failed(key, credentials.site_name.clone(), cause);
+                let found = self.search(&cluster, credentials, known_machines.clone());
+                match found.await {
+                    Ok(site) => {
+                        let unseen = unseen_hosts(&site.inventory);
+                        report.not_searched.extend(unseen.map(gap));
+                        report.orphans.extend(site.items());
+                        sites.push(site);
                     }
                     Err(cause) => {
                         failures += 1;
@@ -145,44 +145,40 @@ impl Search<'_> {
                     }
                 }
             }
-            report.clusters_searched += usize::from(failures < ways.len());
+            report.clusters_searched += usize::from(failures < resolved.len());
         }
-        Ok((finds, report))
+        Ok((sites, report))
     }
 
     async fn search(
         &mut self,
         objects: &ClusterObjects,
-        way: &SiteCredentials,
+        site: &SiteCredentials,
         known_machines: KnownMachines,
-    ) -> Result<Find, Cause> {
-        let (cluster, proxmox) = (&objects.key, self.connector.open(way)?);
-        let query = SearchScope {
+    ) -> Result<SiteLeftovers, Cause> {
+        let (cluster, session) = (&objects.key, self.connector.open(site)?);
+        let scope = SearchScope {
             cluster,
-            site: way.site_name.clone(),
+            site: site.site_name.clone(),
             known_machines,
-            listed: Leftovers::of(&objects.infra.metadata)?.at(way.site_name.as_deref()),
+            listed: Leftovers::of(&objects.infra.metadata)?.at(site.site_name.as_deref()),
         };
         let kubernetes = Kubernetes::new(self.management.client.clone());
-        let (connection, depth) = (
-            proxmox.connection.clone(),
-            capve_plan::teardown::Search::Thorough,
-        );
-        Ok(Find {
-            leftovers: Found::search(connection, &kubernetes, query, depth).await?,
-            inventory: proxmox.inventory().await?,
+        let (connection, depth) = (session.connection.clone(), teardown::Search::Thorough);
+        Ok(SiteLeftovers {
+            leftovers: Found::search(connection, &kubernetes, scope, depth).await?,
+            inventory: session.inventory().await?,
             cluster: cluster.clone(),
-            site: way.site_name.clone(),
-            proxmox,
+            site: site.site_name.clone(),
+            session,
         })
     }
 }
 
 fn unseen_hosts(inventory: &Inventory) -> Option<String> {
     let hosts = inventory.resources.nodes.iter();
-    let away: Vec<_> = hosts
-        .filter(|host| host.state != NodeState::Online)
-        .collect();
-    let names = list(away.iter().map(|host| &host.name));
-    (!away.is_empty()).then(|| format!("these hosts are not online: {names}"))
+    let offline = hosts.filter(|host| host.state != NodeState::Online);
+    let offline: Vec<_> = offline.map(|host| &host.name).collect();
+    let names = list(&offline);
+    (!offline.is_empty()).then(|| format!("these hosts are not online: {names}"))
 }

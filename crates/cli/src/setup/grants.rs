@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use capve_plan::privileges::{self, Feature, Scope};
+use itertools::Itertools;
 use serde::Serialize;
 
 use super::survey::Choices;
@@ -26,37 +27,32 @@ pub fn grants(
 ) -> Vec<Grant> {
     let of_features = features.iter().flat_map(|it| it.needs(choices.version));
     let mut by_path = BTreeMap::<String, (BTreeSet<&'static str>, bool)>::new();
-    for &(scope, names) in privileges::REQUIRED
-        .iter()
-        .chain(privileges::ADVISED)
-        .chain([&privileges::FOR_CPU_TYPE])
-        .chain(of_features)
-    {
+    let always = privileges::REQUIRED.iter().chain(privileges::ADVISED);
+    let always = always.chain([&privileges::FOR_CPU_TYPE]);
+    for &(scope, names) in always.chain(of_features) {
         for path in paths(scope, choices, pool) {
             let (held, propagate) = by_path.entry(path).or_default();
             held.extend(names);
             *propagate |= !matches!(scope, Scope::At(_));
         }
     }
+
     let stem = user.split('@').next().unwrap_or(user);
     let grant = |(path, (own, propagate)): (&String, &(BTreeSet<&'static str>, bool))| {
         // In Proxmox, a grant hides those on the paths above it, which protects the template.
         let is_template = path.starts_with("/vms/");
         let above = (by_path.iter())
             .filter(|(other, it)| it.1 && !is_template && path.starts_with(&format!("{other}/")));
+        let inherited = above.flat_map(|(_, it)| &it.0);
         let place = if path == "/" { "/root" } else { path };
-        let is_fit = |c: char| c.is_ascii_alphanumeric() || "._".contains(c);
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._".contains(c);
         Grant {
             path: path.clone(),
             // Proxmox keeps role names that begin with PVE for itself.
             role: format!("Capve-{}{place}", stem.trim_start_matches("capve"))
-                .replace(|c| !is_fit(c), "-")
+                .replace(|c| !is_allowed(c), "-")
                 .replace("--", "-"),
-            privileges: above
-                .flat_map(|(_, it)| &it.0)
-                .chain(own)
-                .copied()
-                .collect(),
+            privileges: inherited.chain(own).copied().collect(),
             propagate: *propagate,
         }
     };
@@ -65,13 +61,10 @@ pub fn grants(
 
 fn paths(scope: Scope, choices: &Choices, pool: Option<&str>) -> Vec<String> {
     let storages = |ids: &BTreeSet<String>| ids.iter().map(|id| format!("/storage/{id}")).collect();
+    let template = choices.template.iter();
     match scope {
         Scope::Machines => vec![pool.map_or("/vms".into(), |pool| format!("/pool/{pool}"))],
-        Scope::Template => choices
-            .template
-            .iter()
-            .map(|it| format!("/vms/{}", it.vmid))
-            .collect(),
+        Scope::Template => template.map(|it| format!("/vms/{}", it.vmid)).collect(),
         Scope::Bridges => choices.bridge_paths.iter().cloned().collect(),
         Scope::Disks => storages(&choices.disk_storages),
         Scope::Seeds => storages(&choices.seed_storages),
@@ -88,46 +81,25 @@ pub fn commands(
     (user, token): (&str, &str),
     new_pool: Option<&str>,
 ) -> Vec<Vec<String>> {
-    let pveum = |words: &[&str]| {
-        ["pveum"]
-            .iter()
-            .chain(words)
-            .map(ToString::to_string)
-            .collect()
+    let mut commands = Vec::new();
+    let mut pveum = |words: &[&str]| {
+        let words = ["pveum"].iter().chain(words);
+        commands.push(words.map(ToString::to_string).collect());
     };
-    let mut commands: Vec<Vec<String>> = vec![pveum(&["user", "add", user])];
-    commands.extend(new_pool.map(|pool| pveum(&["pool", "add", pool])));
-    for Grant {
-        path,
-        role,
-        privileges,
-        propagate,
-    } in grants
-    {
-        let names = privileges.iter().copied().collect::<Vec<_>>().join(" ");
-        commands.push(pveum(&["role", "add", role, "--privs", &names]));
-        let reach: &[&str] = if *propagate {
-            &[]
-        } else {
-            &["--propagate", "0"]
-        };
-        commands.push(pveum(
-            &[
-                &["acl", "modify", path, "--users", user, "--roles", role][..],
-                reach,
-            ]
-            .concat(),
-        ));
+    pveum(&["user", "add", user]);
+    if let Some(pool) = new_pool {
+        pveum(&["pool", "add", pool]);
+    }
+    for grant @ Grant { path, role, .. } in grants {
+        let names = grant.privileges.iter().join(" ");
+        pveum(&["role", "add", role, "--privs", &names]);
+        let mut acl = vec!["acl", "modify", path, "--users", user, "--roles", role];
+        if !grant.propagate {
+            acl.extend(["--propagate", "0"]);
+        }
+        pveum(&acl);
     }
     // The user has no password and only the token's privileges, so separation would add nothing.
-    commands.push(pveum(&[
-        "user",
-        "token",
-        "add",
-        user,
-        token,
-        "--privsep",
-        "0",
-    ]));
+    pveum(&["user", "token", "add", user, token, "--privsep", "0"]);
     commands
 }

@@ -9,7 +9,10 @@ use std::{
 
 use capve_plan::credentials::Access;
 
-use crate::exit::{Exit, Failure, OrExit};
+use crate::{
+    exit::{Exit, Failure, OrExit},
+    input,
+};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Proxmox")]
@@ -37,16 +40,13 @@ impl Login {
     pub fn access(&self) -> Result<(Access, Option<String>), Failure> {
         let variable = |key: &str| std::env::var(format!("PROXMOX_{}", key.to_uppercase())).ok();
         let read = |path: &PathBuf| {
-            let bytes = File::open(path).and_then(crate::input::read);
+            let bytes = File::open(path).and_then(input::read);
             (bytes.and_then(|bytes| io::read_to_string(bytes.as_slice())))
                 .or_exit(Exit::Usage, format!("cannot read {}", path.display()))
         };
-        let root_ca = self
-            .root_ca
-            .as_ref()
-            .map(read)
-            .transpose()?
-            .or(variable("root_ca"));
+        let root_ca = self.root_ca.as_ref().map(read).transpose()?;
+        let root_ca = root_ca.or(variable("root_ca"));
+
         let mut texts = vec![
             ("url", Some(self.url.clone())),
             ("fingerprint", self.fingerprint.clone()),
@@ -56,39 +56,31 @@ impl Login {
         match (&self.username, variable("token")) {
             (Some(user), _) => {
                 let password = variable("password").map_or_else(|| ask_password(user), Ok)?;
-                texts.extend([
-                    ("username", Some(user.clone())),
-                    ("password", Some(password)),
-                ]);
+                texts.push(("username", Some(user.clone())));
+                texts.push(("password", Some(password)));
             }
             (None, Some(token)) => {
                 texts.extend([("token", Some(token)), ("secret", variable("secret"))]);
             }
             (None, None) => {
                 let message = "give a login to look with: --username root@pam, or PROXMOX_TOKEN and PROXMOX_SECRET";
-                return Err(Failure::new(Exit::Usage, message));
+                return Err(Failure::usage(message));
             }
         }
-        let given = texts
-            .iter()
-            .filter_map(|(key, text)| Some((*key, text.as_ref()?.as_bytes())));
-        let access = Access::parse(
-            "the flags and PROXMOX_ variables",
-            &given.collect::<BTreeMap<_, _>>(),
-        );
-        Ok((
-            access.map_err(|cause| Failure::new(Exit::Usage, cause.message))?,
-            root_ca,
-        ))
+
+        let given =
+            (texts.iter()).filter_map(|(key, text)| Some((*key, text.as_ref()?.as_bytes())));
+        let given: BTreeMap<_, _> = given.collect();
+        let access = Access::parse("the flags and PROXMOX_ variables", &given);
+        let access = access.map_err(|cause| Failure::usage(cause.message))?;
+        Ok((access, root_ca))
     }
 }
 
 fn ask_password(user: &str) -> Result<String, Failure> {
     if !io::stdin().is_terminal() {
-        return Err(Failure::new(
-            Exit::Usage,
-            "--username needs PROXMOX_PASSWORD, or a terminal",
-        ));
+        let message = "--username needs PROXMOX_PASSWORD, or a terminal";
+        return Err(Failure::usage(message));
     }
     rpassword::prompt_password(format!("Password of {user}: "))
         .or_exit(Exit::Usage, "cannot read the password")

@@ -1,5 +1,7 @@
 //! `capve setup`: prints the commands that prepare a Proxmox for capve, and changes nothing.
 
+use itertools::Itertools;
+use serde_json::json;
 mod grants;
 mod login;
 mod survey;
@@ -17,7 +19,7 @@ use self::{
 };
 use crate::{
     exit::{Exit, Failure, OrExit, Outcome},
-    output::{DIM, Output, Render, paint},
+    output::{DIM, Output, Render, paint, plain},
     probe,
 };
 
@@ -144,61 +146,46 @@ impl Args {
     pub async fn run(self, output: Output) -> Outcome {
         let (access, root_ca) = self.login.access()?;
         let progress = output.progress(format_args!("Looking at {}", access.endpoint));
-        let look = async {
-            let client =
-                probe::client(&access.endpoint, &access.trust, access.credentials.clone())?;
-            Survey::of(&client).await
-        };
-        let unusable = |error| {
-            Failure::new(
-                Exit::Unreachable,
-                probe::unusable(&access.endpoint, &error).message,
-            )
-        };
-        let survey = look.await.map_err(unusable)?;
+        let (endpoint, caller) = (&access.endpoint, access.credentials.clone());
+        let unusable =
+            |error| Failure::new(Exit::Unreachable, probe::unusable(endpoint, &error).message);
+        let client = probe::client(endpoint, &access.trust, caller).map_err(unusable)?;
+        let survey = Survey::of(&client).await.map_err(unusable)?;
         drop(progress);
 
-        let features: BTreeSet<_> = self
-            .with
-            .iter()
-            .flat_map(|it| it.features())
-            .copied()
-            .collect();
+        let features = self.with.iter().flat_map(|it| it.features());
+        let features: BTreeSet<_> = features.copied().collect();
         let mut choices = survey.choose(self.template, &self.bridge, &self.storage, &features)?;
         // An identity's VMs are in a pool of the cluster's own, which is yet to be made.
         let has_identities = features.contains(&Feature::Identity);
-        let usual = (!self.all_vms && !has_identities).then(|| DEFAULT_POOL.into());
-        let pool = self.pool.as_ref().map(ToString::to_string).or(usual);
+        let default_pool = (!self.all_vms && !has_identities).then(|| DEFAULT_POOL.into());
+        let pool = self.pool.as_ref().map(ToString::to_string).or(default_pool);
         let (user, token) = &self.token_id;
         if let Some(pool) = pool.as_ref().filter(|_| has_identities) {
-            choices.notes.push(format!(
-                "set pool to {pool} in the ProxmoxSite's access entry"
-            ));
+            let note = format!("set pool to {pool} in the ProxmoxSite's access entry");
+            choices.notes.push(note);
         }
         if has_identities {
             choices.notes.push("identity lets the token make tokens for any user, so guard it as an administrator's".into());
         }
+
         let grants = grants::grants(&choices, &features, pool.as_deref(), user);
         let new_pool = pool.as_deref().filter(|pool| !survey.pools.contains(*pool));
         let commands = grants::commands(&grants, (user, token), new_pool);
-        let commands = commands
-            .iter()
-            .map(|words| shlex::try_join(words.iter().map(String::as_str)));
-        let images = IMAGE
-            .into_iter()
-            .filter(|_| features.contains(&Feature::Images));
-        let secret = (
-            "PROXMOX_SECRET",
-            "the value that the last pveum command prints",
-        );
+        let quote = |words: &Vec<String>| shlex::try_join(words.iter().map(String::as_str));
+        let commands: Result<_, _> = commands.iter().map(quote).collect();
+        let mut open_variables = BTreeMap::from(NETWORK);
+        if features.contains(&Feature::Images) {
+            open_variables.extend(IMAGE);
+        }
+        let secret = "the value that the last pveum command prints";
+        open_variables.insert("PROXMOX_SECRET", secret);
         output.result(&Advice {
             version: choices.version.to_string(),
-            commands: commands
-                .collect::<Result<_, _>>()
-                .or_exit(Exit::Usage, "cannot write a command")?,
+            commands: commands.or_exit(Exit::Usage, "cannot write a command")?,
             grants,
             variables: variables(&choices, (&access, root_ca), format!("{user}!{token}")),
-            open_variables: NETWORK.into_iter().chain(images).chain([secret]).collect(),
+            open_variables,
             notes: choices.notes,
             only: self.only,
         })?;
@@ -214,30 +201,21 @@ fn variables(
     let mut variables = BTreeMap::from([
         ("PROXMOX_URL", access.endpoint.to_string()),
         ("PROXMOX_TOKEN", token),
-        (
-            "ALLOWED_NODES",
-            serde_json::json!(choices.hosts).to_string(),
-        ),
+        ("ALLOWED_NODES", json!(choices.hosts).to_string()),
         ("BRIDGE", choices.bridge.clone()),
     ]);
     variables.extend(match &access.trust {
         Trust::SystemRoots => None,
         Trust::Ca(_) => root_ca.map(|pem| ("PROXMOX_ROOT_CA", pem.trim().replace('\r', ""))),
-        Trust::Pinned(pins) => {
-            let pins: Vec<_> = pins.iter().map(ToString::to_string).collect();
-            Some(("PROXMOX_FINGERPRINT", pins.join(",")))
-        }
+        Trust::Pinned(pins) => Some(("PROXMOX_FINGERPRINT", pins.iter().join(","))),
         Trust::Insecure => Some(("PROXMOX_INSECURE", "true".into())),
     });
     if let Some(template) = &choices.template {
         variables.insert("PROXMOX_SOURCENODE", template.host.clone());
         variables.insert("TEMPLATE_VMID", template.vmid.to_string());
-        variables.extend(
-            template
-                .boot_disk
-                .clone()
-                .map(|disk| ("BOOT_VOLUME_DEVICE", disk)),
-        );
+        if let Some(disk) = &template.boot_disk {
+            variables.insert("BOOT_VOLUME_DEVICE", disk.clone());
+        }
     }
     variables
 }
@@ -245,43 +223,31 @@ fn variables(
 impl Render for Advice {
     fn text(&self) -> String {
         // Names from Proxmox must not break out of a comment.
-        let comment = |text: &str| {
-            paint(
-                DIM,
-                format_args!("# {}", text.replace(char::is_control, " ")),
-            )
-        };
+        let comment = |text: &str| paint(DIM, format_args!("# {}", plain(text)));
         // A JSON string is a YAML string too, whatever it holds.
-        let setting = |name: &str, value: &str| format!("{name}: {}", serde_json::json!(value));
+        let setting = |name: &str, value: &str| format!("{name}: {}", json!(value));
         let mut lines = Vec::new();
         if self.only != Some(Part::Clusterctl) {
-            lines.push(comment(&format!(
-                "Run as root on one host of this Proxmox VE {}:",
-                self.version
-            )));
+            let version = &self.version;
+            let title = format!("Run as root on one host of this Proxmox VE {version}:");
+            lines.push(comment(&title));
             lines.extend(self.commands.iter().cloned());
             lines.push(String::new());
         }
         if self.only != Some(Part::Pveum) {
             lines.push(comment("Add to clusterctl.yaml:"));
-            lines.extend(
-                self.variables
-                    .iter()
-                    .map(|(name, value)| setting(name, value)),
-            );
+            for (name, value) in &self.variables {
+                lines.push(setting(name, value));
+            }
             lines.push(comment("And fill in these:"));
-            lines.extend(
-                self.open_variables
-                    .iter()
-                    .map(|(name, value)| comment(&setting(name, value))),
-            );
+            for (name, value) in &self.open_variables {
+                lines.push(comment(&setting(name, value)));
+            }
             lines.push(String::new());
         }
-        lines.extend(
-            self.notes
-                .iter()
-                .map(|note| comment(&format!("Note: {note}"))),
-        );
+        for note in &self.notes {
+            lines.push(comment(&format!("Note: {note}")));
+        }
         lines.join("\n").trim_end().to_owned() + "\n"
     }
 }

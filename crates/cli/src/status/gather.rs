@@ -1,7 +1,7 @@
 //! Builds the status report from the management cluster and Proxmox.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, btree_map::Entry},
     sync::Arc,
     time::{Duration, SystemTime},
 };
@@ -15,26 +15,24 @@ use kube::{Api, api::ListParams};
 use tokio::time::Instant;
 
 use super::{
-    machine,
-    machine::record,
+    machine::{self, record},
     model::{Cluster, Explanation, Quota, Report},
     visit::Visit,
 };
 use crate::{
-    connect,
-    connect::{Connector, SiteCredentials},
+    connect::{self, Connector, SiteCredentials},
     live,
     management::Management,
 };
 
 /// How long `--watch` caches the credentials that it has read.
-const WAY_LIFETIME: Duration = Duration::from_secs(30);
+const CREDENTIALS_TTL: Duration = Duration::from_secs(30);
 
 pub(super) struct Gatherer<'a> {
     management: &'a Management,
     connector: Connector,
     /// The cached credentials and when they were read, by cluster and site.
-    ways: BTreeMap<(Key, Option<String>), (SiteCredentials, Instant)>,
+    credentials: BTreeMap<(Key, Option<String>), (SiteCredentials, Instant)>,
 }
 
 impl<'a> Gatherer<'a> {
@@ -42,14 +40,14 @@ impl<'a> Gatherer<'a> {
         Self {
             management,
             connector: Connector::new(&management.client).await,
-            ways: BTreeMap::new(),
+            credentials: BTreeMap::new(),
         }
     }
 
     pub(super) async fn report(&mut self, objects: &Objects, name: Option<&str>) -> Report {
         let now = Timestamp::try_from(SystemTime::now()).unwrap_or_default();
-        self.ways
-            .retain(|_, (_, read)| read.elapsed() < WAY_LIFETIME);
+        self.credentials
+            .retain(|_, (_, read)| read.elapsed() < CREDENTIALS_TTL);
         let mut by_cluster = BTreeMap::<_, Vec<_>>::new();
         for machine in objects.machines() {
             let infra = (objects.cluster_of(&machine)).map(|it| Key::of(&it.infra.metadata));
@@ -59,9 +57,8 @@ impl<'a> Gatherer<'a> {
         let mut clusters = Vec::new();
         for cluster in live::named(objects, name) {
             let machines = by_cluster.remove(&Some(Key::of(&cluster.infra.metadata)));
-            let visits = self
-                .visits(objects, &cluster, machines.unwrap_or_default())
-                .await;
+            let machines = machines.unwrap_or_default();
+            let visits = self.visits(objects, &cluster, machines).await;
             clusters.push(describe(cluster, visits, quotas.as_deref(), now));
         }
         let strays = by_cluster.remove(&None).filter(|_| name.is_none());
@@ -88,19 +85,18 @@ impl<'a> Gatherer<'a> {
         let mut visits = Vec::new();
         for (site, machines) in by_site {
             let key = (cluster.key.clone(), site.clone());
-            let known = match self.ways.remove(&key) {
-                Some(known) => known,
-                None => (
-                    self.connector.way(&cluster.infra, site).await,
-                    Instant::now(),
-                ),
+            let (credentials, _) = match self.credentials.entry(key) {
+                Entry::Occupied(cached) => cached.into_mut(),
+                Entry::Vacant(entry) => {
+                    let resolved = self.connector.resolve(&cluster.infra, site).await;
+                    entry.insert((resolved, Instant::now()))
+                }
             };
             visits.push(Visit {
-                proxmox: self.connector.open(&known.0),
-                way: known.0.clone(),
+                proxmox: self.connector.open(credentials),
+                credentials: credentials.clone(),
                 machines,
             });
-            self.ways.insert(key, known);
         }
         visits
     }
@@ -126,11 +122,13 @@ async fn describe(
     let ready = status.and_then(|status| conditions::find(&status.conditions, conditions::READY));
     let applies = |quota: &&ProxmoxQuota| {
         let site = quota.spec.site_ref.as_ref().map(|site| &site.name);
-        visits.iter().any(|Visit { way, .. }| {
-            quota.spec.tenant.trim() == way.tenancy.tenant
-                && (site.is_none() || site == way.site_name.as_ref())
+        visits.iter().any(|Visit { credentials, .. }| {
+            quota.spec.tenant.trim() == credentials.tenancy.tenant
+                && (site.is_none() || site == credentials.site_name.as_ref())
         })
     };
+    let applying = quotas.unwrap_or_default().iter().filter(applies);
+    let unready = ready.filter(|ready| ready.status != "True");
     let endpoint = endpoint::given(&cluster.infra, cluster.cluster.as_deref());
     Cluster {
         phase: status.and_then(|status| status.phase),
@@ -140,18 +138,11 @@ async fn describe(
             Some(port) => format!("{}:{port}", endpoint.host),
             None => endpoint.host.clone(),
         }),
-        waits_for: ready
-            .filter(|ready| ready.status != "True")
-            .map(|ready| Explanation {
-                reason: ready.reason.clone(),
-                message: ready.message.clone(),
-            }),
-        quotas: quotas
-            .unwrap_or_default()
-            .iter()
-            .filter(applies)
-            .map(quota)
-            .collect(),
+        waits_for: unready.map(|ready| Explanation {
+            reason: ready.reason.clone(),
+            message: ready.message.clone(),
+        }),
+        quotas: applying.map(quota).collect(),
         quotas_unavailable: quotas.err().cloned().map(Into::into),
         sites: join_all(visits.iter().map(|visit| visit.site(&cluster, now))).await,
         namespace: cluster.key.namespace,

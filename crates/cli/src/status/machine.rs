@@ -1,6 +1,6 @@
 //! Describes a machine from its ProxmoxMachine, whether capve or CAPMOX wrote the status.
 
-use capve_api::v1alpha2::{AddressType, Condition, ProxmoxMachine};
+use capve_api::v1alpha2::{AddressType, ProxmoxMachine};
 use capve_plan::{
     Key, Reason,
     conditions::{
@@ -9,13 +9,14 @@ use capve_plan::{
     },
     record::Record,
 };
+use itertools::Itertools;
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 
 use super::model::Machine;
 
 /// The first of these that is not true is shown. CAPMOX's `Ready` only sums up the first two.
-const BY_WEIGHT: [&str; 6] = [
+const BY_RELEVANCE: [&str; 6] = [
     VM_PROVISIONED,
     OLD_VM_PROVISIONED,
     READY,
@@ -23,11 +24,6 @@ const BY_WEIGHT: [&str; 6] = [
     GUEST_BOOTSTRAPPED,
     SIZE_APPLIED,
 ];
-
-fn stored_conditions(machine: &ProxmoxMachine) -> &[Condition] {
-    let conditions = machine.status.as_ref().map(|status| &status.conditions[..]);
-    conditions.unwrap_or_default()
-}
 
 /// The host on which the manager last saw the machine.
 pub(super) fn host(machine: &ProxmoxMachine, record: Option<&Record>) -> Option<String> {
@@ -40,11 +36,12 @@ pub(super) fn describe(
     record: Option<&Record>,
     now: Timestamp,
 ) -> Machine {
-    let stored = stored_conditions(machine);
+    let status = machine.status.as_ref();
+    let stored = status.map_or(&[][..], |status| &status.conditions);
     let find = |kind| conditions::find(stored, kind);
     let holds = |kind| find(kind).filter(|condition| condition.status == "True");
-    let mut weighed = BY_WEIGHT.into_iter().filter_map(find);
-    let telling = holds(PAUSED).or_else(|| weighed.find(|condition| condition.status != "True"));
+    let mut ordered = BY_RELEVANCE.into_iter().filter_map(find);
+    let shown = holds(PAUSED).or_else(|| ordered.find(|condition| condition.status != "True"));
 
     let metadata = &machine.metadata;
     let second = |time: &Time| time.0.as_second();
@@ -52,12 +49,12 @@ pub(super) fn describe(
     let since = match &metadata.deletion_timestamp {
         Some(deleted) => Some(second(deleted)),
         None if !machine.is_provisioned() => created,
-        None => telling.map(|condition| second(&condition.last_transition_time)),
+        None => shown.map(|condition| second(&condition.last_transition_time)),
     };
     let provisioned = holds(VM_PROVISIONED).or(holds(OLD_VM_PROVISIONED));
     let provisioned = provisioned.map(|condition| second(&condition.last_transition_time));
 
-    let (step, waits_for) = match telling {
+    let (step, waits_for) = match shown {
         Some(condition) => (&*condition.reason, &*condition.message),
         None if machine.is_provisioned() => (Reason::Ready.as_str(), ""),
         None => ("Pending", "no manager has reported on it"),
@@ -69,7 +66,7 @@ pub(super) fn describe(
         name,
         vmid: vmid.and_then(|vmid| vmid.try_into().ok()),
         addresses: addresses(machine, record),
-        power_state: (machine.status.as_ref()).and_then(|status| status.power_state),
+        power_state: status.and_then(|status| status.power_state),
         ready: find(READY).map_or(machine.is_provisioned(), |ready| ready.status == "True"),
         step: step.into(),
         waits_for: (!waits_for.is_empty()).then(|| waits_for.into()),
@@ -85,9 +82,7 @@ pub(super) fn describe(
 fn addresses(machine: &ProxmoxMachine, record: Option<&Record>) -> Vec<String> {
     let mut addresses: Vec<_> = record.iter().flat_map(|it| &it.addresses).collect();
     addresses.sort_by_key(|assigned| (!assigned.primary, assigned.address.is_ipv6()));
-    let recorded = addresses
-        .iter()
-        .map(|assigned| assigned.address.to_string());
+    let recorded = addresses.iter().map(|it| it.address.to_string());
     let reported = machine.status.iter().flat_map(|status| {
         let of_node = (status.addresses.iter()).filter(|it| it.type_ == AddressType::InternalIP);
         let of_devices = (status.ip_addresses.iter()).flat_map(|it| it.ipv4.iter().chain(&it.ipv6));
@@ -95,13 +90,7 @@ fn addresses(machine: &ProxmoxMachine, record: Option<&Record>) -> Vec<String> {
     });
     // CAPMOX 0.7 wrote the prefix length too.
     let reported = reported.filter_map(|text| Some(text.split('/').next()?.to_owned()));
-    let mut all = Vec::new();
-    for address in recorded.chain(reported) {
-        if !all.contains(&address) {
-            all.push(address);
-        }
-    }
-    all
+    recorded.chain(reported).unique().collect()
 }
 
 pub(super) fn record(machine: &ProxmoxMachine) -> Option<Record> {

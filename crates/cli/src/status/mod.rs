@@ -63,11 +63,14 @@ async fn watch(
     let is_screen = output.format == Format::Text && io::stdout().is_terminal();
     let (mut shown, mut is_failing) = (None, false);
     loop {
-        let timeless = Some(report.timeless());
-        if !is_failing && (is_screen || shown != timeless) && !show(&report, output, is_screen)? {
+        let without_elapsed = Some(report.without_elapsed());
+        if !is_failing
+            && (is_screen || shown != without_elapsed)
+            && !show(&report, output, is_screen)?
+        {
             return Ok(Exit::Success);
         }
-        shown = timeless;
+        shown = without_elapsed;
         tokio::time::sleep(WATCH_INTERVAL).await;
         let objects = live::objects(management).await;
         match &objects {

@@ -120,7 +120,7 @@ impl Site {
 
 impl Report {
     /// A copy without the elapsed times, so that `--watch` can tell whether anything changed.
-    pub(super) fn timeless(&self) -> Self {
+    pub(super) fn without_elapsed(&self) -> Self {
         let mut report = self.clone();
         let sites = report.clusters.iter_mut().flat_map(|it| &mut it.sites);
         let machines = sites.flat_map(|site| {

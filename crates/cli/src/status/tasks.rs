@@ -1,7 +1,11 @@
 //! Finds the task behind a machine's failure, and the end of its log.
 
 use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxMachine};
-use capve_plan::{Reason, image, image::Builds, record::Record};
+use capve_plan::{
+    Reason,
+    image::{self, Builds},
+    record::Record,
+};
 use capve_proxmox::{Reader, TaskFilter, TaskSource, TaskState, Upid};
 
 use super::model::{FailedTask, Machine};
@@ -33,9 +37,9 @@ pub(super) async fn failure_of(
 ) -> Option<FailedTask> {
     let has_failed = Reason::from_name(&machine.step).is_some_and(|it| FAILURES.contains(&it));
     // CAPMOX gives other reasons, and its machines have no record.
-    let is_capmoxs = Record::of(&object.metadata).is_ok_and(|record| record.is_none());
+    let is_from_capmox = Record::of(&object.metadata).is_ok_and(|record| record.is_none());
     let upid = match object.status.as_ref()?.task_ref.as_ref() {
-        Some(task) if has_failed || is_capmoxs => task.parse().ok()?,
+        Some(task) if has_failed || is_from_capmox => task.parse().ok()?,
         None if has_failed => last_image_task(client, infra, object).await?,
         _ => return None,
     };
@@ -59,10 +63,8 @@ async fn last_image_task(
     infra: &ProxmoxCluster,
     object: &ProxmoxMachine,
 ) -> Option<Upid> {
-    let (builds, name) = (
-        Builds::of(&infra.metadata).ok()?,
-        image::name_of(&object.spec)?,
-    );
+    let builds = Builds::of(&infra.metadata).ok()?;
+    let name = image::name_of(&object.spec)?;
     let build = builds.of_image(&name).find(|build| !build.is_ready)?;
     let filter = TaskFilter {
         source: TaskSource::All,
@@ -76,8 +78,6 @@ async fn last_image_task(
             .is_some_and(|file| file.name().strip_prefix("import/") == Some(upid.id())),
     };
     let tasks = client.tasks(&build.host, &filter).await.ok()?.into_iter();
-    tasks
-        .map(|task| task.upid)
-        .filter(is_of_build)
-        .max_by_key(Upid::start_time)
+    let upids = tasks.map(|task| task.upid).filter(is_of_build);
+    upids.max_by_key(Upid::start_time)
 }

@@ -2,11 +2,11 @@
 
 use capve_api::v1alpha2::{Amounts, NodeHealth, PowerState};
 use capve_plan::Reason;
+use itertools::{Itertools, izip};
 
 use super::model::{Cluster, Explanation, Gauge, Host, Machine, Quota, Report, Site};
 use crate::{
-    live::plain,
-    output::{BAD, BOLD, DIM, GOOD, Render, WARN, paint},
+    output::{BAD, BOLD, DIM, GOOD, Render, WARN, paint, plain},
     table,
 };
 
@@ -28,20 +28,21 @@ impl Render for Report {
         if trees.is_empty() {
             return format!("There are no clusters in {}.\n", self.place);
         }
-        let drawn = trees.iter().map(|tree| {
+        let mut drawn = trees.iter().map(|tree| {
             let mut rows = Vec::new();
             tree.draw("", "", &mut rows);
             table::align(&rows).join("\n") + "\n"
         });
-        drawn.collect::<Vec<_>>().join("\n")
+        drawn.join("\n")
     }
 }
 
 impl Branch {
-    fn line(parts: impl IntoIterator<Item = Option<String>>) -> Self {
-        let parts: Vec<_> = parts.into_iter().flatten().collect();
+    /// A line of one cell: the title, followed by the details that are present.
+    fn line(title: String, details: impl IntoIterator<Item = Option<String>>) -> Self {
+        let details = details.into_iter().flatten();
         Self {
-            cells: vec![parts.join("  ")],
+            cells: vec![[title].into_iter().chain(details).join("  ")],
             ..Self::default()
         }
     }
@@ -52,11 +53,8 @@ impl Branch {
             first.insert_str(0, fork);
         }
         rows.push(cells);
-        let below = if self.children.is_empty() {
-            "  "
-        } else {
-            "│ "
-        };
+        let is_leaf = self.children.is_empty();
+        let below = if is_leaf { "  " } else { "│ " };
         rows.extend((self.notes.iter()).map(|note| vec![format!("{stem}{below}{note}")]));
         for (index, child) in self.children.iter().enumerate() {
             let is_last = index + 1 == self.children.len();
@@ -73,39 +71,27 @@ impl Branch {
 fn cluster(cluster: &Cluster) -> Branch {
     let machines = || cluster.sites.iter().flat_map(Site::machines);
     let (ready, all) = (machines().filter(|it| it.ready).count(), machines().count());
-    let style = if ready == all && cluster.waits_for.is_none() {
-        GOOD
-    } else {
-        WARN
-    };
-    let unread = (cluster.quotas_unavailable.iter()).map(|cause| {
-        Branch::line([Some(paint(
-            DIM,
-            format!("Quotas are not shown: {}", plain(&cause.message)),
-        ))])
-    });
+    let is_ready = ready == all && cluster.waits_for.is_none();
+    let style = if is_ready { GOOD } else { WARN };
+    let title = format!("Cluster {}/{}", cluster.namespace, cluster.name);
+    let details = [
+        (cluster.phase).map(|phase| paint(style, format!("{phase:?}"))),
+        cluster.paused.then(|| paint(WARN, "paused")),
+        Some(format!("{ready}/{all} machines ready")),
+        cluster.endpoint.as_deref().map(plain),
+    ];
+
+    let mut children: Vec<_> = cluster.sites.iter().map(site).collect();
+    children.extend(cluster.quotas.iter().map(quota));
+    if let Some(cause) = &cluster.quotas_unavailable {
+        let text = format!("Quotas are not shown: {}", plain(&cause.message));
+        children.push(Branch::line(paint(DIM, text), []));
+    }
+    let notes = cluster.waits_for.iter().map(|it| paint(WARN, explain(it)));
     Branch {
-        notes: cluster
-            .waits_for
-            .iter()
-            .map(|it| paint(WARN, explain(it)))
-            .collect(),
-        children: (cluster.sites.iter().map(site))
-            .chain(cluster.quotas.iter().map(quota))
-            .chain(unread)
-            .collect(),
-        ..Branch::line([
-            Some(paint(
-                BOLD,
-                format!("Cluster {}/{}", cluster.namespace, cluster.name),
-            )),
-            cluster
-                .phase
-                .map(|phase| paint(style, format!("{phase:?}"))),
-            cluster.paused.then(|| paint(WARN, "paused")),
-            Some(format!("{ready}/{all} machines ready")),
-            cluster.endpoint.as_deref().map(plain),
-        ])
+        notes: notes.collect(),
+        children,
+        ..Branch::line(paint(BOLD, title), details)
     }
 }
 
@@ -114,58 +100,43 @@ fn explain(cause: &Explanation) -> String {
 }
 
 fn site(site: &Site) -> Branch {
-    let title = site
-        .name
-        .as_ref()
-        .map_or("Proxmox".into(), |name| format!("Site {}", plain(name)));
+    let name = site.name.as_ref();
+    let title = name.map_or("Proxmox".into(), |name| format!("Site {}", plain(name)));
     let notes = site.unavailable.iter().flat_map(|cause| {
         let missing = "Shown is what the manager last reported, without live power states, capacity or task logs.";
         [paint(BAD, explain(cause)), paint(DIM, missing)]
     });
     let unplaced = (!site.unplaced.is_empty()).then(|| group("No host yet", &site.unplaced));
-    let width = site
-        .hosts
-        .iter()
-        .map(|host| host.name.len())
-        .max()
-        .unwrap_or_default();
+    let width = site.hosts.iter().map(|host| host.name.len()).max();
+    let hosts = site.hosts.iter().map(|it| host(it, width.unwrap_or(0)));
     Branch {
         notes: notes.collect(),
-        children: site
-            .hosts
-            .iter()
-            .map(|it| host(it, width))
-            .chain(unplaced)
-            .collect(),
-        ..Branch::line([Some(paint(BOLD, title)), site.url.clone()])
+        children: hosts.chain(unplaced).collect(),
+        ..Branch::line(paint(BOLD, title), [site.url.clone()])
     }
 }
 
 fn group(title: &str, machines: &[Machine]) -> Branch {
     Branch {
         children: machines.iter().map(machine).collect(),
-        ..Branch::line([Some(paint(BOLD, title))])
+        ..Branch::line(paint(BOLD, title), [])
     }
 }
 
 fn host(host: &Host, width: usize) -> Branch {
     let gib = |mib: u64| (mib + 512) / 1024;
     let health = host.health.filter(|health| *health != NodeHealth::Online);
+    let health = health.map(|health| paint(BAD, format!("{health:?}")));
+    let vcpus = host.vcpus.map(|it| {
+        let amounts = format!("{}/{}", it.used, it.total);
+        format!("vCPUs {} {amounts:>7}", bar(it))
+    });
+    let memory = (host.memory_mib)
+        .map(|it| format!("memory {} {}/{} GiB", bar(it), gib(it.used), gib(it.total)));
+    let title = format!("{:width$}", plain(&host.name));
     Branch {
         children: host.machines.iter().map(machine).collect(),
-        ..Branch::line([
-            Some(paint(BOLD, format!("{:width$}", plain(&host.name)))),
-            health.map(|health| paint(BAD, format!("{health:?}"))),
-            (host.vcpus).map(|it| {
-                format!(
-                    "vCPUs {} {:>7}",
-                    bar(it),
-                    format!("{}/{}", it.used, it.total)
-                )
-            }),
-            (host.memory_mib)
-                .map(|it| format!("memory {} {}/{} GiB", bar(it), gib(it.used), gib(it.total))),
-        ])
+        ..Branch::line(paint(BOLD, title), [health, vcpus, memory])
     }
 }
 
@@ -184,21 +155,16 @@ fn machine(machine: &Machine) -> Branch {
     let mut notes: Vec<_> = machine.waits_for.iter().map(|text| plain(text)).collect();
     if let Some(task) = &machine.failed_task {
         notes.push(format!("the log of {} ends:", plain(&task.upid)));
-        notes.extend(
-            task.log
-                .iter()
-                .map(|line| paint(DIM, format!("| {}", plain(line)))),
-        );
+        for line in &task.log {
+            notes.push(paint(DIM, format!("| {}", plain(line))));
+        }
     }
     let dash = || "-".to_owned();
     Branch {
         cells: vec![
             machine.name.clone(),
             machine.vmid.map_or_else(dash, |vmid| format!("VM {vmid}")),
-            machine
-                .addresses
-                .first()
-                .map_or_else(dash, |address| plain(address)),
+            (machine.addresses.first()).map_or_else(dash, |address| plain(address)),
             machine.power_state.map_or_else(dash, |power| match power {
                 PowerState::Running => "Running".into(),
                 other => paint(WARN, format!("{other:?}")),
@@ -211,28 +177,20 @@ fn machine(machine: &Machine) -> Branch {
 }
 
 fn quota(quota: &Quota) -> Branch {
-    let amounts = quota
-        .used
-        .with(quota.reserved, |used, reserved| (used, reserved));
-    let amounts = amounts.with(quota.limits, |amounts, limit| (amounts, limit));
-    let lines = (Amounts::<u64>::NAMES.into_iter().zip(amounts.into_array())).filter_map(
-        |(name, ((used, reserved), limit))| {
-            let (total, taken) = (limit?, used.saturating_add(reserved));
-            let bar = bar(Gauge { used: taken, total });
-            let mut line = format!("{name:9} {bar} {used}/{total}");
-            line.extend((reserved > 0).then(|| format!(", and {reserved} reserved")));
-            Some(line)
-        },
-    );
+    let [used, reserved] = [quota.used, quota.reserved].map(Amounts::into_array);
+    let limits = quota.limits.into_array();
+    let amounts = izip!(Amounts::<u64>::NAMES, used, reserved, limits);
+    let lines = amounts.filter_map(|(name, used, reserved, limit)| {
+        let (total, taken) = (limit?, used.saturating_add(reserved));
+        let bar = bar(Gauge { used: taken, total });
+        let mut line = format!("{name:9} {bar} {used}/{total}");
+        line.extend((reserved > 0).then(|| format!(", and {reserved} reserved")));
+        Some(line)
+    });
+    let site = (quota.site.as_ref()).map(|site| format!("at {}", plain(site)));
     Branch {
         notes: lines.collect(),
-        ..Branch::line([
-            Some(paint(BOLD, format!("Quota {}", quota.name))),
-            quota
-                .site
-                .as_ref()
-                .map(|site| format!("at {}", plain(site))),
-        ])
+        ..Branch::line(paint(BOLD, format!("Quota {}", quota.name)), [site])
     }
 }
 

@@ -10,8 +10,7 @@ use jiff::Timestamp;
 use tokio::time::timeout;
 
 use super::{
-    machine,
-    machine::record,
+    machine::{self, record},
     model::{Gauge, Host, Machine, Site},
     tasks,
 };
@@ -21,7 +20,7 @@ use crate::connect::SiteCredentials;
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// With these reasons, the VM at a machine's VMID may belong to someone else.
-const NOT_ITS_VM: [Reason; 3] = [
+const UNSURE_OF_VM: [Reason; 3] = [
     Reason::VMNotFound,
     Reason::OwnershipUnsure,
     Reason::WrongInstallation,
@@ -29,44 +28,32 @@ const NOT_ITS_VM: [Reason; 3] = [
 
 /// A cluster's machines at one Proxmox, and the session through which to read them.
 pub(super) struct Visit {
-    pub(super) way: SiteCredentials,
+    pub(super) credentials: SiteCredentials,
     pub(super) proxmox: Result<Arc<Session>, Cause>,
     pub(super) machines: Vec<Arc<ProxmoxMachine>>,
 }
 
 impl Visit {
     pub(super) async fn site(&self, cluster: &ClusterObjects, now: Timestamp) -> Site {
-        let mut machines: Vec<_> = (self.machines.iter())
-            .map(|object| {
-                let record = record(object);
-                (
-                    machine::host(object, record.as_ref()),
-                    machine::describe(object, record.as_ref(), now),
-                )
-            })
-            .collect();
-        let inventory = timeout(TIMEOUT, self.ask(&cluster.infra, &mut machines))
-            .await
-            .unwrap_or_else(|_| {
-                let message = format!("Proxmox has not answered within {} s", TIMEOUT.as_secs());
-                Err(Cause::new(Reason::ProxmoxUnreachable, message))
-            });
-        let reported = self
-            .way
-            .tenancy
-            .site
-            .as_ref()
-            .and_then(|site| site.status.as_ref());
+        let describe = |object: &Arc<ProxmoxMachine>| {
+            let record = record(object);
+            let host = machine::host(object, record.as_ref());
+            (host, machine::describe(object, record.as_ref(), now))
+        };
+        let mut machines: Vec<_> = self.machines.iter().map(describe).collect();
+        let observed = timeout(TIMEOUT, self.observe(&cluster.infra, &mut machines)).await;
+        let inventory = observed.unwrap_or_else(|_| {
+            let message = format!("Proxmox has not answered within {} s", TIMEOUT.as_secs());
+            Err(Cause::new(Reason::ProxmoxUnreachable, message))
+        });
+
+        let tenancy = &self.credentials.tenancy;
+        let reported = tenancy.site.as_ref().and_then(|site| site.status.as_ref());
         let nodes = match &inventory {
             Ok(inventory) => site::hosts(inventory),
-            Err(_) => reported
-                .map(|status| status.nodes.clone())
-                .unwrap_or_default(),
+            Err(_) => reported.map_or(Vec::new(), |status| status.nodes.clone()),
         };
-        let view = self
-            .way
-            .tenancy
-            .view(&cluster.infra, inventory.as_deref().ok());
+        let view = tenancy.view(&cluster.infra, inventory.as_deref().ok());
         let in_domains = view.spec.failure_domains.iter().flat_map(|it| &it.nodes);
         let allowed: Vec<_> = view.spec.allowed_nodes.iter().chain(in_domains).collect();
         let mut hosts: BTreeMap<_, _> = (nodes.iter())
@@ -75,20 +62,19 @@ impl Visit {
             })
             .map(|node| (node.name.clone(), host(&node.name, &nodes)))
             .collect();
+
         let mut unplaced = Vec::new();
         for (name, machine) in machines {
-            match name {
-                Some(name) => (hosts
-                    .entry(name)
-                    .or_insert_with_key(|name| host(name, &nodes))
-                    .machines)
-                    .push(machine),
-                None => unplaced.push(machine),
-            }
+            let Some(name) = name else {
+                unplaced.push(machine);
+                continue;
+            };
+            let entry = hosts.entry(name).or_insert_with_key(|it| host(it, &nodes));
+            entry.machines.push(machine);
         }
         Site {
-            name: self.way.site_name.clone(),
-            url: (self.way.access.as_ref().ok()).map(|access| access.endpoint.to_string()),
+            name: self.credentials.site_name.clone(),
+            url: (self.credentials.access.as_ref().ok()).map(|access| access.endpoint.to_string()),
             unavailable: inventory.err().map(Into::into),
             hosts: hosts.into_values().collect(),
             unplaced,
@@ -96,7 +82,7 @@ impl Visit {
     }
 
     /// Updates each machine's failed task, power state and host from Proxmox.
-    async fn ask(
+    async fn observe(
         &self,
         infra: &ProxmoxCluster,
         machines: &mut [(Option<String>, Machine)],
@@ -104,19 +90,14 @@ impl Visit {
         let proxmox = self.proxmox.clone()?;
         let inventory = proxmox.inventory().await?;
 
-        let asks = self
-            .machines
-            .iter()
-            .zip(machines)
-            .map(async |(object, (host, machine))| {
-                let record = record(object);
-                machine.failed_task =
-                    tasks::failure_of(proxmox.client(), infra, object, machine).await;
-                if record.is_none_or(|record| record.installation == inventory.installation) {
-                    locate(&proxmox, &inventory, host, machine).await;
-                }
-            });
-        join_all(asks).await;
+        let pairs = self.machines.iter().zip(machines);
+        let reads = pairs.map(async |(object, (host, machine))| {
+            machine.failed_task = tasks::failure_of(proxmox.client(), infra, object, machine).await;
+            if record(object).is_none_or(|record| record.installation == inventory.installation) {
+                locate(&proxmox, &inventory, host, machine).await;
+            }
+        });
+        join_all(reads).await;
         Ok(inventory.clone())
     }
 }
@@ -128,10 +109,9 @@ async fn locate(
     host: &mut Option<String>,
     machine: &mut Machine,
 ) -> Option<()> {
-    let is_doubted = Reason::from_name(&machine.step).is_some_and(|it| NOT_ITS_VM.contains(&it));
-    let row = inventory
-        .vm(i64::from(machine.vmid?).try_into().ok()?)
-        .filter(|_| !is_doubted)?;
+    let is_unsure = Reason::from_name(&machine.step).is_some_and(|it| UNSURE_OF_VM.contains(&it));
+    let vmid = i64::from(machine.vmid?).try_into().ok()?;
+    let row = inventory.vm(vmid).filter(|_| !is_unsure)?;
     inventory.reachable(&row.node).ok()?;
     if row.name.as_ref().is_some_and(|name| *name != machine.name) {
         return None;
@@ -162,22 +142,20 @@ fn power(state: capve_proxmox::PowerState) -> PowerState {
 
 fn host(name: &str, nodes: &[SiteNode]) -> Host {
     let node = nodes.iter().find(|node| node.name == name);
+    let vcpus = |node: &SiteNode| {
+        let (used, total) = (node.allocated_cpus, node.cpus?.into());
+        Some(Gauge { used, total })
+    };
+    let memory = |node: &SiteNode| {
+        let total = node.memory_mib?;
+        let used = total.saturating_sub(node.free_memory_mib?);
+        Some(Gauge { used, total })
+    };
     Host {
         name: name.into(),
         health: node.map(|node| node.health),
-        vcpus: node.and_then(|node| {
-            Some(Gauge {
-                used: node.allocated_cpus,
-                total: node.cpus?.into(),
-            })
-        }),
-        memory_mib: node.and_then(|node| {
-            let total = node.memory_mib?;
-            Some(Gauge {
-                used: total.saturating_sub(node.free_memory_mib?),
-                total,
-            })
-        }),
+        vcpus: node.and_then(vcpus),
+        memory_mib: node.and_then(memory),
         machines: Vec::new(),
     }
 }

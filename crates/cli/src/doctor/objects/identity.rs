@@ -33,10 +33,10 @@ pub fn check(object: &mut Object, findings: &mut Findings) {
             object.value["kind"] = meant.as_str().into();
         }
     }
-    let is_fit = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
+    let is_valid = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c);
     let is_named = match object.name() {
         "" => !object.text("/metadata/generateName").is_empty(),
-        name => name.chars().all(is_fit) && name.trim_matches(['-', '.']) == name,
+        name => name.chars().all(is_valid) && name.trim_matches(['-', '.']) == name,
     };
     if object.is_of_cluster_api() && !is_named {
         let message = format!("metadata.name: {:?} is no name", object.name());

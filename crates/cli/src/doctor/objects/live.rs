@@ -47,7 +47,7 @@ pub async fn list(management: &Management) -> Result<Vec<Object>, Failure> {
     if !is_installed {
         let message = "the management cluster has no ProxmoxCluster kind; install the provider, \
                        choose another with --context, or give a manifest with -f";
-        return Err(Failure::new(Exit::Usage, message));
+        return Err(Failure::usage(message));
     }
     Ok(objects)
 }
@@ -67,10 +67,8 @@ async fn of_kind(
     resource: &ApiResource,
     namespace: Option<&str>,
 ) -> kube::Result<Vec<Object>> {
-    let api = match namespace {
-        Some(namespace) => {
-            Api::<DynamicObject>::namespaced_with(client.clone(), namespace, resource)
-        }
+    let api: Api<DynamicObject> = match namespace {
+        Some(namespace) => Api::namespaced_with(client.clone(), namespace, resource),
         None => Api::all_with(client.clone(), resource),
     };
     let items = api.list(&ListParams::default()).await?.items;

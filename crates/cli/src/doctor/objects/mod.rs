@@ -1,5 +1,6 @@
 //! Loads, validates and indexes the objects to check, from files or the management cluster.
 
+use itertools::Itertools;
 mod identity;
 mod limits;
 mod live;
@@ -8,10 +9,7 @@ mod variables;
 mod walk;
 mod yaml;
 
-use std::{
-    cell::Cell,
-    collections::{BTreeMap, BTreeSet},
-};
+use std::{cell::Cell, collections::BTreeMap};
 
 use self::limits::Limit;
 pub use self::{live::list, schema::Schemas, yaml::read};
@@ -55,14 +53,13 @@ impl Objects {
             }
         }
         // As with `kubectl apply`, the last object of a name wins.
-        let mut seen = BTreeSet::new();
-        all.reverse();
-        all.retain(|it| seen.insert([it.group(), it.kind(), it.namespace(), it.name()].join("/")));
+        let id = |it: &Object| [it.group(), it.kind(), it.namespace(), it.name()].join("/");
+        let last_first: Vec<_> = all.into_iter().rev().unique_by(id).collect();
         let mut objects = Self {
             is_live,
             ..Self::default()
         };
-        for object in all.into_iter().rev() {
+        for object in last_first.into_iter().rev() {
             objects.insert(object);
         }
         objects
@@ -73,10 +70,8 @@ impl Objects {
             .map(|name| [object.kind(), object.namespace(), name].map(String::from));
         let alike = self.by_kind.entry(object.kind().into()).or_default();
         self.by_name.entry(name).or_insert(alike.len());
-        self.by_cluster
-            .entry(cluster)
-            .or_default()
-            .push(alike.len());
+        let members = self.by_cluster.entry(cluster).or_default();
+        members.push(alike.len());
         alike.push(object);
     }
 
@@ -86,20 +81,15 @@ impl Objects {
 
     /// The objects of a kind that belong to the Cluster of this namespace and name.
     pub fn of_cluster(&self, kind: &str, namespace: &str, name: &str) -> Vec<&Object> {
-        let positions = self
-            .by_cluster
-            .get(&[kind, namespace, name].map(String::from));
-        let positions = positions.into_iter().flatten();
-        positions
-            .filter_map(|&at| self.by_kind.get(kind)?.get(at))
-            .collect()
+        let key = [kind, namespace, name].map(String::from);
+        let positions = self.by_cluster.get(&key).into_iter().flatten();
+        let members = positions.filter_map(|&at| self.by_kind.get(kind)?.get(at));
+        members.collect()
     }
 
     pub fn get(&self, kind: &str, namespace: &str, name: &str) -> Option<&Object> {
-        let position = self
-            .by_name
-            .get(&[kind, namespace, name].map(String::from))?;
-        self.by_kind.get(kind)?.get(*position)
+        let key = [kind, namespace, name].map(String::from);
+        self.by_kind.get(kind)?.get(*self.by_name.get(&key)?)
     }
 
     /// Counts one more copy of an object that others refer to. Returns `None` past the limit.
@@ -114,7 +104,7 @@ impl Objects {
     /// Fails if [`Self::for_copying`] may have withheld an object.
     pub fn check_copies(&self) -> Result<(), Failure> {
         if self.copied_bytes.get() > limits::MAX_COPIED_BYTES {
-            return Err(Failure::new(Exit::Usage, Limit::Copies));
+            return Err(Failure::usage(Limit::Copies));
         }
         Ok(())
     }

@@ -5,14 +5,16 @@
 use std::collections::BTreeMap;
 
 use capve_api::{GROUP, Kind, validate};
+use capve_plan::Reason;
+use itertools::Itertools;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::walk::{Walk, nearest};
 use crate::doctor::{
     category::Category,
     findings::{Finding, Findings},
-    object::{Object, child},
+    object::{Object, child, items},
 };
 
 const STORED_VERSION: &str = "v1alpha2";
@@ -22,16 +24,11 @@ pub struct Schemas(BTreeMap<String, BTreeMap<String, Value>>);
 
 impl Schemas {
     pub fn new() -> Self {
-        let crds = capve_api::crds()
-            .into_iter()
-            .chain(capve_api::platform_crds());
-        let of_kind = crds.map(|crd| {
+        let crds = capve_api::crds().into_iter();
+        let of_kind = crds.chain(capve_api::platform_crds()).map(|crd| {
             let versions = crd.spec.versions.into_iter().map(|version| {
                 let schema = version.schema.and_then(|it| it.open_api_v3_schema);
-                (
-                    format!("{GROUP}/{}", version.name),
-                    serde_json::json!(schema),
-                )
+                (format!("{GROUP}/{}", version.name), json!(schema))
             });
             (crd.spec.names.kind, versions.collect())
         });
@@ -65,7 +62,7 @@ impl Schemas {
             for problem in problems(kind, &object.value) {
                 let path = problem.path.replacen("spec.template.spec", "spec", 1);
                 let message = format!("{path}: {}", problem.message);
-                let finding = Finding::problem(capve_plan::Reason::InvalidSpec, message);
+                let finding = Finding::problem(Reason::InvalidSpec, message);
                 findings.add(finding.about(object, &problem.path));
             }
         }
@@ -77,20 +74,16 @@ impl Schemas {
             && (object.group() == GROUP || self.0.contains_key(object.kind()));
         let kind = nearest(object.kind(), self.0.keys()).filter(|_| is_candidate)?;
         let versions = self.0.get(kind)?;
-        let mut mendings = Vec::new();
+        let mut corrections = Vec::new();
         if object.kind() != kind {
-            mendings.push(("kind", kind.clone(), format!("write {kind}")));
+            corrections.push(("kind", kind.clone(), format!("write {kind}")));
         }
         if !versions.contains_key(object.text("/apiVersion")) {
             let stored = format!("{GROUP}/{STORED_VERSION}");
-            let known: Vec<_> = versions.keys().map(String::as_str).collect();
-            mendings.push((
-                "apiVersion",
-                stored,
-                format!("write {}", known.join(" or ")),
-            ));
+            let fix = format!("write {}", versions.keys().join(" or "));
+            corrections.push(("apiVersion", stored, fix));
         }
-        for (field, right, fix) in mendings {
+        for (field, right, fix) in corrections {
             let message = format!("{field}: {} is not known", object.value[field]);
             let finding = Finding::problem(Category::UnknownKind, message).fixed_by(fix);
             findings.add(finding.about(object, field));
@@ -103,7 +96,7 @@ impl Schemas {
 fn with_type_fields(schema: &Value) -> Value {
     let mut schema = schema.clone();
     for field in ["apiVersion", "kind"] {
-        schema["properties"][field] = serde_json::json!({ "type": "string" });
+        schema["properties"][field] = json!({ "type": "string" });
     }
     schema
 }
@@ -120,10 +113,7 @@ fn convert(object: &mut Object, kind: Kind) {
     object.value = converted;
     // v1alpha1 has its first network device apart from the others.
     let network = format!("{}.network", spec[1..].replace('/', "."));
-    let further = old
-        .value
-        .pointer(&format!("{spec}/network/additionalDevices"));
-    let further = 0..further.and_then(Value::as_array).map_or(0, Vec::len);
+    let further = 0..items(old.at(&format!("{spec}/network/additionalDevices"))).count();
     let further = further.map(|index| format!("additionalDevices[{index}]"));
     for (index, name) in ["default".into()].into_iter().chain(further).enumerate() {
         let field = format!("{network}.networkDevices[{index}]");

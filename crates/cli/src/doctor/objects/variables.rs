@@ -67,9 +67,8 @@ pub fn mask(text: &str) -> Option<String> {
 /// Undoes [`mask`].
 pub fn unmask(text: &str) -> String {
     let show = |c: char| {
-        let shown = u32::from(c)
-            .checked_sub(MASK_OFFSET)
-            .and_then(char::from_u32);
+        let code = u32::from(c).checked_sub(MASK_OFFSET);
+        let shown = code.and_then(char::from_u32);
         shown.filter(char::is_ascii_punctuation).unwrap_or(c)
     };
     text.chars().map(show).collect()
@@ -77,9 +76,8 @@ pub fn unmask(text: &str) -> String {
 
 fn unexpanded(name: &str) -> Finding {
     let message = format!("the variable {name} was not replaced");
-    Finding::problem(Category::UnexpandedVariable, message).fixed_by(format!(
-        "set {name}, and make the manifest with `clusterctl generate cluster`"
-    ))
+    let fix = format!("set {name}, and make the manifest with `clusterctl generate cluster`");
+    Finding::problem(Category::UnexpandedVariable, message).fixed_by(fix)
 }
 
 /// The names in `${NAME}`, `${NAME:=default}` and a lone `$NAME`. `$${NAME}` is an escape.
@@ -107,11 +105,10 @@ fn for_each_text(value: &Value, path: &str, visit: &mut impl FnMut(&str, &str)) 
             }
         }
         Value::Object(fields) => {
-            for (key, field) in fields
-                .iter()
-                .filter(|(key, _)| !VERBATIM.contains(&key.as_str()))
-            {
-                for_each_text(field, &child(path, key), visit);
+            for (key, field) in fields {
+                if !VERBATIM.contains(&key.as_str()) {
+                    for_each_text(field, &child(path, key), visit);
+                }
             }
         }
         _ => {}

@@ -1,12 +1,19 @@
 //! Validates a value against its structural schema, as the API server does. CEL rules are not run.
 
+use std::collections::HashSet;
+
+use itertools::Itertools;
 use regex::Regex;
 use serde_json::{Map, Value};
 
-use crate::doctor::{category::Category, findings::Finding, object::child};
+use crate::doctor::{
+    category::Category,
+    findings::Finding,
+    object::{child, items},
+};
 
 /// The least similarity, from 0 to 1, at which a word counts as a misspelling of another.
-const LIKENESS: f64 = 0.66;
+const MIN_SIMILARITY: f64 = 0.66;
 /// A longer text cannot be a misspelt field or kind.
 const MAX_NAME_BYTES: usize = 100;
 
@@ -28,11 +35,11 @@ pub fn nearest<'a>(written: &str, names: impl Iterator<Item = &'a String>) -> Op
         return None;
     }
     let written = written.to_lowercase();
-    let likeness =
+    let similarity =
         |name: &str| strsim::normalized_damerau_levenshtein(&written, &name.to_lowercase());
-    let scored = names.map(|name| (likeness(name), name));
+    let scored = names.map(|name| (similarity(name), name));
     let (best, name) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    (best >= LIKENESS).then_some(name)
+    (best >= MIN_SIMILARITY).then_some(name)
 }
 
 impl Walk {
@@ -52,21 +59,18 @@ impl Walk {
                     format!("write {meant}")
                 }
                 _ => {
-                    let names: Vec<_> = known.keys().map(String::as_str).collect();
-                    format!(
-                        "remove it, or check its indentation; here are {}",
-                        names.join(", ")
-                    )
+                    let names = known.keys().join(", ");
+                    format!("remove it, or check its indentation; here are {names}")
                 }
             };
             let message = format!("{field}: there is no such field");
             let finding = Finding::problem(Category::UnknownField, message).fixed_by(fix);
             self.findings.push((field, finding));
         }
-        let required = schema["required"].as_array().into_iter().flatten();
-        for key in required.filter_map(Value::as_str) {
+
+        for key in items(&schema["required"]).filter_map(Value::as_str) {
             if !fields.contains_key(key) && schema["properties"][key]["default"].is_null() {
-                self.unfit(&child(path, key), "is required");
+                self.invalid(&child(path, key), "is required");
             }
         }
         for (key, schema) in known {
@@ -84,7 +88,7 @@ impl Walk {
     /// Validates a value, and returns whether it can stay.
     fn value(&mut self, value: &mut Value, schema: &Value, path: &str) -> bool {
         let wanted = schema["type"].as_str().unwrap_or_default();
-        let (is_fit, name) = match wanted {
+        let (is_valid, name) = match wanted {
             "object" => (value.is_object(), "a mapping"),
             "array" => (value.is_array(), "a list, such as [a, b]"),
             "string" => (value.is_string(), "text; put it in quotes"),
@@ -95,12 +99,12 @@ impl Walk {
             "boolean" => (value.is_boolean(), "true or false, without quotes"),
             _ => return true,
         };
-        if !is_fit {
-            self.unfit(path, &format!("must be {name}"));
+        if !is_valid {
+            self.invalid(path, &format!("must be {name}"));
             return false;
         }
         if let Some(problem) = out_of_bounds(value, schema) {
-            self.unfit(path, &problem);
+            self.invalid(path, &problem);
             return value.is_array();
         }
         match value {
@@ -125,18 +129,16 @@ impl Walk {
                 .get(schema["x-kubernetes-list-map-keys"][0].as_str()?)
                 .cloned(),
         };
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         for (index, item) in items.iter().enumerate() {
             if let Some(name) = identity(item).filter(|name| !seen.insert(name.clone())) {
-                self.unfit(
-                    &format!("{path}[{index}]"),
-                    &format!("{name} is there twice"),
-                );
+                let problem = format!("{name} is there twice");
+                self.invalid(&format!("{path}[{index}]"), &problem);
             }
         }
     }
 
-    fn unfit(&mut self, field: &str, problem: &str) {
+    fn invalid(&mut self, field: &str, problem: &str) {
         let finding = Finding::problem(Category::InvalidValue, format!("{field}: {problem}"));
         self.findings.push((field.into(), finding));
         self.unknown.push(field.into());
@@ -155,7 +157,7 @@ fn out_of_bounds(value: &Value, schema: &Value) -> Option<String> {
         return Some(format!("must match {pattern}"));
     }
     let count = |count: usize| Value::from(count).as_f64();
-    let (size, [least, most], unit) = match value {
+    let (size, [min, max], unit) = match value {
         Value::Number(number) => (number.as_f64()?, ["minimum", "maximum"], ""),
         Value::String(text) => (
             count(text.chars().count())?,
@@ -171,13 +173,9 @@ fn out_of_bounds(value: &Value, schema: &Value) -> Option<String> {
         _ => return None,
     };
     let step = schema["multipleOf"].as_f64();
-    match (schema[least].as_f64(), schema[most].as_f64(), step) {
-        (Some(least), ..) if size < least => {
-            Some(format!("needs at least {least}{unit}, not {size}"))
-        }
-        (_, Some(most), _) if size > most => {
-            Some(format!("takes at most {most}{unit}, not {size}"))
-        }
+    match (schema[min].as_f64(), schema[max].as_f64(), step) {
+        (Some(min), ..) if size < min => Some(format!("needs at least {min}{unit}, not {size}")),
+        (_, Some(max), _) if size > max => Some(format!("takes at most {max}{unit}, not {size}")),
         (.., Some(step)) if size % step != 0.0 => Some(format!("must be a multiple of {step}")),
         _ => None,
     }

@@ -32,11 +32,9 @@ pub fn read(path: &Path) -> Result<Vec<Object>, Failure> {
     let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
     let mut lines = text.lines();
     if let Some(index) = lines.position(|line| is_damaged && line.contains('\u{fffd}')) {
-        let message = format!(
-            "{file}:{}: this line is not UTF-8; save the file so",
-            index + 1
-        );
-        return Err(Failure::new(Exit::Usage, message));
+        let line = index + 1;
+        let message = format!("{file}:{line}: this line is not UTF-8; save the file so");
+        return Err(Failure::usage(message));
     }
 
     let mut collector = Collector {
@@ -100,10 +98,8 @@ impl Collector {
             }
             other => self.value(other, String::new(), line, &mut places)?,
         };
-        if let Some(field) = ["apiVersion", "kind"]
-            .into_iter()
-            .find(|field| !value[field].is_string())
-        {
+        let mut required = ["apiVersion", "kind"].into_iter();
+        if let Some(field) = required.find(|field| !value[field].is_string()) {
             let problem = format!("this document is no Kubernetes object: it has no {field}");
             return Err(self.refusal(Some(line), problem));
         }
@@ -131,12 +127,8 @@ impl Collector {
             Node::Scalar(value) => value,
             Node::List(items) => (items.into_iter().enumerate())
                 .map(|(index, it)| {
-                    self.value(
-                        it.value,
-                        format!("{path}[{index}]"),
-                        it.defined.line(),
-                        places,
-                    )
+                    let line = it.defined.line();
+                    self.value(it.value, format!("{path}[{index}]"), line, places)
                 })
                 .collect::<Result<_, _>>()?,
             Node::Map(fields) => (fields.into_iter())
@@ -162,7 +154,7 @@ impl Collector {
 
     fn refusal(&self, line: Option<u64>, problem: impl fmt::Display) -> Failure {
         let line = line.map(|line| format!(":{line}")).unwrap_or_default();
-        Failure::new(Exit::Usage, format_args!("{}{line}: {problem}", self.file))
+        Failure::usage(format_args!("{}{line}: {problem}", self.file))
     }
 }
 
