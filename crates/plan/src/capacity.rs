@@ -1,4 +1,4 @@
-//! What a ProxmoxMachineTemplate tells an autoscaler of a Node that does not exist yet.
+//! The capacity that a ProxmoxMachineTemplate reports, so that an autoscaler can scale from zero.
 
 use std::collections::BTreeMap;
 
@@ -12,13 +12,15 @@ use crate::{
     Cause, Inventory, Reason,
     conditions::{CAPACITY_KNOWN, Conditions, Truth},
     image::ImageSpec,
+    partition,
     record::Sizes,
     scheduler,
     scheduler::{Source, TemplateInfo},
+    tenancy::Tenancy,
     vm,
 };
 
-/// The configuration that the spec's own values go on top of, if it is known without asking Proxmox.
+/// The configuration that the spec is applied to, if that is known without a call to Proxmox.
 pub fn known_base(spec: &ProxmoxMachineSpec) -> Option<Result<VmConfig, Cause>> {
     if let Some(image_spec) = ImageSpec::of(spec) {
         return Some(image_spec.map(|image_spec| image_spec.settings.into_iter().collect()));
@@ -36,33 +38,29 @@ fn states_sizes(spec: &ProxmoxMachineSpec) -> bool {
 pub fn template_of(
     spec: &ProxmoxMachineSpec,
     inventory: &Inventory,
-    tenancy: &crate::tenancy::Tenancy,
+    tenancy: &Tenancy,
 ) -> Result<(NodeName, Vmid), Cause> {
-    let copies = scheduler::select(spec, inventory)?.into_iter();
-    let (up, down) = crate::partition(copies.map(|copy| {
-        tenancy
-            .check_template_id(copy.1)
-            .and(inventory.reachable(&copy.0))
-            .map(|()| copy)
-    }));
-    up.into_iter()
-        .next()
-        .ok_or_else(|| scheduler::no_host(&down))
+    let usable = |copy: (NodeName, Vmid)| {
+        tenancy.check_template_id(copy.1)?;
+        inventory.reachable(&copy.0).map(|()| copy)
+    };
+    let (up, down) = partition(scheduler::select(spec, inventory)?.into_iter().map(usable));
+    let first = up.into_iter().next();
+    first.ok_or_else(|| scheduler::no_host(&down))
 }
 
-/// The configuration in what was read of that template.
+/// The configuration of that VM template, if it was read and fits the spec.
 pub fn base(
     spec: &ProxmoxMachineSpec,
     inventory: &Inventory,
     template: (NodeName, Vmid),
     read: &Result<TemplateInfo, Error>,
 ) -> Result<VmConfig, Cause> {
-    Ok(Source::check(spec, inventory, template, read)?
-        .config
-        .clone())
+    let source = Source::check(spec, inventory, template, read)?;
+    Ok(source.config.clone())
 }
 
-/// The template's status. What was once known stays when the VM template cannot be read.
+/// The ProxmoxMachineTemplate's status. Known values stay when the VM template cannot be read.
 pub fn status(
     template: &ProxmoxMachineTemplate,
     base: Result<&VmConfig, &Cause>,
@@ -95,30 +93,21 @@ pub fn status(
 fn capacity(spec: &ProxmoxMachineSpec, config: &VmConfig) -> BTreeMap<String, String> {
     let sizes = Sizes::wanted(spec, config);
     let inherited_cpus = config.vcpus().filter(|_| !spec.has_cpu_count());
-    let mut devices = BTreeMap::<_, u32>::new();
-    for name in spec
-        .pci_devices
-        .iter()
-        .filter_map(|device| device.resource_name.as_deref())
-    {
-        *devices.entry(name.trim()).or_default() += 1;
-    }
+    let cpus = inherited_cpus.map_or(sizes.cpus(), u64::from);
     let of_template = || Some(vm::first_disk(config)?.size_bytes? >> 30);
-    let disk_gib = spec
-        .boot_volume()
-        .map(|disk| disk.size_gb.into())
-        .or_else(of_template);
-    (devices
-        .into_iter()
-        .map(|(name, count)| (name, count.to_string())))
-    .chain([
-        (
-            "cpu",
-            inherited_cpus.map_or(sizes.cpus(), u64::from).to_string(),
-        ),
-        ("memory", format!("{}Mi", sizes.memory_mib)),
-    ])
-    .chain(disk_gib.map(|gib| ("ephemeral-storage", format!("{gib}Gi"))))
-    .map(|(name, quantity)| (name.into(), quantity))
-    .collect()
+    let of_spec = spec.boot_volume().map(|disk| u64::from(disk.size_gb));
+
+    let mut capacity = BTreeMap::new();
+    let devices = spec.pci_devices.iter();
+    let names = devices.filter_map(|device| Some(device.resource_name.as_deref()?.trim()));
+    for name in names.clone() {
+        let count = names.clone().filter(|&other| other == name).count();
+        capacity.insert(name.into(), count.to_string());
+    }
+    capacity.insert("cpu".into(), cpus.to_string());
+    capacity.insert("memory".into(), format!("{}Mi", sizes.memory_mib));
+    if let Some(gib) = of_spec.or_else(of_template) {
+        capacity.insert("ephemeral-storage".into(), format!("{gib}Gi"));
+    }
+    capacity
 }

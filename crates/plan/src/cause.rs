@@ -1,9 +1,12 @@
-//! Why an object waits or has failed, and the helpers that word it.
+//! Why an object waits or has failed, and helpers that build the message.
 
-use std::fmt::Display;
+use std::{
+    fmt::{self, Display},
+    str::FromStr,
+};
 
 use capve_api::validate::FieldError;
-use capve_proxmox::Upid;
+use capve_proxmox::{Error, NodeName, Upid};
 
 use crate::Reason;
 
@@ -16,7 +19,7 @@ pub struct Cause {
     pub field: Option<Field>,
     /// The Proxmox task that failed, if there was one.
     pub task: Option<Box<Upid>>,
-    /// The details and the fix. It holds no time or counter, because each change costs a write.
+    /// The details and the fix, with no time or counter, because each change costs a write.
     pub message: String,
 }
 
@@ -31,10 +34,8 @@ pub struct Field {
 
 impl Field {
     pub(crate) fn of(kind: &'static str, path: &str) -> Self {
-        Self {
-            kind: Some(kind),
-            path: path.into(),
-        }
+        let (kind, path) = (Some(kind), path.into());
+        Self { kind, path }
     }
 
     pub(crate) fn of_cluster(path: &str) -> Self {
@@ -44,15 +45,13 @@ impl Field {
 
 impl From<&str> for Field {
     fn from(path: &str) -> Self {
-        Self {
-            kind: None,
-            path: path.into(),
-        }
+        let path = path.into();
+        Self { kind: None, path }
     }
 }
 
 impl Display for Field {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.kind {
             Some(kind) => write!(f, "the {kind}'s {}", self.path),
             None => f.write_str(&self.path),
@@ -100,17 +99,17 @@ impl Cause {
     }
 
     /// Says that Proxmox failed to do something, such as "start VM 100".
-    pub fn failed(fallback: Reason, what: impl Display, error: &capve_proxmox::Error) -> Self {
+    pub fn failed(fallback: Reason, what: impl Display, error: &Error) -> Self {
         let reason = Reason::of_error(error.kind()).unwrap_or(fallback);
         Self::new(reason, format!("cannot {what}: {error}"))
     }
 
     /// Like [`Self::failed`], for a call that has no reason of its own.
-    pub fn call_failed(what: impl Display, error: &capve_proxmox::Error) -> Self {
+    pub fn call_failed(what: impl Display, error: &Error) -> Self {
         Self::failed(Reason::ProxmoxCallFailed, what, error)
     }
 
-    /// Names every mistake in a spec, if there is one.
+    /// Fails with every problem that validation found in a spec, if it found any.
     pub fn check(problems: &[FieldError]) -> Result<(), Self> {
         if problems.is_empty() {
             return Ok(());
@@ -119,16 +118,14 @@ impl Cause {
         Err(Self::new(Reason::InvalidSpec, lines.join("; ")))
     }
 
-    pub(crate) fn offline(host: &capve_proxmox::NodeName) -> Self {
+    pub(crate) fn offline(host: &NodeName) -> Self {
         Self::new(Reason::HostOffline, format!("host {host} is offline"))
     }
 
     /// Says that a machine has no ProxmoxCluster.
     pub fn no_cluster() -> Self {
-        Self::new(
-            Reason::WaitingForClusterInfrastructureReady,
-            "the machine's ProxmoxCluster is not found",
-        )
+        let message = "the machine's ProxmoxCluster is not found";
+        Self::new(Reason::WaitingForClusterInfrastructureReady, message)
     }
 
     pub(crate) fn invalid(field: impl Into<Field>, problem: impl Display) -> Self {
@@ -136,8 +133,8 @@ impl Cause {
     }
 }
 
-/// The value of a field, unless it is unset or blank.
-pub(crate) fn parsed<T: std::str::FromStr<Err: Display>>(
+/// Parses the value of a field, unless it is unset or blank.
+pub(crate) fn parsed<T: FromStr<Err: Display>>(
     field: impl Into<Field>,
     text: Option<&str>,
 ) -> Result<Option<T>, Cause> {
@@ -149,17 +146,17 @@ pub(crate) fn parsed<T: std::str::FromStr<Err: Display>>(
 pub(crate) fn partition<T>(
     all: impl IntoIterator<Item = Result<T, Cause>>,
 ) -> (Vec<T>, Vec<Cause>) {
-    let (mut fit, mut unfit) = (Vec::new(), Vec::new());
-    for one in all {
-        match one {
-            Ok(value) => fit.push(value),
-            Err(cause) => unfit.push(cause),
+    let (mut values, mut causes) = (Vec::new(), Vec::new());
+    for result in all {
+        match result {
+            Ok(value) => values.push(value),
+            Err(cause) => causes.push(cause),
         }
     }
-    (fit, unfit)
+    (values, causes)
 }
 
-/// "a, b, c" for a message that says what exists instead; "none" if nothing does.
+/// Joins items for a message, as "a, b, c". An empty list gives "none".
 pub fn list(items: impl IntoIterator<Item = impl Display>) -> String {
     const MAX_ITEMS: usize = 20;
     let items = items.into_iter().take(MAX_ITEMS + 1);

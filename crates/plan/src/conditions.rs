@@ -1,4 +1,4 @@
-//! Edits a list of conditions so that it changes only when what it says does.
+//! The condition types, and an editor that changes a condition only when its content changes.
 
 use capve_api::v1alpha2::Condition;
 use jiff::Timestamp;
@@ -7,27 +7,25 @@ use kube::core::ObjectMeta;
 
 use crate::{Cause, Reason, annotation};
 
-/// On both kinds; Cluster API mirrors it as `InfrastructureReady`.
+/// Whether the object is ready. Cluster API mirrors this condition as `InfrastructureReady`.
 pub const READY: &str = "Ready";
-/// On both kinds.
+/// On a ProxmoxCluster or a ProxmoxMachine: whether it or its Cluster is paused.
 pub const PAUSED: &str = "Paused";
 /// On a ProxmoxCluster: whether Proxmox answers.
 pub const PROXMOX_AVAILABLE: &str = "ProxmoxAvailable";
-/// On a ProxmoxCluster, and only while it is false: whether the pod and service networks are apart
+/// On a ProxmoxCluster, and only while false: whether the pod and service networks are separate
 /// from the nodes'.
 pub const NETWORKS_SEPARATE: &str = "NetworksSeparate";
-/// On a ProxmoxCluster, and only while it is false: whether Proxmox has nothing of the cluster's that
-/// no machine looks after.
+/// On a ProxmoxCluster, and only while false: whether its list of leftovers is empty.
 pub const NO_LEFTOVERS: &str = "NoLeftovers";
-/// On a ProxmoxCluster that deletes its CSI volumes: whether the proof of them is current.
+/// On a ProxmoxCluster that deletes its CSI volumes: whether their record is current.
 pub const VOLUMES_RECORDED: &str = "CSIVolumesRecorded";
-/// On a ProxmoxMachine: whether its VM has been made and started.
+/// On a ProxmoxMachine: whether its VM has been created and started.
 pub const VM_PROVISIONED: &str = "VirtualMachineProvisioned";
-/// On a ProxmoxMachine that has started: whether capve can see its VM and has nothing left to do.
+/// On a ProxmoxMachine that has started: whether capve sees its VM and has nothing left to do.
 pub const VM_SYNCED: &str = "VirtualMachineSynced";
 /// On a ProxmoxMachine that has started: what is known of its guest's bootstrap.
 pub const GUEST_BOOTSTRAPPED: &str = "GuestBootstrapped";
-
 /// On a ProxmoxMachine that has started: whether its VM runs with the sizes in its spec.
 pub const SIZE_APPLIED: &str = "SizeApplied";
 /// On a ProxmoxMachineTemplate: whether its capacity and node info are complete.
@@ -51,7 +49,7 @@ pub(crate) struct Conditions {
 }
 
 impl Conditions {
-    /// Mends stored conditions that the schema refuses, since one of them fails every write.
+    /// Fixes stored conditions that the schema refuses, since one of them would fail every write.
     pub(crate) fn new(stored: &[Condition], generation: Option<i64>, now: Timestamp) -> Self {
         let mut list = stored.to_vec();
         list.retain(|condition| !condition.type_.is_empty());
@@ -74,10 +72,9 @@ impl Conditions {
     pub(crate) fn set(&mut self, kind: &str, truth: Truth, cause: &Cause) {
         let status = format!("{truth:?}");
         let unchanged = self.get(kind).filter(|old| old.status == status);
+        let since = unchanged.map_or(&self.now, |old| &old.last_transition_time);
         let condition = Condition {
-            last_transition_time: unchanged
-                .map_or(&self.now, |old| &old.last_transition_time)
-                .clone(),
+            last_transition_time: since.clone(),
             message: cause.message.clone(),
             observed_generation: self.generation,
             reason: cause.reason.to_string(),
@@ -90,6 +87,14 @@ impl Conditions {
 
     pub(crate) fn set_true(&mut self, kind: &str, reason: Reason) {
         self.set(kind, Truth::True, &Cause::new(reason, ""));
+    }
+
+    /// Sets `Ready`, which is false if there is a problem.
+    pub(crate) fn set_ready(&mut self, problem: Option<&Cause>) {
+        match problem {
+            Some(cause) => self.set(READY, Truth::False, cause),
+            None => self.set_true(READY, Reason::Ready),
+        }
     }
 
     pub(crate) fn resume(&mut self) {
@@ -115,7 +120,7 @@ impl Conditions {
         self.list.retain(|condition| condition.type_ != kind);
     }
 
-    /// `Ready` first, then by name.
+    /// The conditions, with `Ready` first and the rest by type.
     pub(crate) fn finish(mut self) -> Vec<Condition> {
         self.list
             .sort_by_cached_key(|condition| (condition.type_ != READY, condition.type_.clone()));
@@ -123,8 +128,8 @@ impl Conditions {
     }
 }
 
-/// Whether an object that was last seen paused has lost its Cluster. That is no word to go on: it
-/// is what happens when people discard a restored copy, whose VMs are the original's.
+/// Whether an object that was last seen paused has lost its Cluster. That must not resume it: the
+/// same happens when the operator discards a restored copy, whose VMs are the original's.
 pub fn stays_paused(metadata: &ObjectMeta, conditions: &[Condition], has_cluster: bool) -> bool {
     let says = |key| annotation::get(metadata, key) == Some("true");
     let was_paused = find(conditions, PAUSED).is_some_and(|paused| paused.status == "True");
@@ -159,7 +164,7 @@ mod tests {
     }
 
     #[test]
-    fn a_stored_condition_with_no_reason_is_mended() {
+    fn a_stored_condition_with_no_reason_gets_one() {
         let mut stored = set(&[], 10, Truth::False, Reason::Cloning);
         (stored[0].type_, stored[0].reason) = ("Theirs".into(), String::new());
         let written = set(&stored, 20, Truth::True, Reason::Ready);

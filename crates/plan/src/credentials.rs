@@ -1,6 +1,9 @@
-//! Reads the keys of a credentials Secret, or the manager's own, as people write them.
+//! Which credentials a cluster may use, and how they are parsed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+};
 
 use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxSite, ProxmoxSiteSpec};
 use capve_proxmox::{Credentials, Endpoint, Trust};
@@ -8,7 +11,7 @@ use k8s_openapi::api::core::v1::Secret;
 
 use crate::{Cause, Key, Reason, annotation, list};
 
-/// The Secret that the components fill the manager's environment from.
+/// The Secret from which the manager's Deployment fills its environment.
 const MANAGER_SECRET: &str = "capmox-manager-credentials";
 
 const MANAGER_CREDENTIALS: &str =
@@ -16,11 +19,8 @@ const MANAGER_CREDENTIALS: &str =
 
 /// The credentials Secret that a cluster names.
 pub fn secret_key(infra: &ProxmoxCluster) -> Option<Key> {
-    let reference = infra
-        .spec
-        .credentials_ref
-        .as_ref()
-        .filter(|reference| !reference.name.is_empty())?;
+    let reference = infra.spec.credentials_ref.as_ref();
+    let reference = reference.filter(|reference| !reference.name.is_empty())?;
     Some(match reference.namespace.as_deref() {
         None | Some("") => Key::of(&infra.metadata).sibling(&reference.name),
         Some(namespace) => Key::new(namespace, &reference.name),
@@ -37,7 +37,7 @@ pub struct Lending<'a> {
 }
 
 impl Lending<'_> {
-    /// The Secret of a cluster that names no site. Without one it has the manager's credentials.
+    /// The Secret of a cluster that names no site, or `None` for the manager's credentials.
     pub fn secret_of(self, infra: &ProxmoxCluster) -> Result<Option<Key>, Cause> {
         let secret = secret_key(infra);
         if self.is_strict && secret.is_none() {
@@ -71,31 +71,28 @@ impl Lending<'_> {
 /// The ProxmoxClusters that a Secret lists as its users.
 pub fn holders(secret: &Secret) -> BTreeSet<Key> {
     let list = annotation::get(&secret.metadata, annotation::HELD_BY).unwrap_or_default();
-    list.split(',')
-        .filter_map(|holder| holder.parse().ok())
-        .collect()
+    let names = list.split(',');
+    names.filter_map(|name| name.parse().ok()).collect()
 }
 
 /// How to reach one Proxmox, and as whom.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Access {
-    /// Where it is.
+    /// The address of the API.
     pub endpoint: Endpoint,
-    /// How its certificate is checked.
+    /// How the API's certificate is checked.
     pub trust: Trust,
-    /// Who calls.
+    /// The token or the password.
     pub credentials: Credentials,
-    /// Further ways into the same Proxmox, for when the first fails.
+    /// Further endpoints of the same Proxmox, for when the first fails.
     pub fallbacks: Vec<(Endpoint, Trust)>,
 }
 
 impl Access {
-    /// Reads `values`, which come from `source`. No error quotes a value, since people put secrets
+    /// Reads `values`, which come from `source`. No error quotes a value, since a secret may be
     /// under the wrong key.
     pub fn parse(source: &str, values: &BTreeMap<&str, &[u8]>) -> Result<Self, Cause> {
-        parse(values).map_err(|problem| {
-            Cause::new(Reason::InvalidCredentials, format!("{source}: {problem}"))
-        })
+        parse(values).map_err(|problem| invalid(source, problem))
     }
 
     /// Reads a cluster's credentials Secret, or that of `site`.
@@ -115,60 +112,51 @@ impl Access {
         let is_unset = |key| values.get(key).is_none_or(|value| value.is_empty());
         if ["url", "token", "secret"].into_iter().all(is_unset) {
             let message = format!(
-                "the ProxmoxCluster has no spec.credentialsRef, and {MANAGER_CREDENTIALS} are not set"
+                "the ProxmoxCluster has no spec.credentialsRef, and {MANAGER_CREDENTIALS} are not \
+                 set"
             );
             return Err(Cause::new(Reason::CredentialsNotFound, message));
         }
         Self::parse(MANAGER_CREDENTIALS, values)
     }
 
-    /// The way into a site, as the user in the `values` of its Secret, which is `source`.
+    /// The access to a site, as the user in the `values` of its Secret, which is `source`.
     pub fn of_site(
         site: &ProxmoxSiteSpec,
         source: &str,
         values: &BTreeMap<&str, &[u8]>,
     ) -> Result<Self, Cause> {
-        let invalid = |field: &str, error: &dyn std::fmt::Display| {
-            Cause::new(
-                Reason::InvalidCredentials,
-                format!("the ProxmoxSite's spec.{field}: {error}"),
-            )
-        };
-        let by_ca = site
-            .root_ca
-            .as_deref()
-            .map_or(Ok(Trust::SystemRoots), Trust::ca);
-        let by_ca = by_ca.map_err(|error| invalid("rootCA", &error))?;
-        let mut ways = Vec::new();
-        for (index, way) in site.endpoints.iter().enumerate() {
-            let endpoint = way
-                .url
-                .parse()
-                .map_err(|error| invalid(&format!("endpoints[{index}].url"), &error))?;
-            let trust = way
-                .fingerprint
-                .as_deref()
-                .map_or(Ok(by_ca.clone()), Trust::pinned);
-            ways.push((
-                endpoint,
-                trust
-                    .map_err(|error| invalid(&format!("endpoints[{index}].fingerprint"), &error))?,
-            ));
+        let field = |path: &str| format!("the ProxmoxSite's spec.{path}");
+        let root_ca = site.root_ca.as_deref();
+        let by_ca = root_ca.map_or(Ok(Trust::SystemRoots), Trust::ca);
+        let by_ca = by_ca.map_err(|error| invalid(field("rootCA"), error))?;
+
+        let mut endpoints = Vec::new();
+        for (index, entry) in site.endpoints.iter().enumerate() {
+            let field = |name| field(&format!("endpoints[{index}].{name}"));
+            let url = entry.url.parse();
+            let url = url.map_err(|error| invalid(field("url"), error))?;
+            let fingerprint = entry.fingerprint.as_deref();
+            let trust = fingerprint.map_or(Ok(by_ca.clone()), Trust::pinned);
+            let trust = trust.map_err(|error| invalid(field("fingerprint"), error))?;
+            endpoints.push((url, trust));
         }
-        let mut ways = ways.into_iter();
-        let (endpoint, trust) = ways
-            .next()
-            .ok_or_else(|| invalid("endpoints", &"is required"))?;
-        let credentials = credentials(&texts(values)).map_err(|problem| {
-            Cause::new(Reason::InvalidCredentials, format!("{source}: {problem}"))
-        })?;
+        if endpoints.is_empty() {
+            return Err(invalid(field("endpoints"), "is required"));
+        }
+        let (endpoint, trust) = endpoints.remove(0);
+        let credentials = credentials(&texts(values)).map_err(|error| invalid(source, error))?;
         Ok(Self {
             endpoint,
             trust,
             credentials,
-            fallbacks: ways.collect(),
+            fallbacks: endpoints,
         })
     }
+}
+
+fn invalid(source: impl Display, problem: impl Display) -> Cause {
+    Cause::new(Reason::InvalidCredentials, format!("{source}: {problem}"))
 }
 
 type Texts<'a> = BTreeMap<&'a str, String>;
@@ -212,11 +200,8 @@ fn parse(values: &BTreeMap<&str, &[u8]>) -> Result<Access, String> {
     let url = text("url").ok_or_else(|| format!("key url is missing; {}", present(&texts)))?;
     let endpoint = url.parse().map_err(|error| format!("key url: {error}"))?;
     let credentials = credentials(&texts)?;
-    let trust = match (
-        text("insecure").map(flag).transpose()?,
-        text("fingerprint"),
-        text("root_ca"),
-    ) {
+    let is_insecure = text("insecure").map(flag).transpose()?;
+    let trust = match (is_insecure, text("fingerprint"), text("root_ca")) {
         (Some(true), ..) => Trust::Insecure,
         (_, Some(pins), _) => {
             Trust::pinned(pins).map_err(|error| format!("key fingerprint: {error}"))?
@@ -283,7 +268,7 @@ mod tests {
     }
 
     #[test]
-    fn a_mistake_names_its_key_and_never_a_secret() {
+    fn an_error_names_its_key_and_never_a_secret() {
         for key in ["token", "fingerprint", "root_ca", "insecure"] {
             let message = with_token(&[(key, SECRET)]).unwrap_err().message;
             assert!(

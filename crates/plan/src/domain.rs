@@ -8,7 +8,7 @@ use capve_api::v1alpha2::{
 
 use crate::Inventory;
 
-/// The most that Cluster API accepts.
+/// The most failure domains that Cluster API accepts.
 const MAX_DOMAINS: usize = 100;
 
 pub(crate) fn is_per_host(cluster: &ProxmoxClusterSpec) -> bool {
@@ -19,10 +19,8 @@ pub(crate) fn declared<'a>(
     cluster: &'a ProxmoxClusterSpec,
     name: &str,
 ) -> Option<&'a FailureDomain> {
-    cluster
-        .failure_domains
-        .iter()
-        .find(|domain| domain.name == name)
+    let mut domains = cluster.failure_domains.iter();
+    domains.find(|domain| domain.name == name)
 }
 
 /// The hosts of the domain of this name, if there is one.
@@ -30,25 +28,25 @@ pub(crate) fn hosts<'a>(cluster: &'a ProxmoxClusterSpec, name: &'a str) -> Optio
     if is_per_host(cluster) {
         return Some(vec![name]);
     }
-    Some(
-        declared(cluster, name)?
-            .nodes
-            .iter()
-            .map(|host| host.trim())
-            .collect(),
-    )
+    let hosts = declared(cluster, name)?.nodes.iter();
+    Some(hosts.map(|host| host.trim()).collect())
 }
 
 /// The name of the domain that a host is in.
 pub(crate) fn of_host<'a>(cluster: &'a ProxmoxClusterSpec, host: &'a str) -> Option<&'a str> {
     let mut domains = cluster.failure_domains.iter();
     let found = domains.find(|domain| domain.nodes.iter().any(|name| name.trim() == host));
-    found
-        .map(|domain| domain.name.as_str())
-        .or(is_per_host(cluster).then_some(host))
+    let name = found.map(|domain| domain.name.as_str());
+    name.or(is_per_host(cluster).then_some(host))
 }
 
-/// Every domain; `None` if that depends on an inventory that is not at hand.
+/// Whether the cluster's spec marks the host for maintenance.
+pub(crate) fn is_in_maintenance(cluster: &ProxmoxClusterSpec, host: &str) -> bool {
+    let mut names = cluster.maintenance_nodes.iter();
+    names.any(|name| name.trim() == host)
+}
+
+/// Every failure domain, or `None` if the list depends on an inventory and there is none.
 ///
 /// The control plane is kept out of a domain whose hosts are all marked for maintenance, since a
 /// machine that is sent there would wait, and the rollout with it.
@@ -56,28 +54,19 @@ pub fn all(
     cluster: &ProxmoxClusterSpec,
     inventory: Option<&Inventory>,
 ) -> Option<Vec<FailureDomainStatus>> {
-    let is_open = |host: &str| {
-        cluster
-            .maintenance_nodes
-            .iter()
-            .all(|name| name.trim() != host.trim())
-    };
+    let is_open = |host: &str| !is_in_maintenance(cluster, host.trim());
     let of_host = |host: &str| FailureDomainStatus {
         name: host.trim().into(),
         control_plane: is_open(host),
     };
+    let of_domain = |domain: &FailureDomain| FailureDomainStatus {
+        name: domain.name.clone(),
+        control_plane: domain.control_plane != Some(false)
+            && (domain.site_ref.is_some() || domain.nodes.iter().any(|host| is_open(host))),
+    };
     let mut domains: Vec<_> = match &cluster.allowed_nodes[..] {
-        _ if !is_per_host(cluster) => (cluster.failure_domains.iter())
-            .map(|domain| FailureDomainStatus {
-                name: domain.name.clone(),
-                control_plane: domain.control_plane != Some(false)
-                    && (domain.site_ref.is_some() || domain.nodes.iter().any(|host| is_open(host))),
-            })
-            .collect(),
-        [] => inventory?
-            .hosts()
-            .map(|host| of_host(host.as_str()))
-            .collect(),
+        _ if !is_per_host(cluster) => cluster.failure_domains.iter().map(of_domain).collect(),
+        [] => inventory?.hosts().map(|it| of_host(it.as_str())).collect(),
         allowed => allowed.iter().map(|host| of_host(host)).collect(),
     };
     domains.retain(|domain| !domain.name.is_empty());
@@ -87,7 +76,7 @@ pub fn all(
     Some(domains)
 }
 
-/// A machine's spec with what the domain of this name puts in its place.
+/// A machine's spec with the overrides of the failure domain of this name.
 pub fn spec_in<'a>(
     spec: &'a ProxmoxMachineSpec,
     cluster: &ProxmoxClusterSpec,

@@ -45,7 +45,7 @@ pub(crate) fn storage(id: &str, content: &str, is_shared: bool) -> Storage {
     }
 }
 
-/// A place for a one-core clone of template 9000 on `pve1`.
+/// A candidate for a one-core clone of template 9000, which is on `pve1`.
 pub(crate) fn candidate(on: &str, memory_mib: u64) -> Candidate {
     Candidate {
         host: host(on),

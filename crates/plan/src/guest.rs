@@ -18,18 +18,18 @@ pub struct Payload {
     pub ssh_keys: Vec<String>,
 }
 
-/// What a guest's cloud-init says of itself.
+/// The state of cloud-init in a guest.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum GuestReport {
-    /// The guest could not be asked, for this reason.
+    /// The guest could not be queried, for this reason.
     Silent(String),
-    /// It has not finished.
+    /// cloud-init has not finished.
     Running,
-    /// It has finished without complaint.
+    /// cloud-init has finished with no warning or error.
     Done,
-    /// This stage has warned.
+    /// This stage of cloud-init has logged a warning.
     Degraded(&'static str),
-    /// This stage has failed.
+    /// This stage of cloud-init has failed.
     Failed(&'static str),
 }
 
@@ -37,20 +37,20 @@ impl GuestReport {
     /// The file in the guest that [`Self::parse`] reads.
     pub const PATH: &str = "/run/cloud-init/status.json";
 
-    /// Only the stage is taken from the file: its messages may quote bootstrap data.
+    /// Takes only the stage from the file, whose messages may quote bootstrap data.
     pub fn parse(status_json: &str) -> Self {
         const STAGES: [&str; 4] = ["init-local", "init", "modules-config", "modules-final"];
         let Ok(status) = serde_json::from_str::<Value>(status_json) else {
             return Self::Silent(format!("{} is not JSON", Self::PATH));
         };
+        let has_entries = |value: &Value| match value {
+            Value::Array(entries) => !entries.is_empty(),
+            Value::Object(entries) => !entries.is_empty(),
+            _ => false,
+        };
         let stage_with = |field: &str| {
-            STAGES
-                .into_iter()
-                .find(|stage| match &status["v1"][stage][field] {
-                    Value::Array(entries) => !entries.is_empty(),
-                    Value::Object(entries) => !entries.is_empty(),
-                    _ => false,
-                })
+            let mut stages = STAGES.into_iter();
+            stages.find(|stage| has_entries(&status["v1"][stage][field]))
         };
         match (stage_with("errors"), stage_with("recoverable_errors")) {
             (Some(stage), _) => Self::Failed(stage),
@@ -62,6 +62,7 @@ impl GuestReport {
 
     pub(crate) fn cause(&self) -> Cause {
         let details = "run `cloud-init status --long` in the guest";
+        let ended = |how, stage| format!("cloud-init {how} in its stage {stage}; {details}");
         match self {
             Self::Silent(detail) => Cause::new(
                 Reason::WaitingForGuest,
@@ -69,14 +70,8 @@ impl GuestReport {
             ),
             Self::Running => Cause::new(Reason::WaitingForGuest, "cloud-init is running"),
             Self::Done => Cause::new(Reason::Bootstrapped, ""),
-            Self::Degraded(stage) => Cause::new(
-                Reason::BootstrapDegraded,
-                format!("cloud-init warned in its stage {stage}; {details}"),
-            ),
-            Self::Failed(stage) => Cause::new(
-                Reason::BootstrapFailed,
-                format!("cloud-init failed in its stage {stage}; {details}"),
-            ),
+            Self::Degraded(stage) => Cause::new(Reason::BootstrapDegraded, ended("warned", stage)),
+            Self::Failed(stage) => Cause::new(Reason::BootstrapFailed, ended("failed", stage)),
         }
     }
 }

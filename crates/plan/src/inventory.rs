@@ -1,16 +1,18 @@
+//! The cached list of an installation's guests, hosts and storages.
+
 use capve_proxmox::{NodeName, NodeRow, NodeState, Resources, VmRow, Vmid};
 
 use crate::Cause;
 
 /// One Proxmox installation as it was a few seconds ago.
 ///
-/// It lags and hides what the credentials may not see, so it says where to look and never proves
-/// that a VM is ours or is gone.
+/// An inventory lags, and omits what the credentials may not see. So it says where to look, and
+/// never proves that a VM is ours or is gone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Inventory {
     /// The fingerprint of the installation's root CA.
     pub installation: String,
-    /// Its guests, hosts and storages.
+    /// The installation's guests, hosts and storages.
     pub resources: Resources,
 }
 
@@ -35,9 +37,8 @@ impl Inventory {
     /// The hosts that are known to be up.
     pub fn online_hosts(&self) -> impl Iterator<Item = &NodeName> {
         let hosts = self.resources.nodes.iter();
-        hosts
-            .filter(|row| row.state == NodeState::Online)
-            .map(|row| &row.name)
+        let online = hosts.filter(|row| row.state == NodeState::Online);
+        online.map(|row| &row.name)
     }
 
     /// Fails for a host that is known to be down, so that no call waits on it.

@@ -4,35 +4,48 @@
 //! capve-mark v1 uuid=<UUID> vmid=<VMID> machine=<namespace>/<name> cluster=<cluster id> [stage=cloned]
 //! ```
 //!
-//! The description is the only setting that a clone call can write besides the name, so the mark
-//! is there from the VM's first moment.
+//! The description is the only setting that a clone call can write besides the name, so a VM has
+//! the mark from the moment that it exists.
 
 use std::{fmt, str::FromStr};
 
 use capve_proxmox::Vmid;
-use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 use uuid::Uuid;
 
 use crate::Key;
 
 const PREFIX: &str = "capve-mark v";
-/// How the mark of a template that capve has built begins.
+/// The prefix of the mark on a template that capve has built.
 pub(crate) const TEMPLATE_PREFIX: &str = "capve-template v1 ";
-/// The tag of a configured VM, where the datacenter allows it. It is for people, and proves nothing.
+/// The tag of a configured VM, if the datacenter allows it. The tag is no proof of ownership.
 pub const TAG: &str = "capve";
-/// The most that Proxmox keeps of a description.
-const DESCRIPTION_CHARS: usize = 8192;
+/// The tag by which CAPMOX records that a VM still has its seed.
+pub(crate) const CAPMOX_SEED_TAG: &str = "go-proxmox+cloud-init";
+/// The longest description that Proxmox keeps.
+const MAX_DESCRIPTION_CHARS: usize = 8192;
 
-/// Tells one cluster from all others, those of the same name included. It prints as 16 hex digits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+/// Identifies a cluster, even among those of the same name. The id prints as 16 hex digits.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    derive_more::Display,
+    SerializeDisplay,
+    DeserializeFromStr,
+)]
+#[display("{_0:016x}")]
 pub struct ClusterId(pub u64);
 
 impl ClusterId {
-    /// For machines whose ProxmoxCluster is managed by someone else, and so cannot be annotated.
+    /// The id for a ProxmoxCluster that is externally managed, and so cannot be annotated.
     pub const UNMANAGED: Self = Self(0);
 
-    /// The file name of a machine's seed. A reused VMID never meets an old one.
+    /// The file name of a machine's seed. It has no VMID, so a reused VMID never gets an old seed.
     pub fn seed_name(self, machine: Uuid) -> String {
         format!("capve-{self}-{machine}.iso")
     }
@@ -44,12 +57,6 @@ impl ClusterId {
     }
 }
 
-impl fmt::Display for ClusterId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
-    }
-}
-
 impl FromStr for ClusterId {
     type Err = std::num::ParseIntError;
 
@@ -58,30 +65,16 @@ impl FromStr for ClusterId {
     }
 }
 
-impl TryFrom<String> for ClusterId {
-    type Error = std::num::ParseIntError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl From<ClusterId> for String {
-    fn from(id: ClusterId) -> Self {
-        id.to_string()
-    }
-}
-
-/// Whose a VM is.
+/// The owner of a VM, as its description names it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mark {
     /// The machine's UUID, which is also in its provider ID.
     pub uuid: Uuid,
-    /// Where the mark was written. Found at another id, it is on someone's copy.
+    /// The VMID at which the mark was written. A mark at another id is on a copy.
     pub vmid: Vmid,
     /// The ProxmoxMachine.
     pub machine: Key,
-    /// Its cluster.
+    /// The machine's cluster.
     pub cluster: ClusterId,
     /// Whether the VM is still as the clone call left it, and so has another UUID than `uuid`.
     pub is_unconfigured: bool,
@@ -90,11 +83,11 @@ pub struct Mark {
 /// What a description says of its VM.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Marking {
-    /// Nothing.
+    /// The description has no mark.
     None,
-    /// That it has this owner.
+    /// The description has this mark.
     Mark(Mark),
-    /// Something that this release cannot read: a damaged mark, or one of a later format.
+    /// The mark is damaged, or has a later format than this release reads.
     Unreadable,
 }
 
@@ -117,28 +110,18 @@ impl Mark {
             "" => self.to_string(),
             kept => format!("{kept}\n\n{self}"),
         };
-        (description.chars().count() <= DESCRIPTION_CHARS).then_some(description)
+        (description.chars().count() <= MAX_DESCRIPTION_CHARS).then_some(description)
     }
 }
 
 impl fmt::Display for Mark {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self {
-            uuid,
-            vmid,
-            machine,
-            cluster,
-            is_unconfigured,
-        } = self;
-        let stage = if *is_unconfigured {
-            " stage=cloned"
-        } else {
-            ""
-        };
-        write!(
-            f,
-            "{PREFIX}1 uuid={uuid} vmid={vmid} machine={machine} cluster={cluster}{stage}"
-        )
+        write!(f, "{PREFIX}1 uuid={} vmid={}", self.uuid, self.vmid)?;
+        write!(f, " machine={} cluster={}", self.machine, self.cluster)?;
+        if self.is_unconfigured {
+            f.write_str(" stage=cloned")?;
+        }
+        Ok(())
     }
 }
 
@@ -154,7 +137,7 @@ pub(crate) fn field<'a>(fields: &'a str, name: &str) -> Option<&'a str> {
     words.find_map(|word| word.strip_prefix(name)?.strip_prefix('='))
 }
 
-/// Unknown fields are passed over, so that a later release can add some within this format.
+/// Unknown fields are ignored, so that a later release can add some within this format.
 fn parse(after_prefix: &str) -> Option<Mark> {
     let fields = after_prefix.strip_prefix("1 ")?;
     let field = |name| field(fields, name);
@@ -166,9 +149,6 @@ fn parse(after_prefix: &str) -> Option<Mark> {
         is_unconfigured: field("stage") == Some("cloned"),
     })
 }
-
-/// The tag by which CAPMOX remembers that a VM still has its seed.
-pub(crate) const CAPMOX_SEED_TAG: &str = "go-proxmox+cloud-init";
 
 #[cfg(test)]
 mod tests {

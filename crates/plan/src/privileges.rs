@@ -1,4 +1,4 @@
-//! What the manager's credentials must be allowed, for all machines and for each feature.
+//! The privileges that capve's credentials need, for all machines and for each feature.
 
 use std::collections::BTreeSet;
 
@@ -8,19 +8,16 @@ use capve_proxmox::{Permissions, PoolId, Version};
 /// What storing and deleting a seed needs on its storage.
 pub const FOR_SEEDS: &[&str] = &["Datastore.AllocateTemplate", "Datastore.Allocate"];
 /// What Proxmox's HA manager needs on `/`.
-pub const FOR_HA: &[&str] = &["Sys.Audit", "Sys.Console"];
+const FOR_HA: &[&str] = &["Sys.Audit", "Sys.Console"];
 /// What moving a clone needs on the VM.
 pub const FOR_MOVES: &str = "VM.Migrate";
-
 /// What using a PCI mapping or a custom CPU type needs on it.
 pub const FOR_MAPPINGS: &str = "Mapping.Use";
 
 /// The path that guards a custom CPU type on release 9. A built-in type has none.
 pub fn cpu_mapping(cpu_type: &str) -> Option<String> {
-    Some(format!(
-        "/mapping/cpu/{}",
-        cpu_type.strip_prefix("custom-")?
-    ))
+    let name = cpu_type.strip_prefix("custom-")?;
+    Some(format!("/mapping/cpu/{name}"))
 }
 
 /// Where a privilege is needed.
@@ -51,7 +48,7 @@ pub enum Scope {
 /// Privileges, and where they are needed.
 pub type Need = (Scope, &'static [&'static str]);
 
-/// What no machine can be made and deleted without.
+/// The privileges without which no machine can be created and deleted.
 pub const REQUIRED: &[Need] = &[
     (Scope::Below("/nodes"), &["Sys.Audit"]),
     (Scope::Template, &["VM.Audit", "VM.Clone"]),
@@ -75,8 +72,8 @@ pub const REQUIRED: &[Need] = &[
     (Scope::Seeds, FOR_SEEDS),
 ];
 
-/// What the usual role has besides: to remove a template's cloud-init drive from a clone, to see
-/// which pool a VM is in, to list seeds, and to read the quorum and the datacenter's range of VMIDs.
+/// The further privileges of the usual role: to remove a template's cloud-init drive from a clone,
+/// see which pool a VM is in, list seeds, and read the quorum and the datacenter's range of VMIDs.
 pub const ADVISED: &[Need] = &[
     (Scope::At("/"), &["Sys.Audit"]),
     (Scope::Machines, &["Pool.Audit", "VM.Config.Cloudinit"]),
@@ -88,11 +85,8 @@ pub const FOR_CPU_TYPE: Need = (Scope::CpuType, &[FOR_MAPPINGS]);
 
 /// The names in these needs, sorted.
 pub fn names(needs: &[Need]) -> BTreeSet<&'static str> {
-    needs
-        .iter()
-        .flat_map(|(_, names)| *names)
-        .copied()
-        .collect()
+    let names = needs.iter().flat_map(|(_, names)| *names);
+    names.copied().collect()
 }
 
 /// The [`REQUIRED`] privileges that are held on no path at all.
@@ -102,13 +96,13 @@ pub fn missing(permissions: &Permissions) -> BTreeSet<&'static str> {
     missing
 }
 
-/// The one pool in which credentials may make VMs, if they may make them nowhere else. A VM whose
-/// spec names no pool joins it.
+/// The pool in which the credentials may create VMs, if they may create them nowhere else. A VM
+/// whose spec names no pool joins it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct HomePool(pub Option<PoolId>);
 
 impl HomePool {
-    /// From all of the credentials' privileges.
+    /// Finds the pool in all of the credentials' privileges.
     pub fn of(permissions: &Permissions) -> Self {
         let may_allocate = |path: &str| permissions.allows(path, "VM.Allocate");
         if may_allocate("/vms") || may_allocate("/pool") {
@@ -144,7 +138,7 @@ pub enum Feature {
 }
 
 impl Feature {
-    /// What it needs besides [`REQUIRED`].
+    /// The privileges that the feature needs besides [`REQUIRED`].
     pub fn needs(self, version: Version) -> &'static [Need] {
         match self {
             Self::Images => &[
@@ -172,8 +166,8 @@ impl Feature {
         }
     }
 
-    /// Those that a machine cannot do without, each with the field that asks for it. Moves and
-    /// guest checks are never among them, and placement itself finds an unusable PCI mapping.
+    /// The features that a machine requires, each with the field that asks for it. Moves and guest
+    /// checks are optional, and the scheduler itself finds an unusable PCI mapping.
     pub fn asked_for(
         cluster: &ProxmoxClusterSpec,
         machine: &ProxmoxMachineSpec,
@@ -182,13 +176,10 @@ impl Feature {
         let mut devices = machine.network.network_devices.iter();
         let is_ha = machine.high_availability.or(cluster.high_availability) == Some(true);
         let is_dynamic = devices.any(|device| device.is_dynamic(false) || device.is_dynamic(true));
+        let is_downloaded = image.is_some_and(|image| image.volume.is_none());
         [
             (image.is_some(), Self::Images, "spec.image"),
-            (
-                image.is_some_and(|image| image.volume.is_none()),
-                Self::Downloads,
-                "spec.image.url",
-            ),
+            (is_downloaded, Self::Downloads, "spec.image.url"),
             (is_ha, Self::Ha, "spec.highAvailability"),
             (cluster.identity.is_some(), Self::Identity, "spec.identity"),
             (is_dynamic, Self::Dhcp, "spec.network"),

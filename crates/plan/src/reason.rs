@@ -1,34 +1,16 @@
 //! Every reason that a condition or a warning can give.
 
-use std::fmt;
-
 use capve_proxmox::ErrorKind;
+use strum::{Display, EnumString, IntoStaticStr};
 
-macro_rules! reasons {
-    ($($(#[doc = $meaning:literal])+ $name:ident,)+) => {
-        /// Why something is as it is. The name is the condition's reason and the metric's label.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        #[non_exhaustive]
-        pub enum Reason {
-            $($(#[doc = $meaning])+ $name,)+
-        }
-
-        impl Reason {
-            /// Every reason.
-            pub const ALL: &[Self] = &[$(Self::$name),+];
-
-            /// The reason as it stands in a condition.
-            pub fn as_str(self) -> &'static str {
-                match self {
-                    $(Self::$name => stringify!($name),)+
-                }
-            }
-        }
-    };
-}
-
-reasons! {
-    /// All is well.
+/// The category of a cause. A variant's name is the condition's reason and the metric's label.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Display, EnumString, IntoStaticStr,
+)]
+#[cfg_attr(test, derive(strum::VariantArray))]
+#[non_exhaustive]
+pub enum Reason {
+    /// The object is ready.
     Ready,
     /// What was asked for exists.
     Provisioned,
@@ -41,13 +23,13 @@ reasons! {
 
     /// Cluster API has not yet linked the object to its Machine or Cluster.
     WaitingForOwner,
-    /// Without webhooks, a new finalizer may yet lose to a deletion that is under way.
+    /// Without webhooks, a new finalizer may still race with a deletion that is under way.
     WaitingForFinalizer,
     /// The ProxmoxCluster is not ready.
     WaitingForClusterInfrastructureReady,
     /// The bootstrap provider has not written the machine's data.
     WaitingForBootstrapData,
-    /// The first answer from Proxmox has not come.
+    /// Proxmox has not responded yet.
     WaitingForProxmox,
     /// As many clones run as the limits allow.
     WaitingForCloneSlot,
@@ -104,11 +86,11 @@ reasons! {
     NotAllowed,
     /// A quota has no room.
     QuotaExceeded,
-    /// Not all of a new cluster is there yet, so it cannot be held against its quotas.
+    /// Some objects of a new cluster do not exist yet, so it cannot be checked against its quotas.
     WaitingForAdmission,
     /// A pool, user or role has the name that the cluster's identity needs, but not its mark.
     IdentityConflict,
-    /// Making the cluster's identity failed.
+    /// Creating the cluster's identity failed.
     IdentityFailed,
     /// The credentials lack a key, or a value cannot be read.
     InvalidCredentials,
@@ -176,7 +158,7 @@ reasons! {
     /// The machine's record cannot be read.
     RecordUnreadable,
 
-    /// Something is left in Proxmox that no machine looks after.
+    /// Something is left in Proxmox that belongs to no machine.
     Leftovers,
     /// The credentials may destroy VMs that capve did not make.
     ExcessPrivileges,
@@ -213,7 +195,7 @@ reasons! {
     /// Not all CSI volumes can be recorded.
     TooManyVolumes,
 
-    /// The guest has not finished booting, or cannot be asked.
+    /// The guest has not finished booting, or cannot be queried.
     WaitingForGuest,
     /// The guest has bootstrapped.
     Bootstrapped,
@@ -224,12 +206,14 @@ reasons! {
 }
 
 impl Reason {
-    /// The reason that stands so in a status.
+    /// The reason's name, as a condition has it.
+    pub fn as_str(self) -> &'static str {
+        self.into()
+    }
+
+    /// The reason that has this name.
     pub fn from_name(name: &str) -> Option<Self> {
-        Self::ALL
-            .iter()
-            .copied()
-            .find(|reason| reason.as_str() == name)
+        name.parse().ok()
     }
 
     /// The reason for a failure of this kind, if the kind says more than which step failed.
@@ -250,21 +234,17 @@ impl Reason {
     }
 }
 
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.as_str())
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use strum::VariantArray;
+
     use super::*;
 
     #[test]
     fn the_manual_explains_every_reason() {
         let manual = include_str!("../../../docs/reference/conditions.md");
         let unexplained = |reason: &&Reason| !manual.contains(&format!("`{reason}`"));
-        let missing: Vec<_> = Reason::ALL.iter().filter(unexplained).collect();
+        let missing: Vec<_> = Reason::VARIANTS.iter().filter(unexplained).collect();
         assert!(
             missing.is_empty(),
             "docs/reference/conditions.md lacks {missing:?}"

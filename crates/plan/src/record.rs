@@ -1,16 +1,18 @@
-//! The record: what must be stored about a machine because Proxmox cannot tell it.
+//! The record: the state of a machine that must be stored because it cannot be read from Proxmox.
 //!
-//! It is JSON in an annotation, since a move or a restore drops status. Every write is guarded by
-//! `resourceVersion` and comes before the call that it announces.
+//! The record is JSON in an annotation, since a move or a restore drops status. Every write is
+//! guarded by `resourceVersion`, and comes before the call that it announces.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
 };
 
+use capve_api::v1alpha2::ProxmoxMachineSpec;
 use capve_proxmox::{NodeName, StorageId, VmConfig, Vmid, VolumeId};
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
 use uuid::Uuid;
 
 use crate::{
@@ -30,11 +32,11 @@ pub(crate) fn capmox_seed_name(vmid: Vmid) -> String {
     format!("user-data-{vmid}.iso")
 }
 
-/// How far a machine has come. It only moves forward.
+/// How far a machine has come. The stage only moves forward.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Stage {
-    /// The VM has never been started. Only now may one be made.
+    /// The VM has never been started. Only in this stage may a VM be created.
     Creating,
     /// The VM may have been started.
     Starting,
@@ -43,49 +45,45 @@ pub enum Stage {
 }
 
 /// What is stored about a machine.
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
-    /// How far it has come.
+    /// How far the machine has come.
     pub stage: Stage,
-    /// Its VM's SMBIOS UUID.
+    /// The VM's SMBIOS UUID.
     pub uuid: Uuid,
-    /// Its VM's id.
+    /// The VM's id.
     pub vmid: Vmid,
-    /// Its cluster.
+    /// The machine's cluster.
     pub cluster: ClusterId,
-    /// The ProxmoxMachine that it was written for. On any other, the record is a copy.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// The ProxmoxMachine that the record was written for. On any other, the record is a copy.
     pub machine: Option<Key>,
-    /// The Proxmox installation that its VM is in. Only there can the VM be found absent.
+    /// The Proxmox installation that the VM is in. Only there can the VM be found absent.
     pub installation: String,
     /// The ProxmoxSite of that installation, if it was reached through one.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub site: Option<String>,
-    /// The host chosen for it. A started VM may have moved since.
+    /// The host chosen for the VM. A started VM may have moved since.
     pub host: NodeName,
-    /// The sizes that capve gave its VM, or found it with; during a resize, the larger.
+    /// The sizes that capve gave the VM, or found it with; during a resize, the larger.
     pub sizes: Sizes,
-    /// The same for all its disks together.
+    /// The total size of the VM's disks; during a resize, the larger.
     #[serde(rename = "diskGiB")]
     pub disk_gib: u64,
     /// The latest clone call, while the stage is [`Stage::Creating`].
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub clone_call: Option<CloneCall>,
-    /// Where its seed goes, until that is deleted.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// Where the seed goes, until it is deleted.
     pub seed: Option<File>,
-    /// Where earlier seeds may lie, CAPMOX's included.
+    /// Where earlier seeds may be, CAPMOX's included.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub old_seeds: Vec<File>,
-    /// The addresses that its guest was given.
+    /// The addresses that the guest was given.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub addresses: Vec<AssignedAddress>,
-    /// The network of each of its VM's devices.
+    /// The network of each of the VM's devices.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub networks: Segments,
-    /// When its seed is removed though no Node has joined, in Unix seconds on Proxmox's clock.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// When the seed is removed even if no Node has joined, in Unix seconds on Proxmox's clock.
     pub seed_expiry: Option<i64>,
     /// The slots of data volumes that were taken off the spec's list. Their disks stay with the VM.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
@@ -96,30 +94,28 @@ pub struct Record {
     /// The disks of a VM that is about to be destroyed, since Proxmox may fail to free one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub doomed_disks: Vec<VolumeId>,
-    /// Its failure domain.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// The machine's failure domain.
     pub domain: Option<String>,
     /// The move to `host` that follows the clone.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub transit: Option<Transit>,
-    /// The mapping of each of its VM's PCI devices.
+    /// The mapping of each of the VM's PCI devices.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub devices: Vec<String>,
-    /// The bytes that its disks need free on each storage, until they all exist.
+    /// The bytes that the disks need free on each storage, until they all exist.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub space: BTreeMap<StorageId, u64>,
-    /// What the spec said of its sizes when they were last applied. Only an edit since then is.
+    /// The spec's sizes when they were last applied. Only a later edit of them causes a resize.
     pub asked: RequestedSizes,
-    /// Whether an edit of its sizes has not yet been seen to take effect.
+    /// Whether an edit of the sizes has not yet been seen to take effect.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub may_need_restart: bool,
-    /// Its HA entries, from before the first is made until the last is removed.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// The VM's HA entries, from before the first is created until the last is removed.
     pub ha: Option<Ha>,
 }
 
 /// A VM's CPUs and memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, derive_more::Display)]
+#[display("{sockets}x{cores} cores and {memory_mib} MiB")]
 pub struct Sizes {
     /// CPU sockets.
     pub sockets: u32,
@@ -130,28 +126,17 @@ pub struct Sizes {
     pub memory_mib: u64,
 }
 
-impl std::fmt::Display for Sizes {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(
-            f,
-            "{}x{} cores and {} MiB",
-            self.sockets, self.cores, self.memory_mib
-        )
-    }
-}
-
 /// The sizes in a spec.
+#[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RequestedSizes {
     /// CPU sockets.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub sockets: Option<u32>,
     /// Cores in each socket.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub cores: Option<u32>,
     /// Memory.
-    #[serde(rename = "memoryMiB", skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "memoryMiB")]
     pub memory_mib: Option<u32>,
     /// The GiB of each disk.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -159,15 +144,11 @@ pub struct RequestedSizes {
 }
 
 impl RequestedSizes {
-    pub(crate) fn of(spec: &capve_api::v1alpha2::ProxmoxMachineSpec) -> Self {
+    pub(crate) fn of(spec: &ProxmoxMachineSpec) -> Self {
         let given = |value: Option<u32>| value.filter(|&value| value > 0);
-        let boot = spec
-            .boot_volume()
-            .map(|disk| (disk.disk.trim().into(), disk.size_gb));
-        let data = spec
-            .data_volumes()
-            .iter()
-            .map(|disk| (disk.disk.clone(), disk.size_gb));
+        let (boot, data) = (spec.boot_volume(), spec.data_volumes().iter());
+        let boot = boot.map(|disk| (disk.disk.trim().into(), disk.size_gb));
+        let data = data.map(|disk| (disk.disk.clone(), disk.size_gb));
         Self {
             sockets: given(spec.num_sockets),
             cores: given(spec.num_cores),
@@ -180,7 +161,7 @@ impl RequestedSizes {
 /// The move of a new VM from its template's host to its own.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Transit {
-    /// The storage for its local disks there, if not the one of the same name.
+    /// The storage for the VM's local disks there, if not the one of the same name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub storage: Option<StorageId>,
 }
@@ -188,18 +169,18 @@ pub struct Transit {
 /// What capve has asked of Proxmox's HA manager.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ha {
-    /// The hosts that the VM is kept on; none for any.
+    /// The hosts that the VM is kept on; empty for any host.
     pub hosts: BTreeSet<NodeName>,
-    /// Whether all of it has been made.
+    /// Whether all of the entries have been created.
     #[serde(rename = "complete")]
     pub is_complete: bool,
 }
 
-/// A clone call that was about to be made. Its task does not name its target, so after a lost reply
-/// this is all there is to find it by.
+/// A clone call that was about to be made. A clone task does not name its target, so after a lost
+/// reply only these values can identify the task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CloneCall {
-    /// When, in Unix seconds on Proxmox's clock. No two calls of one machine have the same.
+    /// When the call was made, in Unix seconds on Proxmox's clock. Each call's time is unique.
     pub at: i64,
     /// The template's host, where the task runs.
     pub host: NodeName,
@@ -210,11 +191,11 @@ pub struct CloneCall {
 /// A file on a storage.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct File {
-    /// A host that sees it.
+    /// A host that sees the file.
     pub host: NodeName,
-    /// Its storage and name.
+    /// The file's storage and name.
     pub volume: VolumeId,
-    /// Whether every host sees it.
+    /// Whether every host sees the file.
     pub shared: bool,
 }
 
@@ -237,12 +218,12 @@ pub struct AssignedAddress {
     pub device: String,
     /// The address.
     pub address: IpAddr,
-    /// Whether it is the Node's own.
+    /// Whether the address is the Node's own.
     pub primary: bool,
-    /// The IPAddressClaim that reserves it, if that is known.
+    /// The IPAddressClaim that reserves the address, if that is known.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub claim: Option<String>,
-    /// Whether the guest got it by DHCP or SLAAC, so that no claim reserves it.
+    /// Whether the address came from DHCP or SLAAC, so that no claim reserves it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub dynamic: bool,
 }
@@ -255,7 +236,7 @@ enum Stored {
 }
 
 impl Record {
-    /// The record of a VM that bears this mark, before anything else is known of it.
+    /// The record of a VM that has this mark, before anything else is known of it.
     pub(crate) fn new(mark: Mark, installation: &str, host: NodeName, sizes: Sizes) -> Self {
         Self {
             stage: Stage::Creating,
@@ -313,7 +294,7 @@ impl Record {
         format!("{PROVIDER_ID_SCHEME}{}", self.uuid)
     }
 
-    /// The mark that the machine's VM bears.
+    /// The mark of the machine's VM.
     pub fn mark(&self, machine: Key) -> Mark {
         Mark {
             uuid: self.uuid,
@@ -324,8 +305,8 @@ impl Record {
         }
     }
 
-    /// Every seed that may exist. A file that is not named for this machine is no seed of its,
-    /// whatever the record says.
+    /// Every seed that may exist. A file that is not named for this machine is left out, whatever
+    /// the record says.
     pub fn seeds(&self) -> impl Iterator<Item = &File> {
         let all = self.seed.iter().chain(&self.old_seeds);
         all.filter(|file| self.is_own_seed(&file.volume))
@@ -351,9 +332,9 @@ impl Record {
 /// One network of an installation.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Segment {
-    /// Its bridge or vnet.
+    /// The bridge or vnet.
     pub bridge: String,
-    /// Its VLAN.
+    /// The VLAN tag.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub vlan: Option<u16>,
 }
@@ -394,7 +375,7 @@ mod tests {
     }
 
     #[test]
-    fn format_1_opens_whole() {
+    fn format_1_is_read_and_written_unchanged() {
         let json = |text: &str| serde_json::from_str::<serde_json::Value>(text).unwrap();
         let record = read(FORMAT_1).unwrap().unwrap();
         assert_eq!(json(&record.to_annotation()), json(FORMAT_1));

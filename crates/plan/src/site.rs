@@ -4,41 +4,36 @@ use capve_api::v1alpha2::{NodeHealth, ProxmoxSite, ProxmoxSiteStatus, SiteNode};
 use capve_proxmox::{NodeRow, NodeState, Permissions, Version};
 use jiff::Timestamp;
 
-use crate::{
-    Cause, Inventory, Reason,
-    conditions::{Conditions, READY, Truth},
-    list, privileges,
-};
+use crate::{Cause, Inventory, Key, Reason, conditions::Conditions, list, privileges};
 
-/// What a site that answers has said.
+/// What was read from a site.
 pub struct Findings<'a> {
-    /// Its hosts and guests.
+    /// The site's hosts and guests.
     pub inventory: &'a Inventory,
-    /// Its release.
+    /// The site's Proxmox release.
     pub version: Version,
-    /// Whether it has quorum, if the credentials may ask.
+    /// Whether the hosts have quorum, if the credentials may read that.
     pub is_quorate: Option<bool>,
     /// What the credentials may do, on every path.
     pub permissions: &'a Permissions,
 }
 
-/// The status after a look at the site. `users` are the clusters that hold up its deletion.
+/// The status after a reconcile. `users` are the clusters that block the site's deletion.
 pub fn status(
     site: &ProxmoxSite,
     findings: Result<Findings<'_>, Cause>,
-    users: &[crate::Key],
+    users: &[Key],
     now: Timestamp,
 ) -> ProxmoxSiteStatus {
     let mut status = site.status.clone().unwrap_or_default();
     let mut conditions = Conditions::new(&status.conditions, site.metadata.generation, now);
-    let mut trouble = match findings {
-        Ok(findings) => take_in(&mut status, &findings),
+    let mut problem = match findings {
+        Ok(findings) => apply(&mut status, &findings),
         Err(cause) => {
             status.quorate = None;
-            status
-                .nodes
-                .iter_mut()
-                .for_each(|host| host.health = NodeHealth::Unknown);
+            for host in &mut status.nodes {
+                host.health = NodeHealth::Unknown;
+            }
             Some(cause)
         }
     };
@@ -47,42 +42,26 @@ pub fn status(
             "waiting for the ProxmoxClusters {} to be deleted or to leave the site",
             list(users)
         );
-        trouble = Some(Cause::new(Reason::Deleting, message));
+        problem = Some(Cause::new(Reason::Deleting, message));
     }
-    match trouble {
-        Some(cause) => conditions.set(READY, Truth::False, &cause),
-        None => conditions.set_true(READY, Reason::Ready),
-    }
+    conditions.set_ready(problem.as_ref());
     status.conditions = conditions.finish();
     status
 }
 
-fn take_in(status: &mut ProxmoxSiteStatus, findings: &Findings<'_>) -> Option<Cause> {
-    let Findings {
-        inventory,
-        permissions,
-        ..
-    } = findings;
+/// Writes the findings into the status, and returns what keeps the site from being ready.
+fn apply(status: &mut ProxmoxSiteStatus, findings: &Findings<'_>) -> Option<Cause> {
+    let missing = privileges::missing(findings.permissions);
     status.version = Some(findings.version.to_string());
     status.quorate = findings.is_quorate;
-    status.nodes = hosts(inventory);
-    status.missing_privileges = privileges::missing(permissions)
-        .into_iter()
-        .map(Into::into)
-        .collect();
+    status.nodes = hosts(findings.inventory);
+    status.missing_privileges = missing.iter().map(ToString::to_string).collect();
     if status.quorate == Some(false) {
-        return Some(Cause::new(
-            Reason::NoQuorum,
-            "the hosts have no quorum, so Proxmox takes no changes",
-        ));
+        let message = "the hosts have no quorum, so Proxmox takes no changes";
+        return Some(Cause::new(Reason::NoQuorum, message));
     }
-    let missing = &status.missing_privileges;
-    (!missing.is_empty()).then(|| {
-        Cause::new(
-            Reason::MissingPrivilege,
-            format!("the credentials lack {}", list(missing)),
-        )
-    })
+    let message = format!("the credentials lack {}", list(&missing));
+    (!missing.is_empty()).then(|| Cause::new(Reason::MissingPrivilege, message))
 }
 
 /// Each host's health and capacity.
@@ -91,18 +70,12 @@ pub fn hosts(inventory: &Inventory) -> Vec<SiteNode> {
     rows.map(|row| host(row, inventory)).collect()
 }
 
-/// Counts what guests were given and not what they use, which would change at every look.
+/// Counts what guests were given and not what they use, which would change at every reconcile.
 fn host(row: &NodeRow, inventory: &Inventory) -> SiteNode {
-    let guests = || {
-        inventory
-            .resources
-            .vms
-            .iter()
-            .filter(|guest| guest.node == row.name && !guest.is_template)
-    };
-    let given = guests()
-        .filter_map(|guest| guest.memory_bytes)
-        .fold(0, u64::saturating_add);
+    let all = inventory.resources.vms.iter();
+    let guests = all.filter(|guest| guest.node == row.name && !guest.is_template);
+    let given = guests.clone().filter_map(|guest| guest.memory_bytes);
+    let free_mib = |total| given.fold(total, u64::saturating_sub) >> 20;
     SiteNode {
         name: row.name.to_string(),
         health: match row.state {
@@ -112,10 +85,8 @@ fn host(row: &NodeRow, inventory: &Inventory) -> SiteNode {
             NodeState::Unknown => NodeHealth::Unknown,
         },
         cpus: row.cpus,
-        allocated_cpus: guests().filter_map(|guest| guest.cpus).map(u64::from).sum(),
+        allocated_cpus: guests.filter_map(|guest| guest.cpus).map(u64::from).sum(),
         memory_mib: row.memory_bytes.map(|bytes| bytes >> 20),
-        free_memory_mib: row
-            .memory_bytes
-            .map(|bytes| bytes.saturating_sub(given) >> 20),
+        free_memory_mib: row.memory_bytes.map(free_mib),
     }
 }

@@ -4,63 +4,59 @@ use std::sync::Arc;
 
 use capve_api::v1alpha2::{
     ImageStatus, Initialization, LocalRef, NodeLocation, NodeLocations, ProxmoxCluster,
-    ProxmoxClusterStatus, ProxmoxMachine, ZonePools,
+    ProxmoxClusterSpec, ProxmoxClusterStatus, ProxmoxMachine, ZonePools,
 };
 use jiff::Timestamp;
 
+use super::phase;
 use crate::{
     Cause, Inventory, Key, Reason,
     conditions::{
         Conditions, NETWORKS_SEPARATE, NO_LEFTOVERS, OLD_CLUSTER_READY, PROXMOX_AVAILABLE, READY,
         Truth, VOLUMES_RECORDED,
     },
-    ipam::pools,
+    domain,
+    ipam::{Pool, pools},
     list,
     scheduler::Role,
     teardown::{Leftovers, volumes},
 };
 
-/// How a pass over a cluster went.
+/// The outcome of one reconcile of a cluster.
 pub struct Report<'a> {
-    /// What it waits for, if anything.
+    /// What the cluster waits for, if anything.
     pub waiting: Option<&'a Cause>,
-    /// Whether its Proxmox answers, with anything worth knowing about it; `None` if it is too early
-    /// to say.
+    /// Whether Proxmox answers, with any notes about it; `None` if that is not known yet.
     pub proxmox: Option<Result<String, Cause>>,
-    /// How many CSI volumes are proven to be its own, or why that may be out of date; `None` if it
-    /// is too early to say.
+    /// How many CSI volumes are recorded, or why the record may be out of date; `None` if that is
+    /// not known yet.
     pub volumes: Option<Result<usize, Cause>>,
-    /// Whether its pod and service networks are apart from its nodes'; `None` if that was not checked.
+    /// Whether the pod and service networks are separate from the nodes'; `None` if unchecked.
     pub networks: Option<Result<(), Cause>>,
-    /// Whether Cluster API has taken it for provisioned before.
+    /// Whether Cluster API has seen the cluster as provisioned before.
     pub was_provisioned: bool,
-    /// Whether its Cluster is being deleted.
+    /// Whether the owning Cluster is being deleted.
     pub is_ending: bool,
-    /// Its machines.
+    /// The cluster's machines.
     pub machines: &'a [Arc<ProxmoxMachine>],
-    /// Its Proxmox's inventory, if there is one.
+    /// The inventory of the home site, if there is one.
     pub inventory: Option<&'a Inventory>,
-    /// Its spec [as seen from its own site](crate::tenancy::Tenancy::view).
-    pub at_home: &'a capve_api::v1alpha2::ProxmoxClusterSpec,
-    /// The state of its images; `None` if it is too early to say.
+    /// The spec [as seen from the home site](crate::tenancy::Tenancy::view).
+    pub at_home: &'a ProxmoxClusterSpec,
+    /// The state of the cluster's images; `None` if that is not known yet.
     pub images: Option<Vec<ImageStatus>>,
 }
 
-/// What a person should know of a Proxmox that answers.
+/// What the operator should know about a Proxmox that answers.
 pub fn proxmox_notes(cluster: &ProxmoxCluster, inventory: &Inventory, is_insecure: bool) -> String {
     let spec = &cluster.spec;
     let in_domains = spec.failure_domains.iter().flat_map(|domain| &domain.nodes);
     let unknown = |field: &str, names: &mut dyn Iterator<Item = &String>| {
-        let names: Vec<_> = names
-            .filter(|name| inventory.host(name.trim()).is_none())
-            .collect();
-        (!names.is_empty()).then(|| {
-            format!(
-                "spec.{field} names {}, but the hosts are {}",
-                list(names),
-                list(inventory.hosts())
-            )
-        })
+        let is_unknown = |name: &&String| inventory.host(name.trim()).is_none();
+        let unknown: Vec<_> = names.filter(is_unknown).collect();
+        let (names, hosts) = (list(&unknown), list(inventory.hosts()));
+        let note = format!("spec.{field} names {names}, but the hosts are {hosts}");
+        (!unknown.is_empty()).then_some(note)
     };
     let notes = [
         is_insecure.then(|| "its certificate is not verified, since insecure is set".to_owned()),
@@ -71,7 +67,7 @@ pub fn proxmox_notes(cluster: &ProxmoxCluster, inventory: &Inventory, is_insecur
     notes.into_iter().flatten().collect::<Vec<_>>().join("; ")
 }
 
-/// The status of a paused cluster: as it was, but for saying so.
+/// The status of a paused cluster, in which only the `Paused` condition changes.
 pub fn paused_status(
     cluster: &ProxmoxCluster,
     has_cluster: bool,
@@ -84,26 +80,21 @@ pub fn paused_status(
     status
 }
 
-/// The status after a pass.
+/// The status after a reconcile.
 pub fn status(
     cluster: &ProxmoxCluster,
     report: &Report<'_>,
     now: Timestamp,
 ) -> ProxmoxClusterStatus {
-    let stored = cluster
-        .status
-        .as_ref()
-        .map(|status| &status.conditions[..])
-        .unwrap_or_default();
-    let mut conditions = Conditions::new(stored, cluster.metadata.generation, now);
+    let stored = cluster.status.clone().unwrap_or_default();
+    let mut conditions = Conditions::new(&stored.conditions, cluster.metadata.generation, now);
     conditions.resume();
     conditions.remove(OLD_CLUSTER_READY);
     match &report.proxmox {
-        Some(Ok(notes)) => conditions.set(
-            PROXMOX_AVAILABLE,
-            Truth::True,
-            &Cause::new(Reason::Provisioned, notes),
-        ),
+        Some(Ok(notes)) => {
+            let cause = Cause::new(Reason::Provisioned, notes);
+            conditions.set(PROXMOX_AVAILABLE, Truth::True, &cause);
+        }
         Some(Err(cause)) => conditions.set(PROXMOX_AVAILABLE, Truth::False, cause),
         None => {}
     }
@@ -127,84 +118,73 @@ pub fn status(
         Err(cause) => conditions.set(NO_LEFTOVERS, Truth::False, &cause),
     }
     match report.waiting {
-        // Every start of the manager begins so, and says nothing about the cluster.
+        // Every start of the manager waits for Proxmox, which says nothing about the cluster.
         Some(cause)
             if cause.reason == Reason::WaitingForProxmox && conditions.get(READY).is_some() => {}
-        Some(cause) => conditions.set(READY, Truth::False, cause),
-        None => conditions.set_true(READY, Reason::Ready),
+        waiting => conditions.set_ready(waiting),
     }
+
     let is_provisioned =
         report.waiting.is_none() || report.was_provisioned || cluster.is_provisioned();
 
-    let (mut pool_refs, mut zones) = (Vec::new(), Vec::<ZonePools>::new());
-    for pool in pools(cluster).into_iter().filter(|_| is_provisioned) {
-        if zones.last().is_none_or(|last| last.zone != pool.zone) {
-            zones.push(ZonePools {
-                zone: pool.zone.into(),
-                ipv4: None,
-                ipv6: None,
-            });
-        }
-        let reference = LocalRef { name: pool.name };
-        if let Some(zone) = zones.last_mut() {
-            *(if pool.is_ipv6 {
-                &mut zone.ipv6
-            } else {
-                &mut zone.ipv4
-            }) = Some(reference.clone());
-        }
-        pool_refs.push(reference);
-    }
+    let own_pools = pools(cluster).into_iter().filter(|_| is_provisioned);
+    let (in_cluster_ip_pool_ref, in_cluster_zone_ref) = pool_refs(own_pools);
+    let has_domains = !cluster.spec.failure_domains.is_empty();
+    let spec = if has_domains {
+        &cluster.spec
+    } else {
+        report.at_home
+    };
+    let ready = conditions.get(READY);
     ProxmoxClusterStatus {
-        phase: Some(super::phase::of(
-            cluster,
-            conditions.get(READY),
-            report.machines,
-            report.is_ending,
-        )),
+        phase: Some(phase::of(cluster, ready, report.machines, report.is_ending)),
         conditions: conditions.finish(),
         initialization: is_provisioned.then_some(Initialization::PROVISIONED),
-        in_cluster_ip_pool_ref: pool_refs,
-        in_cluster_zone_ref: zones,
+        in_cluster_ip_pool_ref,
+        in_cluster_zone_ref,
         node_locations: locations(&cluster.spec, report.machines),
-        failure_domains: crate::domain::all(
-            if cluster.spec.failure_domains.is_empty() {
-                report.at_home
-            } else {
-                &cluster.spec
-            },
-            report.inventory,
-        )
-        .or_else(|| Some(cluster.status.as_ref()?.failure_domains.clone()))
-        .unwrap_or_default(),
-        images: (report.images.clone())
-            .or_else(|| Some(cluster.status.as_ref()?.images.clone()))
-            .unwrap_or_default(),
+        failure_domains: domain::all(spec, report.inventory).unwrap_or(stored.failure_domains),
+        images: report.images.clone().unwrap_or(stored.images),
     }
 }
 
+/// References to the pools, as one list and by zone.
+fn pool_refs<'a>(pools: impl Iterator<Item = Pool<'a>>) -> (Vec<LocalRef>, Vec<ZonePools>) {
+    let (mut all, mut zones) = (Vec::new(), Vec::new());
+    for pool in pools {
+        let known = zones.pop_if(|last: &mut ZonePools| last.zone == pool.zone);
+        let mut zone = known.unwrap_or(ZonePools {
+            zone: pool.zone.into(),
+            ipv4: None,
+            ipv6: None,
+        });
+        let reference = LocalRef { name: pool.name };
+        if pool.is_ipv6 {
+            zone.ipv6 = Some(reference.clone());
+        } else {
+            zone.ipv4 = Some(reference.clone());
+        }
+        zones.push(zone);
+        all.push(reference);
+    }
+    (all, zones)
+}
+
 fn locations(
-    cluster: &capve_api::v1alpha2::ProxmoxClusterSpec,
+    cluster: &ProxmoxClusterSpec,
     machines: &[Arc<ProxmoxMachine>],
 ) -> Option<NodeLocations> {
+    let location = |machine: &Arc<ProxmoxMachine>| {
+        let (name, status) = (Key::of(&machine.metadata).name, machine.status.as_ref()?);
+        let spec = domain::spec_in(&machine.spec, cluster, status.failure_domain.as_deref());
+        Some(NodeLocation {
+            machine: LocalRef { name },
+            node: status.proxmox_node.clone()?,
+            zone: spec.network.zone.clone(),
+        })
+    };
     let of_role = |role| {
         let machines = machines.iter().filter(|machine| Role::of(machine) == role);
-        let location = |machine: &Arc<ProxmoxMachine>| {
-            Some(NodeLocation {
-                machine: LocalRef {
-                    name: Key::of(&machine.metadata).name,
-                },
-                node: machine.status.as_ref()?.proxmox_node.clone()?,
-                zone: crate::domain::spec_in(
-                    &machine.spec,
-                    cluster,
-                    machine.status.as_ref()?.failure_domain.as_deref(),
-                )
-                .network
-                .zone
-                .clone(),
-            })
-        };
         machines.filter_map(location).collect::<Vec<_>>()
     };
     let (control_plane, workers) = (of_role(Role::ControlPlane), of_role(Role::Worker));

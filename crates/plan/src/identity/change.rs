@@ -4,22 +4,22 @@ use std::collections::BTreeSet;
 
 use capve_proxmox::{AclEntry, PoolId};
 
-/// One call.
+/// One call to Proxmox.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// Make the pool.
+    /// Create the pool.
     CreatePool(PoolId),
-    /// Make the user.
+    /// Create the user.
     CreateUser,
-    /// Make a role with these privileges.
+    /// Create a role with these privileges.
     CreateRole(String, BTreeSet<String>),
-    /// Give a role exactly these.
+    /// Give a role exactly these privileges.
     SetRole(String, BTreeSet<String>),
-    /// Add an entry, whose role has these.
+    /// Add an ACL entry, whose role has these privileges.
     Grant(AclEntry, BTreeSet<String>),
-    /// Remove an entry.
+    /// Remove an ACL entry.
     Revoke(AclEntry),
-    /// End a token at this Unix time.
+    /// Make a token expire at this Unix time.
     ExpireToken(String, i64),
     /// Remove a token.
     DeleteToken(String),

@@ -1,4 +1,4 @@
-//! The Secret that a ClusterResourceSet delivers. It is the only place that has a token's value.
+//! The Secret that a ClusterResourceSet delivers, which is the only place with a token's value.
 
 use std::collections::BTreeMap;
 
@@ -26,9 +26,9 @@ pub fn secret_name(cluster: &str) -> String {
 /// How the workload cluster reaches one site.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Region {
-    /// Its API, with `/api2/json`.
+    /// The URL of the site's API, with `/api2/json`.
     pub url: String,
-    /// Whether its certificate goes unchecked.
+    /// Whether the API's certificate goes unchecked.
     pub is_insecure: bool,
     /// The token.
     pub token: Minted,
@@ -39,12 +39,12 @@ pub struct Region {
 pub struct Delivery(pub BTreeMap<String, Region>);
 
 impl Delivery {
-    /// Whether we made a Secret.
+    /// Whether capve created the Secret for this cluster.
     pub fn is_ours(secret: &Secret, owner: &Owner) -> bool {
         annotation::get(&secret.metadata, annotation::IDENTITY) == Some(&owner.mark())
     }
 
-    /// What cannot be read is left out, and so is replaced.
+    /// Parses the Secret. An entry that cannot be read is left out, and so is replaced.
     pub fn read(secret: Option<&Secret>, owner: &Owner) -> Result<Self, Cause> {
         if secret.is_some_and(|secret| !Self::is_ours(secret, owner)) {
             let message = format!(
@@ -65,15 +65,12 @@ impl Delivery {
                 name: text("token_id")?.strip_prefix(&prefix)?.into(),
                 value: text("token_secret")?.into(),
             };
-            let (url, is_insecure) = (text("url")?.into(), entry["insecure"] == true);
-            Some((
-                text("region")?.into(),
-                Region {
-                    url,
-                    is_insecure,
-                    token,
-                },
-            ))
+            let region = Region {
+                url: text("url")?.into(),
+                is_insecure: entry["insecure"] == true,
+                token,
+            };
+            Some((text("region")?.into(), region))
         };
         let config = config().unwrap_or_default();
         let entries = config["clusters"].as_array().into_iter().flatten();
@@ -109,18 +106,18 @@ impl Delivery {
         };
         let mut manifests = vec![secret("kube-system", "proxmox-cloud-controller-manager")];
         if has_csi {
-            manifests.push(json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": { "name": CSI_NAMESPACE } }));
+            let metadata = json!({ "name": CSI_NAMESPACE });
+            manifests
+                .push(json!({ "apiVersion": "v1", "kind": "Namespace", "metadata": metadata }));
             manifests.push(secret(CSI_NAMESPACE, "proxmox-csi-plugin"));
         }
-        let bytes = manifests
-            .iter()
-            .map(|manifest| ByteString(manifest.to_string().into()));
+        let bytes = manifests.iter().map(|it| ByteString(it.to_string().into()));
         KEYS.map(String::from).into_iter().zip(bytes).collect()
     }
 }
 
 impl<'a> Owned<&'a Secret> {
-    /// The Secret that capve made for a cluster's identity.
+    /// The Secret that capve created for a cluster's identity.
     pub fn identity_secret(secret: &'a Secret, owner: &Owner) -> Option<Self> {
         proven(secret, Delivery::is_ours(secret, owner))
     }

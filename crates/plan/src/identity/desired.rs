@@ -9,23 +9,22 @@ use crate::{Cause, Inventory, Reason, mark::ClusterId, tenancy::Tenancy};
 /// The part of a cluster's request that a site grants.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DesiredIdentity {
-    /// The pool for new VMs, or why there may be none. Pools that exist are served regardless.
+    /// The pool for new VMs, or why there may be none. Existing pools keep their ACL entries.
     pub pool: Result<PoolId, Cause>,
-    /// The CSI plugin's storage, if it is asked for, or why it is refused.
+    /// The CSI plugin's storage, if the spec requests one, or why it is refused.
     pub storage: Result<Option<StorageId>, Cause>,
-    /// The text whose change asks for a new token.
+    /// The text whose change requests a new token.
     pub rotation: Option<String>,
 }
 
 impl DesiredIdentity {
-    /// Holds a request against the site's rules and storages.
-    pub fn of(id: ClusterId, asked: &Identity, tenancy: &Tenancy, inventory: &Inventory) -> Self {
+    /// Checks a request against the site's rules and storages.
+    pub fn of(id: ClusterId, request: &Identity, tenancy: &Tenancy, inventory: &Inventory) -> Self {
+        let storage = (request.csi == Some(true)).then(|| storage(tenancy, inventory));
         Self {
             pool: Self::pool(id, tenancy),
-            storage: (asked.csi == Some(true))
-                .then(|| storage(tenancy, inventory))
-                .transpose(),
-            rotation: asked.rotation.clone(),
+            storage: storage.transpose(),
+            rotation: request.rotation.clone(),
         }
     }
 
@@ -40,13 +39,13 @@ impl DesiredIdentity {
     }
 }
 
-/// The plugin's rights open every volume on a storage, so no other tenant may have any there.
+/// The CSI plugin's storage. Its token can read every volume there, so no other tenant may have
+/// any.
 fn storage(tenancy: &Tenancy, inventory: &Inventory) -> Result<StorageId, Cause> {
-    let refuse = |cause: String| Cause::invalid("spec.identity.csi", cause);
+    let refuse = |problem: String| Cause::invalid("spec.identity.csi", problem);
     let (Some(site), Some(ours)) = (&tenancy.site, tenancy.access()?) else {
-        return Err(refuse(
-            "only a ProxmoxSite can dedicate a storage to it; use spec.siteRef".into(),
-        ));
+        let problem = "only a ProxmoxSite can dedicate a storage to it; use spec.siteRef";
+        return Err(refuse(problem.into()));
     };
     let site_name = tenancy.site_name().unwrap_or_default();
     let name = ours.csi_storage.as_ref().ok_or_else(|| {
@@ -55,40 +54,35 @@ fn storage(tenancy: &Tenancy, inventory: &Inventory) -> Result<StorageId, Cause>
             tenancy.namespace
         ))
     })?;
+
     let names_it = |entry: &&SiteAccess| {
         entry.csi_storage.as_ref() == Some(name) || entry.storages.contains(name)
     };
     let admits_others = |entry: &SiteAccess| {
-        entry
-            .namespaces
-            .iter()
-            .any(|it| it == "*" || !ours.namespaces.contains(it))
+        let mut namespaces = entry.namespaces.iter();
+        namespaces.any(|name| name == "*" || !ours.namespaces.contains(name))
             || entry.tenants.iter().any(|tenant| *tenant != tenancy.tenant)
     };
     if site.spec.access.iter().filter(names_it).any(admits_others) {
         return Err(refuse(format!(
-            "ProxmoxSite {site_name} also gives storage {name} to other namespaces or tenants, whose \
-             volumes the token could read"
+            "ProxmoxSite {site_name} also gives storage {name} to other namespaces or tenants, \
+             whose volumes the token could read"
         )));
     }
-    let rows = || {
-        inventory
-            .resources
-            .storages
-            .iter()
-            .filter(|row| row.id.as_str() == name)
-    };
-    if rows().any(|row| row.content.contains("iso")) {
+
+    let rows = inventory.resources.storages.iter();
+    let mut rows = rows.filter(|row| row.id.as_str() == name);
+    if rows.clone().any(|row| row.content.contains("iso")) {
         return Err(refuse(format!(
             "storage {name} may hold ISO images, so the token could read other machines' seeds"
         )));
     }
     // A row without content says nothing about ISO images.
-    let row = rows().find(|row| row.content.contains("images"));
+    let row = rows.find(|row| row.content.contains("images"));
     row.map(|row| row.id.clone()).ok_or_else(|| {
         let message = format!(
-            "the csiStorage {name} of ProxmoxSite {site_name} does not exist, holds no disk images, or is \
-             hidden for lack of Datastore.Audit"
+            "the csiStorage {name} of ProxmoxSite {site_name} does not exist, holds no disk \
+             images, or is hidden for lack of Datastore.Audit"
         );
         Cause::new(Reason::StorageNotFound, message)
     })

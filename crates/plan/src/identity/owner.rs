@@ -6,10 +6,8 @@ use crate::{Cause, Key, mark::ClusterId};
 
 /// The pool of a cluster that has an identity, below the one that its site confines it to.
 pub fn pool(id: ClusterId, parent: Option<&PoolId>) -> Result<PoolId, Cause> {
-    let above = parent
-        .map(|parent| format!("{parent}/"))
-        .unwrap_or_default();
-    let name = format!("{above}capve-{id}").parse();
+    let above = parent.map(|parent| format!("{parent}/"));
+    let name = format!("{}capve-{id}", above.unwrap_or_default()).parse();
     name.map_err(|error| Cause::invalid("spec.identity", error))
 }
 
@@ -18,23 +16,23 @@ pub fn region(site: Option<&str>) -> &str {
     site.unwrap_or("default")
 }
 
-/// Whose an identity is, which gives its parts their names and their mark.
+/// The cluster that owns an identity, from which the identity's names and its mark derive.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Owner {
     /// The cluster's id.
     pub id: ClusterId,
-    /// Its ProxmoxCluster.
+    /// The cluster's ProxmoxCluster.
     pub key: Key,
 }
 
 impl Owner {
-    /// The user.
+    /// The name of the user.
     pub fn user(&self) -> String {
         format!("capve-{}@pve", self.id)
     }
 
-    /// The notes of the pool and the user. The id alone would not do: a tenant can write another's
-    /// into its own annotation, but cannot choose its namespace.
+    /// The notes of the pool and the user. The id alone is not enough: a tenant can write another
+    /// cluster's id into its own annotation, but cannot choose its namespace.
     pub fn mark(&self) -> String {
         format!("capve-identity v1 cluster={} owner={}", self.id, self.key)
     }

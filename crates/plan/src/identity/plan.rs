@@ -1,4 +1,4 @@
-//! The calls that take one site from what it has to what it should have.
+//! Plans the calls that take an identity at one site from its observed to its desired state.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,6 +7,7 @@ use capve_proxmox::{AclEntry, Error, Grantee, PoolId, User};
 use super::{Change, DesiredIdentity, Minted, Owner, tokens::Tokens};
 use crate::{Cause, Reason, list};
 
+const USER_RIGHTS: &str = "User.Modify on /access/groups";
 const READ_VMS: &str = "VM.Audit";
 const ATTACH_VOLUMES: &str = "VM.Config.Disk";
 const ON_STORAGE: [&str; 3] = [
@@ -15,10 +16,10 @@ const ON_STORAGE: [&str; 3] = [
     "Datastore.Audit",
 ];
 
-/// What a site has.
+/// The user, pools, roles and ACL entries that were read from a site.
 #[derive(Clone, Debug, Default)]
 pub struct ObservedIdentity {
-    /// The user of our name.
+    /// The user that has the identity's name.
     pub user: Option<User>,
     /// Every pool, with its notes.
     pub pools: BTreeMap<PoolId, String>,
@@ -26,45 +27,37 @@ pub struct ObservedIdentity {
     pub roles: BTreeMap<String, BTreeSet<String>>,
     /// The access control list.
     pub acl: BTreeSet<AclEntry>,
-    /// Its Unix time.
+    /// The site's Unix time.
     pub now: i64,
 }
 
-/// A call about something that bears the cluster's mark, or that does not exist yet. Only a look at
-/// what the site has can make one.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// A change to something that has the cluster's mark, or that does not exist yet. Only an
+/// [`ObservedIdentity`] can make one.
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Deref)]
 pub struct OwnedChange(Change);
-
-impl std::ops::Deref for OwnedChange {
-    type Target = Change;
-
-    fn deref(&self) -> &Change {
-        &self.0
-    }
-}
 
 /// What to do at one site.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct IdentityPlan {
-    /// The generation for the ledger, which must be stored first.
+    /// The generation to persist before any call is made.
     pub delivered: u32,
     /// The calls, in order.
     pub steps: Vec<OwnedChange>,
-    /// The name of a token to make after them.
+    /// The name of a token to create after the calls.
     pub mint: Option<String>,
 }
 
 impl ObservedIdentity {
-    /// Plans for a site, given its token in the Secret and its generation in the ledger. `chance`
-    /// is a random number.
+    /// Plans for a site, given its token in the Secret and its generation in the annotation.
+    /// `nonce` is a random number.
     pub fn plan(
         &self,
         owner: &Owner,
         region: &str,
         desired: &DesiredIdentity,
         (stored, recorded): (Option<&Minted>, Option<u32>),
-        chance: u32,
+        nonce: u32,
     ) -> Result<IdentityPlan, Cause> {
         self.check_marks(owner, desired)?;
         let mut pools: BTreeSet<_> = self.our_pools(owner).collect();
@@ -85,7 +78,7 @@ impl ObservedIdentity {
             stored,
             recorded,
         };
-        let mint = tokens.successor(desired.rotation.as_deref(), chance);
+        let mint = tokens.successor(desired.rotation.as_deref(), nonce);
         steps.extend(tokens.tidy(mint.is_none(), self.now));
         steps.extend(self.rights(owner, desired, &pools));
         // A namespace that the site no longer admits keeps its token, but gets no other.
@@ -97,18 +90,14 @@ impl ObservedIdentity {
         })
     }
 
-    /// The calls that remove all that is ours. The roles go while something still vouches for them.
+    /// The calls that remove the identity. Roles go while the user or a pool still proves them ours.
     pub fn removal(&self, owner: &Owner) -> Vec<OwnedChange> {
         let user = self.our_user(owner);
         // Proxmox keeps the values of a removed user's tokens on its disk.
         let tokens = user.iter().flat_map(|user| user.tokens.keys().cloned());
         let mut steps: Vec<_> = tokens.map(Change::DeleteToken).collect();
         if self.owns_roles(owner) {
-            let roles = owner
-                .roles()
-                .into_iter()
-                .filter(|role| self.roles.contains_key(role));
-            steps.extend(roles.map(Change::DeleteRole));
+            steps.extend(self.existing_roles(owner).map(Change::DeleteRole));
         }
         steps.extend(user.map(|_| Change::DeleteUser));
         steps.extend(self.our_pools(owner).cloned().map(Change::DeletePool));
@@ -116,12 +105,11 @@ impl ObservedIdentity {
     }
 
     fn our_user(&self, owner: &Owner) -> Option<&User> {
-        self.user
-            .as_ref()
-            .filter(|user| user.comment == owner.mark())
+        let user = self.user.as_ref();
+        user.filter(|user| user.comment == owner.mark())
     }
 
-    /// There are several if the site's pool for the namespace has changed.
+    /// The pools with our mark. There are several if the site's pool for the namespace has changed.
     fn our_pools(&self, owner: &Owner) -> impl Iterator<Item = &PoolId> {
         let (mark, name) = (owner.mark(), format!("capve-{}", owner.id));
         let is_ours = move |(pool, comment): &(&PoolId, &String)| {
@@ -130,8 +118,13 @@ impl ObservedIdentity {
         self.pools.iter().filter(is_ours).map(|(pool, _)| pool)
     }
 
-    /// A role has no notes to bear a mark. But we make nothing while a stranger's has our name, so
-    /// one that is found beside our pool or user is ours.
+    fn existing_roles(&self, owner: &Owner) -> impl Iterator<Item = String> {
+        let roles = owner.roles().into_iter();
+        roles.filter(|role| self.roles.contains_key(role))
+    }
+
+    /// A role has no notes for a mark. But nothing is created while a foreign role has our name, so
+    /// a role that is found beside our pool or user is ours.
     fn owns_roles(&self, owner: &Owner) -> bool {
         self.our_user(owner).is_some() || self.our_pools(owner).next().is_some()
     }
@@ -139,10 +132,8 @@ impl ObservedIdentity {
     fn check_marks(&self, owner: &Owner, desired: &DesiredIdentity) -> Result<(), Cause> {
         let mut foreign = Vec::new();
         if let Ok(pool) = &desired.pool
-            && self
-                .pools
-                .get(pool)
-                .is_some_and(|comment| *comment != owner.mark())
+            && let Some(comment) = self.pools.get(pool)
+            && *comment != owner.mark()
         {
             foreign.push(format!("pool {pool}"));
         }
@@ -150,24 +141,21 @@ impl ObservedIdentity {
             foreign.push(format!("user {}", owner.user()));
         }
         if !self.owns_roles(owner) {
-            let roles = owner
-                .roles()
-                .into_iter()
-                .filter(|role| self.roles.contains_key(role));
+            let roles = self.existing_roles(owner);
             foreign.extend(roles.map(|role| format!("role {role}")));
         }
         if foreign.is_empty() {
             return Ok(());
         }
         let message = format!(
-            "Proxmox already has {} without this cluster's mark, and capve takes nothing that is not its own; \
-             remove what is in the way",
+            "Proxmox already has {} without this cluster's mark, and capve takes nothing that is \
+             not its own; remove what is in the way",
             list(foreign)
         );
         Err(Cause::new(Reason::IdentityConflict, message))
     }
 
-    /// Entries with other roles are an administrator's, and stay.
+    /// The changes to our roles and their ACL entries. Entries with other roles are left alone.
     fn rights(
         &self,
         owner: &Owner,
@@ -180,24 +168,22 @@ impl ObservedIdentity {
         let held: Vec<_> = self.acl.iter().filter(is_ours).collect();
         let storages: Vec<_> = match &desired.storage {
             Ok(storage) => storage.iter().map(|it| format!("/storage/{it}")).collect(),
-            // A storage that is out of sight for a moment must not cost a cluster its volumes.
-            Err(cause) if cause.reason == Reason::StorageNotFound => held
-                .iter()
-                .filter(|it| it.role == *on_volumes)
-                .map(|it| it.path.clone())
-                .collect(),
+            // A storage that is briefly not listed must not cost a cluster its volumes.
+            Err(cause) if cause.reason == Reason::StorageNotFound => {
+                let entries = held.iter().filter(|entry| entry.role == *on_volumes);
+                entries.map(|entry| entry.path.clone()).collect()
+            }
             Err(_) => Vec::new(),
         };
-        let for_vms = [READ_VMS]
-            .into_iter()
-            .chain(storages.first().map(|_| ATTACH_VOLUMES));
+        let attach = storages.first().map(|_| ATTACH_VOLUMES);
+        let for_vms = [READ_VMS].into_iter().chain(attach);
         let pools = pools.iter().map(|pool| format!("/pool/{pool}")).collect();
         let wanted: [(_, BTreeSet<String>, Vec<String>); 2] = [
             (on_vms, for_vms.map(Into::into).collect(), pools),
             (on_volumes, ON_STORAGE.map(Into::into).into(), storages),
         ];
 
-        let (mut taking, mut giving) = (Vec::new(), Vec::new());
+        let (mut changes, mut additions) = (Vec::new(), Vec::new());
         for (role, privileges, paths) in wanted {
             let entry = |path| AclEntry {
                 path,
@@ -206,36 +192,34 @@ impl ObservedIdentity {
                 propagates: false,
             };
             let entries: Vec<_> = paths.into_iter().map(entry).collect();
-            let surplus = held
-                .iter()
-                .filter(|it| it.role == *role && !entries.contains(it));
-            taking.extend(surplus.map(|&it| Change::Revoke(it.clone())));
+            let of_role = held.iter().filter(|entry| entry.role == *role);
+            let surplus = of_role.filter(|entry| !entries.contains(entry));
+            changes.extend(surplus.map(|&entry| Change::Revoke(entry.clone())));
             match self.roles.get(role) {
                 None if !entries.is_empty() => {
-                    giving.push(Change::CreateRole(role.clone(), privileges.clone()));
+                    additions.push(Change::CreateRole(role.clone(), privileges.clone()));
                 }
                 Some(has) if *has != privileges => {
-                    giving.push(Change::SetRole(role.clone(), privileges.clone()));
+                    additions.push(Change::SetRole(role.clone(), privileges.clone()));
                 }
                 _ => {}
             }
             let missing = entries.into_iter().filter(|entry| !held.contains(&entry));
-            giving.extend(missing.map(|entry| Change::Grant(entry, privileges.clone())));
+            additions.extend(missing.map(|entry| Change::Grant(entry, privileges.clone())));
         }
-        taking.extend(giving);
-        taking
+        changes.extend(additions);
+        changes
     }
 }
 
 impl Change {
-    /// Says that the call failed. Proxmox often leaves out which privilege it missed.
+    /// The cause for a failure of this call. Proxmox often does not name the missing privilege.
     pub fn failed(&self, owner: &Owner, error: &Error) -> Cause {
         const USERS: &str =
             "Realm.AllocateUser on /access/realm/pve and User.Modify on /access/groups";
         const ROLES: &str = "Sys.Modify on /access";
-        let (user, on_pool) = (owner.user(), |pool| {
-            format!("Pool.Allocate on /pool/{pool}")
-        });
+        let user = owner.user();
+        let on_pool = |pool| format!("Pool.Allocate on /pool/{pool}");
         let (what, needs) = match self {
             Self::CreatePool(pool) => (format!("create pool {pool}"), on_pool(pool)),
             Self::DeletePool(pool) => (format!("remove pool {pool}"), on_pool(pool)),
@@ -262,27 +246,21 @@ impl Change {
 }
 
 impl Owner {
-    /// Says that a call about the user or its tokens failed: `what` ends before "user".
+    /// The cause for a failed call about the user or its tokens. `what` ends before "user".
     pub fn call_failed(&self, what: &str, error: &Error) -> Cause {
-        explain(
-            &format!("{what} user {}", self.user()),
-            "User.Modify on /access/groups",
-            error,
-        )
+        explain(&format!("{what} user {}", self.user()), USER_RIGHTS, error)
     }
 }
 
 fn explain(what: &str, needs: &str, error: &Error) -> Cause {
     let cause = Cause::failed(Reason::IdentityFailed, what, error);
-    // A caller that passes on more than it has is told that a parameter is wrong.
+    // Proxmox reports a grant of more privileges than the caller has as a wrong parameter.
     let lacks_what_it_grants = error.parameter_errors().contains_key("role");
     if lacks_what_it_grants
         || (cause.reason == Reason::MissingPrivilege && error.missing_privilege().is_none())
     {
-        return Cause::new(
-            Reason::MissingPrivilege,
-            format!("{}; this needs {needs}", cause.message),
-        );
+        let message = format!("{}; this needs {needs}", cause.message);
+        return Cause::new(Reason::MissingPrivilege, message);
     }
     cause
 }

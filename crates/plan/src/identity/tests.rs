@@ -161,10 +161,10 @@ fn a_token_that_may_be_in_use_is_retired_and_any_other_removed() {
             delete("t1-b"),
             None,
         ),
-        // The Secret is lost, and then the ledger too.
+        // The Secret is lost, and then the annotation too.
         (vec![("t1-a", lasting)], None, Some(1), vec![], Some(2)),
         (vec![("t4-a", lasting)], None, None, vec![], Some(5)),
-        // A rotation, whose ledger lags.
+        // A rotation that the annotation does not show yet.
         (
             vec![("t1-a", lasting), ("t2-a", lasting)],
             Some("t2-a"),

@@ -5,13 +5,13 @@ use capve_api::capi::TypedRef;
 /// One address that a machine needs.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AddressSlot {
-    /// The name of its claim.
+    /// The name of the IPAddressClaim.
     pub claim: String,
     /// The network device, such as `net0`.
     pub device: String,
-    /// Its place among that device's addresses.
+    /// The address's position among that device's addresses.
     pub position: usize,
-    /// Where it comes from.
+    /// The pool that the address comes from.
     pub pool: TypedRef,
     /// The pool's zone, if the pool is the cluster's for that zone.
     pub zone: Option<String>,
@@ -22,9 +22,8 @@ fn split_claim_name(name: &str) -> Option<(&str, &str, usize)> {
     let (rest, position) = match name.rsplit_once('-')? {
         (rest, "inet6") => (rest, 1),
         (rest, "inet") => {
-            let numbered = rest
-                .rsplit_once('-')
-                .and_then(|(rest, last)| Some((rest, last.parse().ok()?)));
+            let parts = rest.rsplit_once('-');
+            let numbered = parts.and_then(|(rest, last)| Some((rest, last.parse().ok()?)));
             numbered.unwrap_or((rest, 0))
         }
         _ => return None,

@@ -1,4 +1,4 @@
-//! The control plane's endpoint, and the claim for one that nobody has given.
+//! The control plane's endpoint, and the claim for an address if the spec gives none.
 
 use std::net::SocketAddr;
 
@@ -24,15 +24,14 @@ pub fn cluster_of_claim(name: &str) -> Option<&str> {
     name.strip_suffix(SUFFIX)
 }
 
-/// The endpoint, whoever supplied it.
+/// The endpoint of the Cluster, or else of the ProxmoxCluster.
 pub fn given<'a>(
     cluster: &'a ProxmoxCluster,
     owner: Option<&'a Cluster>,
 ) -> Option<&'a ApiEndpoint> {
     let of_owner = owner.and_then(|owner| owner.spec.control_plane_endpoint.as_ref());
-    let mut endpoints = of_owner
-        .into_iter()
-        .chain(&cluster.spec.control_plane_endpoint);
+    let of_infra = &cluster.spec.control_plane_endpoint;
+    let mut endpoints = of_owner.into_iter().chain(of_infra);
     endpoints.find(|endpoint| endpoint.is_complete())
 }
 
@@ -44,7 +43,7 @@ pub fn address(cluster: &ProxmoxCluster, owner: Option<&Cluster>) -> Option<Sock
     Some(SocketAddr::new(endpoint.host.parse().ok()?, port))
 }
 
-/// The pool that the endpoint is, or is to be, claimed from. Fails if there is no way to get one.
+/// The pool that the endpoint is claimed from, if any. Fails if the cluster cannot get an endpoint.
 pub fn pool(cluster: &ProxmoxCluster, owner: &Cluster) -> Result<Option<PoolRef>, Cause> {
     if let Some(pool) = &cluster.spec.control_plane_endpoint_pool_ref {
         return Ok(Some(pool.clone()));
@@ -74,12 +73,14 @@ pub fn claimed(
     let (claim, PoolRef { kind, name, .. }) = (claim_name(cluster), pool);
     let address = address.and_then(|address| parse_address(&address.spec.address).ok());
     let (spec, wanted) = (&cluster.spec, cluster.spec.control_plane_endpoint.as_ref());
+    let port = wanted.and_then(|endpoint| endpoint.port);
     match (given(cluster, Some(owner)), address) {
         (Some(given), Some(address)) if given.host.parse() == Ok(address) => Ok(spec.clone()),
         (Some(given), _) => {
             let message = format!(
-                "IPAddressClaim {claim} does not reserve the endpoint {}, so {kind} {name} may hand \
-                 it out; keep it out of that pool, and remove spec.controlPlaneEndpointPoolRef",
+                "IPAddressClaim {claim} does not reserve the endpoint {}, so {kind} {name} may \
+                 hand it out; keep it out of that pool, and remove \
+                 spec.controlPlaneEndpointPoolRef",
                 given.host
             );
             Err(Cause::new(Reason::AddressClaimLost, message))
@@ -87,17 +88,15 @@ pub fn claimed(
         (None, Some(address)) => Ok(ProxmoxClusterSpec {
             control_plane_endpoint: Some(ApiEndpoint {
                 host: address.to_string(),
-                port: wanted
-                    .and_then(|endpoint| endpoint.port)
-                    .or(Some(DEFAULT_PORT)),
+                port: port.or(Some(DEFAULT_PORT)),
             }),
             control_plane_endpoint_pool_ref: Some(pool.clone()),
             ..spec.clone()
         }),
         (None, None) => {
             let message = format!(
-                "waiting for {kind} {name} to serve IPAddressClaim {claim}, for the control plane's \
-                 endpoint; the pool must exist and have a free address"
+                "waiting for {kind} {name} to serve IPAddressClaim {claim}, for the control \
+                 plane's endpoint; the pool must exist and have a free address"
             );
             Err(Cause::new(Reason::WaitingForStaticIPAllocation, message))
         }

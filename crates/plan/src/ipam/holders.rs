@@ -1,5 +1,5 @@
-//! No address has two holders. An IPAM provider sees to that within one pool, and this module across
-//! pools, endpoints and VMs that have no machine.
+//! Checks that no address has two holders. An IPAM provider ensures that within one pool, and this
+//! module across pools, endpoints and VMs that have no machine.
 
 use std::{
     collections::BTreeMap,
@@ -29,7 +29,7 @@ struct Use {
 }
 
 impl Use {
-    fn meets(&self, other: &Self) -> bool {
+    fn conflicts(&self, other: &Self) -> bool {
         let both = self.segment.as_ref().zip(other.segment.as_ref());
         self.address == other.address && both.is_none_or(|(ours, theirs)| ours == theirs)
     }
@@ -38,13 +38,12 @@ impl Use {
 impl fmt::Display for Use {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.address)?;
-        match &self.segment {
-            Some(Segment { bridge, vlan: None }) => write!(f, " on {bridge}"),
-            Some(Segment {
-                bridge,
-                vlan: Some(vlan),
-            }) => write!(f, " on VLAN {vlan} of {bridge}"),
-            None => Ok(()),
+        let Some(Segment { bridge, vlan }) = &self.segment else {
+            return Ok(());
+        };
+        match vlan {
+            Some(vlan) => write!(f, " on VLAN {vlan} of {bridge}"),
+            None => write!(f, " on {bridge}"),
         }
     }
 }
@@ -85,7 +84,7 @@ impl Holder {
     }
 
     fn use_of(&self, used: &Use) -> Option<&Use> {
-        self.addresses.iter().find(|own| own.meets(used))
+        self.addresses.iter().find(|own| own.conflicts(used))
     }
 
     fn endpoint<'a>(&self, endpoints: &'a Endpoints) -> Option<(&'a Key, Use, u16)> {
@@ -114,7 +113,7 @@ impl Holder {
         match (ours, theirs) {
             // One load balancer may serve each cluster on a port of its own.
             (Some((_, used, port)), Some((infra, theirs, other_port)))
-                if used.meets(&theirs) && port == other_port =>
+                if used.conflicts(&theirs) && port == other_port =>
             {
                 Err(in_use(format_args!(
                     "the endpoint {used} is that of ProxmoxCluster {infra} too; make this cluster \
@@ -122,12 +121,13 @@ impl Holder {
                 )))
             }
             (Some((_, used, _)), _) if other.use_of(&used).is_some() => Err(in_use(format_args!(
-                "the endpoint {used} is in use by ProxmoxMachine {key}; make this cluster anew with another"
+                "the endpoint {used} is in use by ProxmoxMachine {key}; make this cluster anew \
+                 with another"
             ))),
             (_, Some((infra, used, _))) if self.use_of(&used).is_some() => {
                 Err(in_use(format_args!(
-                    "{used} is the endpoint of ProxmoxCluster {infra}; take it out of this cluster's \
-                 range, and delete this Machine"
+                    "{used} is the endpoint of ProxmoxCluster {infra}; take it out of this \
+                     cluster's range, and delete this Machine"
                 )))
             }
             _ => Ok(()),
@@ -140,8 +140,8 @@ impl Holder {
         move |row| tags.iter().any(|tag| row.tags.contains(tag))
     }
 
-    /// Fails if a running VM is tagged with one of these addresses, and is on its network. That finds
-    /// a VM that was given up or restored, and one of another management cluster.
+    /// Fails if a running VM is tagged with one of these addresses, and is on its network. That
+    /// finds a VM that was given up or restored, or that belongs to another management cluster.
     pub fn check_against_vm(&self, vmid: Vmid, config: &VmConfig) -> Result<(), Cause> {
         let (tags, theirs) = (config.tags(), segments(config));
         let is_shared = |used: &&Use| {
@@ -150,8 +150,8 @@ impl Holder {
         };
         match self.addresses.iter().find(is_shared) {
             Some(used) => Err(in_use(format_args!(
-                "{used} is in use by VM {vmid}, going by its tag {}; stop that VM, or remove the tag \
-                 if it has another address now",
+                "{used} is in use by VM {vmid}, going by its tag {}; stop that VM, or remove the \
+                 tag if it has another address now",
                 tag(used.address)
             ))),
             None => Ok(()),

@@ -1,4 +1,4 @@
-//! A cluster's addresses: its pools, its endpoint, its claims, and who holds what.
+//! A cluster's addresses: its pools, its endpoint, its claims, and conflicts between them.
 
 mod claim_names;
 pub mod endpoint;

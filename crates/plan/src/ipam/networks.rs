@@ -1,4 +1,4 @@
-//! Holds a Cluster's pod and service networks against what its nodes must reach.
+//! Checks a Cluster's pod and service networks against the addresses that its nodes must reach.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
@@ -14,19 +14,19 @@ use crate::{Cause, Reason, list};
 
 /// The networks of a cluster's nodes.
 pub struct NodeNetworks<'a> {
-    /// The cluster.
+    /// The ProxmoxCluster.
     pub infra: &'a ProxmoxCluster,
-    /// Its Cluster.
+    /// The Cluster that owns it.
     pub owner: &'a Cluster,
-    /// The networks of its machines, and of those that it is going to have.
+    /// The networks of the cluster's machines, and of those that it is going to have.
     pub specs: Vec<&'a NetworkSpec>,
-    /// Its machines.
+    /// The cluster's machines.
     pub machines: Vec<&'a ProxmoxMachine>,
 }
 
 impl NodeNetworks<'_> {
-    /// Whether nothing of the cluster has been provisioned. A move or a restore drops status, so what
-    /// provisioning writes into specs counts too.
+    /// Whether nothing of the cluster has been provisioned. A move or a restore drops status, so
+    /// what provisioning writes into specs counts too.
     pub fn is_new(&self) -> bool {
         let endpoint = &self.owner.spec.control_plane_endpoint;
         let is_endpoint_copied = endpoint.as_ref().is_some_and(ApiEndpoint::is_complete)
@@ -38,7 +38,7 @@ impl NodeNetworks<'_> {
             || self.machines.iter().any(has_vm))
     }
 
-    /// The pools that the cluster does not make itself, which [`Self::check`] wants to know about.
+    /// The pools that the cluster does not create itself, which [`Self::check`] needs read.
     pub fn other_pools(&self) -> Vec<TypedRef> {
         let spec = &self.infra.spec;
         let zones = spec.zone_config.iter();
@@ -55,8 +55,8 @@ impl NodeNetworks<'_> {
         all
     }
 
-    /// Names every overlap. A node routes those networks to its own pods and services, and may take
-    /// an address in them for a bridge.
+    /// Fails with every overlap. A node routes those networks to its own pods and services, and may
+    /// take an address in them for a bridge.
     pub fn check(&self, other_pools: &[(TypedRef, PoolInfo)]) -> Result<(), Cause> {
         let Some(networks) = &self.owner.spec.cluster_network else {
             return Ok(());
@@ -68,7 +68,7 @@ impl NodeNetworks<'_> {
             for block in blocks.filter_map(|text| text.trim().parse::<IpNet>().ok()) {
                 let hit = needed.iter().filter(|it| it.overlaps(block));
                 let mut names: BTreeSet<_> = hit.map(|it| it.name.as_str()).collect();
-                // DHCP's networks show only in the addresses that machines have got.
+                // A DHCP network shows only in the addresses that the machines have got.
                 if names.is_empty() && self.reported().any(|address| block.contains(&address)) {
                     names.insert("the addresses of its machines");
                 }
@@ -90,8 +90,8 @@ impl NodeNetworks<'_> {
         let (spec, mut all) = (&self.infra.spec, Vec::new());
         for pool in pools(self.infra) {
             let config = pool.config;
-            let ranges = config.addresses.iter().filter_map(|it| it.parse().ok());
-            for range in ranges.collect::<Vec<AddressRange>>() {
+            let ranges = config.addresses.iter();
+            for range in ranges.filter_map(|text| text.parse::<AddressRange>().ok()) {
                 all.push(match IpNet::new(range.first(), config.prefix) {
                     Ok(subnet) if !pool.is_routed() => Needed::subnet(subnet),
                     _ => Needed {
@@ -101,10 +101,8 @@ impl NodeNetworks<'_> {
                     },
                 });
             }
-            let gateway = config
-                .gateway
-                .iter()
-                .filter_map(|it| parse_address(it).ok());
+            let gateway = config.gateway.as_deref();
+            let gateway = gateway.and_then(|text| parse_address(text).ok());
             all.extend(gateway.map(|it| Needed::address("the gateway", it)));
         }
         for (_, pool) in other_pools {
@@ -113,6 +111,7 @@ impl NodeNetworks<'_> {
                 all.push(Needed::address("the gateway", gateway));
             }
         }
+
         let devices = self.specs.iter().flat_map(|it| &it.network_devices);
         let servers = (spec.dns_servers.iter())
             .chain(spec.zone_config.iter().flat_map(|zone| &zone.dns_servers))

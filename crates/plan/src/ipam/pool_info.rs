@@ -1,10 +1,10 @@
-//! What an address pool's object says of it.
+//! What is read from an address pool's object.
 
 use std::{collections::BTreeSet, net::IpAddr};
 
 use capve_api::{
     capi::{InClusterIPPool, TypedRef},
-    keys,
+    keys::annotation::{GATEWAY_METRIC, LEGACY_METRIC},
     net::{AddressRange, parse_address},
 };
 use ipnet::IpNet;
@@ -16,31 +16,31 @@ use crate::{Cause, Reason, annotation};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[expect(clippy::struct_excessive_bools, reason = "these facts are independent")]
 pub struct PoolInfo {
-    /// Whether it is known not to exist.
+    /// Whether the pool is known not to exist.
     pub is_missing: bool,
-    /// Whether it is a global pool that does not serve the machine's namespace.
+    /// Whether the pool is global and does not serve the machine's namespace.
     pub is_closed: bool,
-    /// Whether it is known to have no free address.
+    /// Whether the pool is known to have no free address.
     pub is_full: bool,
-    /// The metric of the default route through its gateway.
+    /// The metric of the default route through the pool's gateway.
     pub metric: Option<u32>,
-    /// The gateway that its addresses come with.
+    /// The gateway that the pool's addresses come with.
     pub gateway: Gateway,
-    /// Whether a guest gets each of its addresses alone, whatever the pool's prefix.
+    /// Whether a guest gets each address as a /32 or a /128, whatever the pool's prefix.
     pub is_routed: bool,
-    /// The subnet of its addresses, if that is known and they share one.
-    pub subnet: Option<ipnet::IpNet>,
+    /// The subnet of the pool's addresses, if that is known and they share one.
+    pub subnet: Option<IpNet>,
 }
 
 /// What is known of a pool's gateway before the pool has served a claim.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Gateway {
-    /// Nothing: only the pool's provider can read its spec.
+    /// Only the pool's provider can read its spec.
     #[default]
     Unknown,
-    /// It has none.
+    /// The pool has no gateway.
     None,
-    /// It has this one.
+    /// The pool has this gateway.
     At(IpAddr),
 }
 
@@ -67,8 +67,9 @@ impl PoolInfo {
         })
     }
 
-    /// Whether a global pool is closed to a namespace. It serves those that its annotation admits,
-    /// and its `users`: those that have an address from it. With neither, it serves the first to ask.
+    /// Whether a global pool is closed to a namespace. A pool serves the namespaces that its
+    /// annotation admits, and the `users` that have an address from it. With neither, it serves
+    /// any.
     pub fn is_closed_to(namespace: &str, pool: &ObjectMeta, users: &BTreeSet<String>) -> bool {
         let is_anyones =
             users.is_empty() && annotation::get(pool, annotation::ALLOWED_NAMESPACES).is_none();
@@ -80,35 +81,25 @@ impl PoolInfo {
         if !self.is_closed {
             return Ok(());
         }
+        let (TypedRef { kind, name, .. }, key) = (pool, annotation::ALLOWED_NAMESPACES);
         let message = format!(
-            "{} {} serves other namespaces; its owner can annotate it with {}={namespace}",
-            pool.kind,
-            pool.name,
-            annotation::ALLOWED_NAMESPACES
+            "{kind} {name} serves other namespaces; its owner can annotate it with \
+             {key}={namespace}"
         );
         Err(Cause::new(Reason::NotAllowed, message))
     }
 
-    /// The metric that any provider's pool is annotated with.
+    /// The metric in a pool's annotations, which any provider's pool may have.
     pub fn metric_of(pool: &TypedRef, metadata: &ObjectMeta) -> Result<Option<u32>, Cause> {
-        let names = [
-            keys::annotation::GATEWAY_METRIC,
-            keys::annotation::LEGACY_METRIC,
-        ];
-        let mut given = names
-            .into_iter()
-            .filter_map(|name| Some((name, annotation::get(metadata, name)?)));
-        let metric = given
-            .find(|(_, text)| !text.is_empty())
-            .map(|(name, text)| {
-                text.parse().map_err(|_| {
-                    let message = format!(
-                        "annotation {name} of {} {} is {text:?}, not a metric",
-                        pool.kind, pool.name
-                    );
-                    Cause::new(Reason::InvalidNetwork, message)
-                })
-            });
-        metric.transpose()
+        let value = |key| annotation::get(metadata, key).filter(|text| !text.is_empty());
+        let given = |key| Some((key, value(key)?));
+        let Some((key, text)) = given(GATEWAY_METRIC).or(given(LEGACY_METRIC)) else {
+            return Ok(None);
+        };
+        let TypedRef { kind, name, .. } = pool;
+        text.parse().map(Some).map_err(|_| {
+            let message = format!("annotation {key} of {kind} {name} is {text:?}, not a metric");
+            Cause::new(Reason::InvalidNetwork, message)
+        })
     }
 }

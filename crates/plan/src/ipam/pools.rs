@@ -17,21 +17,21 @@ use crate::{
 
 /// The kind of a cluster's own pools.
 pub const POOL_KIND: &str = "InClusterIPPool";
-/// The same kind without a namespace.
+/// The kind of a pool that has no namespace.
 pub const GLOBAL_POOL_KIND: &str = "GlobalInClusterIPPool";
 /// Neighbours keep a MAC address in their caches for a while after its VM is gone.
 const REUSE_GRACE_SECONDS: u32 = 60;
 
-/// One family of one zone.
+/// The pool for one IP family of one zone.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pool<'a> {
     /// The pool object's name.
     pub name: String,
-    /// Its zone.
+    /// The pool's zone.
     pub zone: &'a str,
-    /// Its family.
+    /// Whether the pool has IPv6 addresses.
     pub is_ipv6: bool,
-    /// What the spec says of it.
+    /// The pool's part of the ProxmoxCluster's spec.
     pub config: &'a IpConfig,
 }
 
@@ -39,32 +39,21 @@ pub struct Pool<'a> {
 /// place of the top-level fields.
 pub fn pools(cluster: &ProxmoxCluster) -> Vec<Pool<'_>> {
     let (name, spec) = (Key::of(&cluster.metadata).name, &cluster.spec);
-    let is_replaced = spec
-        .zone_config
-        .iter()
-        .any(|zone| zone.zone == DEFAULT_ZONE);
-    let top = (!is_replaced).then(|| {
-        (
-            name.clone(),
-            DEFAULT_ZONE,
-            [&spec.ipv4_config, &spec.ipv6_config],
-        )
-    });
-    let zones = spec.zone_config.iter().map(|zone| {
-        (
-            format!("{name}-{}", zone.name_in_pools()),
-            zone.zone.as_str(),
-            [&zone.ipv4_config, &zone.ipv6_config],
-        )
-    });
+    let mut zones = Vec::new();
+    if spec.zone_config.iter().all(|it| it.zone != DEFAULT_ZONE) {
+        let configs = [&spec.ipv4_config, &spec.ipv6_config];
+        zones.push((name.clone(), DEFAULT_ZONE, configs));
+    }
+    for zone in &spec.zone_config {
+        let prefix = format!("{name}-{}", zone.name_in_pools());
+        zones.push((prefix, &zone.zone, [&zone.ipv4_config, &zone.ipv6_config]));
+    }
+
     let mut pools = Vec::new();
-    for (prefix, zone, configs) in top.into_iter().chain(zones) {
+    for (prefix, zone, configs) in zones {
         let first = pools.len();
         for config in configs.into_iter().flatten() {
-            let range = config
-                .addresses
-                .first()
-                .and_then(|text| text.parse::<AddressRange>().ok());
+            let range = config.addresses.first().and_then(|text| parse_range(text));
             let is_ipv6 = range.is_some_and(|range| range.is_ipv6());
             let name = format!("{prefix}-{}-icip", if is_ipv6 { "v6" } else { "v4" });
             pools.push(Pool {
@@ -79,8 +68,12 @@ pub fn pools(cluster: &ProxmoxCluster) -> Vec<Pool<'_>> {
     pools
 }
 
-/// The pools that a zone's machines take addresses from, the cluster's own or not, each with whether
-/// it is IPv6. IPv4 comes first.
+fn parse_range(text: &str) -> Option<AddressRange> {
+    text.parse().ok()
+}
+
+/// The pools that a zone's machines take addresses from, the cluster's own or not, each with
+/// whether it is IPv6. IPv4 comes first.
 pub fn zone_pools(cluster: &ProxmoxCluster, zone: &str) -> Vec<(bool, PoolRef)> {
     let spec = &cluster.spec;
     let references = match spec.zone_config.iter().find(|known| known.zone == zone) {
@@ -90,27 +83,22 @@ pub fn zone_pools(cluster: &ProxmoxCluster, zone: &str) -> Vec<(bool, PoolRef)> 
     };
     let existing = [false, true].into_iter().zip(references);
     let existing = existing.filter_map(|(is_ipv6, pool)| Some((is_ipv6, pool.clone()?)));
-    let own = pools(cluster)
-        .into_iter()
-        .filter(|pool| pool.zone == zone)
-        .map(|pool| {
-            let (api_group, kind) = (Some(IPAM_GROUP.into()), POOL_KIND.into());
-            (
-                pool.is_ipv6,
-                PoolRef {
-                    api_group,
-                    kind,
-                    name: pool.name,
-                },
-            )
-        });
+    let own = pools(cluster).into_iter().filter(|pool| pool.zone == zone);
+    let own = own.map(|pool| {
+        let reference = PoolRef {
+            api_group: Some(IPAM_GROUP.into()),
+            kind: POOL_KIND.into(),
+            name: pool.name,
+        };
+        (pool.is_ipv6, reference)
+    });
     let mut all: Vec<_> = own.chain(existing).collect();
     all.sort_by_key(|(is_ipv6, _)| *is_ipv6);
     all
 }
 
 impl Pool<'_> {
-    /// Whether each address stands alone, and reaches all others through the gateway.
+    /// Whether each address is a /32 or a /128, and reaches all others through the gateway.
     pub fn is_routed(&self) -> bool {
         self.config.prefix == self.max_prefix()
     }
@@ -119,12 +107,16 @@ impl Pool<'_> {
         if self.is_ipv6 { 128 } else { 32 }
     }
 
-    /// The IPAM provider wants all of a pool in one subnet, so a routed pool gets the smallest that
-    /// holds it.
+    fn ranges(&self) -> impl Iterator<Item = AddressRange> {
+        let texts = self.config.addresses.iter();
+        texts.filter_map(|text| parse_range(text))
+    }
+
+    /// The IPAM provider needs all of a pool in one subnet, so a routed pool gets the smallest
+    /// subnet that contains it.
     fn prefix(&self) -> u8 {
-        let ranges = self.config.addresses.iter();
-        let ranges = ranges.filter_map(|text| text.parse::<AddressRange>().ok());
-        let ends: Vec<_> = ranges.flat_map(|it| [it.first(), it.last()]).collect();
+        let ends = self.ranges().flat_map(|it| [it.first(), it.last()]);
+        let ends: Vec<_> = ends.collect();
         let holds_all = |&prefix: &u8| {
             let subnet = ends.first().and_then(|&it| IpNet::new(it, prefix).ok());
             subnet.is_some_and(|subnet| ends.iter().all(|end| subnet.contains(end)))
@@ -133,7 +125,7 @@ impl Pool<'_> {
         (smallest.filter(|_| self.is_routed())).unwrap_or(self.config.prefix)
     }
 
-    /// What the pool's object says beyond its spec. `None` is for an annotation that it must not have.
+    /// The annotations of the pool's object. `None` is for an annotation that it must not have.
     pub fn annotations(&self) -> BTreeMap<&'static str, Option<String>> {
         let metric = self.config.metric.map(|metric| metric.to_string());
         let metric = Some(metric.unwrap_or_default());
@@ -157,25 +149,15 @@ impl Pool<'_> {
 
     /// Whether the pool would hand out this address.
     pub fn contains(&self, address: IpAddr) -> bool {
-        let mut ranges = self.config.addresses.iter();
-        ranges.any(|text| {
-            text.parse::<AddressRange>()
-                .is_ok_and(|it| it.contains(address))
-        })
+        self.ranges().any(|range| range.contains(address))
     }
 
-    /// The pool's spec, in the forms that the IPAM provider reads. Once the cluster is being deleted,
-    /// no address is wanted again, and none needs to rest.
+    /// The pool's spec, in the forms that the IPAM provider reads. Once the cluster is being
+    /// deleted, no address is reused, so none needs a grace period.
     pub fn spec(&self, is_ending: bool) -> InClusterIPPoolSpec {
-        let range = |text: &String| {
-            text.parse::<AddressRange>()
-                .map_or_else(|_| text.clone(), |range| range.to_string())
-        };
-        let gateway = self
-            .config
-            .gateway
-            .as_deref()
-            .and_then(|text| parse_address(text).ok());
+        let range = |text: &String| parse_range(text).map_or(text.clone(), |it| it.to_string());
+        let gateway = self.config.gateway.as_deref();
+        let gateway = gateway.and_then(|text| parse_address(text).ok());
         InClusterIPPoolSpec {
             addresses: self.config.addresses.iter().map(range).collect(),
             prefix: self.prefix(),
@@ -194,10 +176,8 @@ impl<'a> Owned<&'a InClusterIPPool> {
     pub fn pool(pool: &'a InClusterIPPool, infra: &ProxmoxCluster, cluster: &Key) -> Option<Self> {
         let metadata = &pool.metadata;
         if let Some(owner) = controller(metadata) {
-            return proven(
-                pool,
-                owner == ("ProxmoxCluster", infra.metadata.name.as_deref()?),
-            );
+            let ours = ("ProxmoxCluster", infra.metadata.name.as_deref()?);
+            return proven(pool, owner == ours);
         }
         let is_named = |it: &Pool<'_>| Some(&it.name) == metadata.name.as_ref();
         let is_marked = match annotation::label(metadata, keys::label::CLUSTER_NAME) {

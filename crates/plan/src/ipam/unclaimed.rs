@@ -18,13 +18,13 @@ pub const PROTECT_ADDRESS: &str = "ipam.cluster.x-k8s.io/ProtectAddress";
 /// A restore may bring an address back before its claim and its machine.
 const RESTORE_TIME: SignedDuration = SignedDuration::from_mins(10);
 
-/// Whether capve has given the address back, and the IPAM provider has deleted it.
+/// Whether capve has released the address, and the IPAM provider has deleted it.
 pub fn is_given_back(address: &IPAddress) -> bool {
     address.metadata.deletion_timestamp.is_some()
         && annotation::get(&address.metadata, RELEASED).is_some()
 }
 
-/// Whether an address that was given back has our finalizer again. The IPAM provider removes its own
+/// Whether a released address has our finalizer again. The IPAM provider removes its own finalizer
 /// by writing the whole list from its cache, which may still show ours.
 pub fn is_held_again(address: &IPAddress) -> bool {
     is_given_back(address) && annotation::is_held(&address.metadata, ADDRESS_HOLD)
@@ -32,8 +32,8 @@ pub fn is_held_again(address: &IPAddress) -> bool {
 
 /// Whether the address could be an orphan of ours, if its claim is gone.
 ///
-/// No VM has an address that we do not hold. Only the in-cluster provider's are taken, since another
-/// provider may have a record of its own to remove.
+/// Every address of a VM has our finalizer. Only the in-cluster provider's addresses count, since
+/// another provider may have a record of its own to remove.
 pub fn may_be_orphan(address: &IPAddress) -> bool {
     let (claim, pool) = (&address.spec.claim_ref.name, &address.spec.pool_ref);
     (machine_of_claim(claim).or(endpoint::cluster_of_claim(claim))).is_some()
@@ -47,11 +47,11 @@ pub fn may_be_orphan(address: &IPAddress) -> bool {
 pub enum Claimant<'a> {
     /// The ProxmoxMachine of this name, if it exists.
     Machine(&'a str),
-    /// Nobody: it was for the endpoint of a cluster that is being deleted.
+    /// Nobody, since the address was the endpoint of a cluster that is being deleted.
     Deleted,
 }
 
-/// The claimant of an address that is labelled with this cluster, or `None` if the address must stay.
+/// The claimant of an address that is labelled with this cluster; `None` if the address must stay.
 pub fn claimant<'a>(
     address: &'a IPAddress,
     cluster: &ProxmoxCluster,
@@ -80,7 +80,7 @@ impl<'a> Owned<&'a IPAddressClaim> {
 }
 
 impl<'a> Owned<&'a IPAddress> {
-    /// An address of the in-cluster provider that served one of our claims, and that no VM holds.
+    /// An address of the in-cluster provider that served one of our claims, and that no VM uses.
     pub fn address(address: &'a IPAddress) -> Option<Self> {
         proven(address, may_be_orphan(address))
     }

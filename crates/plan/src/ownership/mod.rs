@@ -1,7 +1,7 @@
 //! Proof that a thing is capve's own.
 //!
-//! Every call that changes or deletes a thing takes an [`OwnedVm`], a [`Disposable`] or an [`Owned`].
-//! Only a check in this crate can make one, so a forgotten check does not compile.
+//! Every call that changes or deletes a thing takes an [`OwnedVm`], a [`Disposable`] or an
+//! [`Owned`]. Only a check in this crate can make one, so a forgotten check does not compile.
 
 mod owned;
 mod vm;

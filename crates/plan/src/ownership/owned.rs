@@ -1,6 +1,6 @@
-//! Proof for files, disks and HA entries. The checks that need more context stand in their own modules.
+//! Proof of ownership for files, disks and HA entries. Other modules add checks of their own.
 
-use std::{collections::BTreeSet, ops::Deref};
+use std::collections::BTreeSet;
 
 use capve_proxmox::{Drive, VolumeId};
 use kube::core::ObjectMeta;
@@ -13,16 +13,8 @@ use crate::{
 };
 
 /// A thing that a check has shown to be ours.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, derive_more::Deref)]
 pub struct Owned<T>(T);
-
-impl<T> Deref for Owned<T> {
-    type Target = T;
-
-    fn deref(&self) -> &T {
-        &self.0
-    }
-}
 
 pub(crate) fn proven<T>(thing: T, is_ours: bool) -> Option<Owned<T>> {
     is_ours.then_some(Owned(thing))
@@ -44,9 +36,9 @@ impl Owned<File> {
         proven(file, is_ours)
     }
 
-    /// A disk that our destroy has left, given what is now at the VMID in its name.
+    /// A disk that a destroy task of ours did not free, given what is now at the VMID in its name.
     pub fn unfreed_disk(file: File, at_its_vmid: &Occupant) -> Option<Self> {
-        // The CSI plugin's volumes bear a free VMID too, but never one of Proxmox's own names.
+        // A CSI volume is named for a free VMID too, but never has one of Proxmox's own names.
         let name = file.volume.name();
         let is_vm_disk =
             !name.contains("-pvc-") && (name.contains("-disk-") || name.contains("-cloudinit"));
@@ -71,10 +63,9 @@ impl Owned<DiskSlot> {
         }
         let volume = vm.config().drive(slot).and_then(|drive| drive.volume);
         let holds = volume.map_or("a drive".into(), |volume| volume.to_string());
-        Err(Cause::invalid(
-            "spec.disks",
-            format_args!("{slot} holds {holds}, which capve did not make; choose another slot"),
-        ))
+        let problem =
+            format!("{slot} holds {holds}, which capve did not make; choose another slot");
+        Err(Cause::invalid("spec.disks", problem))
     }
 }
 
@@ -108,7 +99,7 @@ pub(crate) fn freed_with(vm: &OwnedVm) -> impl Iterator<Item = (String, Drive)> 
 pub struct Disposable(OwnedVm);
 
 impl Disposable {
-    /// Fails with a description of each disk whose slot may not go.
+    /// Fails with a description of each disk in a slot that `may_go` refuses.
     pub(crate) fn check(vm: &OwnedVm, may_go: impl Fn(&str) -> bool) -> Result<Self, Vec<String>> {
         let foreign: Vec<_> = freed_with(vm)
             .filter(|(slot, _)| !may_go(slot))
@@ -121,7 +112,7 @@ impl Disposable {
         }
     }
 
-    /// For a VM that has only what its clone brought, or that a person lets go with all its disks.
+    /// Skips the check, for a VM with only the disks of its clone, or if the operator has agreed.
     pub(crate) fn whole(vm: &OwnedVm) -> Self {
         Self(vm.clone())
     }
@@ -139,14 +130,10 @@ pub(crate) fn controller(metadata: &ObjectMeta) -> Option<(&str, &str)> {
     Some((&owner.kind, &owner.name))
 }
 
-/// The volumes that Proxmox frees with the VM. Those of another VMID, such as CSI's, are not among them.
+/// The volumes that Proxmox frees with the VM. Those of another VMID, such as CSI's, stay.
 pub(crate) fn own_disks(vm: &OwnedVm) -> Vec<VolumeId> {
-    let volumes = vm
-        .config()
-        .drives()
-        .into_values()
-        .filter_map(|drive| drive.volume);
+    let drives = vm.config().drives().into_values();
+    let mut volumes: Vec<_> = drives.filter_map(|drive| drive.volume).collect();
+    volumes.retain(|volume| volume.owner() == Some(vm.vmid()));
     volumes
-        .filter(|volume| volume.owner() == Some(vm.vmid()))
-        .collect()
 }

@@ -1,4 +1,4 @@
-//! The one rule: whether the VM at a machine's VMID is that machine's.
+//! Decides whether the VM at a machine's VMID belongs to that machine.
 //!
 //! A name, a tag or a VMID proves nothing. Only this module can make an [`OwnedVm`], and every
 //! action that changes or destroys a VM takes one.
@@ -13,7 +13,7 @@ use crate::{
 /// What a fresh read found at a VMID.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Occupant {
-    /// Proxmox calls the id free.
+    /// Proxmox says that the id is free.
     Nobody,
     /// A container.
     Container,
@@ -32,22 +32,27 @@ pub struct OwnedVm {
 }
 
 impl OwnedVm {
-    /// The host that it is on.
+    fn new(host: &NodeName, vmid: Vmid, config: &VmConfig) -> Self {
+        let (host, config) = (host.clone(), config.clone());
+        Self { host, vmid, config }
+    }
+
+    /// The host that the VM is on.
     pub fn host(&self) -> &NodeName {
         &self.host
     }
 
-    /// Its id.
+    /// The VM's id.
     pub fn vmid(&self) -> Vmid {
         self.vmid
     }
 
-    /// Its configuration, as read.
+    /// The VM's configuration, as it was read.
     pub fn config(&self) -> &VmConfig {
         &self.config
     }
 
-    /// Fails while Proxmox refuses changes to it.
+    /// Fails while the VM has a lock, since Proxmox then refuses changes to it.
     pub fn unlocked(&self) -> Result<(), Cause> {
         match self.config.lock() {
             Some(lock) => Err(locked(self.vmid, &self.host, lock)),
@@ -56,27 +61,27 @@ impl OwnedVm {
     }
 }
 
-/// Whose the thing at a VMID is.
+/// Who owns the guest at a VMID.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
-    /// Ours.
+    /// The VM is ours.
     Ours(OwnedVm),
     /// Nothing is there.
     Free,
-    /// Someone else's; ours is not there.
+    /// The guest is someone else's, so our VM is not there.
     Foreign,
-    /// It may be ours, so it is neither touched nor taken for gone.
+    /// The guest may be our VM, so it is neither touched nor treated as gone.
     Unsure(Cause),
 }
 
 /// What is enough to call a VM ours, besides our UUID in `smbios1` with no mark against it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Proof {
-    /// Nothing else.
+    /// Only the UUID is enough.
     Uuid,
-    /// Our mark alone: a clone has another UUID until it is configured.
+    /// Our mark alone is enough, since a clone has another UUID until it is configured.
     Mark,
-    /// Either half, since a person has said that the VM is ours.
+    /// The UUID or the mark is enough, since the operator has said that the VM is ours.
     Either,
 }
 
@@ -109,22 +114,18 @@ pub fn judge(ours: &Mark, proof: Proof, occupant: &Occupant) -> Verdict {
         Some(difference) if proof != Proof::Either => {
             Verdict::Unsure(unsure(vmid, &format!("on {host} {difference}")))
         }
-        _ if config.is_template() => Verdict::Unsure(Cause::new(
-            Reason::OwnershipUnsure,
-            format!("VM {vmid} has been made a template; {}", give_up(vmid)),
-        )),
-        _ => Verdict::Ours(OwnedVm {
-            host: host.clone(),
-            vmid,
-            config: config.clone(),
-        }),
+        _ if config.is_template() => {
+            let message = format!("VM {vmid} has been made a template; {}", give_up(vmid));
+            Verdict::Unsure(Cause::new(Reason::OwnershipUnsure, message))
+        }
+        _ => Verdict::Ours(OwnedVm::new(host, vmid, config)),
     }
 }
 
-/// Judges what is at the VMID of a template that capve builds. `bears_mark` must check the UUID too.
+/// Judges what is at the VMID of a template that capve builds. `has_mark` must check the UUID too.
 pub(crate) fn judge_template(
     vmid: Vmid,
-    bears_mark: impl Fn(&VmConfig) -> bool,
+    has_mark: impl Fn(&VmConfig) -> bool,
     occupant: &Occupant,
 ) -> Verdict {
     match occupant {
@@ -139,17 +140,15 @@ pub(crate) fn judge_template(
             );
             Verdict::Unsure(Cause::new(Reason::OwnershipUnsure, message))
         }
-        Occupant::Vm(host, config) if bears_mark(config) => Verdict::Ours(OwnedVm {
-            host: host.clone(),
-            vmid,
-            config: config.clone(),
-        }),
+        Occupant::Vm(host, config) if has_mark(config) => {
+            Verdict::Ours(OwnedVm::new(host, vmid, config))
+        }
         Occupant::Vm(host, config) => anonymous(vmid, host, config),
     }
 }
 
-/// A VM that is being made or destroyed has a configuration of little more than a lock, the same
-/// whoever's it is. Someone who only unlocks it leaves that stub.
+/// Judges a VM with neither our UUID nor our mark. While any VM is being created or destroyed, its
+/// configuration is a stub with little more than a lock. Unlocking it leaves that stub.
 fn anonymous(vmid: Vmid, host: &NodeName, config: &VmConfig) -> Verdict {
     let is_stub = config.name().is_none() && config.smbios_uuid().is_none();
     match config.lock() {
@@ -159,8 +158,8 @@ fn anonymous(vmid: Vmid, host: &NodeName, config: &VmConfig) -> Verdict {
         None if is_stub && config.drives().is_empty() => Verdict::Unsure(Cause::new(
             Reason::OwnershipUnsure,
             format!(
-                "VM {vmid} on {host} is the empty stub of an interrupted task; run `{}` there, or {}",
-                destroy_command(vmid),
+                "VM {vmid} on {host} is the empty stub of an interrupted task; run `qm destroy \
+                 {vmid}` there, or {}",
                 give_up(vmid)
             ),
         )),
@@ -168,7 +167,7 @@ fn anonymous(vmid: Vmid, host: &NodeName, config: &VmConfig) -> Verdict {
     }
 }
 
-/// Says that a VM, which `differs` as described, needs a person's word.
+/// The cause for a VM that `differs` as described, and that the operator must decide about.
 pub(crate) fn unsure(vmid: Vmid, differs: &str) -> Cause {
     let message = format!(
         "VM {vmid} {differs}; if it is this machine's, annotate the ProxmoxMachine with {}={vmid}; \
@@ -179,7 +178,7 @@ pub(crate) fn unsure(vmid: Vmid, differs: &str) -> Cause {
     Cause::new(Reason::OwnershipUnsure, message)
 }
 
-pub(crate) fn hidden(vmid: Vmid) -> Cause {
+fn hidden(vmid: Vmid) -> Cause {
     let message = format!(
         "VMID {vmid} is taken by something that the credentials may not read; grant VM.Audit on \
          /vms/{vmid} or its pool, or {}",
@@ -189,32 +188,24 @@ pub(crate) fn hidden(vmid: Vmid) -> Cause {
 }
 
 pub(crate) fn give_up(vmid: Vmid) -> String {
-    format!(
-        "annotate the ProxmoxMachine with {}={vmid} to leave it alone",
-        annotation::GIVE_UP_VM
-    )
+    let key = annotation::GIVE_UP_VM;
+    format!("annotate the ProxmoxMachine with {key}={vmid} to leave it alone")
 }
 
 fn locked(vmid: Vmid, host: &NodeName, lock: &str) -> Cause {
     // What an interrupted clone or destroy leaves is of no use to anyone.
-    let then = match lock {
-        "clone" | "create" | "destroyed" => format!(" && {}", destroy_command(vmid)),
-        _ => String::new(),
-    };
-    let disks = if then.is_empty() {
-        ""
-    } else {
-        ", and look on its storage for a half-copied disk"
+    let (then, disks) = match lock {
+        "clone" | "create" | "destroyed" => (
+            format!(" && qm destroy {vmid}"),
+            ", and look on its storage for a half-copied disk",
+        ),
+        _ => (String::new(), ""),
     };
     let message = format!(
         "VM {vmid} is locked ({lock}); if no task on {host} is working on it, the lock was left \
          behind, and only root can clear it: run `qm unlock {vmid}{then}` there{disks}"
     );
     Cause::new(Reason::VMLocked, message)
-}
-
-fn destroy_command(vmid: Vmid) -> String {
-    format!("qm destroy {vmid}")
 }
 
 #[cfg(test)]
@@ -276,7 +267,7 @@ mod tests {
     }
 
     #[test]
-    fn nobodys_word_makes_a_stub_or_a_template_ours() {
+    fn no_proof_makes_a_stub_or_a_template_ours() {
         let smbios = format!("uuid={}", mark().uuid);
         for config in [
             &[

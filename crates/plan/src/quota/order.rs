@@ -1,5 +1,5 @@
-//! What a new cluster needs in all. It is stored on the ProxmoxCluster from its admission until its
-//! machines have taken it, so that no other cluster counts on the same room.
+//! The total that a new cluster needs. The ProxmoxCluster stores it from its admission until its
+//! machines exist, so that no other cluster counts on the same room.
 
 use std::collections::BTreeMap;
 
@@ -14,52 +14,42 @@ use crate::{Cause, annotation, tenancy, vm};
 /// What a cluster needs, over all sites and at each.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Order {
-    /// When it was admitted, in Unix seconds.
+    /// When the cluster was admitted, in Unix seconds.
     pub at: i64,
-    /// What it needs in all.
+    /// What the cluster needs over all sites.
     pub total: Usage,
-    /// The most that it may need at each site.
+    /// The most that the cluster may need at each site.
     pub sites: BTreeMap<String, Usage>,
 }
 
 /// A control plane or a MachineDeployment.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Part {
-    /// Its number of machines.
+    /// The number of machines.
     pub replicas: u64,
-    /// The failure domains that they are spread over; `None` leaves the choice to capve.
+    /// The failure domains that the machines are spread over; `None` leaves the choice to capve.
     pub domains: Vec<Option<String>>,
 }
 
 impl Part {
     /// A control plane, which spreads over the domains that are open to it.
     pub fn control_plane(replicas: u64, cluster: &ProxmoxClusterSpec) -> Self {
-        let open = cluster
-            .failure_domains
-            .iter()
-            .filter(|domain| domain.control_plane != Some(false));
-        let domains: Vec<_> = open.map(|domain| Some(domain.name.clone())).collect();
-        Self {
-            replicas,
-            domains: if domains.is_empty() {
-                vec![None]
-            } else {
-                domains
-            },
+        let all = cluster.failure_domains.iter();
+        let open = all.filter(|domain| domain.control_plane != Some(false));
+        let mut domains: Vec<_> = open.map(|domain| Some(domain.name.clone())).collect();
+        if domains.is_empty() {
+            domains.push(None);
         }
+        Self { replicas, domains }
     }
 
-    /// The site of each of its domains.
+    /// Each failure domain with its site.
     pub fn sites<'a>(
         &'a self,
         cluster: &'a ProxmoxClusterSpec,
     ) -> impl Iterator<Item = (Option<&'a str>, Option<&'a str>)> {
-        self.domains.iter().map(|domain| {
-            (
-                domain.as_deref(),
-                tenancy::site_of_machine(cluster, None, domain.as_deref()),
-            )
-        })
+        let domains = self.domains.iter().map(Option::as_deref);
+        domains.map(|domain| (domain, tenancy::site_of_machine(cluster, None, domain)))
     }
 }
 
@@ -71,8 +61,8 @@ enum Stored {
 }
 
 impl Order {
-    /// The order of a ProxmoxCluster. One that cannot be read reserves nothing; each machine is
-    /// still held to the quota.
+    /// The order of a ProxmoxCluster. An unreadable order reserves nothing, but each machine is
+    /// still checked against the quota.
     pub fn of(cluster: &ObjectMeta) -> Option<Self> {
         let Stored::Format1(order) =
             serde_json::from_str(annotation::get(cluster, annotation::ADMITTED)?).ok()?;
@@ -90,24 +80,20 @@ impl Order {
         Ok(usage(vm.sizes, vm.disk_gib))
     }
 
-    /// Adds `replicas` machines that are spread evenly over domains, each with its site and with
-    /// what a machine has there. Which domains get the odd ones is not known, so each may.
+    /// Adds `replicas` machines that are spread evenly over domains, each given with its site and a
+    /// machine's usage there. Any domain may get the remainder, so the share is rounded up.
     pub fn add(&mut self, replicas: u64, domains: &[(Option<&str>, Usage)]) {
         let times =
             |usage: Usage, count: u64| usage.with(usage, |value, _| value.saturating_mul(count));
-        let largest = domains.iter().fold(Usage::default(), |most, (_, each)| {
-            most.with(*each, u64::max)
-        });
-        let (whole, share) = (
-            times(largest, replicas),
-            replicas.div_ceil(domains.len().max(1) as u64),
-        );
+        let usages = domains.iter().map(|&(_, each)| each);
+        let largest = usages.fold(Usage::default(), |max, each| max.with(each, u64::max));
+        let whole = times(largest, replicas);
+        let share = replicas.div_ceil(domains.len().max(1) as u64);
         self.total = sum([self.total, whole]);
+
         let mut at_sites = BTreeMap::<&str, Usage>::new();
-        for (site, each) in domains
-            .iter()
-            .filter_map(|(site, each)| Some(((*site)?, *each)))
-        {
+        for &(site, each) in domains {
+            let Some(site) = site else { continue };
             let at_site = at_sites.entry(site).or_default();
             *at_site = sum([*at_site, times(each, share)]).with(whole, u64::min);
         }
@@ -117,7 +103,7 @@ impl Order {
         }
     }
 
-    /// The order without what the cluster no longer asks for. It never grows.
+    /// The order without what the cluster no longer needs. An order never grows.
     #[must_use]
     pub fn at_most(mut self, now: &Self) -> Self {
         self.total = self.total.with(now.total, u64::min);
@@ -128,8 +114,7 @@ impl Order {
     }
 
     pub(super) fn need(&self, site: Option<&str>) -> Usage {
-        site.map_or(self.total, |site| {
-            self.sites.get(site).copied().unwrap_or_default()
-        })
+        let at_site = |site| self.sites.get(site).copied().unwrap_or_default();
+        site.map_or(self.total, at_site)
     }
 }

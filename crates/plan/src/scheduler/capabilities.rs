@@ -1,4 +1,4 @@
-//! What only some machines need to know of a host, and is read only for them.
+//! The capabilities of a host, which are read only for the machines that depend on them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,16 +19,16 @@ pub struct CapabilityQuery {
     pub mediated: BTreeSet<String>,
 }
 
-/// What a host said. What it did not say is left out, and stops no machine.
+/// What a host reported. A capability that it did not report is left out, and stops no machine.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Capabilities {
-    /// The CPU types that it offers.
+    /// The CPU types that the host offers.
     pub cpu_types: BTreeSet<String>,
     /// The path on which the credentials need `Mapping.Use` for the CPU type, and lack it.
     pub denied_cpu_mapping: Option<String>,
     /// The MTU of each interface.
     pub mtus: BTreeMap<String, u16>,
-    /// How many more mediated devices it can give, by mapping and then by type.
+    /// How many more mediated devices the host can give, by mapping and then by type.
     pub free_mediated: BTreeMap<String, BTreeMap<String, u32>>,
 }
 
@@ -39,19 +39,19 @@ fn named_cpu_type(spec: &ProxmoxMachineSpec) -> Option<(&'static str, &str)> {
     of_machine.or_else(|| Some(("spec.image.cpuType", of_image()?)))
 }
 
-/// The key, bridge and MTU of each device whose MTU Proxmox holds against its bridge's.
+/// The number, bridge and MTU of each device whose MTU Proxmox checks against its bridge's.
 fn with_mtu(config: &VmConfig) -> impl Iterator<Item = (u8, String, u16)> {
     let devices = config.nets().into_iter();
     devices
         .filter(|(_, device)| device.model == "virtio")
-        // 1 is Proxmox's word for "as the bridge has".
+        // An MTU of 1 means "the same as the bridge's".
         .filter_map(|(number, device)| {
             Some((number, device.bridge?, device.mtu.filter(|&mtu| mtu > 1)?))
         })
 }
 
 impl CapabilityQuery {
-    /// What a machine needs read, if anything.
+    /// The capabilities that must be read for a machine, if any.
     pub(crate) fn of(spec: &ProxmoxMachineSpec, sources: &[Source<'_>]) -> Option<Self> {
         let configs = || sources.iter().map(|source| &source.desired.config);
         let query = Self {
@@ -74,16 +74,15 @@ impl Capabilities {
         host: &NodeName,
     ) -> Vec<Cause> {
         let too_large = with_mtu(desired).filter_map(|(number, bridge, mtu)| {
-            let most = self.mtus.get(&bridge).filter(|&&most| most < mtu)?;
+            let max = self.mtus.get(&bridge).filter(|&&max| max < mtu)?;
             let message = format!(
-                "spec.network.networkDevices: net{number} has the MTU {mtu}, but bridge {bridge} on \
-                 {host} has {most}; set the device's mtu to that or less, or raise the bridge's"
+                "spec.network.networkDevices: net{number} has the MTU {mtu}, but bridge {bridge} \
+                 on {host} has {max}; set the device's mtu to that or less, or raise the bridge's"
             );
             Some(Cause::new(Reason::InvalidNetwork, message).at("spec.network.networkDevices"))
         });
-        too_large
-            .chain(self.check_cpu_type(spec, host).err())
-            .collect()
+        let wrong_cpu = self.check_cpu_type(spec, host).err();
+        too_large.chain(wrong_cpu).collect()
     }
 
     fn check_cpu_type(&self, spec: &ProxmoxMachineSpec, host: &NodeName) -> Result<(), Cause> {
@@ -102,9 +101,7 @@ impl Capabilities {
             Some(similar) => format!("it has {similar}"),
             None => format!("`pvesh get /nodes/{host}/capabilities/qemu/cpu` lists them"),
         };
-        Err(Cause::invalid(
-            field,
-            format_args!("{host} has no CPU type {kind}; {hint}"),
-        ))
+        let problem = format!("{host} has no CPU type {kind}; {hint}");
+        Err(Cause::invalid(field, problem))
     }
 }

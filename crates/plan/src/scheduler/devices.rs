@@ -1,6 +1,6 @@
 //! The PCI devices that a machine takes of its host.
 //!
-//! A device is named by its mapping, and a mediated one by `<mapping>/<type>`. Records store that name.
+//! A device is named by its mapping, and a mediated one by `<mapping>/<type>`, as in the record.
 
 use std::collections::BTreeMap;
 
@@ -15,13 +15,13 @@ pub type Mappings = BTreeMap<String, BTreeMap<NodeName, u32>>;
 /// How many devices of one name a host has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Supply {
-    /// This many, whether or not they are in use.
+    /// The host has this many, whether or not they are in use.
     Total(u32),
-    /// This many besides those of the VMs that run.
+    /// The host has this many besides those of running VMs.
     Free(u32),
 }
 
-/// What the host has of these devices. A mediated one that it did not count is left out.
+/// The host's supply of these devices. A mediated device that it did not count is left out.
 pub(super) fn on_host(
     devices: &[String],
     mappings: &Mappings,

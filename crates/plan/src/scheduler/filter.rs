@@ -9,9 +9,9 @@ use super::{
     Candidate, Capabilities, HostInfo, HostVerdict, Mappings, Route, Source, devices, host_info,
     route, seed_storage,
 };
-use crate::{Cause, Reason, domain, list, vm, vm::first_disk};
+use crate::{Cause, Reason, domain, list, tenancy::Tenancy, vm, vm::first_disk};
 
-/// What hosts are judged by.
+/// The spec and the observations that hosts are filtered by.
 pub(crate) struct HostFilter<'a> {
     pub(crate) spec: &'a ProxmoxMachineSpec,
     pub(crate) cluster: &'a ProxmoxClusterSpec,
@@ -20,27 +20,25 @@ pub(crate) struct HostFilter<'a> {
     pub(crate) capabilities: BTreeMap<NodeName, &'a Capabilities>,
     /// The bridges that work, though no host lists them.
     pub(crate) unlisted_bridges: BTreeSet<String>,
-    pub(crate) tenancy: &'a crate::tenancy::Tenancy,
+    pub(crate) tenancy: &'a Tenancy,
 }
 
 impl HostFilter<'_> {
-    /// Judges an open host for a clone of this template.
+    fn info(&self, host: &NodeName) -> Result<&HostInfo, Cause> {
+        let read = self.hosts.get(host).ok_or_else(|| Cause::offline(host))?;
+        host_info(host, read)
+    }
+
+    fn capabilities_of(&self, host: &NodeName) -> Capabilities {
+        let read = self.capabilities.get(host).copied();
+        read.cloned().unwrap_or_default()
+    }
+
+    /// Checks an open host for a clone of this template, and fails with the first thing it lacks.
     pub(crate) fn judge(&self, host: &NodeName, source: &Source<'_>) -> HostVerdict {
-        let spec = self.spec;
-        let info = host_info(
-            host,
-            self.hosts.get(host).ok_or_else(|| Cause::offline(host))?,
-        )?;
-        let at_source = self
-            .hosts
-            .get(&source.host)
-            .and_then(|info| info.as_ref().ok());
-        let capabilities = self
-            .capabilities
-            .get(host)
-            .copied()
-            .cloned()
-            .unwrap_or_default();
+        let (spec, info) = (self.spec, self.info(host)?);
+        let at_source = self.info(&source.host).ok();
+        let capabilities = self.capabilities_of(host);
         let devices = vm::mapped_devices(&source.desired.config);
         let devices_on_host = devices::on_host(&devices, self.mappings, (host, &capabilities))?;
         let mut lacks = self.missing_bridges(&source.desired.config, true, (host, info));
@@ -48,18 +46,16 @@ impl HostFilter<'_> {
         if let Some(cause) = lacks.into_iter().next() {
             return Err(cause);
         }
+
         let route = route::route(spec, source, at_source, (host, info), self.tenancy)?;
         let of_template = || Some(first_disk(source.config)?.volume?.storage());
+        let written_to = route.clone_to.clone().or_else(of_template);
         let is_local = |id: &StorageId| at_source.is_some_and(|info| info.is_local(id));
         Ok(Candidate {
             host: host.clone(),
             domain: domain::of_host(self.cluster, host.as_str()).map(Into::into),
             template: (source.host.clone(), source.vmid),
-            shared_storage: route
-                .clone_to
-                .clone()
-                .or_else(of_template)
-                .filter(|id| !is_local(id)),
+            shared_storage: written_to.filter(|id| !is_local(id)),
             seed_storage: seed_storage(spec, host, info)?.clone(),
             sizes: source.desired.sizes,
             disk_gib: source.desired.disk_gib,
@@ -70,27 +66,21 @@ impl HostFilter<'_> {
         })
     }
 
-    /// All that [`Self::judge`] would find, one after the other. Without the template, `stand_in`
-    /// shows what the spec itself lacks there.
+    /// Everything that the host lacks, where [`Self::judge`] stops at the first. Without the
+    /// template, `stand_in` shows what the spec itself needs there.
     pub(crate) fn lacks(
         &self,
         host: &NodeName,
         source: Option<&Source<'_>>,
         stand_in: &Source<'_>,
     ) -> Vec<Cause> {
-        let read = self.hosts.get(host).ok_or_else(|| Cause::offline(host));
-        let info = match read.and_then(|read| host_info(host, read)) {
+        let info = match self.info(host) {
             Ok(info) => info,
             Err(cause) => return vec![cause],
         };
         let (spec, here) = (self.spec, (host, info));
         let desired = &source.unwrap_or(stand_in).desired.config;
-        let capabilities = self
-            .capabilities
-            .get(host)
-            .copied()
-            .cloned()
-            .unwrap_or_default();
+        let capabilities = self.capabilities_of(host);
         let devices = vm::mapped_devices(desired);
         let others = [
             self.tenancy.check_host(host).err(),

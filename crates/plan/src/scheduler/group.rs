@@ -23,14 +23,14 @@ impl Role {
     }
 }
 
-/// The machines that one is spread among.
+/// A set of machines that are spread over the hosts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Group {
-    /// Their cluster.
+    /// The machines' cluster.
     pub cluster: ClusterId,
-    /// Their role.
+    /// The machines' role.
     pub role: Role,
-    /// Their MachineDeployment.
+    /// The machines' MachineDeployment.
     pub deployment: Option<String>,
 }
 

@@ -12,11 +12,11 @@ use crate::{Cause, Field, Inventory, Reason, domain, list};
 pub struct HostInfo {
     /// The bridges and vnets that the credentials may use.
     pub bridges: Vec<String>,
-    /// The storages that they may see.
+    /// The storages that the credentials may see.
     pub storages: Vec<Storage>,
     /// The ZFS storages among them that reserve a disk's whole size.
     pub thick_zfs: BTreeSet<StorageId>,
-    /// The storages to which they may upload an ISO, and from which they may delete it.
+    /// The storages on which the credentials may upload and delete an ISO.
     pub seed_rights: BTreeSet<StorageId>,
 }
 
@@ -45,11 +45,8 @@ pub(crate) fn hosts_for_image<'a>(
     let is_used = |host: &&str| {
         cluster.failure_domains.is_empty() || domain::of_host(cluster, host).is_some()
     };
-    inventory
-        .hosts()
-        .map(NodeName::as_str)
-        .filter(is_used)
-        .collect()
+    let hosts = inventory.hosts().map(NodeName::as_str);
+    hosts.filter(is_used).collect()
 }
 
 /// The host that `field` names, if it takes new VMs.
@@ -72,11 +69,7 @@ pub(crate) fn open_host<'a>(
         Err(Cause::offline(&row.name))
     } else if row.is_in_maintenance {
         Err(marked_in(&"Proxmox's HA manager"))
-    } else if cluster
-        .maintenance_nodes
-        .iter()
-        .any(|host| host.trim() == name)
-    {
+    } else if domain::is_in_maintenance(cluster, name) {
         let field = Field::of_cluster("spec.maintenanceNodes");
         Err(marked_in(&field).at(field))
     } else {

@@ -1,4 +1,4 @@
-//! What each host carries, and whether it has room for more.
+//! The load on each host, and whether the host has room for more.
 
 use std::collections::BTreeMap;
 
@@ -8,54 +8,47 @@ use capve_proxmox::{NodeName, NodeRow, PowerState, StorageId};
 use super::{Progress, Reservation, Supply};
 use crate::{Cause, Field, Inventory, Reason};
 
-/// What one host carries.
+/// What the guests of one host take.
 #[derive(Default)]
 pub(super) struct Load<'a> {
     memory_mib: u64,
     cpus: u64,
-    /// Our machines there.
+    /// The reservations of our machines on the host.
     pub(super) reservations: Vec<&'a Reservation>,
 }
+
+pub(super) type Loads<'a> = BTreeMap<&'a NodeName, Load<'a>>;
 
 pub(super) fn loads<'a>(
     inventory: &'a Inventory,
     reservations: impl Iterator<Item = &'a Reservation>,
-) -> BTreeMap<&'a NodeName, Load<'a>> {
-    let mut loads = BTreeMap::<_, Load<'_>>::new();
+) -> Loads<'a> {
+    let mut loads = Loads::new();
     let mut counted = Vec::new();
     for reservation in reservations {
         let is_whole = matches!(reservation.progress, Progress::Started | Progress::Growing);
         let row = inventory.vm(reservation.vmid).filter(|_| is_whole);
         // Until a new VM is seen running, its row may show the template's sizes.
         let running = row.filter(|row| row.power == PowerState::Running);
-        let size = |shown: Option<u64>, booked: u64| match reservation.progress {
-            Progress::Growing => booked.max(shown.unwrap_or(0)),
-            _ => shown.unwrap_or(booked),
+        let size = |shown: Option<u64>, reserved: u64| match reservation.progress {
+            Progress::Growing => reserved.max(shown.unwrap_or(0)),
+            _ => shown.unwrap_or(reserved),
         };
-        let load = loads
-            .entry(row.map_or(&reservation.host, |row| &row.node))
-            .or_default();
-        load.add(
-            size(
-                running.and_then(|row| Some(row.memory_bytes? >> 20)),
-                reservation.sizes.memory_mib,
-            ),
-            size(
-                running.and_then(|row| row.cpus).map(u64::from),
-                reservation.sizes.cpus(),
-            ),
-        );
+        let mib = running.and_then(|row| Some(row.memory_bytes? >> 20));
+        let cpus = running.and_then(|row| row.cpus).map(u64::from);
+        let host = row.map_or(&reservation.host, |row| &row.node);
+        let (load, sizes) = (loads.entry(host).or_default(), reservation.sizes);
+        load.add(size(mib, sizes.memory_mib), size(cpus, sizes.cpus()));
         load.reservations.push(reservation);
         counted.push(reservation.vmid);
     }
+
     counted.sort_unstable();
     for row in &inventory.resources.vms {
         if !row.is_template && counted.binary_search(&row.vmid).is_err() {
             let (bytes, cpus) = (row.memory_bytes.unwrap_or(0), row.cpus.unwrap_or(0));
-            loads
-                .entry(&row.node)
-                .or_default()
-                .add(bytes >> 20, cpus.into());
+            let load = loads.entry(&row.node).or_default();
+            load.add(bytes >> 20, cpus.into());
         }
     }
     loads
@@ -78,12 +71,10 @@ impl Load<'_> {
         devices.filter(|name| *name == mapping).count()
     }
 
-    pub(super) fn space_booked(&self, storage: &StorageId) -> u64 {
-        let booked = self
-            .reservations
-            .iter()
-            .filter_map(|reservation| reservation.space.get(storage));
-        booked.fold(0, |sum, &bytes| sum.saturating_add(bytes))
+    pub(super) fn space_reserved(&self, storage: &StorageId) -> u64 {
+        let reservations = self.reservations.iter();
+        let bytes = reservations.filter_map(|reservation| reservation.space.get(storage));
+        bytes.copied().fold(0, u64::saturating_add)
     }
 
     /// The memory that is free, if `needed` fits.
@@ -122,32 +113,30 @@ impl Load<'_> {
         needed: u64,
         hints: &SchedulerHints,
     ) -> Result<u64, Cause> {
-        let (name, percent) = (
-            &host.name,
-            hints.cpu_adjustment.filter(|&percent| percent > 0),
-        );
+        let name = &host.name;
+        let percent = hints.cpu_adjustment.filter(|&percent| percent > 0);
         let Some(total) = host.cpus.filter(|&cpus| cpus > 0).map(u64::from) else {
             return percent.map_or(Ok(0), |_| Err(unreadable("CPUs", name)));
         };
+        if needed > total {
+            let message = format!(
+                "{name} has {total} CPUs, and Proxmox starts no VM with more; this one has {needed}"
+            );
+            return Err(Cause::new(Reason::InsufficientCPU, message).at("spec.numCores"));
+        }
         let (taken, wanted) = (self.cpus, self.cpus.saturating_add(needed));
-        let field = if needed > total {
-            "spec.numCores".into()
-        } else {
-            Field::of_cluster("spec.schedulerHints.cpuAdjustment")
-        };
-        let message = match percent.map(|percent| (percent, total.saturating_mul(percent) / 100)) {
-            _ if needed > total => {
-                format!(
-                    "{name} has {total} CPUs, and Proxmox starts no VM with more; this one has {needed}"
-                )
-            }
-            Some((percent, limit)) if wanted > limit => format!(
-                "{name} has no room for {needed} vCPUs: its guests have {taken} of the {limit} that \
-                 the ProxmoxCluster's spec.schedulerHints.cpuAdjustment of {percent}% allows"
-            ),
-            _ => return Ok(wanted.saturating_mul(1000) / total),
-        };
-        Err(Cause::new(Reason::InsufficientCPU, message).at(field))
+        if let Some(percent) = percent
+            && let limit = total.saturating_mul(percent) / 100
+            && wanted > limit
+        {
+            let message = format!(
+                "{name} has no room for {needed} vCPUs: its guests have {taken} of the {limit} \
+                 that the ProxmoxCluster's spec.schedulerHints.cpuAdjustment of {percent}% allows"
+            );
+            let field = Field::of_cluster("spec.schedulerHints.cpuAdjustment");
+            return Err(Cause::new(Reason::InsufficientCPU, message).at(field));
+        }
+        Ok(wanted.saturating_mul(1000) / total)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Where a new VM comes from and where it goes: template, host, storage and VMID.
 //!
-//! `filter` finds the hosts that have what a machine needs, and `ranking` picks the best one with room.
+//! `filter` finds the hosts that have what a machine needs, and `ranking` picks the best with room.
 
 mod candidate;
 mod capabilities;

@@ -6,16 +6,16 @@ use capve_api::v1alpha2::ProxmoxMachine;
 use capve_proxmox::{NodeName, StorageId, Vmid};
 
 use super::{Candidate, Group, Requirements};
-use crate::record::{Record, Sizes, Stage};
+use crate::record::{Record, RequestedSizes, Sizes, Stage};
 
-/// How far the inventory can be believed about a booking's VM.
+/// How far the inventory can be trusted about a reservation's VM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
-    /// The machine has no record of this place yet.
+    /// The machine has not persisted this assignment in its record yet.
     Tentative,
-    /// The VM is being made, and its row may show the template's host and sizes.
+    /// The VM is being created, and its row may show the template's host and sizes.
     Making,
-    /// The VM is complete, and its row knows better than the booking.
+    /// The VM is complete, and its row is more accurate than the reservation.
     Started,
     /// The VM's next start may give it more than its row shows.
     Growing,
@@ -24,31 +24,32 @@ pub enum Progress {
 /// What one of our machines takes, from the moment that it is placed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reservation {
-    /// Its VM's id.
+    /// The VM's id.
     pub vmid: Vmid,
-    /// The host chosen for it.
+    /// The host chosen for the VM.
     pub host: NodeName,
-    /// Its CPUs and memory.
+    /// The VM's CPUs and memory.
     pub sizes: Sizes,
-    /// The mapping of each of its PCI devices.
+    /// The mapping of each of the VM's PCI devices.
     pub devices: Vec<String>,
-    /// The bytes that its disks are yet to take of each storage.
+    /// The bytes that the disks are yet to take of each storage.
     pub space: BTreeMap<StorageId, u64>,
-    /// The GiB of all its disks.
+    /// The GiB of all the VM's disks.
     pub disk_gib: u64,
-    /// Its site.
+    /// The machine's site.
     pub site: Option<String>,
-    /// The machines that it is spread among.
+    /// The machines that this one is spread among.
     pub group: Group,
-    /// Whether it is being deleted.
+    /// Whether the machine is being deleted.
     pub is_leaving: bool,
-    /// How far it has come.
+    /// How far the machine has come.
     pub progress: Progress,
 }
 
 impl Reservation {
-    /// The booking of a machine that has a record.
+    /// The reservation of a machine that has a record.
     pub fn of(machine: &ProxmoxMachine, record: &Record) -> Self {
+        let is_edited = || record.asked != RequestedSizes::of(&machine.spec);
         Self {
             vmid: record.vmid,
             host: record.host.clone(),
@@ -61,18 +62,13 @@ impl Reservation {
             is_leaving: machine.metadata.deletion_timestamp.is_some(),
             progress: match record.stage {
                 Stage::Creating | Stage::Starting => Progress::Making,
-                Stage::Started
-                    if record.may_need_restart
-                        || record.asked != crate::record::RequestedSizes::of(&machine.spec) =>
-                {
-                    Progress::Growing
-                }
+                Stage::Started if record.may_need_restart || is_edited() => Progress::Growing,
                 Stage::Started => Progress::Started,
             },
         }
     }
 
-    /// The booking of a machine that has just been placed.
+    /// The reservation of a machine that has just been placed.
     pub fn tentative(vmid: Vmid, candidate: &Candidate, requirements: &Requirements) -> Self {
         Self {
             vmid,

@@ -10,6 +10,7 @@ use crate::{
     Cause, Reason,
     cause::parsed,
     record::Transit,
+    tenancy::Tenancy,
     vm::{GIB, disks, first_disk},
 };
 
@@ -24,26 +25,23 @@ pub struct Route {
     pub format: Option<DiskFormat>,
 }
 
-/// Proxmox clones to another host than the template's only from and to shared storage.
+/// Finds the route to a host. Proxmox clones across hosts only from and to shared storage.
 pub(super) fn route(
     spec: &ProxmoxMachineSpec,
     source: &Source<'_>,
     at_source: Option<&HostInfo>,
     (host, info): (&NodeName, &HostInfo),
-    tenancy: &crate::tenancy::Tenancy,
+    tenancy: &Tenancy,
 ) -> Result<Route, Cause> {
     let named: Option<StorageId> = parsed("spec.storage", spec.storage.as_deref())?;
-    let target =
-        (named.as_ref()).map(|id| info.storage_for(host, "images", "spec.storage", Some(id)));
-    let target = target.transpose()?;
+    let for_disks = |id| info.storage_for(host, "images", "spec.storage", Some(id));
+    let target = named.as_ref().map(for_disks).transpose()?;
     let is_local = |id: &StorageId| at_source.is_some_and(|info| info.is_local(id));
     let storage_of = |drive: Drive| drive.volume.map(|volume| volume.storage());
     let mut drives = source.config.drives();
     drives.retain(|key, _| !key.starts_with("unused"));
-    let is_bound = drives
-        .into_values()
-        .filter_map(storage_of)
-        .any(|id| is_local(&id));
+    let mut storages = drives.into_values().filter_map(storage_of);
+    let is_bound = storages.any(|id| is_local(&id));
     if *host == source.host || (!is_bound && target.is_none_or(|storage| storage.is_shared)) {
         return Ok(Route {
             clone_to: named,
@@ -53,17 +51,14 @@ pub(super) fn route(
 
     let (template, there) = (source.vmid, &source.host);
     let unfit = |field, problem| Err(Cause::about(Reason::StorageNotFound, field, problem));
-    let in_use: Vec<_> = disks(source.config)
-        .filter_map(|(_, drive)| storage_of(drive))
-        .collect();
+    let in_use = disks(source.config).filter_map(|(_, drive)| storage_of(drive));
+    let in_use: Vec<_> = in_use.collect();
     if !spec.is_full_clone() && in_use.iter().any(is_local) {
-        return unfit(
-            "spec.full",
-            format!(
-                "template {template} is on local storage, so a linked clone of it cannot \
-             leave {there} for {host}"
-            ),
+        let problem = format!(
+            "template {template} is on local storage, so a linked clone of it cannot leave {there} \
+             for {host}"
         );
+        return unfit("spec.full", problem);
     }
     let has =
         |info: &HostInfo, id: &StorageId| info.holding("images").any(|storage| storage.id == *id);
@@ -74,13 +69,11 @@ pub(super) fn route(
         Some(id) if at_source.is_some_and(|info| has(info, &id)) => (Some(id), None),
         // A move leaves the disks on shared storage where they are.
         Some(id) if !in_use.iter().all(is_local) => {
-            return unfit(
-                "spec.storage",
-                format!(
-                    "template {template} reaches {id} on {host} only by way of a storage \
-                 of that name on {there}, which has none"
-                ),
+            let problem = format!(
+                "template {template} reaches {id} on {host} only by way of a storage of that name \
+                 on {there}, which has none"
             );
+            return unfit("spec.storage", problem);
         }
         Some(id) => (None, Some(id)),
         None if in_use.iter().all(|id| !is_local(id) || has(info, id)) => (None, None),
@@ -89,16 +82,11 @@ pub(super) fn route(
             let mut reachable = permitted.clone();
             (reachable.storages).retain(|to| moved.iter().all(|from| can_move(from, to)));
             let choose = |info: &HostInfo| {
-                Ok::<_, Cause>(
-                    info.storage_for(host, "images", "spec.storage", None)?
-                        .id
-                        .clone(),
-                )
+                let storage = info.storage_for(host, "images", "spec.storage", None);
+                storage.map(|storage| storage.id.clone())
             };
-            (
-                None,
-                Some(choose(&reachable).or_else(|_| choose(&permitted))?),
-            )
+            let id = choose(&reachable).or_else(|_| choose(&permitted))?;
+            (None, Some(id))
         }
     };
     let format = match storage.as_ref().and_then(|id| info.storage(id)) {
@@ -117,8 +105,8 @@ fn can_move(from: &Storage, to: &Storage) -> bool {
     (from.kind == "zfspool") == (to.kind == "zfspool")
 }
 
-/// Fails unless Proxmox can move the clone's disks from these storages to that one. Gives the format
-/// that they must be cloned in: a move keeps it, and a block storage holds only raw disks.
+/// The format that the disks must be cloned in: a move keeps it, and a block storage holds only raw
+/// disks. Fails unless Proxmox can move the disks from the `moved` storages to the target.
 fn format_for_move(
     spec: &ProxmoxMachineSpec,
     source: &Source<'_>,
@@ -128,8 +116,8 @@ fn format_for_move(
     let (template, there) = (source.vmid, &source.host);
     if let Some(from) = moved.iter().find(|from| !can_move(from, to)) {
         let message = format!(
-            "Proxmox cannot move a clone of template {template} from {} ({}) on {there} to {} ({}) on \
-             {host}; put a copy of the template there, and use spec.templateSelector",
+            "Proxmox cannot move a clone of template {template} from {} ({}) on {there} to {} ({}) \
+             on {host}; put a copy of the template there, and use spec.templateSelector",
             from.id, from.kind, to.id, to.kind
         );
         return Err(Cause::new(Reason::StorageNotFound, message).at("spec.templateSelector"));
@@ -151,10 +139,7 @@ pub(super) fn space(
     route: &Route,
     (host, info): (&NodeName, &HostInfo),
 ) -> Result<Vec<(Storage, u64)>, Cause> {
-    let moved_to = route
-        .transit
-        .as_ref()
-        .and_then(|transit| transit.storage.as_ref());
+    let moved_to = route.transit.as_ref().and_then(|it| it.storage.as_ref());
     let final_storage = |drive: &Drive| {
         let chosen = moved_to.or(route.clone_to.as_ref()).cloned();
         chosen.or_else(|| Some(drive.volume.as_ref()?.storage()))
@@ -166,31 +151,26 @@ pub(super) fn space(
     };
     for (key, drive) in disks(source.config) {
         let boot = spec.boot_volume().filter(|boot| boot.disk.trim() == key);
-        let bytes = boot
-            .map(|boot| u64::from(boot.size_gb) * GIB)
-            .or(drive.size_bytes);
-        add(final_storage(&drive), bytes.unwrap_or(0));
+        let bytes = boot.map(|boot| u64::from(boot.size_gb) * GIB);
+        let bytes = bytes.or(drive.size_bytes).unwrap_or(0);
+        add(final_storage(&drive), bytes);
     }
     for (index, volume) in spec.data_volumes().iter().enumerate() {
         let field = format!("spec.disks.dataVolumes[{index}].storage");
         let storage = match parsed(field.as_str(), volume.storage.as_deref())? {
-            Some(id) => Some(
-                info.storage_for(host, "images", &field, Some(&id))?
-                    .id
-                    .clone(),
-            ),
+            Some(id) => {
+                info.storage_for(host, "images", &field, Some(&id))?;
+                Some(id)
+            }
             None => first_disk(source.config).as_ref().and_then(final_storage),
         };
         add(storage, u64::from(volume.size_gb) * GIB);
     }
+
     let of_template = disks(source.config).filter_map(|(_, drive)| Some(drive.volume?.storage()));
-    let needs = (of_template.map(|id| (id, &source.host, at_source))).chain(
-        sizes
-            .keys()
-            .flatten()
-            .map(|id| (id.clone(), host, Some(info))),
-    );
-    for (id, host, info) in needs {
+    let read = of_template.map(|id| (id, &source.host, at_source));
+    let written = sizes.keys().flatten().cloned();
+    for (id, host, info) in read.chain(written.map(|id| (id, host, Some(info)))) {
         // The credentials need not see a storage that is only copied from.
         let is_visible = at_source.is_some_and(|info| info.storage(&id).is_some());
         let storage = info.and_then(|info| info.storage(&id));
@@ -199,9 +179,10 @@ pub(super) fn space(
             return Err(Cause::new(Reason::StorageNotFound, message));
         }
     }
+
     let needed = |storage: &Storage| {
         let bytes = *sizes.get(&Some(storage.id.clone()))?;
-        // The other kinds can allocate as the guest writes, and are overbooked on purpose.
+        // The other kinds can allocate as the guest writes, and are overcommitted on purpose.
         let is_thick = ["lvm", "iscsi", "iscsidirect"].contains(&storage.kind.as_str())
             || (info.thick_zfs.contains(&storage.id) && spec.is_full_clone());
         Some((storage.clone(), if is_thick { bytes } else { bytes / 10 }))

@@ -4,7 +4,7 @@ use capve_api::v1alpha2::ProxmoxMachineSpec;
 use capve_proxmox::{NodeName, Storage, StorageId};
 
 use super::HostInfo;
-use crate::{Cause, Reason, cause::parsed, list};
+use crate::{Cause, Reason, cause::parsed, list, tenancy::Tenancy};
 
 /// Room for the largest seed.
 pub(crate) const SEED_BYTES: u64 = 4 << 20;
@@ -16,7 +16,7 @@ impl HostInfo {
     }
 
     /// The same host with only the storages that the tenant may use.
-    pub(crate) fn permitted(&self, tenancy: &crate::tenancy::Tenancy) -> Self {
+    pub(crate) fn permitted(&self, tenancy: &Tenancy) -> Self {
         let mut info = self.clone();
         info.storages
             .retain(|storage| tenancy.check_storage(&storage.id).is_ok());
@@ -31,7 +31,8 @@ impl HostInfo {
         self.storage(id).is_some_and(|storage| !storage.is_shared)
     }
 
-    /// The storage that `field` has `named`, or else a shared one, and then the first by name.
+    /// The storage that `field` has `named`. With no name, a shared one wins, then the first by
+    /// name.
     pub fn storage_for(
         &self,
         host: &NodeName,
@@ -39,73 +40,77 @@ impl HostInfo {
         field: &str,
         named: Option<&StorageId>,
     ) -> Result<&Storage, Cause> {
-        let fitting = self
-            .holding(content)
-            .filter(|storage| named.is_none_or(|id| *id == storage.id));
-        fitting.min_by_key(|storage| (!storage.is_shared, &storage.id)).ok_or_else(|| {
-            let message = match named {
-                Some(id) if self.storage(id).is_some_and(|it| !it.is_available) => {
-                    format!("{field}: storage {id} is not active on {host}")
-                }
-                Some(id) => format!(
-                    "{field}: storage {id} is not on {host} or lacks the content type {content}; it has {}",
-                    list(self.holding(content).map(|storage| &storage.id))
-                ),
-                None => format!(
-                    "{host} needs a storage with the content type {content}; enable that on one \
-                     that the credentials may see. It has {}",
-                    list(self.storages.iter().map(|storage| &storage.id))
-                )}; Cause { field: named.map(|_| field.into()), ..Cause::new(Reason::StorageNotFound, message) } })
+        let is_named = |storage: &&Storage| named.is_none_or(|id| *id == storage.id);
+        if let Some(storage) = preferred(self.holding(content).filter(is_named)) {
+            return Ok(storage);
+        }
+        let message = match named {
+            Some(id) if self.storage(id).is_some_and(|it| !it.is_available) => {
+                format!("{field}: storage {id} is not active on {host}")
+            }
+            Some(id) => format!(
+                "{field}: storage {id} is not on {host} or lacks the content type {content}; it \
+                 has {}",
+                ids(self.holding(content))
+            ),
+            None => format!(
+                "{host} needs a storage with the content type {content}; enable that on one that \
+                 the credentials may see. It has {}",
+                ids(self.storages.iter())
+            ),
+        };
+        Err(Cause {
+            field: named.map(|_| field.into()),
+            ..Cause::new(Reason::StorageNotFound, message)
+        })
     }
 }
 
-/// The storage for the seed. Unless the spec names one, a shared one is preferred, since a local ISO
-/// keeps a VM from migrating, and then the first by name.
+fn preferred<'a>(storages: impl Iterator<Item = &'a Storage>) -> Option<&'a Storage> {
+    storages.min_by_key(|storage| (!storage.is_shared, &storage.id))
+}
+
+fn ids<'a>(storages: impl Iterator<Item = &'a Storage>) -> String {
+    list(storages.map(|storage| &storage.id))
+}
+
+/// The storage for the seed. Unless the spec names one, a shared one is preferred, since a local
+/// ISO keeps a VM from migrating, and then the first by name.
 pub(crate) fn seed_storage<'a>(
     spec: &ProxmoxMachineSpec,
     host: &NodeName,
     info: &'a HostInfo,
 ) -> Result<&'a Storage, Cause> {
     const FIELD: &str = "spec.seed.storage";
-    let named: Option<StorageId> = parsed(
-        FIELD,
-        spec.seed.as_ref().and_then(|seed| seed.storage.as_deref()),
-    )?;
+    let named = spec.seed.as_ref().and_then(|seed| seed.storage.as_deref());
+    let named: Option<StorageId> = parsed(FIELD, named)?;
     if named.is_some() {
         info.storage_for(host, "iso", FIELD, named.as_ref())?;
     }
-    let fitting = || {
-        info.holding("iso")
-            .filter(|storage| named.as_ref().is_none_or(|id| *id == storage.id))
-    };
-    let listed = || list(fitting().map(|storage| &storage.id));
+    let is_named = |storage: &&Storage| named.as_ref().is_none_or(|id| *id == storage.id);
+    let has_room = |it: &&Storage| it.available_bytes.is_none_or(|free| free >= SEED_BYTES);
+    let fitting = || info.holding("iso").filter(is_named);
     let permitted = || fitting().filter(|storage| info.seed_rights.contains(&storage.id));
-    let roomy = permitted().filter(|storage| {
-        storage
-            .available_bytes
-            .is_none_or(|free| free >= SEED_BYTES)
-    });
-    if let Some(storage) = roomy.min_by_key(|storage| (!storage.is_shared, &storage.id)) {
+    if let Some(storage) = preferred(permitted().filter(has_room)) {
         return Ok(storage);
     }
+
+    let listed = ids(fitting());
     Err(if permitted().next().is_some() {
-        let message = format!(
-            "no storage for ISO images on {host} has room for the seed: {}",
-            listed()
-        );
+        let message =
+            format!("no storage for ISO images on {host} has room for the seed: {listed}");
         Cause::new(Reason::StorageFull, message)
     } else if fitting().next().is_some() {
         let message = format!(
             "the seed needs Datastore.AllocateTemplate and Datastore.Allocate on a storage for ISO \
-             images; {host} has {}",
-            listed()
+             images; {host} has {listed}"
         );
         Cause::new(Reason::MissingPrivilege, message)
     } else {
         let message = format!(
             "the seed needs a storage on {host} with the content type iso; enable that on a \
              directory, NFS or CephFS storage that the credentials may see. It has {}",
-            list(info.storages.iter().map(|storage| &storage.id))
+            ids(info.storages.iter())
         );
         Cause::new(Reason::StorageNotFound, message)
     })

@@ -13,9 +13,9 @@ use crate::{
 /// What was read of a template.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TemplateInfo {
-    /// Its configuration.
+    /// The template's configuration.
     pub config: VmConfig,
-    /// The names of its snapshots, if they were asked for.
+    /// The names of the template's snapshots, if the query asked for them.
     pub snapshots: Vec<String>,
 }
 
@@ -25,11 +25,11 @@ pub(crate) struct Source<'a> {
     pub(crate) host: NodeName,
     pub(crate) vmid: Vmid,
     pub(crate) config: &'a VmConfig,
-    /// What the spec makes of a clone.
+    /// The configuration that the spec gives a clone.
     pub(crate) desired: vm::Desired,
 }
 
-/// The host and id of the template that the spec names, or of each copy of the one that it selects.
+/// The host and id of the template that the spec names, or of each copy that it selects.
 pub(crate) fn select(
     spec: &ProxmoxMachineSpec,
     inventory: &Inventory,
@@ -43,8 +43,8 @@ pub(crate) fn select(
     let name = spec.source_node.as_deref().unwrap_or_default().trim();
     let host = inventory.host(name).ok_or_else(|| {
         let hosts = list(inventory.hosts());
-        let message = format!("spec.sourceNode: host {name} does not exist; there are {hosts}");
-        Cause::new(Reason::HostNotFound, message).at("spec.sourceNode")
+        let problem = format!("host {name} does not exist; there are {hosts}");
+        Cause::about(Reason::HostNotFound, "spec.sourceNode", problem)
     })?;
     Ok(vec![(host.name.clone(), vmid)])
 }
@@ -60,17 +60,17 @@ fn by_tags<'a>(
     let mut matches: Vec<(usize, &VmRow)> = templates(inventory)
         .filter_map(|row| {
             let tags = lower(&mut row.tags.iter());
-            wanted
-                .is_subset(&tags)
-                .then(|| (tags.len() - wanted.len(), row))
+            let extra = || tags.len() - wanted.len();
+            wanted.is_subset(&tags).then(|| (extra(), row))
         })
         .collect();
-    let most_extra = match selector.match_policy {
+    let max_extra = match selector.match_policy {
         MatchPolicy::Exact => Some(0),
         MatchPolicy::UniqueSubset => None,
         MatchPolicy::BestSubset => matches.iter().map(|(extra, _)| *extra).min(),
     };
-    matches.retain(|(extra, _)| most_extra.is_none_or(|most| *extra <= most));
+    matches.retain(|(extra, _)| max_extra.is_none_or(|max| *extra <= max));
+
     let rows: Vec<_> = matches.iter().map(|(_, row)| *row).collect();
     let hosts: BTreeSet<_> = rows.iter().map(|row| &row.node).collect();
     let tag_sets: BTreeSet<_> = rows.iter().map(|row| lower(&mut row.tags.iter())).collect();
@@ -79,11 +79,9 @@ fn by_tags<'a>(
         1 if hosts.len() == rows.len() => return Ok(rows),
         _ => format!("more than one template: {}", describe(rows.into_iter())),
     };
-    let message = format!(
-        "spec.templateSelector: tags {} match {problem}",
-        list(&wanted)
-    );
-    Err(Cause::new(Reason::TemplateNotFound, message).at("spec.templateSelector"))
+    let problem = format!("tags {} match {problem}", list(&wanted));
+    let field = "spec.templateSelector";
+    Err(Cause::about(Reason::TemplateNotFound, field, problem))
 }
 
 fn templates(inventory: &Inventory) -> impl Iterator<Item = &VmRow> {
@@ -112,7 +110,7 @@ impl<'a> Source<'a> {
         })
     }
 
-    /// Checks the spec against what was read at the template's place.
+    /// Checks the spec against what was read of the template.
     pub(crate) fn check(
         spec: &ProxmoxMachineSpec,
         inventory: &Inventory,
@@ -124,7 +122,7 @@ impl<'a> Source<'a> {
             let others = format!("there are {}", describe(templates(inventory)));
             let message = match error.kind() {
                 ErrorKind::NotFound => format!("{missing}; {others}"),
-                // With rights on pools only, Proxmox says this of what does not exist, too.
+                // With rights on pools only, Proxmox also forbids a VM that does not exist.
                 ErrorKind::Forbidden => format!("{missing} or lacks VM.Audit; {others}"),
                 _ => return Cause::call_failed(format_args!("read template {vmid}"), error),
             };
@@ -153,20 +151,13 @@ impl<'a> Source<'a> {
     }
 
     fn check_additions(&self, spec: &ProxmoxMachineSpec) -> Result<(), Cause> {
-        let (template, volumes) = (self.vmid, spec.data_volumes());
-        if let Some(taken) = volumes
-            .iter()
-            .find(|volume| self.config.get(&volume.disk).is_some())
-        {
+        let (template, mut volumes) = (self.vmid, spec.data_volumes().iter());
+        if let Some(taken) = volumes.find(|volume| self.config.get(&volume.disk).is_some()) {
             let clash = format_args!("template {template} has a drive {} already", taken.disk);
             return Err(Cause::invalid("spec.disks.dataVolumes", clash));
         }
-        if !is_q35(self.config)
-            && spec
-                .pci_devices
-                .iter()
-                .any(|device| device.pcie == Some(true))
-        {
+        let has_pcie = spec.pci_devices.iter().any(|it| it.pcie == Some(true));
+        if has_pcie && !is_q35(self.config) {
             let lack = format_args!(
                 "pcie needs the machine type q35, which template {template} does not have"
             );

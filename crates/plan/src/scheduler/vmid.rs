@@ -9,7 +9,7 @@ use crate::{Cause, Inventory, Reason};
 
 /// The Proxmox CSI plugin names its volumes for this id, and a VM of that id would own them.
 const CSI_VMID: u32 = 9999;
-/// Enough that two managers seldom pick the same.
+/// Enough ids that two managers seldom pick the same.
 const CHOICES: usize = 1000;
 
 /// Where to look for a free VMID.
@@ -17,8 +17,8 @@ const CHOICES: usize = 1000;
 pub enum IdSpace {
     /// The spec's `vmIDRange`.
     Range(RangeInclusive<u32>),
-    /// Above the id that Proxmox offers next, which is the one that people and other tools take, up
-    /// to the end of the datacenter's range.
+    /// Above the id that Proxmox offers next, which the operator and other tools take, up to the
+    /// end of the datacenter's range.
     Above(Vmid, u32),
 }
 
@@ -27,7 +27,7 @@ pub fn vmid_range(spec: &ProxmoxMachineSpec) -> Option<RangeInclusive<u32>> {
     spec.vm_id_range.map(|range| range.start..=range.end)
 }
 
-/// Up to a thousand ids that are free for all we know, to pick from at random.
+/// Up to a thousand ids that are not known to be taken, to pick from at random.
 pub fn free_ids(space: &IdSpace, inventory: &Inventory, taken: &BTreeSet<Vmid>) -> Vec<Vmid> {
     let range = match space {
         IdSpace::Range(range) => range.clone(),
@@ -41,16 +41,16 @@ pub fn free_ids(space: &IdSpace, inventory: &Inventory, taken: &BTreeSet<Vmid>) 
         .collect()
 }
 
-/// Says that [`free_ids`] has none.
+/// The cause for when [`free_ids`] finds none.
 pub fn no_free_vmid(space: &IdSpace) -> Cause {
     let message = match space {
-        IdSpace::Range(range) => format!(
-            "spec.vmIDRange: no id from {} to {} is free",
-            range.start(),
-            range.end()
-        ),
+        IdSpace::Range(range) => {
+            let (first, last) = (range.start(), range.end());
+            format!("spec.vmIDRange: no id from {first} to {last} is free")
+        }
         IdSpace::Above(_, last) => format!(
-            "no VMID is free between Proxmox's next and {last}; widen the datacenter's range, or set spec.vmIDRange"
+            "no VMID is free between Proxmox's next and {last}; widen the datacenter's range, or \
+             set spec.vmIDRange"
         ),
     };
     Cause::new(Reason::NoFreeVMID, message).at("spec.vmIDRange")
@@ -71,7 +71,7 @@ mod tests {
     }
 
     #[test]
-    fn leaves_out_guests_bookings_and_the_csi_plugins_id() {
+    fn leaves_out_guests_reservations_and_the_csi_plugins_id() {
         assert_eq!(free(&IdSpace::Range(9997..=10_001)), [9997, 10_001]);
     }
 

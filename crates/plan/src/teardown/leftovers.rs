@@ -1,42 +1,44 @@
-//! What is left of a cluster in Proxmox that no machine looks after.
+//! The list of what a cluster has left in Proxmox that belongs to no machine.
 //!
-//! The list is an annotation of the ProxmoxCluster, since no search could find a disk again once its
-//! VM is gone.
+//! The list is an annotation of the ProxmoxCluster, since no search could find a disk again once
+//! its VM is gone.
 
 use std::{collections::BTreeSet, fmt};
 
 use capve_proxmox::{NodeName, Vmid, VolumeId};
 use kube::core::ObjectMeta;
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 use uuid::Uuid;
 
 use crate::{Cause, Reason, annotation, list};
 
-/// About 60 KiB, a quarter of what Kubernetes allows all of an object's annotations.
+/// The limit is about 60 KiB, a quarter of what Kubernetes allows for an object's annotations.
 const MAX_ENTRIES: usize = 200;
 
 /// One thing that is left.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Leftover {
-    /// What it is.
+    /// What is left.
     #[serde(flatten)]
     pub thing: Thing,
-    /// Its ProxmoxSite, if it was reached through one.
+    /// The ProxmoxSite, if Proxmox was reached through one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub site: Option<String>,
-    /// The host that has it, or one that sees it.
+    /// The host that has the leftover, or one that sees it.
     pub host: NodeName,
-    /// The UUID of the machine or the template that it was made for.
+    /// The UUID of the machine or the template that the leftover was created for.
     pub uuid: Uuid,
 }
 
 /// The kinds of leftover.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
 #[serde(tag = "kind", rename_all = "camelCase")]
 pub enum Thing {
-    /// A VM that bears the cluster's mark, and has no machine.
+    /// A VM that has the cluster's mark, but no machine.
     Vm {
-        /// Its id.
+        /// The VM's id.
         vmid: Vmid,
     },
     /// Someone's copy of a machine's VM, with its UUID and its addresses, as a restore makes one.
@@ -46,16 +48,16 @@ pub enum Thing {
     },
     /// A seed that has no machine.
     Seed {
-        /// Its file.
+        /// The seed's file.
         volume: VolumeId,
     },
     /// A disk that Proxmox has not been seen to free with its VM.
     Disk {
-        /// Its volume.
+        /// The disk's volume.
         volume: VolumeId,
-        /// The Proxmox installation that it is in.
+        /// The Proxmox installation that the disk is in.
         installation: String,
-        /// Whether its VMID has been in use since, so that the name no longer shows whose it is.
+        /// Whether the VMID has been reused, so that the disk's name no longer shows its owner.
         #[serde(default, rename = "contested")]
         is_contested: bool,
     },
@@ -65,14 +67,9 @@ impl Thing {
     /// Every value of [`Self::kind`].
     pub const KINDS: [&str; 4] = ["vm", "copy", "seed", "disk"];
 
-    /// Its kind, as the annotation and the metric name it.
+    /// The kind, as the annotation and the metric name it.
     pub fn kind(&self) -> &'static str {
-        match self {
-            Self::Vm { .. } => "vm",
-            Self::Copy { .. } => "copy",
-            Self::Seed { .. } => "seed",
-            Self::Disk { .. } => "disk",
-        }
+        self.into()
     }
 
     /// A disk that has just been left in this installation.
@@ -86,7 +83,7 @@ impl Thing {
 }
 
 impl Leftover {
-    /// Says what it is, and why it is left.
+    /// Says what the leftover is, and why it is left.
     pub fn explanation(&self) -> String {
         let detail = match self.thing {
             Thing::Vm { .. } | Thing::Seed { .. } => {
@@ -95,16 +92,13 @@ impl Leftover {
             Thing::Copy { .. } => {
                 "has the UUID and the addresses of one of this cluster's machines"
             }
-            Thing::Disk {
-                is_contested: false,
-                ..
-            } => {
-                "may not have been freed with its VM; capve removes it if it has Datastore.Allocate there"
+            Thing::Disk { is_contested, .. } if !is_contested => {
+                "may not have been freed with its VM; capve removes it if it has \
+                 Datastore.Allocate there"
             }
-            Thing::Disk {
-                is_contested: true, ..
-            } => {
-                "was not freed with its VM, and another guest has had that VMID since; remove it by hand"
+            Thing::Disk { .. } => {
+                "was not freed with its VM, and another guest has had that VMID since; remove it \
+                 by hand"
             }
         };
         format!("{self} {detail}")
@@ -127,9 +121,9 @@ impl fmt::Display for Leftover {
 /// What Proxmox says of the disks of a VM that is gone.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Unfreed {
-    /// Our destroy freed all but these.
+    /// Our destroy task freed all but these disks.
     Only(Vec<VolumeId>),
-    /// No destroy of ours was found that ran to its end.
+    /// No finished destroy task of ours was found.
     Unknown,
 }
 
@@ -163,11 +157,8 @@ impl Leftovers {
     /// The list on a ProxmoxCluster, which is empty if there is none.
     pub fn of(cluster: &ObjectMeta) -> Result<Self, Cause> {
         let stored = annotation::parsed(cluster, annotation::LEFTOVERS)?;
-        Ok(
-            stored.map_or_else(Self::default, |Stored::Format1 { leftovers }| {
-                Self(leftovers)
-            }),
-        )
+        let leftovers = stored.map(|Stored::Format1 { leftovers }| leftovers);
+        Ok(Self(leftovers.unwrap_or_default()))
     }
 
     /// The annotation's value. An empty list needs none.
@@ -177,16 +168,11 @@ impl Leftovers {
             .then(|| serde_json::json!(Stored::Format1 { leftovers }).to_string())
     }
 
-    /// Adds an entry. What a search can find again gets only half of the room, and is then left out.
-    /// Fails for a disk that does not fit, which would never be found again.
+    /// Adds an entry. Entries that a search can find again get only half of the room, and are
+    /// dropped beyond that. Fails for a disk that does not fit, which would never be found again.
     pub fn add(&mut self, leftover: Leftover) -> Result<(), Cause> {
         let is_disk = matches!(leftover.thing, Thing::Disk { .. });
-        let room = if is_disk {
-            MAX_ENTRIES
-        } else {
-            MAX_ENTRIES / 2
-        };
-        if self.0.len() < room {
+        if self.0.len() < MAX_ENTRIES / 2 || (is_disk && self.0.len() < MAX_ENTRIES) {
             self.0.insert(leftover);
         } else if is_disk && !self.0.contains(&leftover) {
             let message = format!(
@@ -213,7 +199,7 @@ impl Leftovers {
         })
     }
 
-    /// Names the entries, if there are any.
+    /// Fails with the entries, if there are any.
     pub(crate) fn check_empty(&self) -> Result<(), Cause> {
         if self.0.is_empty() {
             return Ok(());
@@ -238,7 +224,7 @@ mod tests {
     }
 
     #[test]
-    fn format_1_opens_whole() {
+    fn format_1_is_read_and_written_unchanged() {
         let place = r#""site":"east","host":"pve1","uuid":"00000000-0000-4000-8000-000000000001""#;
         let text = format!(
             r#"{{"format":"1","leftovers":[{{"kind":"vm","vmid":500,{place}}},{{"kind":"copy","vmid":501,{place}}},

@@ -1,4 +1,4 @@
-//! Finds what bears a cluster's mark but belongs to none of its machines.
+//! Finds the VMs and seeds that have a cluster's mark but belong to none of its machines.
 
 use std::collections::BTreeSet;
 
@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use crate::{
     Key, mark,
-    mark::{ClusterId, Marking},
+    mark::{ClusterId, Mark, Marking},
     ownership,
     ownership::{Disposable, Occupant, Owned, OwnedVm, Proof, Verdict, proven},
     record::{File, Record},
@@ -17,22 +17,24 @@ use crate::{
 /// Which VMs to read the description of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Search {
-    /// Those that have the tag or are named after the cluster, as Cluster API names most machines.
+    /// The VMs that have the tag or are named after the cluster, as most machines are.
     Quick,
-    /// All of them, since a VM may lack the tag. What an unlikely one said is believed for a while.
+    /// All VMs, since one may lack the tag. The description of an unlikely VM is cached for a
+    /// while.
     Routine,
-    /// The same, but every VM that does not run is read afresh: it may be a half-made clone.
+    /// Like `Routine`, but a VM that does not run is always read, since it may be a half-made
+    /// clone.
     Thorough,
 }
 
 /// How likely a VM is to be the cluster's, going by its row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Suspicion {
-    /// It is not read.
+    /// The VM is not read.
     None,
-    /// An earlier read will do.
+    /// An earlier read is good enough.
     Slight,
-    /// It is read now.
+    /// The VM is read now.
     Strong,
 }
 
@@ -59,15 +61,15 @@ pub struct Orphan {
     pub vm: OwnedVm,
     /// The machine's UUID.
     pub uuid: Uuid,
-    /// Whether it was cloned and never configured, and so has never run as a node.
+    /// Whether the VM was cloned and never configured, and so has never run as a node.
     pub is_half_made: bool,
-    /// Whether someone has given it another name.
+    /// Whether someone has given the VM another name.
     pub is_renamed: bool,
 }
 
 impl Orphan {
-    /// The VM with all its disks. No record says which are its own any more, so one that is not half
-    /// made is destroyed only on a person's word.
+    /// The VM with all its disks. No record says which disks are its own any more, so an orphan
+    /// that is not half made is destroyed only if the operator asks for that.
     pub fn whole(&self) -> Disposable {
         Disposable::whole(&self.vm)
     }
@@ -79,32 +81,30 @@ pub struct KnownMachines {
     cluster: ClusterId,
     uuids: BTreeSet<Uuid>,
     vmids: BTreeSet<(String, Vmid)>,
-    /// Machines whose UUID is not known: whatever is marked with their name may be theirs.
+    /// The machines whose UUID is not known. A VM that is marked with their name may be theirs.
     unknown: BTreeSet<Key>,
 }
 
 impl KnownMachines {
-    /// From the metadata of every ProxmoxMachine in the namespace.
+    /// Collects the records from the metadata of every ProxmoxMachine in the namespace.
     pub fn new<'a>(cluster: ClusterId, machines: impl IntoIterator<Item = &'a ObjectMeta>) -> Self {
-        let (mut uuids, mut vmids, mut unknown) =
-            <(BTreeSet<_>, BTreeSet<_>, BTreeSet<_>)>::default();
+        let mut known = Self {
+            cluster,
+            uuids: BTreeSet::new(),
+            vmids: BTreeSet::new(),
+            unknown: BTreeSet::new(),
+        };
         for machine in machines {
-            match Record::of(machine) {
-                Ok(Some(record)) => {
-                    uuids.insert(record.uuid);
-                    vmids.extend(
-                        (record.cluster == cluster).then_some((record.installation, record.vmid)),
-                    );
-                }
-                Ok(None) | Err(_) => drop(unknown.insert(Key::of(machine))),
+            let Ok(Some(record)) = Record::of(machine) else {
+                known.unknown.insert(Key::of(machine));
+                continue;
+            };
+            known.uuids.insert(record.uuid);
+            if record.cluster == cluster {
+                known.vmids.insert((record.installation, record.vmid));
             }
         }
-        Self {
-            cluster,
-            uuids,
-            vmids,
-            unknown,
-        }
+        known
     }
 
     /// The cluster.
@@ -112,23 +112,26 @@ impl KnownMachines {
         self.cluster
     }
 
-    /// Whether a machine of the cluster looks after this VMID of this installation.
+    /// Whether a machine of the cluster has this VMID in this installation.
     pub fn has_vmid(&self, installation: &str, vmid: Vmid) -> bool {
         self.vmids.contains(&(installation.into(), vmid))
     }
 
-    /// The orphan at `vmid`, if that is what is there. A copy, whose mark names another id, is not.
+    /// The VM's mark, if it names this cluster and namespace.
+    fn own_mark(&self, namespace: &str, config: &VmConfig) -> Option<Mark> {
+        let Marking::Mark(mark) = Marking::of(config.description()) else {
+            return None;
+        };
+        (mark.cluster == self.cluster && mark.machine.namespace == namespace).then_some(mark)
+    }
+
+    /// The orphan at `vmid`, if there is one. A copy, whose mark names another id, is no orphan.
     pub fn orphan(&self, namespace: &str, vmid: Vmid, occupant: &Occupant) -> Option<Orphan> {
         let Occupant::Vm(_, config) = occupant else {
             return None;
         };
-        let Marking::Mark(mark) = Marking::of(config.description()) else {
-            return None;
-        };
-        let is_of_cluster = mark.cluster == self.cluster && mark.machine.namespace == namespace;
+        let mark = self.own_mark(namespace, config)?;
         let has_machine = self.uuids.contains(&mark.uuid) || self.unknown.contains(&mark.machine);
-        let is_half_made = config.smbios_uuid() != Some(mark.uuid);
-        let is_renamed = config.name() != Some(&mark.machine.name);
         // Once a VM has been configured, another UUID means that someone has made it their own.
         let proof = if mark.is_unconfigured {
             Proof::Mark
@@ -136,26 +139,21 @@ impl KnownMachines {
             Proof::Uuid
         };
         match ownership::judge(&mark, proof, occupant) {
-            Verdict::Ours(vm) if is_of_cluster && !has_machine && mark.vmid == vmid => {
-                Some(Orphan {
-                    vm,
-                    uuid: mark.uuid,
-                    is_half_made,
-                    is_renamed,
-                })
-            }
+            Verdict::Ours(vm) if !has_machine && mark.vmid == vmid => Some(Orphan {
+                vm,
+                uuid: mark.uuid,
+                is_half_made: config.smbios_uuid() != Some(mark.uuid),
+                is_renamed: config.name() != Some(&mark.machine.name),
+            }),
             _ => None,
         }
     }
 
     /// The UUID of the machine whose VM has been restored at `vmid`, if that is what is there.
     pub fn copy(&self, namespace: &str, vmid: Vmid, config: &VmConfig) -> Option<Uuid> {
-        let Marking::Mark(mark) = Marking::of(config.description()) else {
-            return None;
-        };
-        let is_of_cluster = mark.cluster == self.cluster && mark.machine.namespace == namespace;
+        let mark = self.own_mark(namespace, config)?;
         let is_copy = mark.vmid != vmid && config.smbios_uuid() == Some(mark.uuid);
-        (is_of_cluster && is_copy).then_some(mark.uuid)
+        is_copy.then_some(mark.uuid)
     }
 
     /// The UUID in the name of a seed of this cluster that no machine can own.
@@ -185,7 +183,7 @@ mod tests {
         uuid: Uuid,
         is_unconfigured: bool,
     ) -> Option<bool> {
-        let mark = mark::Mark {
+        let mark = Mark {
             is_unconfigured,
             ..mark()
         };

@@ -1,4 +1,4 @@
-//! Holds a new machine to what its site allows, and keeps it off what belongs to others.
+//! Checks that a new machine uses only what its site allows, and nothing that belongs to others.
 
 use std::fmt::Display;
 
@@ -8,7 +8,13 @@ use capve_proxmox::{
 };
 
 use super::{TAG_PREFIX, Tenancy};
-use crate::{Cause, Field, Reason, cause::parsed, list, mark, mark::Marking, vm};
+use crate::{
+    Cause, Field, Reason,
+    cause::{parsed, redact},
+    list, mark,
+    mark::Marking,
+    vm,
+};
 
 impl Tenancy {
     /// Fails unless `allowed` is empty or has the value.
@@ -18,15 +24,10 @@ impl Tenancy {
         value: impl Display,
         allowed: impl Fn(&SiteAccess) -> &[T],
     ) -> Result<(), Cause> {
-        let (allowed, value) = (
-            self.access()?.map(allowed).unwrap_or_default(),
-            value.to_string(),
-        );
-        if allowed.is_empty()
-            || allowed
-                .iter()
-                .any(|known| known.to_string().trim() == value.trim())
-        {
+        let allowed = self.access()?.map(allowed).unwrap_or_default();
+        let value = value.to_string();
+        let is_value = |known: &T| known.to_string().trim() == value.trim();
+        if allowed.is_empty() || allowed.iter().any(is_value) {
             return Ok(());
         }
         Err(self.refusal(format_args!("{what} {value}"), &list(allowed)))
@@ -35,7 +36,8 @@ impl Tenancy {
     fn refusal(&self, what: impl Display, allowed: &str) -> Cause {
         let (site, namespace) = (self.site_name().unwrap_or_default(), &self.namespace);
         let message = format!(
-            "{what} is not among those that ProxmoxSite {site} allows the namespace {namespace}: {allowed}"
+            "{what} is not among those that ProxmoxSite {site} allows the namespace {namespace}: \
+             {allowed}"
         );
         Cause::new(Reason::NotAllowed, message)
     }
@@ -44,46 +46,34 @@ impl Tenancy {
     pub(crate) fn check_spec(&self, spec: &ProxmoxMachineSpec) -> Result<(), Cause> {
         self.pool(spec)?;
         let image = spec.image.as_ref();
-        let of_volumes = spec
-            .data_volumes()
-            .iter()
-            .map(|volume| ("spec.disks.dataVolumes", volume.storage.as_ref()));
+        let of_seed = spec.seed.as_ref().and_then(|seed| seed.storage.as_ref());
+        let of_image = image.and_then(|image| image.storage.as_ref());
+        let of_download = image.and_then(|image| image.download_storage.as_ref());
+        let volumes = spec.data_volumes().iter();
+        let of_volumes = volumes.map(|volume| ("spec.disks.dataVolumes", volume.storage.as_ref()));
         let storages = [
             ("spec.storage", spec.storage.as_ref()),
-            (
-                "spec.seed.storage",
-                spec.seed.as_ref().and_then(|seed| seed.storage.as_ref()),
-            ),
-            (
-                "spec.image.storage",
-                image.and_then(|image| image.storage.as_ref()),
-            ),
-            (
-                "spec.image.downloadStorage",
-                image.and_then(|image| image.download_storage.as_ref()),
-            ),
+            ("spec.seed.storage", of_seed),
+            ("spec.image.storage", of_image),
+            ("spec.image.downloadStorage", of_download),
         ];
         for (field, storage) in storages.into_iter().chain(of_volumes) {
             if let Some(storage) = storage.filter(|name| !name.trim().is_empty()) {
-                self.within(&format!("{field}: storage"), storage, |access| {
-                    &access.storages
-                })
-                .map_err(|cause| cause.at(field))?;
+                self.within(&format!("{field}: storage"), storage, |it| &it.storages)
+                    .map_err(|cause| cause.at(field))?;
             }
         }
         for device in &spec.pci_devices {
-            self.within("spec.pciDevices: the mapping", &device.mapping, |access| {
-                &access.pci_mappings
-            })
-            .map_err(|cause| cause.at("spec.pciDevices"))?;
+            let what = "spec.pciDevices: the mapping";
+            self.within(what, &device.mapping, |it| &it.pci_mappings)
+                .map_err(|cause| cause.at("spec.pciDevices"))?;
         }
         let is_anothers = |tag: &&String| {
             tag.to_lowercase().starts_with(TAG_PREFIX) && tag.to_lowercase() != self.tag()
         };
         if let Some(tag) = spec.tags.iter().find(is_anothers) {
-            return Err(
-                forbidden(format_args!("spec.tags: {tag} names another tenant")).at("spec.tags"),
-            );
+            let message = format!("spec.tags: {tag} names another tenant");
+            return Err(forbidden(message).at("spec.tags"));
         }
         image.map_or(Ok(()), |image| self.check_image(image))
     }
@@ -95,27 +85,20 @@ impl Tenancy {
                 .is_some_and(|file| !file.starts_with("capve-") && !file.contains('/'))
         };
         if volume.is_some_and(|volume| !is_plain_import(&volume)) {
-            return Err(forbidden(
-                "spec.image.volume may be someone else's disk or download; name a file of the content type import", ).at("spec.image.volume"));
+            let message = "spec.image.volume may be someone else's disk or download; name a file \
+                           of the content type import";
+            return Err(forbidden(message).at("spec.image.volume"));
         }
         let Some(access) = self.access()?.filter(|access| confines_sources(access)) else {
             return Ok(());
         };
-        let source = image
-            .url
-            .as_deref()
-            .or(image.volume.as_deref())
-            .unwrap_or_default()
-            .trim();
-        if access
-            .images
-            .iter()
-            .any(|allowed| covers(allowed.trim(), source))
-        {
+        let source = image.url.as_deref().or(image.volume.as_deref());
+        let source = source.unwrap_or_default().trim();
+        if access.images.iter().any(|it| covers(it.trim(), source)) {
             return Ok(());
         }
         // A URL is never quoted, since it may hold a password.
-        let allowed = access.images.iter().map(|url| crate::redact(url, url));
+        let allowed = access.images.iter().map(|url| redact(url, url));
         Err(self.refusal("spec.image", &list(allowed)).at("spec.image"))
     }
 
@@ -129,24 +112,27 @@ impl Tenancy {
         }
     }
 
-    /// A clone of someone's VM, or of a template made of it, would hand over its disks.
+    /// Refuses a plain VM, or a template with a mark, since a clone would hand over someone's
+    /// disks.
     pub(crate) fn check_template(vmid: Vmid, config: &VmConfig) -> Result<(), Cause> {
         let description = config.description();
         if !config.is_template() {
             return Err(forbidden(format_args!(
-                "VM {vmid} is no template, and only a template is cloned; `qm template {vmid}` makes it one"
+                "VM {vmid} is no template, and only a template is cloned; `qm template {vmid}` \
+                 makes it one"
             )));
         }
         if Marking::of(description) != Marking::None || description.contains(mark::TEMPLATE_PREFIX)
         {
             return Err(forbidden(format_args!(
-                "template {vmid} has a cluster's mark in its notes, and so holds that cluster's data"
+                "template {vmid} has a cluster's mark in its notes, and so holds that cluster's \
+                 data"
             )));
         }
         Ok(())
     }
 
-    /// Checks every device that a clone of `template` ends up with, whether the spec names it or not.
+    /// Checks every device that a clone of `template` gets, whether or not the spec names it.
     pub(crate) fn check_devices(
         &self,
         spec: &ProxmoxMachineSpec,
@@ -160,9 +146,8 @@ impl Tenancy {
             if let Some(bridge) = &device.bridge {
                 self.within(&format!("net{number}: bridge"), bridge, |it| &it.bridges)?;
             }
-            let mut vlans = [device.vlan.unwrap_or(0)]
-                .into_iter()
-                .chain(trunks(&device));
+            let tag = device.vlan.unwrap_or(0);
+            let mut vlans = [tag].into_iter().chain(trunks(&device));
             if let Some(vlan) = vlans.find(|vlan| !access.vlans.contains(vlan)) {
                 self.within(&format!("net{number}: the VLAN tag"), vlan, |it| &it.vlans)?;
             }
@@ -190,23 +175,19 @@ impl Tenancy {
         };
         let mut entries = self.site.iter().flat_map(|site| &site.spec.access);
         if entries.any(is_theirs) && !self.access()?.is_some_and(is_theirs) {
-            return Err(Cause::new(
-                Reason::NotAllowed,
-                format!("storage {storage} is dedicated to another tenant"),
-            ));
+            let message = format!("storage {storage} is dedicated to another tenant");
+            return Err(forbidden(message));
         }
         Ok(())
     }
 
     /// The pool that the site confines the namespace to.
     pub fn site_pool(&self) -> Result<Option<PoolId>, Cause> {
-        parsed(
-            Field::of("ProxmoxSite", "spec.access.pool"),
-            self.access()?.and_then(|access| access.pool.as_deref()),
-        )
+        let pool = self.access()?.and_then(|access| access.pool.as_deref());
+        parsed(Field::of("ProxmoxSite", "spec.access.pool"), pool)
     }
 
-    /// That pool, or else the spec's.
+    /// The site's pool for the namespace, or else the spec's. Fails if the two differ.
     pub(crate) fn pool(&self, spec: &ProxmoxMachineSpec) -> Result<Option<PoolId>, Cause> {
         let asked: Option<PoolId> = parsed("spec.pool", spec.pool.as_deref())?;
         match (self.site_pool()?, asked) {
@@ -217,12 +198,11 @@ impl Tenancy {
         }
     }
 
-    /// Fails for a CSI volume that the workload cluster may only claim to be its own.
+    /// Fails unless the storage is the namespace's `csiStorage`, since a workload cluster can name
+    /// any.
     pub fn check_csi_storage(&self, storage: &StorageId) -> Result<(), Cause> {
-        match self
-            .access()?
-            .map(|access| access.csi_storage.as_deref().map(str::trim))
-        {
+        let access = self.access()?;
+        match access.map(|access| access.csi_storage.as_deref().map(str::trim)) {
             Some(own) if own != Some(storage.as_str()) => Err(self.refusal(
                 format_args!("for CSI volumes, storage {storage}"),
                 own.unwrap_or("none"),
@@ -236,7 +216,7 @@ fn confines_sources(access: &SiteAccess) -> bool {
     !access.templates.is_empty() || !access.images.is_empty()
 }
 
-/// Whether `source` is `allowed`, or lies below it with no way back up.
+/// Whether `source` is `allowed`, or is below it with no `..` or escape that could lead out.
 fn covers(allowed: &str, source: &str) -> bool {
     let is_below = |rest: &str| {
         let path = rest.split('?').next().unwrap_or_default();
@@ -247,7 +227,7 @@ fn covers(allowed: &str, source: &str) -> bool {
     source == allowed || (is_folder && source.strip_prefix(allowed).is_some_and(is_below))
 }
 
-/// The further VLANs that a device carries. What cannot be read counts as all of them.
+/// The further VLANs that a device carries. An unreadable range counts as all VLANs.
 fn trunks(device: &NetDevice) -> impl Iterator<Item = u16> {
     let ranges = device.other.get("trunks").unwrap_or_default();
     ranges.split_terminator(';').flat_map(|range| {

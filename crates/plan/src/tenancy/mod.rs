@@ -1,4 +1,4 @@
-//! Whose a namespace is, which site its machines use, and what they may use there.
+//! A namespace's tenant, the site that its machines use, and what they may use there.
 
 mod confinement;
 mod sites;
@@ -26,12 +26,12 @@ pub fn tenant_of(namespace: &ObjectMeta) -> &str {
     names.find(|name| !name.is_empty()).unwrap_or_default()
 }
 
-/// A namespace's standing at one Proxmox.
+/// A namespace and its tenant at one Proxmox.
 #[derive(Clone, Debug, Default)]
 pub struct Tenancy {
     /// The namespace.
     pub namespace: String,
-    /// Its tenant.
+    /// The namespace's tenant.
     pub tenant: String,
     /// The site, unless the Proxmox is reached with a cluster's own credentials or the manager's.
     pub site: Option<Arc<ProxmoxSite>>,
@@ -43,22 +43,20 @@ impl Tenancy {
         self.site.as_ref()?.metadata.name.as_deref()
     }
 
-    /// The site's entry for the namespace; none without a site. Fails if the site does not admit it.
+    /// The site's entry for the namespace, or `None` without a site. Fails if no entry admits it.
     pub fn access(&self) -> Result<Option<&SiteAccess>, Cause> {
         let Some(site) = &self.site else {
             return Ok(None);
         };
         let admits = |entry: &&SiteAccess| {
-            entry
-                .namespaces
-                .iter()
-                .any(|name| name == "*" || *name == self.namespace)
+            let mut names = entry.namespaces.iter();
+            names.any(|name| name == "*" || *name == self.namespace)
                 || entry.tenants.contains(&self.tenant)
         };
         site.spec.access.iter().find(admits).map(Some).ok_or_else(|| {
             let message = format!(
-                "ProxmoxSite {} does not admit the namespace {} or its tenant {}; its owners can add \
-                 either to its spec.access",
+                "ProxmoxSite {} does not admit the namespace {} or its tenant {}; its owners can \
+                 add either to its spec.access",
                 self.site_name().unwrap_or_default(),
                 self.namespace,
                 self.tenant
@@ -70,9 +68,7 @@ impl Tenancy {
     /// The tag of the tenant's VMs.
     pub(crate) fn tag(&self) -> String {
         let is_fit = |c: char| c.is_ascii_alphanumeric() || "_-.".contains(c);
-        format!(
-            "{TAG_PREFIX}{}",
-            self.tenant.to_lowercase().replace(|c| !is_fit(c), "_")
-        )
+        let name = self.tenant.to_lowercase().replace(|c| !is_fit(c), "_");
+        format!("{TAG_PREFIX}{name}")
     }
 }

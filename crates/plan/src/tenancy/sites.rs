@@ -11,7 +11,7 @@ use capve_api::v1alpha2::{
 use super::Tenancy;
 use crate::{Inventory, domain, record::Record};
 
-/// The site that a cluster names for itself.
+/// The home site, which a cluster's `spec.siteRef` names.
 pub fn home(cluster: &ProxmoxClusterSpec) -> Option<&str> {
     Some(&cluster.site_ref.as_ref()?.name)
 }
@@ -20,15 +20,12 @@ pub(crate) fn site_of_domain<'a>(
     cluster: &'a ProxmoxClusterSpec,
     domain: &'a FailureDomain,
 ) -> Option<&'a str> {
-    domain
-        .site_ref
-        .as_ref()
-        .map(|site| site.name.as_str())
-        .or(home(cluster))
+    let named = domain.site_ref.as_ref().map(|site| site.name.as_str());
+    named.or(home(cluster))
 }
 
-/// A machine's site: the one that it remembers, or else its failure domain's. One that names no
-/// domain stays at home if any domain is there.
+/// A machine's site: the one in its record, or else its failure domain's. A machine that names no
+/// domain stays at the home site if any domain is there.
 pub fn site_of_machine<'a>(
     cluster: &'a ProxmoxClusterSpec,
     record: Option<&'a Record>,
@@ -38,13 +35,9 @@ pub fn site_of_machine<'a>(
         return record.site.as_deref().or(home(cluster));
     }
     let pinned = pinned.and_then(|name| domain::declared(cluster, name));
-    let nearest = || {
-        (cluster.failure_domains.iter())
-            .min_by_key(|domain| site_of_domain(cluster, domain) != home(cluster))
-    };
-    pinned
-        .or_else(nearest)
-        .map_or(home(cluster), |domain| site_of_domain(cluster, domain))
+    let is_away = |domain: &&FailureDomain| site_of_domain(cluster, domain) != home(cluster);
+    let domain = pinned.or_else(|| cluster.failure_domains.iter().min_by_key(is_away));
+    domain.map_or(home(cluster), |domain| site_of_domain(cluster, domain))
 }
 
 impl Tenancy {
@@ -56,14 +49,11 @@ impl Tenancy {
         inventory: Option<&Inventory>,
     ) -> Arc<ProxmoxCluster> {
         let whole = &cluster.spec;
-        if self.site.is_none()
-            && whole
-                .failure_domains
-                .iter()
-                .all(|domain| domain.site_ref.is_none())
-        {
+        let mut domains = whole.failure_domains.iter();
+        if self.site.is_none() && domains.all(|domain| domain.site_ref.is_none()) {
             return cluster.clone();
         }
+
         let mut spec = whole.clone();
         spec.failure_domains
             .retain(|domain| site_of_domain(whole, domain) == self.site_name());
@@ -71,17 +61,12 @@ impl Tenancy {
             (spec.allowed_nodes, spec.maintenance_nodes) = (Vec::new(), Vec::new());
         }
         let offered = self.offered_hosts();
-        for domain in spec
-            .failure_domains
-            .iter_mut()
-            .filter(|domain| domain.nodes.is_empty())
-        {
-            domain.nodes.clone_from(&offered);
-            if let Some(inventory) = inventory.filter(|_| offered.is_empty()) {
-                domain
-                    .nodes
-                    .extend(inventory.hosts().map(ToString::to_string));
-            }
+        let domains = spec.failure_domains.iter_mut();
+        for domain in domains.filter(|domain| domain.nodes.is_empty()) {
+            domain.nodes = match inventory.filter(|_| offered.is_empty()) {
+                Some(inventory) => inventory.hosts().map(ToString::to_string).collect(),
+                None => offered.clone(),
+            };
         }
         if spec.failure_domains.is_empty() && spec.allowed_nodes.is_empty() {
             spec.allowed_nodes = offered;
@@ -100,17 +85,10 @@ impl Tenancy {
 
     /// The site's default hosts, as far as the namespace may use them, or else all that it may.
     fn offered_hosts(&self) -> Vec<String> {
-        let permitted = self
-            .access()
-            .ok()
-            .flatten()
-            .map(|access| &access.nodes[..])
-            .unwrap_or_default();
-        let mut hosts = self
-            .site
-            .as_ref()
-            .map(|site| site.spec.allowed_nodes.clone())
-            .unwrap_or_default();
+        let access = self.access().ok().flatten();
+        let permitted = access.map(|access| &access.nodes[..]).unwrap_or_default();
+        let defaults = self.site.iter().flat_map(|site| &site.spec.allowed_nodes);
+        let mut hosts: Vec<_> = defaults.cloned().collect();
         hosts.retain(|host| permitted.is_empty() || permitted.contains(host));
         if hosts.is_empty() {
             permitted.into()

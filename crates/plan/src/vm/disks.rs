@@ -17,29 +17,22 @@ pub(crate) fn disks(config: &VmConfig) -> impl Iterator<Item = (String, Drive)> 
     })
 }
 
+fn is_firmware(key: &str) -> bool {
+    key.starts_with("efidisk") || key.starts_with("tpm")
+}
+
 /// The disk that a VM boots from, or else its first.
 pub(crate) fn first_disk(config: &VmConfig) -> Option<Drive> {
     let order = config.boot_order();
-    let disks =
-        disks(config).filter(|(key, _)| !key.starts_with("efidisk") && !key.starts_with("tpm"));
-    let first = disks.min_by_key(|(key, _)| {
-        order
-            .iter()
-            .position(|known| known == key)
-            .unwrap_or(usize::MAX)
-    });
+    let position = |key: &String| order.iter().position(|known| known == key);
+    let disks = disks(config).filter(|(key, _)| !is_firmware(key));
+    let first = disks.min_by_key(|(key, _)| position(key).unwrap_or(usize::MAX));
     first.map(|(_, drive)| drive)
 }
 
 /// The GiB of all disks of a VM that has this configuration, once the spec is applied.
 pub(crate) fn disk_gib(spec: &ProxmoxMachineSpec, config: &VmConfig) -> u64 {
-    let is_csi = |drive: &Drive| {
-        drive
-            .volume
-            .as_ref()
-            .is_some_and(|volume| volume.name().contains("-pvc-"))
-    };
-    let is_firmware = |key: &str| key.starts_with("efidisk") || key.starts_with("tpm");
+    let is_csi = |drive: &Drive| drive.volume.iter().any(|it| it.name().contains("-pvc-"));
     let own = disks(config).filter(|(key, drive)| !is_csi(drive) && !is_firmware(key));
     let mut sizes: BTreeMap<_, _> = own
         .map(|(key, drive)| (key, drive.size_bytes.unwrap_or(0).div_ceil(GIB)))
@@ -51,7 +44,7 @@ pub(crate) fn disk_gib(spec: &ProxmoxMachineSpec, config: &VmConfig) -> u64 {
     sizes.into_values().fold(0, u64::saturating_add)
 }
 
-/// The disk that a spec wants grown.
+/// The boot disk's size in the spec and in the VM.
 pub(crate) struct BootDisk<'a> {
     pub(crate) key: &'a str,
     pub(crate) wants_bytes: u64,
@@ -71,10 +64,8 @@ impl<'a> BootDisk<'a> {
         disks.retain(|_, drive| !drive.is_cdrom);
         let key = wanted.disk.trim();
         let drive = disks.get(key).ok_or_else(|| {
-            Cause::invalid(
-                "spec.disks.bootVolume.disk",
-                format_args!("VM {vmid} has no disk {key}; it has {}", list(disks.keys())),
-            )
+            let problem = format!("VM {vmid} has no disk {key}; it has {}", list(disks.keys()));
+            Cause::invalid("spec.disks.bootVolume.disk", problem)
         })?;
         Ok(Some(Self {
             key,

@@ -7,7 +7,10 @@ use capve_api::{
 use capve_proxmox::{ConfigUpdate, ParseError, PropertyString, VmConfig};
 
 use super::inheritance::family;
-use crate::{Cause, record::Sizes};
+use crate::{
+    Cause,
+    record::{RequestedSizes, Sizes},
+};
 
 /// Removes `vcpus`, which would give the guest another number of CPUs than its sockets and cores.
 pub(crate) fn use_all_cpus(update: &mut ConfigUpdate, config: &VmConfig) {
@@ -27,7 +30,7 @@ fn remove_numa_nodes(update: &mut ConfigUpdate, config: &VmConfig) {
 
 pub(crate) fn set_sizes(update: &mut ConfigUpdate, config: &VmConfig, wants: Sizes) {
     let has = Sizes::of(config);
-    // Their memory and CPUs must add up to the VM's, or it does not start.
+    // The memory and CPUs of the NUMA nodes must add up to the VM's, or the VM does not start.
     if has != wants {
         remove_numa_nodes(update, config);
     }
@@ -41,15 +44,13 @@ pub(crate) fn set_sizes(update: &mut ConfigUpdate, config: &VmConfig, wants: Siz
         }
     }
     // Proxmox refuses a VM whose balloon target exceeds its memory.
-    let balloon = config
-        .get("balloon")
-        .and_then(|mib| mib.parse::<u64>().ok());
+    let balloon: Option<u64> = config.get("balloon").and_then(|mib| mib.parse().ok());
     if balloon.is_some_and(|mib| mib > wants.memory_mib) {
         update.set("balloon", wants.memory_mib);
     }
 }
 
-/// The settings that are made once, before the first start.
+/// Applies the settings that are made once, before the first start.
 pub(super) fn tune(
     update: &mut ConfigUpdate,
     config: &VmConfig,
@@ -90,10 +91,10 @@ pub(super) fn tune(
             if let Some(kind) = &device.mdev {
                 pci.set("mdev", kind)?;
             }
-            device
-                .pcie
-                .filter(|&is_on| is_on)
-                .map_or(Ok(()), |_| pci.set("pcie", 1))
+            if device.pcie == Some(true) {
+                pci.set("pcie", 1)?;
+            }
+            Ok(())
         })?;
     }
     if spec.asks_agent_for_addresses() && !config.agent_enabled() {
@@ -109,13 +110,11 @@ pub(crate) fn has_memory_hotplug(config: &VmConfig) -> bool {
     config.hotplug().contains(&"memory")
 }
 
-/// Fails for a configuration that Proxmox takes, and then does not start.
+/// Fails for a configuration that Proxmox accepts, but cannot start.
 pub(crate) fn check(config: &VmConfig) -> Result<(), Cause> {
     if config.get("hugepages").is_some() && !config.is_on("numa") {
-        return Err(Cause::invalid(
-            "spec.numa",
-            "must be true, since the template has hugepages",
-        ));
+        let problem = "must be true, since the template has hugepages";
+        return Err(Cause::invalid("spec.numa", problem));
     }
     check_hotplug(config)
 }
@@ -135,12 +134,9 @@ pub(crate) fn check_hotplug(config: &VmConfig) -> Result<(), Cause> {
         },
         _ => MemoryModules::USUAL,
     };
-    modules.check(config.memory_mib()).map_err(|problem| {
-        Cause::invalid(
-            "spec.memoryMiB",
-            format_args!("with memory hot-plug, {problem}"),
-        )
-    })
+    let invalid =
+        |problem| Cause::invalid("spec.memoryMiB", format!("with memory hot-plug, {problem}"));
+    modules.check(config.memory_mib()).map_err(invalid)
 }
 
 fn set_memory_hotplug(update: &mut ConfigUpdate, config: &VmConfig, is_on: bool) {
@@ -150,19 +146,13 @@ fn set_memory_hotplug(update: &mut ConfigUpdate, config: &VmConfig, is_on: bool)
     if has_memory_hotplug(config) == is_on {
         return;
     }
-    let others = config
-        .hotplug()
-        .into_iter()
-        .filter(|kind| *kind != "memory");
-    let kinds: Vec<_> = others.chain(is_on.then_some("memory")).collect();
-    update.set(
-        "hotplug",
-        if kinds.is_empty() {
-            "0".into()
-        } else {
-            kinds.join(",")
-        },
-    );
+    let mut kinds = config.hotplug();
+    kinds.retain(|kind| *kind != "memory");
+    kinds.extend(is_on.then_some("memory"));
+    if kinds.is_empty() {
+        kinds.push("0");
+    }
+    update.set("hotplug", kinds.join(","));
 }
 
 /// Changes parts of a property string and keeps the rest.
@@ -172,11 +162,8 @@ pub(crate) fn amend(
     key: &str,
     change: impl FnOnce(&mut PropertyString) -> Result<(), ParseError>,
 ) -> Result<(), ParseError> {
-    let has: PropertyString = config
-        .get(key)
-        .map(str::parse)
-        .transpose()?
-        .unwrap_or_default();
+    let has = config.get(key).map(str::parse).transpose()?;
+    let has: PropertyString = has.unwrap_or_default();
     let mut wants = has.clone();
     change(&mut wants)?;
     if wants != has {
@@ -199,22 +186,19 @@ impl Sizes {
         }
     }
 
-    /// The spec's sizes, and the VM's own where the spec is silent or says 0.
+    /// The spec's sizes, and the VM's own where the spec has none or says 0.
     pub(crate) fn wanted(spec: &ProxmoxMachineSpec, config: &VmConfig) -> Self {
-        let given = |value: Option<u32>| value.filter(|&value| value > 0);
-        let own = Self::of(config);
+        let (given, own) = (RequestedSizes::of(spec), Self::of(config));
         Self {
-            sockets: given(spec.num_sockets).unwrap_or(own.sockets),
-            cores: given(spec.num_cores).unwrap_or(own.cores),
-            memory_mib: given(spec.memory_mib).map_or(own.memory_mib, u64::from),
+            sockets: given.sockets.unwrap_or(own.sockets),
+            cores: given.cores.unwrap_or(own.cores),
+            memory_mib: given.memory_mib.map_or(own.memory_mib, u64::from),
         }
     }
 }
 
 pub(crate) fn is_q35(config: &VmConfig) -> bool {
-    config
-        .get("machine")
-        .is_some_and(|machine| machine.contains("q35"))
+    config.get("machine").is_some_and(|it| it.contains("q35"))
 }
 
 pub(crate) fn architecture(spec: &ProxmoxMachineSpec, config: &VmConfig) -> Architecture {
@@ -231,11 +215,8 @@ pub(crate) fn mapped_devices(config: &VmConfig) -> Vec<String> {
     let name = |number| {
         let device: PropertyString = config.get(&format!("hostpci{number}"))?.parse().ok()?;
         let mapping = device.get("mapping")?;
-        Some(
-            device
-                .get("mdev")
-                .map_or(mapping.into(), |kind| format!("{mapping}/{kind}")),
-        )
+        let mediated = device.get("mdev").map(|kind| format!("{mapping}/{kind}"));
+        Some(mediated.unwrap_or(mapping.into()))
     };
     (0..MAX_DEVICES).filter_map(name).collect()
 }

@@ -7,11 +7,11 @@ use capve_proxmox::{ConfigUpdate, VmConfig};
 enum Fate {
     /// The VM has the template's value.
     Kept,
-    /// Proxmox does not copy it.
+    /// Proxmox does not copy the key.
     NotCloned,
-    /// capve removes it, since no node can work with it.
+    /// capve removes the key, since no node can work with it.
     Removed,
-    /// Proxmox or capve writes it, or capve removes it where it clashes with the spec.
+    /// Proxmox or capve writes the key, or capve removes it where it clashes with the spec.
     Overwritten,
 }
 
@@ -34,7 +34,7 @@ const FATES: [(Fate, &[&str]); 7] = [
             "vmstate",
         ],
     ),
-    // These say which VM it is, or must not keep capve from deleting it.
+    // These keys identify the VM, or must not keep capve from deleting it.
     (
         Fate::Overwritten,
         &[
@@ -46,7 +46,7 @@ const FATES: [(Fate, &[&str]); 7] = [
             "vmgenid",
         ],
     ),
-    // These follow the spec's hardware. `numa` stands for the switch and for each node.
+    // These keys follow the spec's hardware. `numa` stands for the switch and for each node.
     (
         Fate::Overwritten,
         &[
@@ -59,7 +59,7 @@ const FATES: [(Fate, &[&str]); 7] = [
         Fate::Overwritten,
         &["boot", "cdrom", "ide", "sata", "scsi", "scsihw", "virtio"],
     ),
-    // These have no effect once Proxmox's cloud-init drive has been removed.
+    // These keys have no effect once Proxmox's cloud-init drive has been removed.
     (
         Fate::Kept,
         &[
@@ -74,7 +74,7 @@ const FATES: [(Fate, &[&str]); 7] = [
             "sshkeys",
         ],
     ),
-    // These are the choice of the template's maker, and hold at any size.
+    // These keys are the choice of the template's author, and work at any size.
     (
         Fate::Kept,
         &[

@@ -3,8 +3,6 @@
 //! Configuring a VM, the scheduler, confinement, quotas and `capve doctor` all read [`desired`], so
 //! they cannot disagree.
 
-use sha2::Digest;
-
 mod disks;
 pub(crate) mod hardware;
 pub(crate) mod inheritance;
@@ -14,25 +12,25 @@ use capve_api::v1alpha2::ProxmoxMachineSpec;
 use capve_proxmox::{ConfigUpdate, MacAddr, VmConfig};
 pub(crate) use disks::{BootDisk, GIB, disk_gib, disks, first_disk};
 pub(crate) use hardware::{MAX_DEVICES, architecture, is_q35, mapped_devices, mediated};
-use sha2::Sha256;
+use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use crate::{Cause, record::Sizes};
 
-/// What a VM should be.
+/// The desired state of a VM.
 #[derive(Clone, Debug)]
 pub(crate) struct Desired {
-    /// The changes that take the VM there, apart from its drives and its identity.
+    /// The changes that the VM needs, apart from its drives and its identity.
     pub(crate) update: ConfigUpdate,
     /// The configuration once `update` is applied.
     pub(crate) config: VmConfig,
     pub(crate) sizes: Sizes,
-    /// The size of all its disks, once they have been added and grown.
+    /// The size of all the VM's disks, once they have been added and grown.
     pub(crate) disk_gib: u64,
 }
 
-/// Applies the spec to the configuration of a template or its clone. A machine's network devices get
-/// their MAC addresses from its `uuid`, once it has one.
+/// Applies the spec to the configuration of a template or its clone. A machine's network devices
+/// get their MAC addresses from its `uuid`, once it has one.
 pub(crate) fn desired(
     spec: &ProxmoxMachineSpec,
     config: &VmConfig,
@@ -59,12 +57,9 @@ pub(crate) fn desired(
     })
 }
 
-/// A device's MAC address. It follows from the UUID, so the seed can be written before the VM exists.
+/// A device's MAC address, derived from the UUID so that the seed can be written before the VM.
 pub(crate) fn mac(uuid: Uuid, device: &str) -> MacAddr {
-    let hash = Sha256::new()
-        .chain_update(uuid)
-        .chain_update(device)
-        .finalize();
-    // 02: locally administered and unicast.
+    let hash = Sha256::digest([uuid.as_bytes().as_slice(), device.as_bytes()].concat());
+    // The first byte makes the address locally administered and unicast.
     MacAddr([0x02, hash[0], hash[1], hash[2], hash[3], hash[4]])
 }

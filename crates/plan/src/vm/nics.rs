@@ -9,19 +9,17 @@ pub(super) fn set(
     device: &NetworkDevice,
     mac: Option<MacAddr>,
 ) -> Result<(), ParseError> {
-    let has = config
-        .get(&device.name)
-        .and_then(|text| text.parse::<NetDevice>().ok());
+    let has: Option<NetDevice> = config.get(&device.name).and_then(|text| text.parse().ok());
     let mut wants = has.clone().unwrap_or_default();
     let bridge = device.bridge.as_deref().map(str::trim);
     if bridge.is_some() && bridge != wants.bridge.as_deref() {
-        // These were the template's settings for another network.
+        // The VLAN, MTU and trunks were the template's settings for another network.
         (wants.bridge, wants.vlan, wants.mtu) = (bridge.map(Into::into), None, None);
         wants.other.remove("trunks");
     }
     wants.model = device.model.as_str().into();
     wants.mac = mac;
-    // People unplug a template's cable so that it stays off the network.
+    // A template's link is often down to keep it off the network, but a node needs it up.
     wants.other.remove("link_down");
     wants.vlan = device.vlan.or(wants.vlan);
     wants.mtu = device.mtu.or(wants.mtu);

@@ -7,91 +7,71 @@ use capve_proxmox::{NodeName, NodeRow, Vmid};
 
 use super::{
     Candidate, Group, Requirements, Reservation, Role, Supply,
-    load::{Load, loads},
+    load::{Load, Loads, loads},
 };
-use crate::{Cause, Field, Inventory, Reason, record::Sizes};
+use crate::{Cause, Field, Inventory, Reason, partition, record::Sizes};
 
-/// What a started VM is to have from now on.
+/// The new sizes of a started VM.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Growth {
     /// The VM.
     pub vmid: Vmid,
-    /// Its host.
+    /// The VM's host.
     pub host: NodeName,
-    /// What it has.
+    /// The sizes that the VM has.
     pub from: Sizes,
-    /// What it is to have.
+    /// The sizes that the VM is to have.
     pub to: Sizes,
-    /// The GiB that its disks are to have.
+    /// The GiB that the VM's disks are to have.
     pub disk_gib: u64,
-    /// Its cluster's wishes.
+    /// The cluster's scheduler hints.
     pub hints: SchedulerHints,
 }
 
-type Loads<'a> = BTreeMap<&'a NodeName, Load<'a>>;
-
-/// The best host that has room, or the one that the machine `holds` already if that still has. With
-/// none, a line for each host says why not.
+/// The best host that has room. The host already `reserved` for the machine wins if it has room. If
+/// none has, the cause has a line for each host.
 pub fn place<'a, 'b>(
     requirements: &'a Requirements,
     inventory: &'b Inventory,
     reservations: impl Iterator<Item = &'b Reservation>,
-    holds: Option<&NodeName>,
+    reserved: Option<&NodeName>,
 ) -> Result<&'a Candidate, Cause> {
     let loads = loads(inventory, reservations);
     let mut in_domain = BTreeMap::<_, u64>::new();
     for candidate in requirements.candidates.iter().flatten() {
-        let peers = loads
-            .get(&candidate.host)
-            .map_or(0, |load| peers(requirements, load));
+        let load = loads.get(&candidate.host);
+        let peers = load.map_or(0, |load| peers(requirements, load));
         *in_domain.entry(&candidate.domain).or_default() += peers;
     }
-    let (fit, unfit) = crate::partition(requirements.candidates.iter().map(|candidate| {
+
+    let (fit, unfit) = partition(requirements.candidates.iter().map(|candidate| {
         let candidate = candidate.as_ref().map_err(Clone::clone)?;
         let in_domain = in_domain.get(&candidate.domain).copied().unwrap_or(0);
-        Ok((
-            rank(
-                requirements,
-                candidate,
-                row(inventory, &candidate.host)?,
-                &loads,
-                in_domain,
-            )?,
-            candidate,
-        ))
+        let host = row(inventory, &candidate.host)?;
+        let rank = rank(requirements, candidate, host, &loads, in_domain)?;
+        Ok((rank, candidate))
     }));
     let best = fit.into_iter().min_by_key(|(rank, candidate)| {
-        let has_failed = requirements.failed_hosts.contains(&candidate.host);
-        (
-            holds != Some(&candidate.host),
-            has_failed,
-            *rank,
-            &candidate.host,
-        )
+        let host = &candidate.host;
+        let has_failed = requirements.failed_hosts.contains(host);
+        (reserved != Some(host), has_failed, *rank, host)
     });
     best.map(|(_, candidate)| candidate)
         .ok_or_else(|| no_host(&unfit))
 }
 
-/// Fails if the VM's host has no room for what it gains. `others` are the other machines' bookings.
+/// Fails if the VM's host has no room for its gain. `others` are the other machines' reservations.
 pub fn check_growth<'a>(
     growth: &Growth,
     inventory: &'a Inventory,
     others: impl Iterator<Item = &'a Reservation>,
 ) -> Result<(), Cause> {
-    let Growth {
-        host,
-        from,
-        to,
-        hints,
-        ..
-    } = growth;
+    let (host, from, to, hints) = (&growth.host, growth.from, growth.to, &growth.hints);
     let mut rest = inventory.clone();
     rest.resources.vms.retain(|row| row.vmid != growth.vmid);
     let others: Vec<_> = others.collect();
-    let load = loads(&rest, others.into_iter())
-        .remove(host)
-        .unwrap_or_default();
+    let mut loads = loads(&rest, others.into_iter());
+    let load = loads.remove(host).unwrap_or_default();
     if to.memory_mib > from.memory_mib {
         load.free_mib(row(inventory, host)?, to.memory_mib, hints)?;
     }
@@ -106,23 +86,19 @@ fn row<'a>(inventory: &'a Inventory, host: &NodeName) -> Result<&'a NodeRow, Cau
     inventory.host(host.as_str()).ok_or_else(missing)
 }
 
-fn count(load: &Load<'_>, counts: impl Fn(&Reservation, &Group) -> bool) -> u64 {
-    let counted = |reservation: &&Reservation| {
-        !reservation.is_leaving && counts(reservation, &reservation.group)
-    };
-    load.reservations
-        .iter()
-        .map(|reservation| u64::from(counted(reservation)))
-        .sum()
+/// How many machines on the host match, leaving out those that are being deleted.
+fn count(load: &Load<'_>, matches: impl Fn(&Reservation) -> bool) -> u64 {
+    let staying = load.reservations.iter().filter(|it| !it.is_leaving);
+    staying.map(|it| u64::from(matches(it))).sum()
 }
 
 fn peers(requirements: &Requirements, load: &Load<'_>) -> u64 {
-    count(load, |reservation, group| {
-        *group == requirements.group && !requirements.outgoing.contains(&reservation.vmid)
+    count(load, |other| {
+        other.group == requirements.group && !requirements.outgoing.contains(&other.vmid)
     })
 }
 
-/// Lower is better.
+/// The candidate's sort key, if it has room. Lower is better.
 fn rank(
     requirements: &Requirements,
     candidate: &Candidate,
@@ -136,6 +112,7 @@ fn rank(
     let cpu = load.cpu_share(host, candidate.sizes.cpus(), hints)?;
     let space = u64::MAX - free_bytes(candidate, loads)?;
     check_devices(candidate, load)?;
+
     let (peers, is_control_plane) = (peers(requirements, load), group.role == Role::ControlPlane);
     if is_control_plane
         && peers > 0
@@ -149,8 +126,8 @@ fn rank(
         let field = Field::of_cluster("spec.schedulerHints.controlPlaneAntiAffinity");
         return Err(Cause::new(Reason::AntiAffinityUnmet, message).at(field));
     }
-    let of_role = count(load, |_, other| {
-        (other.cluster, other.role) == (group.cluster, group.role)
+    let of_role = count(load, |other| {
+        (other.group.cluster, other.group.role) == (group.cluster, group.role)
     });
     Ok(match hints.balance.unwrap_or_default() {
         Balance::Memory => [in_domain, peers, of_role, memory, cpu, space],
@@ -163,16 +140,11 @@ fn rank(
 fn free_bytes(candidate: &Candidate, loads: &Loads<'_>) -> Result<u64, Cause> {
     let mut least = u64::MAX;
     for (storage, needed) in &candidate.space {
-        let users = loads
-            .iter()
-            .filter(|(host, _)| storage.is_shared || ***host == candidate.host);
-        let booked = users.fold(0, |sum: u64, (_, load)| {
-            sum.saturating_add(load.space_booked(&storage.id))
-        });
-        let free = storage
-            .available_bytes
-            .unwrap_or(u64::MAX)
-            .saturating_sub(booked);
+        let is_user = |host: &NodeName| storage.is_shared || *host == candidate.host;
+        let users = loads.iter().filter(|(host, _)| is_user(host));
+        let reserved = users.map(|(_, load)| load.space_reserved(&storage.id));
+        let available = storage.available_bytes.unwrap_or(u64::MAX);
+        let free = reserved.fold(available, u64::saturating_sub);
         if free < *needed {
             let message = format!(
                 "storage {} on {} has less than the {} GiB free that the machine's disks need",
@@ -193,11 +165,7 @@ fn check_devices(candidate: &Candidate, load: &Load<'_>) -> Result<(), Cause> {
             Supply::Total(count) => (count, "devices of the mapping"),
             Supply::Free(count) => (count, "free mediated devices"),
         };
-        let needed = candidate
-            .devices
-            .iter()
-            .filter(|name| *name == mapping)
-            .count();
+        let needed = candidate.devices.iter().filter(|it| *it == mapping).count();
         let taken = load.devices_taken(mapping, supply);
         if u32::try_from(taken + needed).is_ok_and(|wanted| wanted <= total) {
             continue;
@@ -212,8 +180,9 @@ fn check_devices(candidate: &Candidate, load: &Load<'_>) -> Result<(), Cause> {
     Ok(())
 }
 
+/// Joins the causes that rule out each host into one.
 pub(crate) fn no_host(unfit: &[Cause]) -> Cause {
-    // A host that is merely down, or was never meant for this machine, says least about what it lacks.
+    // These reasons rank last: such a host is only down, or was never meant for the machine.
     let bystanders = [
         Reason::DeviceNotFound,
         Reason::HostInMaintenance,

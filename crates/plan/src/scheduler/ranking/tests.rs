@@ -23,7 +23,7 @@ fn requirements(memory_mib: u64, hosts: &[&str]) -> Requirements {
     }
 }
 
-fn each_berth(mut requirements: Requirements, change: impl Fn(&mut Candidate)) -> Requirements {
+fn each_candidate(mut requirements: Requirements, change: impl Fn(&mut Candidate)) -> Requirements {
     requirements
         .candidates
         .iter_mut()
@@ -74,7 +74,7 @@ fn spreads_first_and_then_prefers_free_memory() {
 }
 
 #[test]
-fn machines_on_their_way_never_overbook_a_host() {
+fn reservations_never_overcommit_a_host() {
     let (hosts, refusal) = fill(&requirements(HOST_MIB / 2, &["pve1"]), &inventory([]), 3);
     assert_eq!(hosts.len(), 2);
     let refusal = refusal.unwrap();
@@ -127,7 +127,7 @@ fn each_deployment_is_spread_whatever_the_others_do() {
 
 #[test]
 fn domains_are_filled_evenly_however_many_hosts_they_have() {
-    let in_domains = each_berth(requirements(512, &["pve1", "pve2", "pve3"]), |candidate| {
+    let in_domains = each_candidate(requirements(512, &["pve1", "pve2", "pve3"]), |candidate| {
         candidate.domain = Some(
             if candidate.host.as_str() == "pve3" {
                 "small"
@@ -158,7 +158,7 @@ fn balancing_cpus_keeps_vcpus_for_each_core_close() {
 
 #[test]
 fn cpus_limit_a_host_by_the_adjustment_and_a_vm_by_their_number() {
-    let mut limited = each_berth(requirements(256, &["pve1"]), |candidate| {
+    let mut limited = each_candidate(requirements(256, &["pve1"]), |candidate| {
         candidate.sizes.cores = 4
     });
     limited.hints.cpu_adjustment = Some(150);
@@ -167,7 +167,7 @@ fn cpus_limit_a_host_by_the_adjustment_and_a_vm_by_their_number() {
         (hosts.len(), refusal.unwrap().reason),
         (3, Reason::InsufficientCPU)
     );
-    let huge = each_berth(requirements(256, &["pve1"]), |candidate| {
+    let huge = each_candidate(requirements(256, &["pve1"]), |candidate| {
         candidate.sizes.cores = 9
     });
     assert_eq!(
@@ -183,7 +183,7 @@ fn shared_space_is_counted_over_all_hosts_and_local_space_on_each() {
             available_bytes: Some(25),
             ..storage("disks", "images", is_shared)
         };
-        let requirements = each_berth(requirements(256, &["pve1", "pve2"]), |candidate| {
+        let requirements = each_candidate(requirements(256, &["pve1", "pve2"]), |candidate| {
             candidate.space = vec![(disks.clone(), 10)];
         });
         let (hosts, refusal) = fill(&requirements, &inventory([]), 5);
@@ -196,7 +196,7 @@ fn shared_space_is_counted_over_all_hosts_and_local_space_on_each() {
 
 #[test]
 fn with_no_device_left_each_host_has_a_line() {
-    let requirements = each_berth(requirements(256, &["pve1", "pve2"]), |candidate| {
+    let requirements = each_candidate(requirements(256, &["pve1", "pve2"]), |candidate| {
         candidate.devices = vec!["gpu".into(); 2];
         candidate.devices_on_host = [("gpu".into(), Supply::Total(3))].into();
     });
@@ -211,7 +211,7 @@ fn with_no_device_left_each_host_has_a_line() {
 }
 
 #[test]
-fn a_required_distance_yields_only_to_machines_that_are_being_replaced() {
+fn required_anti_affinity_ignores_only_machines_that_are_being_replaced() {
     let mut requirements = requirements(256, &["pve1", "pve2"]);
     requirements.group.role = Role::ControlPlane;
     assert_eq!(fill(&requirements, &inventory([]), 3).0.len(), 3);

@@ -2,22 +2,21 @@
 
 use std::{fmt, str::FromStr};
 
-use capve_proxmox::{NodeName, Vmid, VolumeId};
-use serde::{Deserialize, Serialize};
+use capve_proxmox::{NodeName, StorageId, Vmid, VolumeId};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 const MAX_BYTES: usize = 512;
 const UID_BYTES: usize = 36;
 
-/// A `volumeHandle`: `<region>/<host>/<storage>/vm-<vmid>-<name>`. A shared storage has no host, and
-/// a file storage has `<vmid>/` before the name and a format after it.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+/// A `volumeHandle`: `<region>/<host>/<storage>/vm-<vmid>-<name>`. A shared storage has no host,
+/// and a file storage has `<vmid>/` before the name and a format after it.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, SerializeDisplay, DeserializeFromStr)]
 pub struct Handle {
     pub(super) region: String,
     pub(super) host: Option<NodeName>,
     volume: VolumeId,
     owner: Vmid,
-    /// The name of the PersistentVolume that the plugin made it for.
+    /// The name of the PersistentVolume that the plugin created the volume for.
     pub(super) made_for: String,
 }
 
@@ -27,7 +26,7 @@ impl Handle {
         &self.volume
     }
 
-    /// The VMID in its name. Usually no guest has it.
+    /// The VMID in the volume's name. Usually no guest has that id.
     pub fn owner(&self) -> Vmid {
         self.owner
     }
@@ -42,7 +41,7 @@ impl Handle {
         let [region, host, storage, disk] = text.splitn(4, '/').collect::<Vec<_>>()[..] else {
             return None;
         };
-        let storage: capve_proxmox::StorageId = storage.parse().ok()?;
+        let storage: StorageId = storage.parse().ok()?;
         let volume: VolumeId = format!("{storage}:{disk}").parse().ok()?;
         let owner = volume.owner()?;
         let stem = match disk.strip_prefix(&format!("{owner}/")) {
@@ -78,19 +77,5 @@ impl fmt::Display for Handle {
         let host = self.host.as_ref().map_or("", NodeName::as_str);
         let (storage, disk) = (self.volume.storage(), self.volume.name());
         write!(f, "{}/{host}/{storage}/{disk}", self.region)
-    }
-}
-
-impl TryFrom<String> for Handle {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        text.parse()
-    }
-}
-
-impl From<Handle> for String {
-    fn from(handle: Handle) -> Self {
-        handle.to_string()
     }
 }

@@ -27,8 +27,8 @@ const REGION_LABELS: [&str; 2] = [
     "topology.proxmox.sinextra.dev/region",
     "topology.kubernetes.io/region",
 ];
-/// Half of what Kubernetes allows all of an object's annotations.
-const MAX_PROOF_BYTES: usize = 128 << 10;
+/// Half of what Kubernetes allows for an object's annotations.
+const MAX_RECORD_BYTES: usize = 128 << 10;
 
 /// Whether the cluster's volumes are to be deleted with it.
 pub fn is_opted_in(cluster: &ProxmoxCluster) -> bool {
@@ -36,16 +36,16 @@ pub fn is_opted_in(cluster: &ProxmoxCluster) -> bool {
     cleanup.and_then(|cleanup| cleanup.csi_volumes) == Some(CleanupPolicy::Delete)
 }
 
-/// What matters of one of the plugin's PersistentVolumes.
+/// The volume that one of the plugin's PersistentVolumes names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Mention {
     handle: Handle,
-    /// Whether the plugin made the volume for it, and would delete it with its claim.
+    /// Whether the plugin created the volume for this PersistentVolume, and would delete it.
     is_disposable: bool,
 }
 
 impl Mention {
-    /// `None` for another driver's, and for a handle that the plugin would not have made.
+    /// Returns `None` for another driver's volume, or a handle that the plugin would not have made.
     pub fn of(volume: &PersistentVolume) -> Option<Self> {
         let spec = volume.spec.as_ref()?;
         let csi = spec.csi.as_ref().filter(|csi| csi.driver == DRIVER)?;
@@ -72,7 +72,7 @@ pub fn region_of(node: &ObjectMeta) -> Option<String> {
 pub struct Workload {
     /// The plugin's PersistentVolumes, by UID.
     pub volumes: BTreeMap<String, Mention>,
-    /// The UIDs of its PersistentVolumeClaims.
+    /// The UIDs of the PersistentVolumeClaims.
     pub claims: BTreeSet<String>,
     /// The region of each Node, by name.
     pub regions: BTreeMap<String, String>,
@@ -81,7 +81,7 @@ pub struct Workload {
 /// The volumes that are known to be a cluster's, and not to be retained.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct VolumeRecord {
-    /// The Proxmox installation that they are in, unless `elsewhere` has their region.
+    /// The Proxmox installation that the volumes are in, unless `elsewhere` has their region.
     pub installation: String,
     /// The installation of each other region.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -98,21 +98,20 @@ enum Stored {
 }
 
 impl VolumeRecord {
-    /// The proof on a ProxmoxCluster, which is empty if there is none.
+    /// The record on a ProxmoxCluster, which is empty if there is none.
     pub fn of(cluster: &ObjectMeta) -> Result<Self, Cause> {
         let stored = annotation::parsed(cluster, annotation::CSI_VOLUMES)?;
-        Ok(stored.map_or_else(Self::default, |Stored::Format1(proof)| proof))
+        Ok(stored.map_or_else(Self::default, |Stored::Format1(record)| record))
     }
 
     /// The installation that a volume is in.
     pub fn installation_of(&self, handle: &Handle) -> &str {
-        self.elsewhere
-            .get(&handle.region)
-            .unwrap_or(&self.installation)
+        let elsewhere = self.elsewhere.get(&handle.region);
+        elsewhere.unwrap_or(&self.installation)
     }
 
-    /// Learns each region's installation from the cluster's Nodes there, and gives those regions. A
-    /// machine follows the renewal of its installation's root CA, and so then does its region.
+    /// Learns each region's installation from the cluster's Nodes there, and returns those regions.
+    /// A machine follows the renewal of its installation's root CA, and its region then does too.
     fn locate<'a>(
         &mut self,
         workload: &'a Workload,
@@ -130,9 +129,8 @@ impl VolumeRecord {
         }
         for (&region, installations) in &regions {
             let known = self.elsewhere.get(region).unwrap_or(&self.installation);
-            if let Some(&first) = installations
-                .first()
-                .filter(|_| !installations.contains(known))
+            if !installations.contains(known)
+                && let Some(&first) = installations.first()
             {
                 self.elsewhere.insert(region.clone(), first.clone());
             }
@@ -140,14 +138,14 @@ impl VolumeRecord {
         regions.into_keys().collect()
     }
 
-    /// The annotation's value. An empty proof needs none.
+    /// The annotation's value. An empty record needs none.
     pub fn to_annotation(&self) -> Option<String> {
         let stored = || serde_json::json!(Stored::Format1(self.clone())).to_string();
         (!self.volumes.is_empty()).then(stored)
     }
 
     /// Drops each volume whose PersistentVolume is gone, or that any PersistentVolume retains.
-    /// Its claim and the Nodes may go first, as they do when a cluster is wound down.
+    /// The claim and the Nodes may go first, as they do when a cluster is deleted.
     pub fn withdraw(&mut self, workload: &Workload) {
         let disposable = disposable(workload);
         self.volumes.retain(|handle| disposable.contains(handle));
@@ -164,17 +162,16 @@ impl VolumeRecord {
         let size = |handle: &Handle| handle.to_string().len() + r#""","#.len();
         let mut bytes: usize = self.volumes.iter().map(size).sum();
         for handle in disposable(workload) {
-            let is_claimed = handle
-                .claim_uid()
-                .is_some_and(|uid| workload.claims.contains(uid));
+            let uid = handle.claim_uid();
+            let is_claimed = uid.is_some_and(|uid| workload.claims.contains(uid));
             if !is_claimed || !regions.contains(&handle.region) || self.volumes.contains(handle) {
                 continue;
             }
             bytes += size(handle);
-            if bytes > MAX_PROOF_BYTES {
+            if bytes > MAX_RECORD_BYTES {
                 let message = format!(
                     "the list of CSI volumes is full at {} KiB; those not on it will be left",
-                    MAX_PROOF_BYTES >> 10
+                    MAX_RECORD_BYTES >> 10
                 );
                 return Err(Cause::new(Reason::TooManyVolumes, message));
             }
@@ -185,13 +182,11 @@ impl VolumeRecord {
 }
 
 fn disposable(workload: &Workload) -> BTreeSet<&Handle> {
-    let (going, staying): (Vec<_>, Vec<_>) = workload
-        .volumes
-        .values()
-        .partition(|mention| mention.is_disposable);
-    let staying: BTreeSet<_> = staying.iter().map(|it| it.handle.volume()).collect();
-    let going = going.into_iter().map(|mention| &mention.handle);
-    going
-        .filter(|handle| !staying.contains(handle.volume()))
+    let mentions = workload.volumes.values();
+    let retained = mentions.clone().filter(|mention| !mention.is_disposable);
+    let retained: BTreeSet<_> = retained.map(|mention| mention.handle.volume()).collect();
+    let handles = mentions.map(|mention| &mention.handle);
+    handles
+        .filter(|it| !retained.contains(it.volume()))
         .collect()
 }

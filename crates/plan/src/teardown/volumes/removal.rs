@@ -1,4 +1,4 @@
-//! Where a proven volume is, and who could be using it.
+//! Where a recorded CSI volume is, and which guests could be using it.
 
 use capve_proxmox::{GuestKind, NodeName, NodeState, VmConfig, VmRow};
 
@@ -12,13 +12,13 @@ use crate::{
 /// Where a volume would be.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Place {
-    /// Here, if it still exists.
+    /// The volume is here, if it still exists.
     At(File),
-    /// Nowhere that capve removes it from, for this cause.
+    /// capve does not remove the volume, for this reason.
     Nowhere(String),
 }
 
-/// Finds a host to remove the volume through. Fails while none that has its storage can use it.
+/// Finds a host to remove the volume through. Fails while no host can use the volume's storage.
 pub fn place(handle: &Handle, inventory: &Inventory) -> Result<Place, Cause> {
     let storage = handle.volume().storage();
     let mut rows: Vec<_> = inventory.resources.storages.iter().collect();
@@ -34,21 +34,18 @@ pub fn place(handle: &Handle, inventory: &Inventory) -> Result<Place, Cause> {
         None => return Ok(Place::Nowhere("it is replicated".into())),
     }
     if rows.is_empty() {
-        return Ok(Place::Nowhere(format!(
-            "there is no storage {storage} for it"
-        )));
+        let reason = format!("there is no storage {storage} for it");
+        return Ok(Place::Nowhere(reason));
     }
     let is_online = |host: &NodeName| {
         let row = inventory.host(host.as_str());
         row.is_some_and(|row| row.state == NodeState::Online)
     };
-    let row = rows
-        .iter()
-        .find(|row| row.is_available && is_online(&row.node))
-        .ok_or_else(|| {
-            let message = format!("storage {storage} is not available");
-            Cause::new(Reason::StorageNotFound, message)
-        })?;
+    rows.retain(|row| row.is_available && is_online(&row.node));
+    let Some(row) = rows.first() else {
+        let message = format!("storage {storage} is not available");
+        return Err(Cause::new(Reason::StorageNotFound, message));
+    };
     Ok(Place::At(File {
         host: row.node.clone(),
         volume: handle.volume().clone(),
@@ -64,16 +61,15 @@ pub fn may_attach(guest: &VmRow, file: &File) -> bool {
 /// Whether the VM has the volume as a disk, in use or not. Two storages may be one pool under two
 /// names, so the volume's own name decides.
 pub fn uses(config: &VmConfig, file: &File) -> bool {
-    let volumes = config.drives().into_values();
-    volumes
-        .filter_map(|drive| drive.volume)
-        .any(|volume| volume.name() == file.volume.name())
+    let drives = config.drives().into_values();
+    let mut volumes = drives.filter_map(|drive| drive.volume);
+    volumes.any(|volume| volume.name() == file.volume.name())
 }
 
 impl Owned<File> {
     /// A CSI volume whose claim the cluster was seen to have.
-    pub fn csi_volume(proof: &VolumeRecord, file: File) -> Option<Self> {
-        let is_ours = (proof.volumes.iter()).any(|handle| *handle.volume() == file.volume);
+    pub fn csi_volume(record: &VolumeRecord, file: File) -> Option<Self> {
+        let is_ours = (record.volumes.iter()).any(|handle| *handle.volume() == file.volume);
         proven(file, is_ours)
     }
 }

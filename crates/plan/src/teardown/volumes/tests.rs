@@ -40,10 +40,10 @@ fn nodes() -> BTreeMap<String, String> {
     [("ours".into(), "site".into())].into()
 }
 
-fn proven(workload: &Workload) -> VolumeRecord {
-    let mut proof = VolumeRecord::default();
-    proof.admit(workload, &nodes()).unwrap();
-    proof
+fn recorded(workload: &Workload) -> VolumeRecord {
+    let mut record = VolumeRecord::default();
+    record.admit(workload, &nodes()).unwrap();
+    record
 }
 
 fn read(text: &str) -> Result<VolumeRecord, Cause> {
@@ -54,8 +54,8 @@ fn read(text: &str) -> Result<VolumeRecord, Cause> {
 }
 
 #[test]
-fn only_what_the_plugin_made_for_a_claim_of_this_cluster_is_proven() {
-    assert_eq!(proven(&workload([provisioned(UID)])).volumes.len(), 1);
+fn only_what_the_plugin_made_for_a_claim_of_this_cluster_is_recorded() {
+    assert_eq!(recorded(&workload([provisioned(UID)])).volumes.len(), 1);
     let west = format!("west//ceph/vm-9999-pvc-{UID}");
     for volume in [
         changed("/spec/persistentVolumeReclaimPolicy", json!("Retain")),
@@ -66,17 +66,17 @@ fn only_what_the_plugin_made_for_a_claim_of_this_cluster_is_proven() {
         changed("/spec/csi/volumeHandle", json!(west)),
         provisioned("00000000-0000-4000-8000-00000000000f"),
     ] {
-        let proof = proven(&workload([volume.clone()]));
-        assert_eq!(proof.to_annotation(), None, "{volume}");
+        let record = recorded(&workload([volume.clone()]));
+        assert_eq!(record.to_annotation(), None, "{volume}");
     }
 }
 
 #[test]
-fn a_volume_leaves_the_proof_only_with_its_persistent_volume_or_to_be_kept() {
+fn a_volume_leaves_the_record_only_with_its_persistent_volume_or_to_be_kept() {
     let stays = |later: &Workload| {
-        let mut proof = proven(&workload([provisioned(UID)]));
-        proof.withdraw(later);
-        !proof.volumes.is_empty()
+        let mut record = recorded(&workload([provisioned(UID)]));
+        record.withdraw(later);
+        !record.volumes.is_empty()
     };
     assert!(stays(&Workload {
         volumes: workload([provisioned(UID)]).volumes,
@@ -95,44 +95,44 @@ fn each_region_has_the_installation_of_its_nodes_and_follows_a_renewed_ca() {
         "/spec/csi/volumeHandle",
         json!(format!("west//lvm/vm-9999-pvc-{UID}")),
     );
-    let (workload, mut proof) = (workload([provisioned(UID), west]), VolumeRecord::default());
+    let (workload, mut record) = (workload([provisioned(UID), west]), VolumeRecord::default());
     for installations in [["first", "second"], ["renewed", "second"]] {
         let nodes = ["ours", "theirs"].map(String::from).into_iter();
         let nodes = nodes.zip(installations.map(String::from)).collect();
-        proof.admit(&workload, &nodes).unwrap();
-        proof = read(&proof.to_annotation().unwrap()).unwrap();
-        let found: Vec<_> = proof
+        record.admit(&workload, &nodes).unwrap();
+        record = read(&record.to_annotation().unwrap()).unwrap();
+        let found: Vec<_> = record
             .volumes
             .iter()
-            .map(|it| proof.installation_of(it))
+            .map(|it| record.installation_of(it))
             .collect();
         assert_eq!(found, installations);
     }
 }
 
 #[test]
-fn a_full_proof_says_so_and_keeps_what_it_has() {
+fn a_full_record_says_so_and_keeps_what_it_has() {
     let uids: Vec<_> = (0..3000)
         .map(|n| uuid::Uuid::from_u128(n).to_string())
         .collect();
     let mut many = workload(uids.iter().map(|uid| provisioned(uid)));
     many.claims.extend(uids);
-    let mut proof = proven(&workload([provisioned(UID)]));
-    let first = proof.volumes.clone();
-    let full = proof.admit(&many, &nodes()).unwrap_err();
+    let mut record = recorded(&workload([provisioned(UID)]));
+    let first = record.volumes.clone();
+    let full = record.admit(&many, &nodes()).unwrap_err();
     assert_eq!(full.reason, Reason::TooManyVolumes);
-    assert!(proof.volumes.is_superset(&first));
-    let bytes = proof.to_annotation().unwrap().len();
-    assert!(bytes.abs_diff(MAX_PROOF_BYTES) < 256, "{bytes}");
+    assert!(record.volumes.is_superset(&first));
+    let bytes = record.to_annotation().unwrap().len();
+    assert!(bytes.abs_diff(MAX_RECORD_BYTES) < 256, "{bytes}");
 }
 
 #[test]
 fn format_1_opens_and_a_later_one_is_not_taken_for_empty() {
     let text = r#"{"format":"1","installation":"site","volumes":["east/pve1/local/9999/vm-9999-pvc-1.raw"]}"#;
-    let proof = read(text).unwrap();
-    let volume = proof.volumes.first().unwrap().volume();
+    let record = read(text).unwrap();
+    let volume = record.volumes.first().unwrap().volume();
     assert_eq!(volume.as_str(), "local:9999/vm-9999-pvc-1.raw");
-    assert_eq!(read(&proof.to_annotation().unwrap()), Ok(proof));
+    assert_eq!(read(&record.to_annotation().unwrap()), Ok(record));
     let later = read(&text.replace(r#""1""#, r#""2""#));
     assert_eq!(later.unwrap_err().reason, Reason::RecordUnreadable);
 }
