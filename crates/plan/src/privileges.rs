@@ -8,9 +8,9 @@ use capve_proxmox::{Permissions, PoolId, Version};
 /// What storing and deleting a seed needs on its storage.
 pub const FOR_SEEDS: &[&str] = &["Datastore.AllocateTemplate", "Datastore.Allocate"];
 /// What Proxmox's HA manager needs on `/`.
-const FOR_HA: &[&str] = &["Sys.Audit", "Sys.Console"];
+pub(crate) const FOR_HA: &[&str] = &["Sys.Audit", "Sys.Console"];
 /// What moving a clone needs on the VM.
-pub const FOR_MOVES: &str = "VM.Migrate";
+pub(crate) const FOR_MOVES: &str = "VM.Migrate";
 /// What using a PCI mapping or a custom CPU type needs on it.
 pub const FOR_MAPPINGS: &str = "Mapping.Use";
 

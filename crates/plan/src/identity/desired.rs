@@ -39,8 +39,7 @@ impl DesiredIdentity {
     }
 }
 
-/// The CSI plugin's storage. Its token can read every volume there, so no other tenant may have
-/// any.
+/// The CSI plugin's storage. Its token can read every volume there, so no other tenant may use it.
 fn storage(tenancy: &Tenancy, inventory: &Inventory) -> Result<StorageId, Cause> {
     let refuse = |problem: String| Cause::invalid("spec.identity.csi", problem);
     let (Some(site), Some(ours)) = (&tenancy.site, tenancy.access()?) else {

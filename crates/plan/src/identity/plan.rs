@@ -90,7 +90,7 @@ impl ObservedIdentity {
         })
     }
 
-    /// The calls that remove the identity. Roles go while the user or a pool still proves them ours.
+    /// The calls that remove the identity. Roles go first, while the user or a pool proves them.
     pub fn removal(&self, owner: &Owner) -> Vec<OwnedChange> {
         let user = self.our_user(owner);
         // Proxmox keeps the values of a removed user's tokens on its disk.

@@ -68,8 +68,7 @@ impl PoolInfo {
     }
 
     /// Whether a global pool is closed to a namespace. A pool serves the namespaces that its
-    /// annotation admits, and the `users` that have an address from it. With neither, it serves
-    /// any.
+    /// annotation admits, and its `users`, which have an address. With neither, it serves any.
     pub fn is_closed_to(namespace: &str, pool: &ObjectMeta, users: &BTreeSet<String>) -> bool {
         let is_anyones =
             users.is_empty() && annotation::get(pool, annotation::ALLOWED_NAMESPACES).is_none();

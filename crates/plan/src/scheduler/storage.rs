@@ -31,8 +31,7 @@ impl HostInfo {
         self.storage(id).is_some_and(|storage| !storage.is_shared)
     }
 
-    /// The storage that `field` has `named`. With no name, a shared one wins, then the first by
-    /// name.
+    /// The storage that `field` has `named`, or else a shared one, or else the first by name.
     pub fn storage_for(
         &self,
         host: &NodeName,

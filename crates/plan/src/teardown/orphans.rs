@@ -19,11 +19,9 @@ use crate::{
 pub enum Search {
     /// The VMs that have the tag or are named after the cluster, as most machines are.
     Quick,
-    /// All VMs, since one may lack the tag. The description of an unlikely VM is cached for a
-    /// while.
+    /// All VMs, since one may lack the tag. The description of an unlikely VM is cached.
     Routine,
-    /// Like `Routine`, but a VM that does not run is always read, since it may be a half-made
-    /// clone.
+    /// Like `Routine`, but a VM that does not run is always read: it may be a half-made clone.
     Thorough,
 }
 

@@ -112,8 +112,7 @@ impl Tenancy {
         }
     }
 
-    /// Refuses a plain VM, or a template with a mark, since a clone would hand over someone's
-    /// disks.
+    /// Refuses a plain VM or a marked template, since a clone would hand over someone's disks.
     pub(crate) fn check_template(vmid: Vmid, config: &VmConfig) -> Result<(), Cause> {
         let description = config.description();
         if !config.is_template() {
@@ -198,8 +197,7 @@ impl Tenancy {
         }
     }
 
-    /// Fails unless the storage is the namespace's `csiStorage`, since a workload cluster can name
-    /// any.
+    /// Fails unless this is the namespace's `csiStorage`. A workload cluster can name any storage.
     pub fn check_csi_storage(&self, storage: &StorageId) -> Result<(), Cause> {
         let access = self.access()?;
         match access.map(|access| access.csi_storage.as_deref().map(str::trim)) {
