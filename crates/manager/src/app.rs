@@ -25,7 +25,7 @@ use crate::{
     webhooks,
 };
 
-/// Anyone can cause a token review, so they are limited apart from the controllers' calls.
+/// Anyone can cause a token review, so reviews have a rate limit separate from the controllers'.
 const REVIEW_LIMIT: RateLimit = RateLimit {
     per_second: 20.0,
     burst: 40,
@@ -35,7 +35,7 @@ const REVIEW_LIMIT: RateLimit = RateLimit {
 pub fn main() -> ExitCode {
     let flags = Flags::parse_go_style(std::env::args_os()).unwrap_or_else(|error| error.exit());
     let verbosity = logging::init(flags.logging.logging_format, flags.logging.v);
-    // Only fails if a provider is installed already.
+    // This call fails only if a provider is already installed.
     let _ = crypto_provider().install_default();
 
     // The controllers run on this thread and the servers on one more. The work is waiting on the
@@ -113,7 +113,7 @@ fn own_namespace(kube: &kube::Client) -> String {
     variable("POD_NAMESPACE").unwrap_or_else(|| kube.default_namespace().to_owned())
 }
 
-/// Does `work`, as the only replica if leaders are elected, until `stop`.
+/// Runs `work` until `stop`. With leader election, it runs only while this replica is the leader.
 async fn lead(
     flags: &Flags,
     kube: &kube::Client,
@@ -141,7 +141,7 @@ async fn lead(
     Ok(())
 }
 
-/// Binds every port before any is served, so that a probe that passes vouches for all of them.
+/// Binds every port before serving any, so that a passing probe means that all of them are bound.
 async fn bind_servers(
     flags: &Flags,
     kube: &kube::Client,

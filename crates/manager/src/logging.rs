@@ -34,7 +34,7 @@ pub fn init(format: Format, verbosity: u32) -> Verbosity {
         .with(lines)
         .init();
     Arc::new(move |verbosity| {
-        // Only fails once the subscriber is gone, and it never goes.
+        // A reload fails only once the subscriber is dropped, which never happens.
         let _ = handle.reload(filter(verbosity));
     })
 }

@@ -1,7 +1,7 @@
 //! Sends spans to an OpenTelemetry collector, as the standard `OTEL_` variables say.
 //!
 //! Spans wait in a bounded queue for a thread of their own, and are dropped when it is full. So no
-//! collector, however slow, holds up a pass.
+//! collector, however slow, delays a reconcile.
 
 use std::{
     sync::{
@@ -32,11 +32,11 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the exit waits for the last spans.
 const LAST_CHANCE: Duration = Duration::from_secs(2);
 
-/// The way to the collector, if there is one.
+/// The export of spans to the collector, if one is configured.
 pub struct Export(Option<Arc<BatchSpanProcessor>>);
 
 impl Export {
-    /// A mistake in the variables is logged, and costs the traces and nothing else.
+    /// Starts the export. An error in the variables is logged, and only turns traces off.
     pub fn start(variable: impl Fn(&str) -> Option<String>) -> Self {
         let processor = Collector::named_by(&variable).and_then(|collector| {
             let start = |collector: Collector| collector.processor(&variable).map(Arc::new);
@@ -54,7 +54,7 @@ impl Export {
         })
     }
 
-    /// Sends what is left.
+    /// Sends the spans that are still queued.
     pub async fn finish(self) {
         if let Some(processor) = self.0 {
             let flush = move || processor.shutdown_with_timeout(LAST_CHANCE);
@@ -63,7 +63,7 @@ impl Export {
     }
 }
 
-/// What the exporter leaves to its HTTP client. It reads the other variables itself.
+/// The settings of the exporter's HTTP client. The exporter reads the other variables itself.
 #[derive(Debug, PartialEq)]
 struct Collector {
     endpoint: Url,

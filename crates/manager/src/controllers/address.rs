@@ -20,7 +20,7 @@ use capve_runtime::{Edit, KubernetesError};
 
 use super::context::{Context, Watched};
 
-/// Nothing wakes an address when its machine goes, or its cluster resumes.
+/// No watch enqueues an address when its machine is deleted or its cluster is unpaused.
 const RECHECK: Duration = Duration::from_secs(20);
 
 pub(super) async fn reconcile(context: &Context, key: Key) -> Option<Duration> {
@@ -84,7 +84,7 @@ async fn remove(
     Ok(())
 }
 
-/// The cache may be behind, so only the API server's word counts for an absence.
+/// The cache may be stale, so the API server must confirm that the object is gone.
 async fn is_gone<K: Watched>(context: &Context, key: &Key) -> Result<bool, KubernetesError> {
     let is_cached = K::cache(&context.backend.caches).get(key).is_some();
     Ok(!is_cached && context.backend.kubernetes.get::<K>(key).await?.is_none())

@@ -1,4 +1,4 @@
-//! Writes address claims, under the labels and annotations that CAPMOX gave them.
+//! Creates and releases IPAddressClaims, with the labels and annotations that CAPMOX gave them.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -70,7 +70,7 @@ pub(super) async fn create(
     }
 }
 
-/// Keeps an address reserved, whatever becomes of its claim.
+/// Adds a finalizer that keeps an address reserved even if its claim is deleted.
 pub(super) async fn hold_address(
     writer: Writer<'_>,
     address: &Arc<IPAddress>,
@@ -81,7 +81,7 @@ pub(super) async fn hold_address(
     writer.edit(address, edit).await.map(drop)
 }
 
-/// Lets go of a claim and its address, and deletes the claim, unless it is someone else's.
+/// Removes our finalizer from a claim and its address, and deletes the claim, if it is ours.
 pub(super) async fn release(writer: Writer<'_>, key: &Key) -> Result<(), KubernetesError> {
     let claim = latest::<IPAddressClaim>(writer, key).await?;
     if claim
@@ -105,7 +105,7 @@ pub(super) async fn release(writer: Writer<'_>, key: &Key) -> Result<(), Kuberne
         Some(claim) if claim.metadata.deletion_timestamp.is_none() => {
             // The API server removes a claim without finalizers even if the IPAM provider adds its
             // own meanwhile, and the provider then makes an address that nothing releases. So the
-            // claim is deleted while we hold it.
+            // claim is deleted while it has our finalizer.
             let edit = Edit::of(&claim.metadata).add_finalizer(ADDRESS_HOLD);
             let held = writer.edit(&claim, edit).await?;
             if let Some(owned) = Owned::claim(&held) {
@@ -122,8 +122,8 @@ pub(super) async fn release(writer: Writer<'_>, key: &Key) -> Result<(), Kuberne
     Ok(())
 }
 
-/// The cache is believed when it shows our hold, since the write is guarded. When it does not, it may
-/// be behind, and a hold that is missed stays for ever.
+/// Trusts the cache if it shows our finalizer, because the write is guarded. Otherwise the cache
+/// may be stale, and a finalizer that is missed would stay for ever.
 async fn latest<K: Watched>(
     writer: Writer<'_>,
     key: &Key,

@@ -1,4 +1,4 @@
-//! What the controllers share.
+//! The state that all controllers share, and the writer that keeps their caches current.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -23,7 +23,7 @@ pub(super) struct Context {
     pub(super) events: Events,
     pub(super) metrics: Metrics,
     pub(super) traces: Traces,
-    /// The ProxmoxClusters that have lost a machine before it had removed all that it made.
+    /// The ProxmoxClusters that need a search for orphans, because a machine left without cleanup.
     pub(super) to_search: Mutex<BTreeSet<Key>>,
 }
 
@@ -41,15 +41,15 @@ pub(super) struct Queues {
 pub(super) trait Watched: Object {
     fn cache(caches: &Caches) -> &Cache<Self>;
 
-    /// Wakes what depends on the object, whoever changed it.
+    /// Enqueues what depends on the object, whoever changed it.
     fn changed(_context: &Context, _change: &Change<Self>) {}
 
-    /// Wakes the pass that writes the object, which knows of its own writes.
+    /// Enqueues the reconcile that writes the object, which need not run again for its own writes.
     fn changed_by_another(_context: &Context, _change: &Change<Self>) {}
 }
 
 impl Context {
-    /// The context, and the publisher of its events, which the caller must drive.
+    /// Returns the context, and the future that publishes its events, which the caller must poll.
     pub(super) fn new(
         settings: Settings,
         platform: Platform,
@@ -111,7 +111,7 @@ impl<'a> Writer<'a> {
         &self.0.backend
     }
 
-    /// Applies the edit unless it changes nothing, and gives the object as it then is.
+    /// Applies the edit unless it changes nothing, and returns the resulting object.
     pub(super) async fn edit<K: Watched>(
         self,
         object: &Arc<K>,
@@ -124,7 +124,7 @@ impl<'a> Writer<'a> {
         Ok(self.take_in(written))
     }
 
-    /// Writes the status if it differs, and then gives the object as it is.
+    /// Writes the status if it differs, and then returns the written object.
     pub(super) async fn report<K: Watched, S: Serialize + PartialEq>(
         self,
         object: &K,
@@ -153,7 +153,7 @@ impl<'a> Writer<'a> {
         (self.0.events).publish(object.object_ref(&()), Severity::Warning, reason, note);
     }
 
-    /// Publishes a warning, unless it says the same as the `last` one.
+    /// Publishes a warning, unless it repeats the `last` one.
     pub(super) fn warn<K: Watched>(self, object: &K, cause: &Cause, last: &mut Option<Cause>) {
         let last = last.replace(cause.clone());
         if last.is_none_or(|last| (last.reason, &last.message) != (cause.reason, &cause.message)) {

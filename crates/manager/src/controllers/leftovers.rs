@@ -1,4 +1,4 @@
-//! Writes a ProxmoxCluster's list of leftovers, and tells of each new entry.
+//! Writes a ProxmoxCluster's list of leftovers, and publishes an event for each new entry.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use capve_runtime::Edit;
 
 use super::context::Writer;
 
-/// Replaces the entries that are `outdated` with `new`, and gives the cluster as it then is.
+/// Replaces the entries that are `outdated` with `new`, and returns the written cluster.
 pub(super) async fn edit(
     writer: Writer<'_>,
     infra: &Arc<ProxmoxCluster>,

@@ -3,7 +3,7 @@
 //! A reconcile never sleeps and never polls. It ends when its object waits for something, and
 //! `watches` enqueues the object again when Kubernetes or Proxmox reports a change.
 //!
-//! `image`, `identity`, `volumes` and `gc` are sub-reconcilers of `cluster`, and share its queue key.
+//! `image`, `identity`, `volumes` and `gc` are sub-reconcilers of `cluster`, and share its queue.
 
 mod address;
 mod claims;
@@ -41,8 +41,8 @@ use self::context::Context;
 /// How long to wait for the list of address pools, whose CRD may not be installed.
 const POOLS_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Runs the controllers until the future is dropped, which stops all that they do. It ends by itself
-/// only if the manager may not watch a kind that it needs.
+/// Runs the controllers until the future is dropped, which stops all their work. The future ends by
+/// itself only if the manager may not watch a kind that it needs.
 pub async fn run(settings: Settings, platform: Platform) {
     platform
         .metrics

@@ -1,4 +1,4 @@
-//! The ProxmoxQuota controller: reports what each tenant uses. The ledger is what holds them to it.
+//! The ProxmoxQuota controller: reports each tenant's usage. The scheduler cache enforces quotas.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -7,16 +7,16 @@ use capve_plan::Key;
 
 use super::context::Context;
 
-/// Gathers the changes of a scale-up into few writes.
+/// This delay batches the changes of a scale-up into few writes.
 const DELAY: Duration = Duration::from_secs(1);
 const AFTER_FAILURE: Duration = Duration::from_secs(10);
 
-/// Has usage counted again soon. One pass serves all quotas.
+/// Schedules a new count of usage. One reconcile serves all quotas.
 pub(super) fn recount(context: &Context) {
     context.queues.quotas.enqueue_after(Key::global(""), DELAY);
 }
 
-/// Wakes whatever waits for room, since there may be some now.
+/// Enqueues the machines that wait for room, since there may be some now.
 pub(super) fn offer_room(context: &Context) {
     context
         .queues

@@ -17,7 +17,7 @@ pub(super) struct ClusterScope<'a> {
     pub(super) key: &'a Key,
     /// The ProxmoxCluster, with every write of this reconcile.
     pub(super) infra: Arc<ProxmoxCluster>,
-    /// The key of its Cluster, which may be gone.
+    /// The key of the owning Cluster, which may be gone.
     pub(super) cluster_key: Key,
     pub(super) cluster: Option<Arc<Cluster>>,
     /// The cluster's home site.

@@ -1,4 +1,4 @@
-//! What the controllers are told at start, and what they stand on.
+//! The controllers' settings, and the platform that they run on.
 
 use std::{num::NonZeroUsize, time::Duration};
 
@@ -22,7 +22,7 @@ pub struct Settings {
     pub namespace: Option<String>,
     /// Reconcile only objects whose `cluster.x-k8s.io/watch-filter` label has this value.
     pub watch_filter: Option<String>,
-    /// How often every object is looked at again though nothing changed.
+    /// How often every object is reconciled even if nothing changed.
     pub sync_period: Duration,
     /// ProxmoxClusters reconciled at once.
     pub cluster_concurrency: NonZeroUsize,
@@ -36,7 +36,7 @@ pub struct Settings {
     pub clones_per_storage: NonZeroUsize,
     /// How often the list of all VMs is read.
     pub inventory_interval: Duration,
-    /// What happens to VMs and seeds that bear a cluster's mark but have no machine.
+    /// What happens to VMs and seeds that have a cluster's mark but no machine.
     pub orphan_policy: OrphanPolicy,
     /// How long something must have been an orphan before it is removed.
     pub orphan_grace_period: Duration,
@@ -68,8 +68,8 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// Whether this manager may act on a watched object at all. One that `clusterctl move` is
-    /// deleting lives on in another cluster, and so do its VMs.
+    /// Whether this manager may act on a watched object. An object that `clusterctl move` is
+    /// deleting lives on in another management cluster, and so do its VMs.
     pub(crate) fn selects(&self, metadata: &ObjectMeta) -> bool {
         let label = annotation::label(metadata, keys::label::WATCH_FILTER);
         let filter = self.watch_filter.as_deref();
@@ -77,10 +77,10 @@ impl Settings {
             && annotation::get(metadata, keys::annotation::DELETE_FOR_MOVE).is_none()
     }
 
-    /// What a new object that has its finalizer waits for before anything is made, and how long.
+    /// Why a new object that has its finalizer must wait before anything is made, and for how long.
     ///
-    /// A deletion decides by the finalizers that it saw when it began, so only a webhook's is sure to
-    /// count. Any other counts once the API server would have given up such a request.
+    /// A deletion sees only the finalizers that existed when it began, so only one from a webhook
+    /// is sure to count. Any other counts once the API server would have timed out such a request.
     pub(crate) fn finalizer_wait(
         &self,
         held_since: &mut Option<Instant>,
@@ -109,7 +109,7 @@ pub enum OrphanPolicy {
 pub struct Platform {
     /// The management cluster.
     pub kube: kube::Client,
-    /// The way to Proxmox.
+    /// Opens connections to Proxmox.
     pub dialer: Dialer,
     /// The time of day.
     pub clock: Clock,
@@ -117,7 +117,7 @@ pub struct Platform {
     pub seed: Option<u64>,
     /// Where the controllers count what they do.
     pub metrics: Metrics,
-    /// Where they send the spans of machines' creation.
+    /// Where the controllers send the spans of each machine's creation.
     pub(crate) traces: Traces,
 }
 

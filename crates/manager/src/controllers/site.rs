@@ -1,4 +1,4 @@
-//! The ProxmoxSite controller: reports on a site, and keeps it and its Secret while they are in use.
+//! The ProxmoxSite controller: reports on a site, and keeps it and its Secret while in use.
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
@@ -10,11 +10,11 @@ use k8s_openapi::api::core::v1::Secret;
 
 use super::context::Context;
 
-/// Free capacity changes with every VM, and is worth neither a write for each nor many calls.
+/// Free capacity changes with every VM, so it is refreshed on a timer to save writes and calls.
 const INTERVAL: Duration = Duration::from_mins(2);
 const AFTER_FAILURE: Duration = Duration::from_secs(10);
 
-/// One pass. Says when the next is due if nothing wakes the site before.
+/// Reconciles a site, and returns when the next reconcile is due.
 pub(super) async fn reconcile(context: &Context, key: Key) -> Option<Duration> {
     let Some(site) = context.backend.caches.sites.get(&key) else {
         context.backend.connections.forget(&key);
@@ -124,7 +124,7 @@ async fn reconcile_site(
     })
 }
 
-/// A cluster that was never let in has made nothing, and holds nothing up.
+/// The clusters that use a site. A cluster without an id has made nothing, and does not count.
 fn users(context: &Context, site: &Key) -> Vec<Key> {
     let caches = &context.backend.caches;
     let mut infras = caches.infras_at(&site.name);

@@ -1,4 +1,4 @@
-//! The ProxmoxMachineTemplate controller: says what a machine would be like, for scaling from zero.
+//! The ProxmoxMachineTemplate controller: reports a machine's capacity, for scaling from zero.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use super::context::Context;
 
 const AFTER_FAILURE: Duration = Duration::from_secs(30);
 
-/// One pass. Says when the next is due if nothing wakes the template before.
+/// Reconciles a template, and returns when the next reconcile is due.
 pub(super) async fn reconcile(context: &Context, key: Key) -> Option<Duration> {
     let template = context.backend.caches.templates.get(&key)?;
     // A ClusterClass's own templates belong to no cluster, and make no machines.
@@ -69,7 +69,7 @@ pub(super) async fn base(
     capacity::base(spec, &inventory, (host, vmid), &read)
 }
 
-/// Whether the status is stored.
+/// Writes the status, and returns whether that succeeded.
 async fn report(
     context: &Context,
     template: &ProxmoxMachineTemplate,

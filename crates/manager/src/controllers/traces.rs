@@ -1,7 +1,7 @@
 //! A trace for each machine's creation.
 //!
-//! Its ids derive from the machine's UID, so nothing is stored for it, and a manager that takes
-//! over adds to the trace that its predecessor began. A span is made only once it has ended.
+//! A trace's ids derive from the machine's UID, so nothing is stored, and a manager that takes over
+//! adds to the trace that its predecessor began. A span is made only once it has ended.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ use uuid::Uuid;
 
 const ROOT: &str = "create machine";
 
-/// Where spans go. By default, nowhere.
+/// Where spans are sent. The default discards them.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Traces(Option<Arc<Sink>>);
 
@@ -35,7 +35,7 @@ impl Traces {
         Self(Some(Arc::new(Sink { processor, sampler })))
     }
 
-    /// The trace of the machine with this UID, if it is to have one.
+    /// The trace of the machine with this UID, if it is sampled.
     pub(super) fn of(&self, uid: &str) -> Option<Trace> {
         let (sink, uid) = (self.0.as_ref()?, uid.parse::<Uuid>().ok()?);
         // Sampling by ratio reads the lower half, which in a UUID begins with two fixed bits.
@@ -49,7 +49,7 @@ impl Traces {
     }
 }
 
-/// Something that has ended.
+/// A step, or a whole creation, that has ended.
 pub(super) struct Span<'a> {
     pub(super) began: Timestamp,
     pub(super) ended: Timestamp,

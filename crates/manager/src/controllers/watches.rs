@@ -1,4 +1,4 @@
-//! Who is woken by what.
+//! The watches, and which objects each change enqueues.
 
 use std::{sync::Arc, time::Duration};
 
@@ -25,7 +25,7 @@ use super::{
     quota,
 };
 
-/// A cluster's status sums up its machines. Gathering their changes spares a write for each.
+/// A cluster's status sums up its machines. This delay batches their changes into one write.
 const LOCATIONS_DELAY: Duration = Duration::from_secs(3);
 
 pub(super) async fn watch<K: Watched>(context: &Context) {
@@ -54,7 +54,7 @@ pub(super) async fn watch<K: Watched>(context: &Context) {
         .await;
 }
 
-/// Passes on what the connections to Proxmox notice.
+/// Enqueues the objects that each signal from a connection concerns.
 pub(super) async fn relay(context: &Context, mut signals: mpsc::UnboundedReceiver<Signal>) {
     while let Some(signal) = signals.recv().await {
         match signal {
@@ -93,7 +93,7 @@ pub(super) async fn relay(context: &Context, mut signals: mpsc::UnboundedReceive
     }
 }
 
-/// Wakes those that have a connection: ProxmoxClusters, and ProxmoxSites with all that is at them.
+/// Enqueues the users of a connection: ProxmoxClusters, and ProxmoxSites with everything at them.
 fn enqueue_users(context: &Context, keys: Vec<Key>) {
     let (sites, infras): (Vec<_>, Vec<_>) =
         keys.into_iter().partition(|key| key.namespace.is_empty());
@@ -127,7 +127,7 @@ fn enqueue_infras(context: &Context, keys: Vec<Key>) {
     }
 }
 
-/// Wakes the cluster's machines and their templates.
+/// Enqueues the cluster's machines and their templates.
 fn enqueue_machines(context: &Context, cluster: Option<Key>) {
     let templates = cluster
         .iter()
@@ -145,7 +145,8 @@ fn enqueue_machines(context: &Context, cluster: Option<Key>) {
         .enqueue_all(machines.map(|machine| Key::of(&machine.metadata)));
 }
 
-/// A cluster that is being deleted waits for its machines and addresses to go.
+/// Enqueues an object's ProxmoxCluster: at once if it is being deleted, since it waits for its
+/// machines and addresses, and else after the delay `otherwise`, if there is one.
 fn enqueue_infra_of(context: &Context, metadata: &ObjectMeta, otherwise: Option<Duration>) {
     let Some(infra) =
         owning_cluster(metadata).and_then(|cluster| context.backend.caches.infra_of(&cluster))
@@ -174,7 +175,7 @@ fn enqueue_claimant(context: &Context, key: &Key, claim: &str) {
     }
 }
 
-/// The object as it was and as it is, but not while another manager counts it.
+/// The old and the new version of an object, each only if this manager selects it.
 fn counted<'a, K: Object>(context: &Context, change: &'a Change<K>) -> [Option<&'a K>; 2] {
     let is_ours = |object: &&K| context.settings.selects(object.meta());
     [&change.old, &change.new].map(|version| version.as_deref().filter(is_ours))
@@ -389,7 +390,7 @@ impl Watched for InClusterIPPool {
         if !is_edited && !change.alters(is_full) {
             return;
         }
-        // By name, since the owner reference is among the things to be put back.
+        // Pools are matched by name, because the owner reference may be what has to be restored.
         let mut infras = context
             .backend
             .caches

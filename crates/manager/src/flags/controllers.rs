@@ -96,7 +96,7 @@ impl Flags {
 }
 
 impl ProxmoxFlags {
-    /// Nothing is checked here: a mistake must not stop the clusters that have their own credentials.
+    /// Nothing is checked here: an error must not stop the clusters with their own credentials.
     fn credentials(&self, variable: impl Fn(&str) -> Option<String>) -> ManagerCredentials {
         let file = self
             .proxmox_root_cert_file

@@ -4,7 +4,7 @@ use std::{ffi::OsString, time::Duration};
 
 use clap::{Arg, ArgAction, Command};
 
-/// A year. Longer ones are mistakes, and would overflow a deadline.
+/// A year. A longer duration is an error, and could overflow a deadline.
 const LONGEST: Duration = Duration::from_hours(365 * 24);
 
 /// Rewrites `-name` and `--some_name` to the spelling that `command` knows.
@@ -47,7 +47,7 @@ pub fn boolean(text: &str) -> Result<bool, &'static str> {
     }
 }
 
-/// Reads `1h30m`, `1.5s`, `250ms` or `0`.
+/// Reads `1h30m`, `1.5s`, `250ms` or `0`. kube's parser also accepts `1s0` and an empty value.
 pub fn duration(text: &str) -> Result<Duration, &'static str> {
     const EXPECTED: &str = "expected a duration with units, such as 15s, 1.5m or 1h30m";
     let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
@@ -82,7 +82,7 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
     }
 }
 
-/// A duration that something repeats at.
+/// Reads a duration that must be longer than 0.
 pub fn period(text: &str) -> Result<Duration, &'static str> {
     Some(duration(text)?)
         .filter(|period| !period.is_zero())

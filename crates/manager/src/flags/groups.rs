@@ -109,7 +109,7 @@ pub struct ServingFlags {
     tls_min_version: TlsVersion,
     /// The TLS 1.2 cipher suites that they accept, if not all
     #[arg(long, value_name = "NAMES", default_value = "", hide_default_value = true, value_parser = cipher_suites)]
-    // The full path keeps clap from treating it as a flag that repeats.
+    // The full path keeps clap from treating the field as a flag that repeats.
     pub tls_cipher_suites: std::vec::Vec<CipherSuite>,
 }
 

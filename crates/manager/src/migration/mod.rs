@@ -61,7 +61,7 @@ async fn migrate_kind(client: &Client, resource: &ApiResource) -> anyhow::Result
     let served = versions_that_are("served", &crd.data);
     rewrite_all(client, resource, &served).await?;
 
-    // Guarded, in case the storage version changed meanwhile.
+    // The patch is guarded, in case the storage version has changed meanwhile.
     let patch = json!({
         "metadata": { "resourceVersion": crd.metadata.resource_version },
         "status": { "storedVersions": stored },

@@ -32,7 +32,7 @@ pub use self::{
 };
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Longer than Go's 90 s, so that the API server never reuses a connection just as we close it.
+/// This exceeds Go's 90 s, so that the API server never reuses a connection just as we close it.
 const IDLE_TIMEOUT: Duration = Duration::from_mins(2);
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -46,7 +46,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// Binds the port. `name` says what for, in logs and errors.
+    /// Binds the port. `name` identifies the server in logs and errors.
     pub async fn bind(
         name: &'static str,
         address: &BindAddress,

@@ -32,9 +32,9 @@ pub enum TlsVersion {
 /// A cipher suite that Go knows.
 #[derive(Clone, Debug, PartialEq)]
 pub enum CipherSuite {
-    /// One that rustls has too.
+    /// A suite that rustls has too.
     Supported(SupportedCipherSuite),
-    /// One that rustls leaves out as weak.
+    /// A suite that rustls leaves out as weak.
     Obsolete(String),
 }
 

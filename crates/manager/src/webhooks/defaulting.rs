@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::{Request, holding};
 use crate::controllers::Settings;
 
-/// Only machines have any. A default in a template would look like a change, and roll machines out.
+/// Only machines have defaults. One in a template would look like a change, and start a rollout.
 pub fn review(settings: &Settings, kind: Kind, request: &Request) -> AdmissionResponse {
     let allowed = AdmissionResponse::from(request);
     let new = network(request.object.as_ref()).filter(|_| kind == Kind::Machine);
@@ -31,7 +31,7 @@ fn network(object: Option<&DynamicObject>) -> Option<&Value> {
     object?.data.pointer("/spec/network")
 }
 
-/// Touches only the flags, so that the rest stays as the user wrote it.
+/// Patches only the two default flags, so that the rest stays as the user wrote it.
 fn default_devices(network: &Value) -> Option<Vec<Value>> {
     let given = NetworkSpec::deserialize(network).ok()?;
     let mut defaulted = given.clone();

@@ -1,7 +1,7 @@
-//! Keeps tenants' hands off what capve stores on their objects, and off the fields that name a VM.
+//! Stops tenants from changing what capve stores on their objects, and the fields that name a VM.
 //!
-//! A record or a cluster id says which VMs and files are an object's own, and what it counts as in a
-//! quota. Whoever could write one could claim another tenant's.
+//! A record or a cluster id says which VMs and files an object owns, and how it counts in a quota.
+//! Whoever could write one could claim another tenant's VMs.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -19,9 +19,9 @@ use tokio::time::Instant;
 
 use super::{Request, queues::Queues};
 
-/// No ordinary verb: Cluster API may update every kind of the group, and copies tenants' annotations.
+/// A custom verb, because Cluster API may update all our kinds, and copies tenants' annotations.
 const VERB: &str = "administer";
-/// Spares a review for each of the manager's own writes.
+/// Caching a verdict saves an access review for each of the manager's own writes.
 const VERDICT_LIFETIME: Duration = Duration::from_mins(1);
 
 pub(super) struct Guard {
@@ -91,7 +91,7 @@ impl Guard {
     }
 }
 
-/// The first change that is not a tenant's to make.
+/// Describes the first change that a tenant may not make.
 fn guarded_change(old: Option<&DynamicObject>, new: &DynamicObject) -> Option<String> {
     let none = BTreeMap::new();
     let (before, after) = (

@@ -1,7 +1,7 @@
 //! Gives a new machine or cluster its finalizer as it is created.
 //!
-//! One that is added later can come too late though its write succeeds: a deletion that is under
-//! way has decided by the finalizers that it saw, and removes the object while things are made for it.
+//! A finalizer that is added later can come too late though its write succeeds: a deletion under
+//! way goes by the finalizers that it saw, and removes the object while its VM is being made.
 
 use capve_api::{Kind, keys};
 use capve_plan::annotation;
@@ -11,14 +11,15 @@ use serde_json::{Value, json};
 use super::{Request, validation};
 use crate::controllers::Settings;
 
-/// The JSON patch operation that adds the finalizer, if this is the creation of an object that needs it.
+/// The JSON patch operation that adds the finalizer, if the request creates an object that needs
+/// it.
 pub(super) fn operation(settings: &Settings, kind: Kind, request: &Request) -> Option<Value> {
     let object = request.object.as_ref()?;
     let finalizer = needed(kind, object)?;
     let is_watched = settings.namespace.is_none() || settings.namespace == request.namespace;
-    // Nobody would take it off an object that this manager does not reconcile.
+    // Nobody would remove the finalizer from an object that this manager does not reconcile.
     let is_ours = is_watched && settings.selects(&object.metadata);
-    // Validation would take it for a sign of a move, and let the mistakes pass.
+    // Validation would take the finalizer for a sign of a move, and let an invalid object in.
     let is_valid = || validation::problems(kind, object).is_empty();
     if request.old_object.is_some() || !is_ours || !is_valid() {
         return None;
@@ -28,8 +29,8 @@ pub(super) fn operation(settings: &Settings, kind: Kind, request: &Request) -> O
     Some(json!({ "op": "add", "path": "/metadata/finalizers", "value": finalizers }))
 }
 
-/// Nothing is made for an object that is paused or managed elsewhere, or for a machine that names its
-/// VM. These are left to the controller.
+/// Nothing is made for an object that is paused or managed elsewhere, or for a machine that names
+/// its VM. The controller adds their finalizers.
 fn needed(kind: Kind, object: &DynamicObject) -> Option<&'static str> {
     let has = |key| annotation::get(&object.metadata, key).is_some();
     let finalizer = match kind {

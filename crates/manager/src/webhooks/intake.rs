@@ -1,8 +1,8 @@
 //! Reads requests, and keeps the large ones out of the way of all others.
 //!
-//! The servers share their thread with the connections that renew the Lease. So only a small request
-//! is answered there. A large one waits for the others of its namespace before the rest of its body is
-//! read, and is then answered on a thread of its own.
+//! The servers share their thread with the connections that renew the Lease, so only a small
+//! request is answered there. A large request waits for the others of its namespace before the rest
+//! of its body is read, and is then answered on a thread of its own.
 
 use std::{sync::Arc, time::Duration};
 
@@ -35,9 +35,9 @@ pub(super) enum Review {
 impl Review {
     pub(super) fn max_bytes(self) -> usize {
         match self {
-            // The API server takes objects of up to 3 MiB, and sends the old one along with the new.
+            // The API server takes objects of up to 3 MiB, and sends both the old and the new one.
             Self::Admission => 8 * MIB,
-            // It can hold a whole list.
+            // A conversion can hold a whole list.
             Self::Conversion => 64 * MIB,
         }
     }
@@ -119,7 +119,7 @@ impl Intake {
     }
 }
 
-/// Adds the body to `bytes`. Gives false, and leaves the rest unread, once they are over `limit`.
+/// Appends the body to `bytes`. Returns false, leaving the rest unread, once they exceed `limit`.
 async fn read_all(
     body: &mut BodyDataStream,
     bytes: &mut Vec<u8>,

@@ -33,7 +33,7 @@ type Request = AdmissionRequest<DynamicObject>;
 type Hook = fn(&Settings, Kind, &Request) -> AdmissionResponse;
 type Refusal = (StatusCode, String);
 
-/// Every webhook. `client` reviews who asks.
+/// Routes every webhook. `client` makes the access reviews.
 pub fn router(settings: Settings, client: kube::Client) -> Router {
     let (settings, guard) = (Arc::new(settings), Arc::new(Guard::new(client)));
     let convert = async |State(intake): State<Arc<Intake>>, body: Body| {

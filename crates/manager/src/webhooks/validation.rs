@@ -1,7 +1,7 @@
 //! The checks that a schema cannot make.
 //!
-//! An update is refused only for mistakes that it adds, so whatever is stored can still be changed
-//! in its other fields, and lose its finalizers.
+//! An update is refused only for errors that it adds, so a stored object can always be changed in
+//! its other fields, and lose its finalizers.
 
 use std::collections::HashSet;
 
@@ -24,7 +24,7 @@ use serde_json::Value;
 
 use super::Request;
 
-/// More would not be read, and the API server cuts long replies.
+/// Nobody would read more errors, and the API server truncates long replies.
 const MAX_REPORTED: usize = 20;
 
 pub fn review(kind: Kind, request: &Request) -> AdmissionResponse {

@@ -1,4 +1,4 @@
-//! Admits a new cluster whole or not at all, and keeps its room until its machines have taken it.
+//! Admits a new cluster only if all of it fits its quotas, and reserves that room for its machines.
 
 use std::time::Duration;
 
@@ -18,13 +18,13 @@ use crate::controllers::{scope::ClusterScope, template};
 
 /// Seconds for `kubectl apply` to get from the Cluster to its last MachineDeployment.
 const APPLY_TIME: i64 = 5;
-/// Seconds for Cluster API to make a topology's MachineDeployments. If its first try fails, it makes
-/// them only once the control plane is up, which waits for the admission.
+/// Seconds for Cluster API to create a topology's MachineDeployments. If the first try fails, it
+/// creates them only once the control plane is up, which itself waits for the admission.
 const TOPOLOGY_TIME: i64 = 60;
-/// Nothing tells of a pool that is scaled down before its machines are made.
+/// No watch reports a MachineDeployment that is scaled down before its machines exist.
 const WHILE_RESERVED: Duration = Duration::from_secs(30);
 
-/// Succeeds once the cluster may make VMs. Says when to look again.
+/// Succeeds once the cluster may create VMs, and returns when to reconcile again.
 pub(super) async fn reconcile(
     scope: &mut ClusterScope<'_>,
     cluster: &Cluster,
@@ -67,7 +67,7 @@ pub(super) async fn reconcile(
     Ok(order.map(|_| WHILE_RESERVED))
 }
 
-/// What the cluster's control plane and pools need as they are now.
+/// What the cluster's control plane and MachineDeployments need now.
 async fn current_order(
     scope: &ClusterScope<'_>,
     cluster: &Cluster,

@@ -34,11 +34,11 @@ pub(super) async fn reconcile(
     let address = addresses.find(|it| it.spec.claim_ref.name == name && !is_given_back(it));
     match scope.backend.caches.claims.get(&scope.key.sibling(&name)) {
         Some(claim) => hold_claim(scope, &claim, &pool).await?,
-        // Another claim would get another address, unless its IPAddress has outlived the first.
+        // A new claim would get a different address, unless the old IPAddress still exists.
         None if address.is_none() && endpoint::given(&scope.infra, Some(cluster)).is_some() => {}
         None => {
             let source = pool.typed();
-            // A pool of a kind that is not installed yet shows as a claim that is not served.
+            // A pool whose kind is not installed yet shows up later, as a claim without an address.
             match pool_info(
                 &scope.backend.kubernetes,
                 &scope.backend.caches,
@@ -90,7 +90,7 @@ async fn hold_claim(
         );
         return Err(Cause::new(Reason::AddressClaimConflict, message).into());
     }
-    // Until it is served, a claim follows a corrected pool.
+    // Until the cluster has an endpoint, a change of pool replaces the claim.
     let has_endpoint = endpoint::given(&scope.infra, scope.cluster.as_deref()).is_some();
     let is_deleting = claim.metadata.deletion_timestamp.is_some();
     if !has_endpoint && (is_deleting || claim.spec.pool_ref != pool.typed()) {

@@ -1,4 +1,4 @@
-//! Gives a cluster the id that its marks and seeds bear.
+//! Gives a cluster the id that goes into its marks and seeds.
 
 use capve_api::v1alpha2::ProxmoxCluster;
 use capve_backend::{ReconcileError, proxmox::Connection};
@@ -13,10 +13,10 @@ use capve_proxmox::Vmid;
 
 use crate::controllers::scope::ClusterScope;
 
-/// All of a cluster's VMs bear the same id, so a few are enough to find it.
+/// All of a cluster's VMs have the same id in their marks, so a few are enough to find it.
 const MARKS_TO_READ: usize = 3;
 
-/// What a ProxmoxCluster stores about the things that bear its id.
+/// The annotations in which a ProxmoxCluster stores state that belongs to its id.
 const STORED: [&str; 7] = [
     annotation::ADMITTED,
     annotation::CLEANED,
@@ -27,7 +27,7 @@ const STORED: [&str; 7] = [
     annotation::LEFTOVERS,
 ];
 
-/// Drops what a ProxmoxCluster has from the one that it was copied from, before it acts on any of it.
+/// Removes the state that a copied ProxmoxCluster has from its original, before any of it is used.
 pub(super) async fn forget_copied(scope: &mut ClusterScope<'_>) -> Result<(), ReconcileError> {
     if cluster::id_of(&scope.infra).is_some_and(|id| is_anothers(scope, id)) {
         scope
@@ -46,7 +46,7 @@ pub(super) async fn forget_copied(scope: &mut ClusterScope<'_>) -> Result<(), Re
 /// Whether another ProxmoxCluster had this id first.
 fn is_anothers(scope: &ClusterScope<'_>, id: ClusterId) -> bool {
     let caches = &scope.backend.caches;
-    // A restore gives every object a new age, but a machine's record names its own machine.
+    // A restore resets creation timestamps, but a record still names the machine that made it.
     let has_made_vms = |infra: &ProxmoxCluster| {
         let mut machines =
             (caches.cluster_key(infra).into_iter()).flat_map(|key| caches.machines_of(&key));
@@ -57,7 +57,7 @@ fn is_anothers(scope: &ClusterScope<'_>, id: ClusterId) -> bool {
             })
         })
     };
-    // Within one second, the one that has been reconciled came first.
+    // Timestamps have whole seconds, so a tie goes to the cluster that is already provisioned.
     let seniority = |infra: &ProxmoxCluster| {
         let is_holder = cluster::id_of(infra) == Some(id);
         let created = infra.metadata.creation_timestamp.clone();
@@ -99,7 +99,7 @@ pub(super) async fn reconcile(scope: &mut ClusterScope<'_>) -> Result<(), Reconc
     Ok(())
 }
 
-/// The id that the cluster had, from its machines' records or else from their VMs' marks.
+/// Recovers the cluster's id from its machines' records, or else from their VMs' marks.
 async fn lost_id(scope: &ClusterScope<'_>, connection: &Connection) -> Option<ClusterId> {
     let machines = scope.backend.caches.machines_of(&scope.cluster_key);
     let records = machines

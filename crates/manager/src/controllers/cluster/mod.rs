@@ -1,4 +1,4 @@
-//! The ProxmoxCluster controller: credentials, address pools, the endpoint, and the sub-reconcilers.
+//! The ProxmoxCluster controller, which keeps one `Reconciler` for each cluster.
 
 mod admission;
 mod endpoint;
@@ -36,7 +36,7 @@ impl<'a> Controller<'a> {
         }
     }
 
-    /// Reconciles a cluster, and says when the next reconcile is due.
+    /// Reconciles a cluster, and returns when the next reconcile is due.
     pub(super) async fn reconcile(&self, key: Key) -> Option<Duration> {
         let Context {
             backend,

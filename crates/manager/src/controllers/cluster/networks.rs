@@ -1,4 +1,4 @@
-//! Looks for an overlap of the Cluster's pod and service networks with its nodes' networks.
+//! Checks that the Cluster's pod and service networks do not overlap its nodes' networks.
 
 use capve_api::capi::Cluster;
 use capve_backend::{ReconcileError, pool_info};
@@ -6,8 +6,8 @@ use capve_plan::{Cause, ipam::NodeNetworks};
 
 use crate::controllers::scope::ClusterScope;
 
-/// Notes the outcome for the status. It fails only for a new cluster, whose networks can still be
-/// changed at no cost.
+/// Stores the outcome in `result`, for the status. An overlap is an error only for a new cluster,
+/// whose networks can still be changed at no cost.
 pub(super) async fn check(
     scope: &ClusterScope<'_>,
     cluster: &Cluster,

@@ -52,7 +52,7 @@ pub(super) async fn reconcile(
     Ok(())
 }
 
-/// What a pool has `excluded` already, and the endpoint if it lies there and no claim reserves it.
+/// The addresses already `excluded`, plus the endpoint if it is in the pool and has no claim.
 fn exclusions(scope: &ClusterScope<'_>, pool: &Pool<'_>, excluded: &[String]) -> Vec<String> {
     let is_claimed = scope.infra.spec.control_plane_endpoint_pool_ref.is_some();
     let given = endpoint::given(&scope.infra, scope.cluster.as_deref()).filter(|_| !is_claimed);
@@ -97,7 +97,7 @@ async fn create_pool(scope: &ClusterScope<'_>, pool: &Pool<'_>) -> Result<(), Re
     written.map(drop).map_err(|error| explain(pool, error))
 }
 
-/// Tells a missing IPAM provider and its refusal of the spec from any other failure.
+/// Adds advice to the error if the IPAM provider is missing or refuses the spec.
 fn explain(pool: &Pool<'_>, error: KubernetesError) -> ReconcileError {
     let KubernetesError::Failed { code, detail, .. } = &error else {
         return error.into();

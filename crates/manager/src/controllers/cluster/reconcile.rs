@@ -25,7 +25,7 @@ use crate::controllers::{
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
-/// What is kept of a cluster between reconciles. Each sub-reconciler owns its part.
+/// The state of a cluster between reconciles. Each sub-reconciler owns its part.
 #[derive(Default)]
 pub(super) struct Reconciler {
     pub(super) uid: Option<String>,
@@ -43,7 +43,7 @@ pub(super) struct Reconciler {
 }
 
 impl Reconciler {
-    /// Says when to reconcile again, if a sub-reconciler wants to.
+    /// Returns when to reconcile again, if a sub-reconciler asks for that.
     pub(super) async fn reconcile(
         &mut self,
         scope: &mut ClusterScope<'_>,
@@ -79,7 +79,7 @@ impl Reconciler {
         self.report(scope, None).await?;
 
         let next_search = Some(self.collector.reconcile(scope).await);
-        // A disk that cannot be removed stays on the list, and holds nothing up.
+        // A disk that cannot be removed stays a leftover, and does not fail the reconcile.
         Box::pin(self.disks.reconcile(scope)).await.ok();
         self.report(scope, None).await?;
         let delays = [delay, next_search, self.disks.next_try()];
@@ -139,7 +139,7 @@ impl Reconciler {
         let admitted = Box::pin(admission::reconcile(scope, &cluster, id)).await?;
         pools::reconcile(scope, cluster.metadata.deletion_timestamp.is_some()).await?;
 
-        // These are independent, so an error in one holds up no other.
+        // These steps are independent, so an error in one does not block the others.
         let endpoint = endpoint::reconcile(scope, &cluster).await;
         let identity = Box::pin(self.identity.reconcile(scope)).await;
         let images = Box::pin(self.images.reconcile(scope)).await;
@@ -156,7 +156,7 @@ impl Reconciler {
             if !machines.is_empty() {
                 // Machines that CAPMOX made need the id to be taken over, even for their deletion.
                 id::reconcile(scope).await?;
-                // A full list of leftovers would hold the machines up.
+                // A full list of leftovers would block the machines' deletion.
                 Box::pin(self.disks.reconcile(scope)).await.ok();
                 let names = list(machines);
                 let message = format!("waiting for the ProxmoxMachines {names} to be deleted");
@@ -172,8 +172,8 @@ impl Reconciler {
         Ok(scope.edit(|edit| edit.remove_finalizer(finalizer)).await?)
     }
 
-    /// Removes what is left once the machines are gone. Each part can be repeated, and fails with what
-    /// it waits for. Addresses come last, because a VM may use one until it is gone.
+    /// Removes what is left once the machines are gone. Each step can be repeated, and fails with
+    /// what it waits for. Addresses come last, because a VM may use one until it is gone.
     async fn clean_up(&mut self, scope: &mut ClusterScope<'_>) -> Result<(), ReconcileError> {
         let way_out = teardown::way_out(scope);
         if !scope.is_given_up() {
@@ -189,7 +189,7 @@ impl Reconciler {
         teardown::address_claims(scope).await?;
         teardown::address_pools(scope).await?;
 
-        // The list is about to go with the cluster, so this is the last chance to report it.
+        // The leftovers are deleted with the cluster, so this is the last chance to report them.
         for entry in &Leftovers::of(&scope.infra.metadata).unwrap_or_default().0 {
             leftovers::publish(scope.writer, &scope.infra, entry);
         }
@@ -235,7 +235,7 @@ impl Reconciler {
     }
 }
 
-/// Fails for a site that does not exist or does not admit the namespace; not for one that is away.
+/// Fails if a site does not exist or does not admit the namespace, but not if it is unreachable.
 fn check_sites(scope: &ClusterScope<'_>) -> Result<(), Cause> {
     for site in scope.sites() {
         if let Some(cause) = site
@@ -260,7 +260,7 @@ fn with_volumes_way_out(error: ReconcileError) -> ReconcileError {
     }
 }
 
-/// Whether every cluster waits for this at some time, so that it is worth no warning.
+/// Whether every cluster waits for this reason at some time, so that it needs no warning.
 fn is_routine(reason: Reason) -> bool {
     matches!(
         reason,

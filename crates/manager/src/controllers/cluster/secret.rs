@@ -1,10 +1,10 @@
 //! Keeps a cluster's credentials Secret for as long as the cluster needs it.
 //!
-//! It is the user's, so it is never owned: Kubernetes would delete it with its owner. A label has
-//! clusterctl move it.
+//! The Secret is the user's, so it gets no owner: Kubernetes would delete it with its owner. A
+//! label makes clusterctl move it.
 //!
-//! The Secret lists its holders itself. Each change to that list is guarded by the Secret's version,
-//! so of two clusters that let go at once, one is sure to be the last.
+//! An annotation on the Secret lists the clusters that use it. Each change is guarded by the
+//! Secret's version, so if two clusters release it at once, one of them knows that it is the last.
 
 use std::collections::BTreeSet;
 
@@ -18,7 +18,7 @@ use k8s_openapi::api::core::v1::Secret;
 
 use crate::controllers::scope::ClusterScope;
 
-/// Tells the label that capve takes off again from one that a person put on.
+/// This value distinguishes capve's label, which capve removes again, from the operator's.
 const LABELLED_BY_US: &str = "capve";
 
 pub(super) async fn reconcile(scope: &mut ClusterScope<'_>) -> Result<(), KubernetesError> {

@@ -18,8 +18,8 @@ use kube::api::ObjectMeta;
 
 use crate::controllers::{claims, scope::ClusterScope};
 
-/// The names of the cluster's machines. None in the cache is checked past it, which also finds
-/// those that cannot be read.
+/// The names of the cluster's machines. If the cache has none, the API server is asked, which also
+/// finds machines that cannot be decoded.
 pub(super) async fn remaining_machines(
     scope: &ClusterScope<'_>,
 ) -> Result<Vec<String>, ReconcileError> {
@@ -56,7 +56,7 @@ pub(super) async fn remaining_machines(
     Ok(live.iter().filter_map(name).collect())
 }
 
-/// Adds to an error how the operator can finish the deletion all the same.
+/// Returns a function that adds to an error how the operator can finish the deletion anyway.
 pub(super) fn way_out(
     scope: &ClusterScope<'_>,
 ) -> impl Fn(ReconcileError) -> ReconcileError + use<> {
@@ -78,7 +78,7 @@ pub(super) fn way_out(
     }
 }
 
-/// The endpoint's claim, and those of machines whose finalizer was removed by hand.
+/// Releases the endpoint's claim, and those of machines whose finalizer was removed by hand.
 pub(super) async fn address_claims(scope: &ClusterScope<'_>) -> Result<(), ReconcileError> {
     let (caches, namespace) = (&scope.backend.caches, &scope.key.namespace);
     let is_ours = |metadata: &ObjectMeta| {
@@ -99,8 +99,8 @@ pub(super) async fn address_claims(scope: &ClusterScope<'_>) -> Result<(), Recon
     let mut names: BTreeSet<_> = names
         .chain(addresses.map(|address| address.spec.claim_ref.name.clone()))
         .collect();
-    // The watch may not show a claim that was made a moment ago, and one may have lost its hold to
-    // a release that was cut short.
+    // The cache may not show a claim that was just created, and an interrupted release may have
+    // removed a claim's finalizer.
     let endpoint = scope.key.sibling(&endpoint::claim_name(&scope.infra));
     let live = scope
         .backend
@@ -117,7 +117,7 @@ pub(super) async fn address_claims(scope: &ClusterScope<'_>) -> Result<(), Recon
     Ok(())
 }
 
-/// A pool that others take addresses from is left to the garbage collector, which waits for them.
+/// Deletes the cluster's pools. One that others use is left to Kubernetes' garbage collection.
 pub(super) async fn address_pools(scope: &ClusterScope<'_>) -> Result<(), ReconcileError> {
     let (caches, namespace) = (&scope.backend.caches, &scope.key.namespace);
     let named: Vec<_> = ipam::pools(&scope.infra)
@@ -162,8 +162,8 @@ pub(super) async fn address_pools(scope: &ClusterScope<'_>) -> Result<(), Reconc
     Ok(())
 }
 
-/// The IPAM provider sleeps through the grace period that a claim's deletion began with, whatever
-/// becomes of the pool. Only a change to the claim wakes it.
+/// The IPAM provider waits out the grace period that applied when a claim's deletion began, even if
+/// the pool changes. Only a change to the claim makes it read the pool again.
 async fn end_reuse_grace(
     scope: &ClusterScope<'_>,
     pool: &Arc<InClusterIPPool>,

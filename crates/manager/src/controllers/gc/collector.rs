@@ -1,4 +1,4 @@
-//! Lists the VMs and seeds that bear the cluster's mark but have no machine, and may remove them.
+//! Lists the VMs and seeds that have the cluster's mark but no machine, and may remove them.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -19,25 +19,25 @@ use crate::controllers::{OrphanPolicy, scope::ClusterScope};
 const INTERVAL: Duration = Duration::from_hours(1);
 const SHORT_INTERVAL: Duration = Duration::from_mins(5);
 
-/// One cluster's rounds: at start, hourly, and when a machine has gone without cleaning up.
+/// Searches for one cluster's orphans: at start, hourly, and when a machine leaves without cleanup.
 #[derive(Default)]
 pub(crate) struct GarbageCollector {
     next: Option<Instant>,
     last: Option<Instant>,
-    /// Whether such a machine's VM may be yet to be found.
+    /// Whether the VM of a machine that left without cleanup may not have been found yet.
     is_alerted: bool,
     /// Whether a search is wanted at once.
     is_requested: bool,
     /// When the last search of a deleted cluster began. Every machine was gone by then.
     sweep_began: Option<Instant>,
-    /// Whether that search has found nothing to remove, so that it need not be repeated.
+    /// Whether a deleted cluster's search has found nothing to remove, and need not be repeated.
     is_swept: bool,
-    /// When each machine's leftovers were first seen by this process.
+    /// When this process first saw each orphan, by its UUID.
     known_since: BTreeMap<Uuid, Instant>,
 }
 
 impl GarbageCollector {
-    /// A machine has gone without cleaning up.
+    /// Asks for a thorough search at once, because a machine has left without cleanup.
     pub(crate) fn request_search(&mut self) {
         (self.is_requested, self.is_alerted) = (true, true);
     }
@@ -74,7 +74,7 @@ impl GarbageCollector {
         Err(Cause::new(Reason::Deleting, message).into())
     }
 
-    /// Makes a round if one is due, and says when the next is.
+    /// Collects garbage if that is due, and returns the time until the next collection.
     pub(crate) async fn reconcile(&mut self, scope: &mut ClusterScope<'_>) -> Duration {
         let is_requested = std::mem::take(&mut self.is_requested);
         let is_outdated = self
@@ -100,7 +100,7 @@ impl GarbageCollector {
         };
         let depth = match self.next {
             _ if self.is_alerted => Search::Thorough,
-            // The first round comes at every start of the manager, when there is more urgent work.
+            // The first search runs at every start of the manager, when other work is more urgent.
             None => Search::Quick,
             Some(_) => Search::Routine,
         };
@@ -118,7 +118,7 @@ impl GarbageCollector {
         failure.map_or(Ok(if is_cloning { SHORT_INTERVAL } else { pause }), Err)
     }
 
-    /// A half-made clone and a seed that no VM needs hold nobody's work, so they go whatever the policy.
+    /// Half-made clones and unused seeds hold nobody's data, so they are removed under any policy.
     async fn remove_due(
         &mut self,
         scope: &ClusterScope<'_>,
@@ -164,7 +164,7 @@ impl GarbageCollector {
     }
 }
 
-/// Whether a VM on the cluster's list has left the inventory, as when a person has removed it.
+/// Whether a VM among the leftovers has left the inventory, as when the operator has removed it.
 fn misses_a_listed_vm(scope: &ClusterScope<'_>) -> bool {
     let listed = Leftovers::of(&scope.infra.metadata).unwrap_or_default();
     listed.0.iter().any(|entry| {
@@ -179,7 +179,7 @@ fn misses_a_listed_vm(scope: &ClusterScope<'_>) -> bool {
     })
 }
 
-/// Searches one site, and makes the cluster's list say what is there.
+/// Searches one site, and updates the cluster's leftovers to match.
 async fn search(
     scope: &mut ClusterScope<'_>,
     site: &SiteContext,
@@ -211,14 +211,14 @@ async fn search(
     Ok(found)
 }
 
-/// Fails while a clone runs that began by this time, and whose machine may be gone. Its VM shows
-/// no mark until it has ended.
+/// Fails while a clone runs that began by `began_by`, and whose machine may be gone. A VM shows no
+/// mark until its clone has ended.
 async fn await_clones(
     scope: &ClusterScope<'_>,
     site: &SiteContext,
     began_by: Instant,
 ) -> Result<(), Cause> {
-    /// By how many seconds our reckoning of Proxmox's clock may be behind.
+    /// The seconds by which our estimate of Proxmox's clock may be behind.
     const CLOCK_LAG: i64 = 3;
     let connection = site.connection.clone()?;
     let exists = |machine: &_| scope.backend.caches.machines.get(machine).is_some();
@@ -235,7 +235,7 @@ async fn await_clones(
     }
 }
 
-/// Whether a destroy was begun.
+/// Returns whether a destroy task was started.
 async fn destroy_if_stopped(
     scope: &ClusterScope<'_>,
     found: &Found,

@@ -18,10 +18,10 @@ use tokio::time::Instant;
 
 use crate::controllers::scope::ClusterScope;
 
-/// Long enough for a deletion whose reply was lost to have landed.
+/// This delay is long enough for a deletion whose reply was lost to take effect.
 const RETRY: Duration = Duration::from_mins(2);
 
-/// The latest try to remove each disk.
+/// The latest attempt to remove each disk.
 #[derive(Default)]
 pub(crate) struct Disks(BTreeMap<Leftover, (Try, Instant)>);
 
@@ -29,14 +29,14 @@ pub(crate) struct Disks(BTreeMap<Leftover, (Try, Instant)>);
 enum Try {
     Running(Upid),
     Failed(Cause),
-    /// Only a person can remove it.
+    /// Only the operator can remove the disk.
     Stays,
     Contested,
     Gone,
 }
 
 impl Disks {
-    /// Tries each disk that is due. Fails with what it waits for while one may yet go.
+    /// Tries to remove each disk that is due. Fails while a removal is running or must be retried.
     pub(crate) async fn reconcile(
         &mut self,
         scope: &mut ClusterScope<'_>,
@@ -92,7 +92,7 @@ impl Disks {
         Ok(outcome?)
     }
 
-    /// When the disks that are still listed are due again.
+    /// When the next disk is due for another attempt.
     pub(crate) fn next_try(&self) -> Option<Duration> {
         let tries = self.0.values();
         tries
@@ -159,7 +159,7 @@ async fn try_again(
     Ok(Try::Running(task))
 }
 
-/// Without this privilege, Proxmox also leaves the disk out of the storage's content.
+/// Without `Datastore.Allocate`, Proxmox also omits the disk from the storage's content.
 async fn may_remove(connection: &Connection, volume: &VolumeId) -> Result<bool, Cause> {
     connection
         .may(

@@ -1,4 +1,4 @@
-//! The calls to one Proxmox about an identity.
+//! The Proxmox calls that read, change and remove an identity at one site.
 
 use capve_backend::proxmox::Connection;
 use capve_plan::{
@@ -18,7 +18,7 @@ impl<'a> Calls<'a> {
         Self { connection, owner }
     }
 
-    /// `pool` is the one that must not be mistaken for absent.
+    /// Reads the identity. If `pool` is not listed, checks that it is absent and not just hidden.
     pub(super) async fn observe(self, pool: Option<&PoolId>) -> Result<ObservedIdentity, Cause> {
         let (client, owner) = (&self.connection.client, self.owner);
         let failed = |what: &str, error| Cause::failed(Reason::IdentityFailed, what, &error);
@@ -54,7 +54,7 @@ impl<'a> Calls<'a> {
             .acl()
             .await
             .map_err(|error| failed("read the ACL", error))?;
-        // It is Proxmox's clock that ends a token.
+        // Tokens expire by Proxmox's clock.
         let now = client.server_time().ok_or_else(|| {
             Cause::new(
                 Reason::IdentityFailed,
@@ -70,7 +70,7 @@ impl<'a> Calls<'a> {
         })
     }
 
-    /// Gives the token that it made, if the plan has one.
+    /// Applies the plan, and returns the new token if the plan makes one.
     pub(super) async fn carry_out(
         self,
         plan: &IdentityPlan,
@@ -85,7 +85,7 @@ impl<'a> Calls<'a> {
         token.map_err(|error| owner.call_failed("create a token for", &error))
     }
 
-    /// A pool stays if it still holds something, which is then not ours to move.
+    /// Returns a note for each pool that stays because it still has members, which are not ours.
     pub(super) async fn remove(self, pool: Option<&PoolId>) -> Result<Vec<String>, Cause> {
         let mut kept = Vec::new();
         for step in self.observe(pool).await?.removal(self.owner) {

@@ -1,4 +1,4 @@
-//! Keeps the identity that a cluster may have in Proxmox, and removes it at the end.
+//! Reconciles a cluster's own user, token and pool in Proxmox, and removes them with the cluster.
 
 mod calls;
 mod secret;
@@ -24,17 +24,17 @@ use super::scope::ClusterScope;
 /// How soon a lost Secret, or a change by hand in Proxmox, is noticed.
 const BETWEEN_CHECKS: Duration = Duration::from_mins(5);
 const WHILE_AWAY: Duration = Duration::from_secs(30);
-/// The pass after a new token is stored retires the old one.
+/// The reconcile after a new token is stored retires the old token.
 const AFTER_MINTING: Duration = Duration::from_secs(1);
 
-/// What is kept of a cluster's identity between its passes.
+/// The state of a cluster's identity between reconciles.
 #[derive(Default)]
 pub(super) struct Identity {
-    /// By region: what was last found in order, and until when that is believed.
+    /// By region, the identity and token that were last found correct, and when that check expires.
     checked: BTreeMap<String, (DesiredIdentity, Minted, Instant)>,
 }
 
-/// A site that answers, and what is wished of it.
+/// A reachable site, and the identity that it should have.
 struct Visit<'a> {
     site: Option<&'a str>,
     connection: &'a Connection,
@@ -47,7 +47,7 @@ impl Visit<'_> {
     }
 }
 
-/// One pass's work on the identity. Trouble at one site holds up no other, so it is collected.
+/// One reconcile of the identity. Errors are collected, so that one site blocks no other.
 struct Round {
     owner: Owner,
     delivery: Delivery,
@@ -57,7 +57,7 @@ struct Round {
 }
 
 impl Identity {
-    /// Succeeds once the identity exists, and says when to look again.
+    /// Succeeds once the identity exists, and returns when to reconcile again.
     pub(super) async fn reconcile(
         &mut self,
         scope: &mut ClusterScope<'_>,
@@ -81,7 +81,7 @@ impl Identity {
         let plans = round
             .plan(visits, || scope.backend.entropy.uuid().as_fields().0)
             .await;
-        // Written first, so that a deletion finds the site and a lost token is known for one.
+        // Generations are stored first, so that a deletion finds the site and a lost token shows.
         store_generations(scope, &round.generations).await?;
         round.carry_out(plans, self).await;
 
@@ -107,8 +107,8 @@ impl Identity {
     }
 }
 
-/// Succeeds once nothing is left of the identity. If the cluster is given up, what cannot be
-/// removed at once is named and left.
+/// Succeeds once nothing is left of the identity. If the cluster is given up, whatever cannot be
+/// removed at once is reported and left.
 pub(super) async fn remove(scope: &ClusterScope<'_>) -> Result<(), ReconcileError> {
     let is_given_up = scope.is_given_up();
     let Some(owner) = identity_owner(scope) else {
@@ -137,7 +137,8 @@ pub(super) async fn remove(scope: &ClusterScope<'_>) -> Result<(), ReconcileErro
                 Err(cause) => return Err(at(name, cause).into()),
             }
     }
-    // A ClusterResourceSet becomes an owner too, and would keep it from being collected.
+    // A ClusterResourceSet also becomes an owner of the Secret, and would keep it from being
+    // deleted.
     let secret = secret::read(scope).await?;
     if let Some(owned) = secret
         .as_ref()
@@ -148,8 +149,8 @@ pub(super) async fn remove(scope: &ClusterScope<'_>) -> Result<(), ReconcileErro
     Ok(())
 }
 
-/// People also give up a copy of a cluster, whose identity is the original's, and a cluster whose
-/// VMs they want to keep.
+/// Fails if the identity may still be in use. Operators also give up a copy of a cluster, whose
+/// identity is the original's, and a cluster whose VMs they want to keep.
 fn check_unused(scope: &ClusterScope<'_>, site: &SiteContext, owner: &Owner) -> Result<(), Cause> {
     let inventory = site.connection.clone()?.inventory()?;
     let pool = DesiredIdentity::pool(owner.id, &site.tenancy)?;
@@ -205,7 +206,7 @@ impl Round {
         Some(&self.delivery.0.get(identity::region(site))?.token)
     }
 
-    /// The sites that answer. One that does not is trouble only if it owes a token.
+    /// Returns the reachable sites. An unreachable site is an error only if it needs a new token.
     fn visits<'a>(
         &mut self,
         sites: &'a [SiteContext],
@@ -235,7 +236,7 @@ impl Round {
             let site = at_site.name.as_deref();
             let connection = at_site.connection.as_deref().map_err(Cause::clone);
             match connection.and_then(|connection| Ok((connection, connection.inventory()?))) {
-                // Both would have the same user, and each would undo the other's grants.
+                // Both sites would have the same user, and each would undo the other's grants.
                 Ok((_, inventory)) if !installations.insert(inventory.installation.clone()) => {
                     self.troubles.push(at(
                         site,
@@ -317,7 +318,7 @@ impl Round {
         }
     }
 
-    /// Follows a change of the site's address.
+    /// Updates the site's URL and trust in the Secret's data, in case they have changed.
     fn describe(&mut self, site: &SiteContext) {
         let region = self
             .delivery
@@ -337,7 +338,7 @@ fn reach(connection: &Connection, token: Minted) -> Region {
     }
 }
 
-/// Gives a note for each pool that had to stay.
+/// Removes the identity at one site, and returns a note for each pool that had to stay.
 async fn clear(site: &SiteContext, owner: &Owner) -> Result<Vec<String>, Cause> {
     let connection = site.connection.clone()?;
     connection.inventory()?;

@@ -1,4 +1,4 @@
-//! Carries out the plan's steps for the builds of one image.
+//! Runs the planner for the builds of a cluster's images at one site, and executes its actions.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -19,25 +19,25 @@ use uuid::Uuid;
 
 use crate::controllers::scope::ClusterScope;
 
-/// How soon a build that fails is tried again, while another of its image is ready.
+/// How soon a failed build is retried while another build of its image is ready.
 const SPARE_RETRY: Duration = Duration::from_secs(30);
 
 pub(super) struct Builder<'a, 'p> {
     pub(super) scope: &'a mut ClusterScope<'p>,
     pub(super) connection: Arc<Connection>,
     pub(super) site: &'a SiteContext,
-    /// The ProxmoxCluster as seen from there.
+    /// The ProxmoxCluster, as seen from the site.
     pub(super) view: Arc<capve_api::v1alpha2::ProxmoxCluster>,
     pub(super) id: ClusterId,
     pub(super) desired: &'a DesiredImages,
-    /// Those at the site.
+    /// The builds at the site.
     pub(super) builds: Builds,
     pub(super) states: &'a mut BTreeMap<Uuid, InFlightState>,
 }
 
 impl Builder<'_, '_> {
-    /// Until one of its builds is ready, an image waits for what the latest waits for. From then on
-    /// it reports only another's failure.
+    /// Advances every build of an image. Until one is ready, the image waits for whatever the
+    /// latest build waits for. After that, it reports only the failure of another build.
     pub(super) async fn advance(&mut self, image: &str) -> Result<Progress, ReconcileError> {
         let mut uuids: Vec<_> = self
             .builds
@@ -57,7 +57,7 @@ impl Builder<'_, '_> {
         if !results.iter().any(is_ready) {
             return results.pop().unwrap_or(Ok((None, None)));
         }
-        // The others hold no machine up, but still need their next pass, and perhaps a person.
+        // The other builds block no machine, but still need a reconcile, and perhaps the operator.
         let (mut failure, mut delays) = (None, Vec::new());
         for progress in results {
             match progress {
@@ -72,7 +72,7 @@ impl Builder<'_, '_> {
         Ok((failure, delays.into_iter().min()))
     }
 
-    /// Takes one build as far as it goes, after beginning it if it is new. `None` once it is gone.
+    /// Advances one build, starting it if it is new. Returns `None` once the build is gone.
     async fn build(&mut self, image: &str, uuid: Uuid) -> Result<Option<Progress>, ReconcileError> {
         self.catch_up(uuid)?;
         let mut executor = BuildExecutor {
@@ -87,7 +87,7 @@ impl Builder<'_, '_> {
         }
     }
 
-    /// Takes back the templates that bear the cluster's mark, should the annotation have been lost.
+    /// Recovers the templates that have the cluster's mark, in case the annotation was lost.
     pub(super) async fn find_lost(&mut self) -> Result<(), ReconcileError> {
         let inventory = self.connection.inventory()?;
         for row in inventory
@@ -184,7 +184,7 @@ impl Builder<'_, '_> {
     async fn persist(&mut self, build: Build) -> Result<(), ReconcileError> {
         let (uuid, has_no_vm) = (build.uuid, build.vmid.is_none());
         self.builds.put(build);
-        // Before the write, which may land though its reply is lost.
+        // The state is created before the write, which may succeed though its reply is lost.
         self.states.entry(uuid).or_default();
         self.store().await?;
         self.states.entry(uuid).or_default().is_vacated &= !has_no_vm;
@@ -243,7 +243,7 @@ impl Builder<'_, '_> {
         Ok(self.called(uuid, job, reply)?)
     }
 
-    /// Takes in the reply to a call: a task to follow, an end, or a failure.
+    /// Handles the reply to a call: a task to follow, a success or a failure.
     fn called(
         &mut self,
         uuid: Uuid,
@@ -266,7 +266,7 @@ impl Builder<'_, '_> {
         state.ended(&job, &outcome, now).map_or(Ok(()), Err)
     }
 
-    /// If the write fails, the builds are as they were stored, so that nothing is made unannounced.
+    /// Stores the builds. If the write fails they are reloaded, so that nothing unrecorded is made.
     pub(super) async fn store(&mut self) -> Result<(), ReconcileError> {
         let mut all = Builds::of(&self.scope.infra.metadata)?;
         all.0.retain(|build| !self.is_here(build));
@@ -292,7 +292,7 @@ impl Builder<'_, '_> {
     }
 }
 
-/// How an image's pass ended: what it waits for, and when it wants the next.
+/// What an image waits for, and when to reconcile it again.
 pub(super) type Progress = (Option<Cause>, Option<Duration>);
 
 /// Runs the planner for one build.

@@ -21,16 +21,16 @@ use super::scope::ClusterScope;
 const FIRST_RETRY: Duration = Duration::from_secs(5);
 /// Each try downloads the whole image, and the same file will have the same checksum and format.
 const AFTER_BAD_FILE: Duration = Duration::from_hours(1);
-/// While a machine may need a template, this is how soon it is missed if someone removes it.
+/// How soon a template that someone has removed is noticed, while a machine may need it.
 const WHILE_ASKED: Duration = Duration::from_secs(30);
 
-/// What is kept of a cluster's images between its passes.
+/// The state of a cluster's images between reconciles.
 #[derive(Default)]
 pub(super) struct Images {
     states: BTreeMap<Uuid, InFlightState>,
-    /// By the image's name.
+    /// The backoff of each image, by its name in the status.
     retries: BTreeMap<String, Retries>,
-    /// Unknown until a pass has reached Proxmox.
+    /// The images' status, which is unknown until a reconcile has reached Proxmox.
     pub(super) status: Option<Vec<ImageStatus>>,
 }
 
@@ -43,7 +43,7 @@ struct Retries {
 }
 
 impl Images {
-    /// Takes each image as far as it goes, and says when to reconcile again.
+    /// Advances each image as far as possible, and returns when to reconcile again.
     pub(super) async fn reconcile(
         &mut self,
         scope: &mut ClusterScope<'_>,
@@ -58,7 +58,7 @@ impl Images {
                     status.extend(entries);
                     delays.extend(delay);
                 }
-                // Its builds are as they were, and the other sites' go on.
+                // This site's builds stay as they were, and the other sites carry on.
                 Err(ReconcileError::Failed(cause)) => {
                     let builds = Builds::of(&scope.infra.metadata)?.0;
                     let mut there: Vec<_> = builds
@@ -124,7 +124,7 @@ impl Images {
                 .await?;
             let is_asked = desired.asked.contains_key(&image);
             delays.extend(delay.into_iter().chain(is_asked.then_some(WHILE_ASKED)));
-            // The first that is ready, as while the site is away, or the status would flap.
+            // Prefer a ready build, as for an unreachable site, or the status would flap.
             let build = builder
                 .builds
                 .of_image(&image)
@@ -177,13 +177,13 @@ fn describe(name: String, build: Option<&Build>, cause: Option<Cause>) -> ImageS
 }
 
 impl Retries {
-    /// Backs off from an image that fails, so that it holds up no other.
+    /// Advances an image, and backs off if it fails, so that it blocks no other image.
     async fn advance(
         &mut self,
         builder: &mut Builder<'_, '_>,
         name: &str,
     ) -> Result<Progress, ReconcileError> {
-        // Its removal need not wait for the next try to build it.
+        // The removal of an unwanted image need not wait for the next attempt to build it.
         let is_abandoned = |cause: &Cause| {
             !builder.desired.asked.contains_key(name) && cause.reason != Reason::DeletionFailed
         };

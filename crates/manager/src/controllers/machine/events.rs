@@ -1,4 +1,4 @@
-//! The events that tell a machine's story. Each is a write, so only milestones have one.
+//! A machine's Kubernetes events. Each event costs a write, so only milestones have one.
 
 use capve_plan::{
     list,

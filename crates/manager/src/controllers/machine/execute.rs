@@ -24,7 +24,7 @@ use capve_seed::Seed;
 use super::{events, events::Removal, persist, scope::MachineScope, state::State};
 use crate::controllers::{claims, context::Context, leftovers, metrics::Activity};
 
-/// Where a machine stands. One that is done may say when to reconcile it again.
+/// The planner's outcome for a machine. `Done` may say when to reconcile again.
 pub(super) type MachineOutcome = Outcome<Option<Duration>>;
 
 pub(super) struct MachineExecutor<'a, 's> {
@@ -50,7 +50,7 @@ impl Executor for MachineExecutor<'_, '_> {
     }
 
     async fn observe(&mut self, queries: Vec<Query>) -> Result<Vec<Observation>, ReconcileError> {
-        // This is set first, so that the reservation is released even if a call fails on the way.
+        // The flag is set first, so that the reservation is released even if a query fails.
         let reserves =
             |query: &Query| matches!(query, Query::Management(Assignment(_) | Growth(_)));
         self.state.has_reservation |= queries.iter().any(reserves);
@@ -190,7 +190,7 @@ impl MachineExecutor<'_, '_> {
         self.called(job, reply)
     }
 
-    /// Takes in the reply to a call: a task to follow, an end, or a failure.
+    /// Handles the reply to a call: a task to follow, a success or a failure.
     fn called(&mut self, job: Job, reply: Result<Option<Upid>, Error>) -> Result<(), Cause> {
         tracing::debug!(machine = %self.scope.key, job = %job, ?reply, "called Proxmox");
         let outcome = match reply {
@@ -241,7 +241,7 @@ impl MachineExecutor<'_, '_> {
         };
         let missing_pool = request.pool.filter(is_missing);
         let called = self.called(Job::Clone(call.at), reply.map(Some));
-        // This cannot be checked ahead, because credentials may use a pool that they cannot list.
+        // The pool cannot be checked first: credentials may use a pool that they cannot list.
         if let Some(pool) = missing_pool {
             let visible = list(connection.client.pools().await.unwrap_or_default());
             let problem = format!("pool {pool} does not exist; the credentials see {visible}");
@@ -280,7 +280,7 @@ impl MachineExecutor<'_, '_> {
         Ok(())
     }
 
-    /// Publishes a call that Proxmox has accepted, unless it only repeats the last one.
+    /// Publishes an event for a removal step that Proxmox has accepted, unless it is a repeat.
     fn publish_removal(&mut self, removal: Removal, vm: &OwnedVm) {
         if self.state.removal.replace(removal) != Some(removal) {
             let (reason, note) = removal.event(vm);
@@ -318,8 +318,9 @@ impl MachineExecutor<'_, '_> {
         Ok(None)
     }
 
-    /// No write guards the release of a claim. A machine's deletion may reach its claims' watch
-    /// before its own, and then their addresses must stay until the VM is gone.
+    /// Fails if the cached machine is stale, since no write guards the release of a claim. Its
+    /// claims may show a machine's deletion first, and their addresses must stay until the VM is
+    /// gone.
     async fn confirm_current(&self) -> Result<(), ReconcileError> {
         let live = self
             .context

@@ -31,7 +31,7 @@ impl<'a> Controller<'a> {
         }
     }
 
-    /// One pass. Says when the next is due if nothing wakes the machine before.
+    /// Reconciles a machine, and returns when the next reconcile is due.
     pub(super) async fn reconcile(&self, key: Key) -> Option<Duration> {
         let context = self.context;
         let mut state = self.states.lock().remove(&key);

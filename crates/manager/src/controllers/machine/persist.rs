@@ -11,10 +11,10 @@ use capve_runtime::Edit;
 
 use super::scope::MachineScope;
 
-/// The value of the annotation by which capve holds up a move.
+/// The value of the annotation with which capve blocks `clusterctl move`.
 const BLOCKED_BY_US: &str = "capve";
 
-/// One guarded patch stores the record with the identity in the spec, and the finalizer.
+/// Builds one guarded patch for the record, the VM's ids in the spec, and the finalizer.
 pub(super) fn edit<'a>(
     scope: &'a MachineScope<'_>,
     state: &InFlightState,
@@ -23,7 +23,7 @@ pub(super) fn edit<'a>(
 ) -> Edit<'a> {
     let (metadata, spec) = (&scope.machine.metadata, &scope.machine.spec);
     let mut edit = Edit::of(metadata);
-    // A move is held up while a VM is being made, but a paused machine makes no progress to wait for.
+    // A move is blocked while a VM is being made, but a paused machine makes no progress to await.
     let is_in_flight = record.is_some_and(|record| record.stage != Stage::Started);
     let blocks_move = is_in_flight && (!is_paused || state.running().next().is_some());
     let is_our_block =
@@ -31,7 +31,7 @@ pub(super) fn edit<'a>(
     if is_our_block && !blocks_move {
         edit = edit.annotation(keys::annotation::BLOCK_MOVE, None);
     }
-    // A missing finalizer is added at first sight. Added only with the record, it could lose a
+    // A missing finalizer is added at once. If it were added only with the record, it could lose a
     // race against the machine's deletion.
     if !is_paused {
         edit = edit.add_finalizer(keys::finalizer::MACHINE);
@@ -54,8 +54,8 @@ pub(super) fn edit<'a>(
     edit
 }
 
-/// The spec with the record's identity, if it lacks any of it. A provider ID that is set stays as it
-/// is written, since the Node has the same bytes.
+/// The spec with the record's provider ID and VMID, if it lacks either. A provider ID that is set
+/// stays as it is written, since the Node has the same bytes.
 fn identified(spec: &ProxmoxMachineSpec, record: &Record) -> Option<ProxmoxMachineSpec> {
     let has_provider_id = spec
         .provider_id

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::controllers::context::Context;
 
-/// Says when the machine wants its next reconcile.
+/// Returns when to reconcile the machine again.
 pub(super) async fn run(
     context: &Context,
     scope: MachineScope<'_>,
@@ -67,7 +67,7 @@ pub(super) async fn run(
     .await
 }
 
-/// Takes in what has happened since the last reconcile.
+/// Applies what has happened since the last reconcile: changed inputs and finished tasks.
 fn catch_up(context: &Context, scope: &MachineScope<'_>, state: &mut State) {
     if Inputs::of(scope) != state.inputs {
         (state.retry, state.backoff) = (None, Backoff::default());
@@ -101,7 +101,7 @@ async fn work(
     let is_paused = is_paused(metadata, scope.cluster.as_deref())
         || stays_paused(metadata, conditions, scope.cluster.is_some());
 
-    // This puts back what belongs with the record, in case someone has removed it.
+    // This edit restores what belongs with the record, in case someone has removed it.
     let edit = persist::edit(scope, &state.in_flight, scope.record.as_ref(), is_paused);
     scope.machine = context.writer().edit(&scope.machine, edit).await?;
     if is_paused {

@@ -1,4 +1,4 @@
-//! The end of a pass: the status, a warning if something is wrong, and when to look again.
+//! The end of a reconcile: the status, a warning if something is wrong, and when to run again.
 
 use std::time::Duration;
 
@@ -15,9 +15,9 @@ use tokio::time::Instant;
 use super::{execute::MachineOutcome, scope::MachineScope, state::State};
 use crate::controllers::context::Context;
 
-/// A person mends most blocks in Proxmox, where nothing tells us of it.
+/// The operator fixes most blocks in Proxmox, where no watch reports the fix.
 const FIRST_RECHECK: Duration = Duration::from_secs(10);
-/// In case the watch never brings the change that a write ran into.
+/// A retry in case the watch never delivers the change that a write conflicted with.
 const AFTER_CONFLICT: Duration = Duration::from_secs(5);
 
 /// How a reconcile ended.
@@ -73,7 +73,7 @@ impl Reporter<'_> {
                     })
                     .unzip()
             }
-            // Every start of the manager begins so, and says nothing about the machine.
+            // Every machine waits like this when the manager starts, so its status stays as it is.
             End::At(Outcome::Wait(cause, _))
                 if cause.reason == Reason::WaitingForProxmox
                     && self.scope.machine.status.is_some() =>
@@ -121,7 +121,7 @@ impl Reporter<'_> {
         }
     }
 
-    /// Trouble with a started VM is no failure of a step, so it shows only in the conditions.
+    /// A problem with a started VM fails no step, so it can be found only in the conditions.
     fn warn_of_new_trouble(&mut self, status: &ProxmoxMachineStatus) {
         const TROUBLE: [Reason; 5] = [
             Reason::VMNotFound,
@@ -154,7 +154,7 @@ impl Reporter<'_> {
         }
     }
 
-    /// Tags are for people, so a VM starts without those that it may not have.
+    /// Tags are only informative, so a VM starts without those that Proxmox refuses.
     fn warn_of_refused_tags(&mut self, status: &ProxmoxMachineStatus) {
         let tags = self.state.in_flight.refused_tags();
         let is_provisioned = status.initialization == Some(Initialization::PROVISIONED);
@@ -174,7 +174,7 @@ impl Reporter<'_> {
         );
     }
 
-    /// A status that cannot be written holds up no step. Says when to try it again.
+    /// Writes the status. A failure blocks no step, and returns when to try again.
     async fn write(&mut self, status: &ProxmoxMachineStatus) -> Option<Duration> {
         match self
             .context

@@ -65,7 +65,7 @@ impl<'a> MachineScope<'a> {
         }
     }
 
-    /// Takes the objects from the caches again.
+    /// Reads the objects from the caches again.
     pub(super) fn refresh(&mut self) {
         let latest = self.backend.caches.machines.get(self.key);
         let same = latest.filter(|latest| latest.metadata.uid == self.machine.metadata.uid);

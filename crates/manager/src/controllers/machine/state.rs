@@ -15,7 +15,7 @@ use crate::controllers::context::Context;
 
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 
-/// What is kept of a machine between its passes. Losing it costs time, and nothing else.
+/// The state of a machine between reconciles. Losing it costs time, and nothing else.
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "these facts are independent")]
 pub(super) struct State {
@@ -27,21 +27,21 @@ pub(super) struct State {
     pub(super) retry: Option<Retry>,
     pub(super) backoff: Backoff,
     pub(super) warned: Option<Cause>,
-    /// Whether the ledger may have a booking for it that the record does not.
+    /// Whether the scheduler cache may have a reservation that is not in the record.
     pub(super) has_reservation: bool,
     pub(super) timeline: Option<Box<Timeline>>,
-    /// The last milestone of its VM's removal that was told of.
+    /// The last milestone of the VM's removal that was published.
     pub(super) removal: Option<Removal>,
     pub(super) has_warned_of_tags: bool,
-    /// When it was first seen with its finalizer.
+    /// When the machine was first seen with its finalizer.
     pub(super) held_since: Option<Instant>,
-    /// Its ProxmoxCluster, once something may have been made for it.
+    /// The machine's ProxmoxCluster, once something may have been made in Proxmox.
     pub(super) infra: Option<Key>,
-    /// Whether its deletion has removed all of that.
+    /// Whether the machine's deletion has removed everything that was made for it.
     pub(super) has_cleaned_up: bool,
 }
 
-/// What a person changes to mend a failure. A change cuts the backoff short.
+/// What the operator changes to fix a failure. A change ends the backoff.
 #[derive(Default, PartialEq)]
 pub(super) struct Inputs {
     pub(super) generation: Option<i64>,
@@ -75,7 +75,7 @@ impl Inputs {
 }
 
 impl State {
-    /// Takes in the end of a task, if it has ended. Fails if the task did.
+    /// Records the outcome of a task, if it has ended. Fails if the task failed.
     pub(super) fn follow_task(
         &mut self,
         context: &Context,

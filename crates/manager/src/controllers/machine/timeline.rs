@@ -18,18 +18,18 @@ use crate::controllers::{
     traces::{Span, Trace},
 };
 
-/// Kept only until the machine is provisioned.
+/// The timing of one machine's creation. It is dropped once the machine is provisioned.
 pub(super) struct Timeline {
     key: Key,
     cluster: String,
     created: Timestamp,
     trace: Option<Trace>,
-    /// When the present pass and its present action began.
+    /// When the current reconcile and its current action began.
     reconcile_began: Timestamp,
     action_began: Timestamp,
     wait: Option<Wait>,
     tasks: Vec<(Upid, Activity, Timestamp)>,
-    /// In the order in which each first ended.
+    /// The total time of each step, in the order in which the steps first ended.
     totals: Vec<(Activity, Duration)>,
 }
 
@@ -40,7 +40,7 @@ struct Wait {
 }
 
 impl Timeline {
-    /// `None` unless a VM is to be made: one that is taken over, moved or restored exists already.
+    /// Returns `None` unless a VM is to be made. An adopted, moved or restored VM exists already.
     pub(super) fn of(
         context: &Context,
         machine: &ProxmoxMachine,
@@ -76,7 +76,7 @@ impl Timeline {
         self.action_began = context.backend.clock.now();
     }
 
-    /// The present action has become this task.
+    /// Records that the current action has started a task.
     pub(super) fn task_began(&mut self, job: &Job, upid: &Upid) {
         let task = |activity| (upid.clone(), activity, self.action_began);
         let task = Activity::of_job(job).map(task);
@@ -92,7 +92,7 @@ impl Timeline {
         }
     }
 
-    /// The present action has ended without a task.
+    /// Records that the current action has ended without a task.
     pub(super) fn call_ended(
         &mut self,
         context: &Context,
@@ -106,7 +106,7 @@ impl Timeline {
         );
     }
 
-    /// The pass has ended, waiting for this. An earlier wait lasted until the pass began.
+    /// Records what the machine now waits for. An earlier wait lasted until this reconcile began.
     pub(super) fn end_reconcile(&mut self, context: &Context, cause: Option<&Cause>) {
         if self.wait.as_ref().map(|wait| wait.cause.reason) == cause.map(|cause| cause.reason) {
             return;
@@ -142,7 +142,7 @@ impl Timeline {
         self.finish(whole);
     }
 
-    /// The machine is being deleted, or is gone, and was never provisioned.
+    /// Ends the trace of a machine that is deleted before it was provisioned.
     pub(super) fn abandoned(mut self, context: &Context) {
         let cause = Cause::new(
             Reason::Deleting,
@@ -203,7 +203,7 @@ fn until_now<'a>(context: &Context, began: Timestamp, failure: Option<&'a Cause>
     }
 }
 
-/// Nothing, if the clock was set back meanwhile.
+/// A span's length, which is zero if the clock was set back meanwhile.
 fn length(span: &Span<'_>) -> Duration {
     Duration::try_from(span.ended.duration_since(span.began)).unwrap_or_default()
 }

@@ -12,7 +12,7 @@ use prometheus_client::{
 pub(super) type Labels<const N: usize, Value = String> = [(&'static str, Value); N];
 pub(super) type Fixed<const N: usize> = Labels<N, &'static str>;
 
-/// A registry, and what has been put in it. A scrape cannot tell that: it omits what is empty.
+/// A registry and a list of its metrics. A scrape cannot list them, as it omits empty families.
 pub(super) struct Catalogue<'a> {
     registry: &'a mut Registry,
     pub(super) entries: Vec<(&'static str, MetricType)>,
@@ -58,7 +58,7 @@ pub(super) fn gauge_value(value: impl TryInto<i64>) -> i64 {
     value.try_into().unwrap_or(i64::MAX)
 }
 
-/// A gauge that is worked out at each scrape, and so costs nothing between them.
+/// A gauge that is computed at each scrape, and so costs nothing between scrapes.
 #[derive(Clone)]
 pub(super) struct Reading(Arc<dyn Fn() -> f64 + Send + Sync>);
 

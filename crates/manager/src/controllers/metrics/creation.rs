@@ -44,7 +44,7 @@ activities! {
 }
 
 impl Activity {
-    /// The step that a job is, unless it makes nothing.
+    /// The step that a job belongs to, if it is part of a creation.
     pub(crate) fn of_job(job: &Job) -> Option<Self> {
         match job {
             Job::Clone(_) => Some(Self::Clone),
@@ -57,7 +57,7 @@ impl Activity {
         }
     }
 
-    /// The step that a wait is, unless it is a wait for Proxmox, whose jobs are steps themselves.
+    /// The step that a wait belongs to. A wait for Proxmox has none, because its job is the step.
     pub(crate) fn of_wait(reason: Reason) -> Option<Self> {
         match reason {
             Reason::WaitingForOwner
@@ -101,7 +101,7 @@ impl Creation {
             "How long each step of a machine's creation takes",
             histograms(long_durations),
         );
-        // `rate` cannot see the first step of a series that does not begin at 0.
+        // `rate` misses the first increase of a series that does not begin at 0.
         for activity in Activity::ALL {
             steps.get_or_create_owned(&[("step", activity.as_str())]);
         }

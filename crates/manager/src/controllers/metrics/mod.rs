@@ -1,4 +1,4 @@
-//! What the manager counts. No label names a machine, and none is free text from Proxmox.
+//! The manager's metrics. No label names a machine, and none is free text from Proxmox.
 
 mod catalogue;
 mod creation;

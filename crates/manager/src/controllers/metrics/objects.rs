@@ -1,4 +1,4 @@
-//! Machines, clusters and orphans. Counts follow each change, so a scrape walks no cache.
+//! Counts of machines, clusters and orphans. They follow each change, so a scrape walks no cache.
 
 use capve_api::{
     keys,
@@ -15,7 +15,7 @@ use super::{
     catalogue::{Catalogue, Labels, gauge_value},
 };
 
-/// For a reason or a phase that is missing, or that another writer made up.
+/// The label for a reason or a phase that is missing, or that another writer made up.
 const UNKNOWN: &str = "Unknown";
 
 #[derive(Debug)]
@@ -46,12 +46,12 @@ impl Objects {
         }
     }
 
-    /// Takes a machine as it was and as it is.
+    /// Updates the counts, given the old and the new version of a machine.
     pub(crate) fn machine_changed(&self, versions: [Option<&ProxmoxMachine>; 2]) {
         shift(&self.machines, versions.map(|it| it.map(machine_labels)));
     }
 
-    /// Takes a cluster as it was and as it is.
+    /// Updates the counts, given the old and the new version of a cluster.
     pub(crate) fn cluster_changed(&self, versions: [Option<&ProxmoxCluster>; 2]) {
         shift(&self.clusters, versions.map(|it| it.map(cluster_labels)));
     }
@@ -76,7 +76,7 @@ impl Objects {
     }
 }
 
-/// Moves one object between series. A series goes with its last object.
+/// Moves one object between series. A series is removed with its last object.
 fn shift(counts: &Family<Labels<4>, Gauge>, [from, to]: [Option<Labels<4>>; 2]) {
     if from == to {
         return;

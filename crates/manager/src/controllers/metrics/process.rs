@@ -34,7 +34,7 @@ impl EncodeMetric for CpuTime {
     }
 }
 
-/// Not a number where there is no `/proc`.
+/// Parses a file of `/proc/self`, or returns NaN where there is no `/proc`.
 fn read(file: &str, parse: fn(&str) -> Option<f64>) -> f64 {
     let text = fs::read_to_string(format!("/proc/self/{file}"));
     text.ok().as_deref().and_then(parse).unwrap_or(f64::NAN)

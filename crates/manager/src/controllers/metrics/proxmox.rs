@@ -1,4 +1,4 @@
-//! Calls to Proxmox, and its tasks.
+//! Metrics of Proxmox calls and tasks.
 
 use std::sync::Arc;
 
@@ -70,7 +70,7 @@ impl Proxmox {
                 Family::default(),
             ),
         };
-        // `rate` cannot see the first step of a series that does not begin at 0.
+        // `rate` misses the first increase of a series that does not begin at 0.
         for kind in TASK_TYPES.into_iter().chain([OTHER]) {
             metrics.task_time.get_or_create_owned(&[("type", kind)]);
             for result in ["ok", "failed", "lost"] {
@@ -82,7 +82,7 @@ impl Proxmox {
     }
 }
 
-/// A task that counts as running until this is dropped, with its connection if need be.
+/// A task that counts as running until this value is dropped, at the latest with its connection.
 struct RunningTask {
     metrics: Arc<Proxmox>,
     kind: &'static str,

@@ -1,4 +1,4 @@
-//! The controllers' passes, under controller-runtime's names.
+//! Metrics of reconciles, under controller-runtime's names.
 
 use std::{collections::BTreeSet, num::NonZeroUsize, sync::Arc};
 
@@ -147,7 +147,7 @@ impl Families {
     }
 }
 
-/// When a pass began, and its number.
+/// When a reconcile began, and its serial number.
 type Start = (Instant, u64);
 type Running = Mutex<BTreeSet<Start>>;
 
@@ -176,7 +176,7 @@ impl Meter {
         gauge.set(gauge_value(limit.get()));
     }
 
-    /// A pass has come due.
+    /// Counts a reconcile that is due and waits for its turn.
     pub(crate) fn in_line(&self) -> InLine<'_> {
         self.depth.inc();
         InLine {
@@ -186,7 +186,7 @@ impl Meter {
         }
     }
 
-    /// Measures a pass that need not wait for a turn.
+    /// Measures a reconcile that need not wait for a turn.
     pub(crate) async fn time<T>(&self, pass: impl Future<Output = T>) -> T {
         let _at_work = self.in_line().begin();
         pass.await
@@ -203,7 +203,7 @@ impl Meter {
     }
 }
 
-/// A pass that waits for its turn.
+/// A reconcile that waits for its turn.
 pub(crate) struct InLine<'a> {
     meter: &'a Meter,
     since: Instant,
@@ -227,7 +227,7 @@ impl Drop for InLine<'_> {
     }
 }
 
-/// A pass that is under way until this is dropped.
+/// A reconcile that counts as running until this value is dropped.
 #[must_use]
 pub(crate) struct AtWork<'a> {
     meter: &'a Meter,

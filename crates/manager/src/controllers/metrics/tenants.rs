@@ -1,4 +1,4 @@
-//! What each tenant has, and may have.
+//! Metrics of each tenant's usage and quotas.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -36,7 +36,7 @@ impl Tenants {
         }
     }
 
-    /// Replaces all figures of tenants. `machines` is by tenant and site.
+    /// Replaces all tenant metrics. The keys of `machines` are a tenant and a site.
     pub(crate) fn counted(
         &self,
         machines: &BTreeMap<(String, Option<String>), u64>,

@@ -1,10 +1,10 @@
-//! Turns a kubeconfig that someone else wrote into a client.
+//! Builds a client from an untrusted kubeconfig.
 
 use std::time::Duration;
 
 use kube::{Client, Config, config::Kubeconfig};
 
-/// Longer than a watch may rightly be silent.
+/// This timeout is longer than a healthy watch may be silent.
 const READ_TIMEOUT: Duration = Duration::from_secs(310);
 
 /// No error quotes the kubeconfig, which holds a key.
@@ -28,7 +28,7 @@ pub(super) fn client(text: &[u8]) -> Result<Client, String> {
     Client::try_from(config).map_err(|_| "its certificates or its key cannot be read".into())
 }
 
-/// These would have the manager run a program, or send its own files, for the Secret's author.
+/// Finds a key with which the Secret's author could make the manager run a program or send a file.
 fn refused_key(file: &Kubeconfig) -> Option<&'static str> {
     let users = file.auth_infos.iter().flat_map(|named| &named.auth_info);
     let users = users.flat_map(|user| {

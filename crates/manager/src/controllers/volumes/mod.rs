@@ -1,4 +1,4 @@
-//! Keeps the proof of which CSI volumes are a cluster's, and removes those with the cluster.
+//! Records which CSI volumes are a cluster's, and removes them with the cluster.
 
 mod kubeconfig;
 mod removal;
@@ -17,24 +17,24 @@ use watch::Watch;
 
 use super::scope::ClusterScope;
 
-/// What is kept between a cluster's passes.
+/// The state of a cluster's volumes between reconciles.
 #[derive(Default)]
 pub(super) struct Volumes {
     watch: Option<Watch>,
-    /// How many volumes the proof has, or why it may be out of date. `None` until that is known.
+    /// How many volumes are recorded, or why the record may be stale. `None` until that is known.
     pub(super) status: Option<Result<usize, Cause>>,
     /// The tasks that are removing volumes.
     tasks: removal::Tasks,
 }
 
 impl Volumes {
-    /// Brings the stored proof up to what was last seen of the workload cluster.
+    /// Updates the stored volume record from the latest snapshot of the workload cluster.
     pub(super) async fn reconcile(
         &mut self,
         scope: &mut ClusterScope<'_>,
     ) -> Result<(), KubernetesError> {
         if !is_opted_in(&scope.infra) {
-            // A proof that nobody keeps current must not be there for a later change of mind.
+            // The record would go stale, and must not be used if the cluster opts in again later.
             *self = Self::default();
             return scope
                 .edit(|edit| edit.annotation(annotation::CSI_VOLUMES, None))
@@ -53,7 +53,7 @@ impl Volumes {
             return Ok(());
         };
         proof.withdraw(&workload);
-        // What the cleaner has struck off must not come back.
+        // During deletion nothing is added, so that a volume that was spared stays spared.
         let admitted = match scope.infra.metadata.deletion_timestamp {
             None => proof.admit(&workload, &nodes(scope)),
             Some(_) => Ok(()),

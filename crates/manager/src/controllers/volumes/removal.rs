@@ -1,4 +1,4 @@
-//! The cleaner that removes a deleted cluster's proven volumes.
+//! Removes a deleted cluster's recorded CSI volumes.
 
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
@@ -91,7 +91,7 @@ async fn remove_from(
     Ok(going(present.keys())?)
 }
 
-/// Succeeds if there are none.
+/// Fails with a wait for these volumes, unless there are none.
 fn going<'a>(handles: impl ExactSizeIterator<Item = &'a Handle>) -> Result<(), Cause> {
     if handles.len() == 0 {
         return Ok(());
@@ -101,7 +101,7 @@ fn going<'a>(handles: impl ExactSizeIterator<Item = &'a Handle>) -> Result<(), C
     Err(Cause::new(Reason::Deleting, message))
 }
 
-/// A task that cannot be found is forgotten, since the storage's content has the last word.
+/// Fails while removals run. An unknown task is forgotten, since the storage's content decides.
 async fn await_removals(
     all: &mut Tasks,
     connection: &Connection,
@@ -125,7 +125,7 @@ async fn await_removals(
     outcome
 }
 
-/// Without these, Proxmox silently leaves VMs and volumes out of its lists.
+/// Without these privileges, Proxmox silently omits VMs and volumes from its lists.
 async fn require_privileges(connection: &Connection, proof: &VolumeRecord) -> Result<(), Cause> {
     let storages = proof.volumes.iter().map(|it| it.volume().storage());
     let mut needed = BTreeSet::from([("/vms".to_owned(), "VM.Audit")]);
@@ -144,7 +144,7 @@ async fn require_privileges(connection: &Connection, proof: &VolumeRecord) -> Re
     Ok(())
 }
 
-/// The proven volumes that exist, and those that cannot be looked for.
+/// Returns the recorded volumes that exist, and those whose storage cannot be searched.
 async fn find(
     connection: &Connection,
     inventory: &Inventory,
@@ -178,7 +178,7 @@ async fn find(
     Ok((present, spared))
 }
 
-/// Proxmox deletes a volume whoever uses it, so every VM that could is read first.
+/// Proxmox deletes a volume even if it is in use, so every VM that could use one is read first.
 async fn in_use(
     connection: &Connection,
     inventory: &Inventory,
@@ -229,7 +229,7 @@ async fn in_use(
     Ok(spared)
 }
 
-/// Whoever uses a volume now may detach it for a moment, so it leaves the proof for good.
+/// Drops volumes from the record for good, since their user may later detach them for a moment.
 async fn strike_off(scope: &ClusterScope<'_>, spared: &Spared) -> Result<(), ReconcileError> {
     let mut proof = VolumeRecord::of(&scope.infra.metadata)?;
     proof.volumes.retain(|handle| !spared.contains_key(handle));

@@ -1,4 +1,4 @@
-//! Follows a workload cluster in a task of its own, so that no pass ever waits for it.
+//! Watches a workload cluster in a task of its own, so that no reconcile ever waits for it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -29,7 +29,7 @@ use tokio::task::JoinSet;
 use super::kubeconfig;
 
 const PAGE_SIZE: u32 = 100;
-/// Of each kind. It bounds the memory that a workload cluster can make the manager use.
+/// This limit for each kind bounds the memory that a workload cluster can make the manager use.
 const MAX_OBJECTS: usize = 50_000;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(30);
@@ -37,13 +37,13 @@ const LAST_RETRY: Duration = Duration::from_secs(30);
 /// What is known of a workload cluster.
 #[derive(Clone, Default)]
 pub(super) struct Sight {
-    /// As last seen whole.
+    /// The last complete view of the workload cluster.
     pub(super) workload: Option<Arc<Workload>>,
-    /// Why that may be out of date.
+    /// Why `workload` may be stale.
     pub(super) problem: Option<Cause>,
 }
 
-/// Dropping it ends the watch.
+/// A running watch, which ends when it is dropped.
 pub(super) struct Watch {
     pub(super) secret: Key,
     sight: Arc<Mutex<Sight>>,
@@ -51,7 +51,7 @@ pub(super) struct Watch {
 }
 
 impl Watch {
-    /// Each change wakes the ProxmoxCluster `infra`.
+    /// Starts a watch that enqueues the ProxmoxCluster `infra` on each change.
     pub(super) fn start(management: Client, secret: Key, infra: Key, signals: Signals) -> Self {
         let follower = Follower {
             secret: secret.clone(),
@@ -99,8 +99,8 @@ impl Lists {
 }
 
 impl Follower {
-    /// The last kubeconfig stays in use when its Secret goes, as it does early in the deletion of a
-    /// namespace.
+    /// Follows the kubeconfig Secret. The last kubeconfig stays in use if the Secret is deleted,
+    /// which happens early in the deletion of a namespace.
     async fn run(self, management: Client) {
         let api = Api::<Secret>::namespaced(management, &self.secret.namespace);
         let config =
@@ -145,7 +145,7 @@ impl Follower {
         loop {
             let lists = Mutex::default();
             let Err(cause) = self.read(&client, &lists).await;
-            // Watches do end. Only a list that fails means trouble.
+            // A watch that ends is normal. Only a list that fails is a problem.
             if lists.lock().whole().is_some() && cause.reason != Reason::TooManyVolumes {
                 pause = FIRST_RETRY;
             } else {
@@ -197,7 +197,7 @@ impl Follower {
     fn fail(&self, cause: Cause) {
         let mut sight = self.sight.lock();
         if cause.reason != Reason::WorkloadClusterUnreachable {
-            // The cluster lives on out of our sight, and any volume may come to be retained.
+            // The cluster runs on unobserved, and any of its volumes may be set to be retained.
             sight.workload = Some(Arc::default());
         }
         if sight.problem.replace(cause.clone()) != Some(cause) {
@@ -210,7 +210,7 @@ impl Follower {
     }
 }
 
-/// Tells `publish` of the `gist` of every object, by UID, whenever that changes. Ends at the first
+/// Calls `publish` with a summary of every object, by UID, whenever one changes. Ends at the first
 /// failure.
 async fn mirror<K, T: Clone + PartialEq>(
     client: &Client,
@@ -262,7 +262,7 @@ where
     }
 }
 
-/// Quotes nothing that the workload cluster said, and names no kind that merely failed first.
+/// The message quotes nothing from the workload cluster, and names no kind that just failed first.
 fn unreachable(plural: &str, error: &watcher::Error) -> Cause {
     let message = match error {
         watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.is_forbidden() => {
