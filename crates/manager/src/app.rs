@@ -123,11 +123,8 @@ async fn lead(
     if flags.election.leader_elect {
         let namespace = own_namespace(kube);
         let host = variable("POD_NAME").or_else(|| variable("HOSTNAME"));
-        let identity = format!(
-            "{}_{}",
-            host.as_deref().unwrap_or("capve"),
-            uuid::Uuid::new_v4()
-        );
+        let host = host.as_deref().unwrap_or("capve");
+        let identity = format!("{host}_{}", uuid::Uuid::new_v4());
         let timing = flags.election.timing();
         Candidate::new(kube.clone(), &namespace, identity, timing, Clock::System)
             .lead(work, stop)
@@ -159,11 +156,9 @@ async fn bind_servers(
 
     if flags.enable_webhooks {
         let folder = &flags.webhook_cert_dir;
-        let certificate = ServingCertificate::from_files(
-            folder.join(&flags.webhook_cert_name),
-            folder.join(&flags.webhook_key_name),
-        )
-        .context(
+        let chain = folder.join(&flags.webhook_cert_name);
+        let key = folder.join(&flags.webhook_key_name);
+        let certificate = ServingCertificate::from_files(chain, key).context(
             "cannot load the webhook certificate (see --webhook-cert-dir and --enable-webhooks)",
         )?;
         let address = BindAddress::new(flags.webhook_bind_address, flags.webhook_port);

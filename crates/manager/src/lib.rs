@@ -5,6 +5,7 @@
 //! [`controllers::run`], and then at `controllers::machine`.
 
 pub mod app;
+mod auth;
 pub mod controllers;
 mod diagnostics;
 mod flags;

@@ -30,7 +30,7 @@ use crate::controllers::Traces;
 const PROTOCOL: &str = "http/protobuf";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long the exit waits for the last spans.
-const LAST_CHANCE: Duration = Duration::from_secs(2);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The export of spans to the collector, if one is configured.
 pub struct Export(Option<Arc<BatchSpanProcessor>>);
@@ -38,7 +38,7 @@ pub struct Export(Option<Arc<BatchSpanProcessor>>);
 impl Export {
     /// Starts the export. An error in the variables is logged, and only turns traces off.
     pub fn start(variable: impl Fn(&str) -> Option<String>) -> Self {
-        let processor = Collector::named_by(&variable).and_then(|collector| {
+        let processor = Collector::from_variables(&variable).and_then(|collector| {
             let start = |collector: Collector| collector.processor(&variable).map(Arc::new);
             collector.map(start).transpose()
         });
@@ -57,7 +57,7 @@ impl Export {
     /// Sends the spans that are still queued.
     pub async fn finish(self) {
         if let Some(processor) = self.0 {
-            let flush = move || processor.shutdown_with_timeout(LAST_CHANCE);
+            let flush = move || processor.shutdown_with_timeout(FLUSH_TIMEOUT);
             tokio::task::spawn_blocking(flush).await.ok();
         }
     }
@@ -72,7 +72,7 @@ struct Collector {
 }
 
 impl Collector {
-    fn named_by(variable: &impl Fn(&str) -> Option<String>) -> anyhow::Result<Option<Self>> {
+    fn from_variables(variable: &impl Fn(&str) -> Option<String>) -> anyhow::Result<Option<Self>> {
         let option = |suffix: &str| {
             ["TRACES_", ""].into_iter().find_map(|signal| {
                 let name = format!("OTEL_EXPORTER_OTLP_{signal}{suffix}");
@@ -178,9 +178,8 @@ impl HttpClient for Sender {
         request: http::Request<Bytes>,
     ) -> Result<http::Response<Bytes>, HttpError> {
         let (http, request) = (self.http.clone(), reqwest::Request::try_from(request)?);
-        let sent = self
-            .runtime
-            .spawn(async move { http.execute(request).await });
+        let send = async move { http.execute(request).await };
+        let sent = self.runtime.spawn(send);
         let reply = sent.await?.map_err(reqwest::Error::without_url);
         self.log_change(match &reply {
             Ok(reply) if reply.status().is_success() => None,
@@ -214,7 +213,7 @@ mod tests {
     const ENDPOINT: (&str, &str) = ("OTEL_EXPORTER_OTLP_ENDPOINT", "http://127.0.0.1:4318");
 
     fn collector(variables: &[(&str, &str)]) -> anyhow::Result<Option<Collector>> {
-        Collector::named_by(&|name: &str| {
+        Collector::from_variables(&|name: &str| {
             let found = variables.iter().rfind(|(known, _)| *known == name);
             found.map(|(_, value)| (*value).to_owned())
         })
@@ -244,7 +243,7 @@ mod tests {
     }
 
     #[test]
-    fn a_mistake_is_named_and_a_password_is_not() {
+    fn an_error_names_the_variable_but_no_password() {
         for problem @ (name, _) in [
             ("OTEL_EXPORTER_OTLP_ENDPOINT", "me:hunter2@localhost:4318"),
             ("OTEL_EXPORTER_OTLP_PROTOCOL", "grpc"),

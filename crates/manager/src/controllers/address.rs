@@ -45,9 +45,7 @@ async fn remove(
 ) -> Result<(), KubernetesError> {
     let caches = &context.backend.caches;
     let cluster_key = labelled_cluster(&address.metadata);
-    let cluster = cluster_key
-        .as_ref()
-        .and_then(|key| caches.clusters.get(key));
+    let cluster = cluster_key.as_ref().and_then(|it| caches.clusters.get(it));
     if is_paused(&address.metadata, cluster.as_deref()) {
         return Ok(());
     }
@@ -75,10 +73,8 @@ async fn remove(
         let edit = Edit::of(&address.metadata).remove_finalizer(PROTECT_ADDRESS);
         context.writer().edit(address, edit).await?;
         capve_backend::delete(&context.backend.kubernetes, owned).await?;
-        let note = format!(
-            "removed IPAddress {} ({}), whose claim was gone",
-            claim.name, address.spec.address
-        );
+        let (name, ip) = (&claim.name, &address.spec.address);
+        let note = format!("removed IPAddress {name} ({ip}), whose claim was gone");
         context.writer().publish(&*infra, "AddressRemoved", &note);
     }
     Ok(())

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use capve_api::{
-    capi::{IPAddress, IPAddressClaim, IPAddressClaimSpec},
+    capi::{IPAddress, IPAddressClaim, IPAddressClaimSpec, TypedRef},
     keys,
     v1alpha2::ProxmoxMachine,
 };
@@ -13,10 +13,47 @@ use capve_plan::{
     ipam::AddressSlot,
     ownership::Owned,
 };
-use capve_runtime::{Edit, KubernetesError, controller_reference};
-use kube::api::ObjectMeta;
+use capve_runtime::{Edit, KubernetesError, Object, controller_reference};
+use kube::{ResourceExt, api::ObjectMeta};
 
 use super::context::{Watched, Writer};
+
+/// A claim that `owner` controls, and that has our finalizer from the start.
+pub(super) fn new<K: Object>(
+    owner: &K,
+    name: &str,
+    cluster: Option<&str>,
+    pool_ref: TypedRef,
+) -> IPAddressClaim {
+    let filter = annotation::label(owner.meta(), keys::label::WATCH_FILTER);
+    let labels = [
+        (keys::label::CLUSTER_NAME, cluster),
+        (keys::label::WATCH_FILTER, filter),
+    ];
+    IPAddressClaim {
+        metadata: ObjectMeta {
+            namespace: owner.namespace(),
+            name: Some(name.into()),
+            labels: Some(present(labels)),
+            owner_references: Some(vec![controller_reference(owner)]),
+            finalizers: Some(vec![ADDRESS_HOLD.into()]),
+            ..ObjectMeta::default()
+        },
+        spec: IPAddressClaimSpec {
+            cluster_name: cluster.map(Into::into),
+            pool_ref,
+        },
+        status: None,
+    }
+}
+
+/// The labels or annotations that have a value.
+pub(super) fn present<const N: usize>(
+    pairs: [(&str, Option<&str>); N],
+) -> BTreeMap<String, String> {
+    let entry = |(key, value): (&str, Option<&str>)| Some((key.into(), value?.into()));
+    pairs.into_iter().filter_map(entry).collect()
+}
 
 pub(super) async fn create(
     writer: Writer<'_>,
@@ -24,46 +61,14 @@ pub(super) async fn create(
     cluster: Option<&str>,
     slot: &AddressSlot,
 ) -> Result<(), KubernetesError> {
-    let present = |pairs: &[(&str, Option<&str>)]| -> BTreeMap<String, String> {
-        pairs
-            .iter()
-            .filter_map(|(key, value)| Some(((*key).into(), (*value)?.into())))
-            .collect()
-    };
-    let labels = present(&[
-        (keys::label::CLUSTER_NAME, cluster),
-        (keys::label::ZONE, slot.zone.as_deref()),
-        (
-            keys::label::WATCH_FILTER,
-            annotation::label(&machine.metadata, keys::label::WATCH_FILTER),
-        ),
-    ]);
-    let annotations = present(&[
-        (
-            keys::annotation::POOL_REF_COUNTER,
-            Some(&slot.position.to_string()),
-        ),
-        (
-            keys::annotation::DEFAULT_GATEWAY,
-            slot.zone.as_ref().map(|_| "true"),
-        ),
-    ]);
-    let claim = IPAddressClaim {
-        metadata: ObjectMeta {
-            namespace: machine.metadata.namespace.clone(),
-            name: Some(slot.claim.clone()),
-            labels: Some(labels),
-            annotations: Some(annotations),
-            owner_references: Some(vec![controller_reference(machine)]),
-            finalizers: Some(vec![ADDRESS_HOLD.into()]),
-            ..ObjectMeta::default()
-        },
-        spec: IPAddressClaimSpec {
-            cluster_name: cluster.map(Into::into),
-            pool_ref: slot.pool.clone(),
-        },
-        status: None,
-    };
+    let (zone, position) = (slot.zone.as_deref(), slot.position.to_string());
+    let mut claim = new(machine, &slot.claim, cluster, slot.pool.clone());
+    let labels = present([(keys::label::ZONE, zone)]);
+    claim.labels_mut().extend(labels);
+    claim.metadata.annotations = Some(present([
+        (keys::annotation::POOL_REF_COUNTER, Some(&position)),
+        (keys::annotation::DEFAULT_GATEWAY, zone.map(|_| "true")),
+    ]));
     match writer.backend().kubernetes.create(&claim).await {
         Ok(_) | Err(KubernetesError::Conflict(_)) => Ok(()),
         Err(error) => Err(error),
@@ -71,7 +76,7 @@ pub(super) async fn create(
 }
 
 /// Adds a finalizer that keeps an address reserved even if its claim is deleted.
-pub(super) async fn hold_address(
+pub(super) async fn protect_address(
     writer: Writer<'_>,
     address: &Arc<IPAddress>,
 ) -> Result<(), KubernetesError> {
@@ -84,16 +89,11 @@ pub(super) async fn hold_address(
 /// Removes our finalizer from a claim and its address, and deletes the claim, if it is ours.
 pub(super) async fn release(writer: Writer<'_>, key: &Key) -> Result<(), KubernetesError> {
     let claim = latest::<IPAddressClaim>(writer, key).await?;
-    if claim
-        .as_ref()
-        .is_some_and(|claim| Owned::claim(claim).is_none())
-    {
+    let found = claim.as_deref();
+    if found.is_some_and(|claim| Owned::claim(claim).is_none()) {
         return Ok(());
     }
-    let name = claim
-        .as_ref()
-        .and_then(|claim| claim.address_name())
-        .unwrap_or(&key.name);
+    let name = found.and_then(|it| it.address_name()).unwrap_or(&key.name);
     let address = latest::<IPAddress>(writer, &key.sibling(name)).await?;
     if let Some(address) = address.filter(|it| annotation::is_held(&it.metadata, ADDRESS_HOLD)) {
         let edit = Edit::of(&address.metadata)

@@ -121,11 +121,11 @@ impl<'a> Writer<'a> {
             return Ok(object.clone());
         }
         let written = self.backend().kubernetes.patch(&**object, edit).await?;
-        Ok(self.take_in(written))
+        Ok(self.update_cache(written))
     }
 
     /// Writes the status if it differs, and then returns the written object.
-    pub(super) async fn report<K: Watched, S: Serialize + PartialEq>(
+    pub(super) async fn write_status<K: Watched, S: Serialize + PartialEq>(
         self,
         object: &K,
         old: Option<&S>,
@@ -134,23 +134,23 @@ impl<'a> Writer<'a> {
         if old == Some(new) {
             return Ok(None);
         }
-        Ok(Some(
-            self.take_in(
-                self.backend()
-                    .kubernetes
-                    .replace_status(object, old, new)
-                    .await?,
-            ),
-        ))
+        let kubernetes = &self.backend().kubernetes;
+        let written = kubernetes.replace_status(object, old, new).await?;
+        Ok(Some(self.update_cache(written)))
     }
 
     pub(super) fn publish<K: Watched>(self, object: &K, reason: &str, note: &str) {
+        let object = object.object_ref(&());
         self.0
             .events
-            .publish(object.object_ref(&()), Severity::Normal, reason, note);
+            .publish(object, Severity::Normal, reason, note);
     }
+
     pub(super) fn publish_warning<K: Watched>(self, object: &K, reason: &str, note: &str) {
-        (self.0.events).publish(object.object_ref(&()), Severity::Warning, reason, note);
+        let object = object.object_ref(&());
+        self.0
+            .events
+            .publish(object, Severity::Warning, reason, note);
     }
 
     /// Publishes a warning, unless it repeats the `last` one.
@@ -161,7 +161,7 @@ impl<'a> Writer<'a> {
         }
     }
 
-    fn take_in<K: Watched>(self, written: K) -> Arc<K> {
+    fn update_cache<K: Watched>(self, written: K) -> Arc<K> {
         if let Some(change) = K::cache(&self.backend().caches).remember(written.clone()) {
             K::changed(self.0, &change);
         }

@@ -26,11 +26,8 @@ pub(super) async fn edit(
     let text = after.to_annotation();
     let edit = Edit::of(&infra.metadata).annotation(annotation::LEFTOVERS, text.as_deref());
     let infra = writer.edit(infra, edit).await?;
-    for entry in after
-        .0
-        .iter()
-        .filter(|new| before.0.iter().all(|old| old.thing != new.thing))
-    {
+    let is_new = |entry: &&Leftover| before.0.iter().all(|old| old.thing != entry.thing);
+    for entry in after.0.iter().filter(is_new) {
         publish(writer, &infra, entry);
     }
     Ok(infra)

@@ -5,6 +5,8 @@
 //!
 //! `image`, `identity`, `volumes` and `gc` are sub-reconcilers of `cluster`, and share its queue.
 
+use tokio::{sync::mpsc, time::timeout};
+
 mod address;
 mod claims;
 mod cluster;
@@ -44,43 +46,11 @@ const POOLS_TIMEOUT: Duration = Duration::from_secs(5);
 /// Runs the controllers until the future is dropped, which stops all their work. The future ends by
 /// itself only if the manager may not watch a kind that it needs.
 pub async fn run(settings: Settings, platform: Platform) {
-    platform
-        .metrics
-        .began_to_lead(settings.machine_concurrency, settings.cluster_concurrency);
-    let (sender, signals) = tokio::sync::mpsc::unbounded_channel();
+    let metrics = &platform.metrics;
+    metrics.began_to_lead(settings.machine_concurrency, settings.cluster_concurrency);
+    let (sender, signals) = mpsc::unbounded_channel();
     let (context, events) = Context::new(settings, platform, sender);
-    let (machines, clusters) = (
-        machine::Controller::new(&context),
-        cluster::Controller::new(&context),
-    );
-    let work = async {
-        context.backend.caches.listed().await;
-        tokio::time::timeout(POOLS_TIMEOUT, context.backend.caches.pools.listed())
-            .await
-            .ok();
-        tracing::info!("the controllers are running");
-        let reconciles = &context.metrics.reconciles;
-        futures::join!(
-            context.queues.clusters.work(|key| clusters.reconcile(key)),
-            context
-                .queues
-                .sites
-                .work(|key| reconciles.site.time(site::reconcile(&context, key))),
-            context
-                .queues
-                .quotas
-                .work(|_| reconciles.quota.time(quota::reconcile(&context))),
-            context
-                .queues
-                .addresses
-                .work(|key| address::reconcile(&context, key)),
-            context.queues.machines.work(|key| machines.reconcile(key)),
-            context
-                .queues
-                .templates
-                .work(|key| reconciles.template.time(template::reconcile(&context, key))),
-        );
-    };
+
     let parts = [
         watches::watch::<ProxmoxCluster>(&context).boxed(),
         watches::watch::<ProxmoxMachine>(&context).boxed(),
@@ -95,13 +65,34 @@ pub async fn run(settings: Settings, platform: Platform) {
         watches::watch::<Namespace>(&context).boxed(),
         watches::relay(&context, signals).boxed(),
         events.boxed(),
-        work.boxed(),
+        reconcile_all(&context).boxed(),
     ];
-    parts
-        .into_iter()
-        .collect::<FuturesUnordered<_>>()
-        .next()
-        .await;
+    FuturesUnordered::from_iter(parts).next().await;
+}
+
+/// Waits for the caches to fill, and then works on every queue.
+async fn reconcile_all(context: &Context) {
+    let (caches, queues) = (&context.backend.caches, &context.queues);
+    caches.listed().await;
+    timeout(POOLS_TIMEOUT, caches.pools.listed()).await.ok();
+    tracing::info!("the controllers are running");
+
+    let meters = &context.metrics.reconciles;
+    let clusters = cluster::Controller::new(context);
+    let machines = machine::Controller::new(context);
+    let site = |key| meters.site.time(site::reconcile(context, key));
+    let quota = |_| meters.quota.time(quota::reconcile(context));
+    let template = |key| meters.template.time(template::reconcile(context, key));
+    futures::join!(
+        queues.clusters.work(|key| clusters.reconcile(key)),
+        queues.sites.work(site),
+        queues.quotas.work(quota),
+        queues
+            .addresses
+            .work(|key| address::reconcile(context, key)),
+        queues.machines.work(|key| machines.reconcile(key)),
+        queues.templates.work(template),
+    );
 }
 
 #[cfg(test)]
@@ -126,7 +117,7 @@ mod tests {
             Platform::new(client, Metrics::default()),
         );
         assert!(
-            tokio::time::timeout(Duration::from_mins(5), Box::pin(running))
+            timeout(Duration::from_mins(5), Box::pin(running))
                 .await
                 .is_ok()
         );

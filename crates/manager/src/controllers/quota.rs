@@ -17,11 +17,9 @@ pub(super) fn recount(context: &Context) {
 }
 
 /// Enqueues the machines that wait for room, since there may be some now.
-pub(super) fn offer_room(context: &Context) {
-    context
-        .queues
-        .machines
-        .enqueue_all(context.backend.scheduler.take_waiting());
+pub(super) fn enqueue_waiting(context: &Context) {
+    let waiting = context.backend.scheduler.take_waiting();
+    context.queues.machines.enqueue_all(waiting);
     recount(context);
 }
 
@@ -29,9 +27,8 @@ pub(super) async fn reconcile(context: &Context) -> Option<Duration> {
     let (caches, mut has_failed) = (&context.backend.caches, false);
     let mut machines = BTreeMap::<_, u64>::new();
     for ((namespace, site), count) in context.backend.scheduler.census() {
-        *machines
-            .entry((caches.tenant_of(&namespace).unwrap_or(namespace), site))
-            .or_default() += count;
+        let tenant = caches.tenant_of(&namespace).unwrap_or(namespace);
+        *machines.entry((tenant, site)).or_default() += count;
     }
     let mut reports = Vec::new();
     for quota in caches.quotas.all() {
@@ -42,25 +39,19 @@ pub(super) async fn reconcile(context: &Context) -> Option<Duration> {
         reports.push((quota, status));
     }
     context.metrics.tenants.counted(&machines, &reports);
-    for (quota, status) in reports
-        .iter()
-        .filter(|(quota, _)| context.settings.selects(&quota.metadata))
-    {
-        has_failed |= context
-            .writer()
-            .report(&**quota, quota.status.as_ref(), status)
-            .await
-            .is_err();
+
+    reports.retain(|(quota, _)| context.settings.selects(&quota.metadata));
+    for (quota, status) in &reports {
+        let (writer, old) = (context.writer(), quota.status.as_ref());
+        has_failed |= writer.write_status(&**quota, old, status).await.is_err();
     }
     context.metrics.reconciles.quota.reconciled(has_failed);
-    let mut held = caches.infras.all();
-    held.retain(|infra| {
-        !infra.is_provisioned()
-            && infra.status.as_ref().and_then(|status| status.phase) == Some(Phase::OverQuota)
-    });
-    context
-        .queues
-        .clusters
-        .enqueue_all(held.iter().map(|infra| Key::of(&infra.metadata)));
+
+    for infra in caches.infras.all() {
+        let phase = infra.status.as_ref().and_then(|status| status.phase);
+        if !infra.is_provisioned() && phase == Some(Phase::OverQuota) {
+            context.queues.clusters.enqueue(Key::of(&infra.metadata));
+        }
+    }
     has_failed.then_some(AFTER_FAILURE)
 }

@@ -83,11 +83,11 @@ impl Settings {
     /// is sure to count. Any other counts once the API server would have timed out such a request.
     pub(crate) fn finalizer_wait(
         &self,
-        held_since: &mut Option<Instant>,
+        finalizer_since: &mut Option<Instant>,
     ) -> Option<(Cause, Duration)> {
-        const LONGEST_REQUEST: Duration = Duration::from_secs(35);
+        const REQUEST_TIMEOUT: Duration = Duration::from_secs(35);
         let left =
-            LONGEST_REQUEST.checked_sub(held_since.get_or_insert_with(Instant::now).elapsed());
+            REQUEST_TIMEOUT.checked_sub(finalizer_since.get_or_insert_with(Instant::now).elapsed());
         let left = left.filter(|left| !left.is_zero() && !self.has_webhooks)?;
         let message = "without webhooks, waiting 35 s to be sure that no deletion is under way";
         Some((Cause::new(Reason::WaitingForFinalizer, message), left))

@@ -28,12 +28,8 @@ pub(super) async fn reconcile(context: &Context, key: Key) -> Option<Duration> {
     if let Err(error @ KubernetesError::Failed { .. }) = &outcome {
         tracing::warn!(site = %key, %error, "a pass over a site failed");
     }
-    Some(
-        context
-            .backend
-            .entropy
-            .jitter(outcome.unwrap_or(AFTER_FAILURE)),
-    )
+    let delay = outcome.unwrap_or(AFTER_FAILURE);
+    Some(context.backend.entropy.jitter(delay))
 }
 
 async fn reconcile_site(
@@ -41,10 +37,9 @@ async fn reconcile_site(
     key: &Key,
     site: Arc<ProxmoxSite>,
 ) -> Result<Duration, KubernetesError> {
-    let (users, is_deleting) = (
-        users(context, key),
-        site.metadata.deletion_timestamp.is_some(),
-    );
+    let (backend, writer) = (&context.backend, context.writer());
+    let users = users(context, key);
+    let is_deleting = site.metadata.deletion_timestamp.is_some();
     let held = annotation::get(&site.metadata, annotation::HELD_SECRET)
         .and_then(|text| text.parse::<Key>().ok());
     let wanted = context.backend.connections.secret_key_of(&site);
@@ -52,35 +47,27 @@ async fn reconcile_site(
         for secret in held.into_iter().chain([wanted]).collect::<BTreeSet<_>>() {
             release_secret(context, &site, &secret).await?;
         }
-        context
-            .writer()
-            .edit(&site, Edit::of(&site.metadata).remove_finalizer(SITE_HOLD))
-            .await?;
+        let edit = Edit::of(&site.metadata).remove_finalizer(SITE_HOLD);
+        writer.edit(&site, edit).await?;
         return Ok(INTERVAL);
     }
+
     if let Some(former) = held.filter(|held| *held != wanted) {
         release_secret(context, &site, &former).await?;
     }
     let edit = Edit::of(&site.metadata)
         .add_finalizer(SITE_HOLD)
         .annotation(annotation::HELD_SECRET, Some(&wanted.to_string()));
-    let site = context.writer().edit(&site, edit).await?;
+    let site = writer.edit(&site, edit).await?;
     let connection = context.backend.connections.of_site(&site);
     if let Some(secret) = context.backend.connections.secret_of(key) {
         // The owner is what makes `clusterctl move` take the Secret along.
-        context
-            .backend
-            .kubernetes
-            .apply(
-                &*secret,
-                Edit::of(&secret.metadata)
-                    .add_finalizer(SITE_HOLD)
-                    .owner(owner_reference(&*site)),
-            )
-            .await?;
+        let edit = Edit::of(&secret.metadata).add_finalizer(SITE_HOLD);
+        let edit = edit.owner(owner_reference(&*site));
+        backend.kubernetes.apply(&*secret, edit).await?;
     }
 
-    let look = async {
+    let observe = async {
         let connection = connection?;
         let (inventory, client) = (connection.inventory()?, &connection.client);
         let (version, permissions, cluster) = futures::join!(
@@ -89,35 +76,25 @@ async fn reconcile_site(
             client.cluster_status()
         );
         let failed = |error| Cause::call_failed("look at the site", &error);
-        Ok((
-            inventory,
-            version.map_err(failed)?,
-            permissions.map_err(failed)?,
-            cluster.ok(),
-        ))
+        let (version, permissions) = (version.map_err(failed)?, permissions.map_err(failed)?);
+        let is_quorate = cluster.ok().map(|cluster| cluster.is_quorate);
+        Ok((inventory, version, is_quorate, permissions))
     };
-    let seen: Result<_, Cause> = look.await;
-    if seen
-        .as_ref()
-        .is_err_and(|cause| cause.reason == Reason::WaitingForProxmox)
-    {
-        return Ok(AFTER_FAILURE);
-    }
-    let findings =
-        seen.as_ref()
-            .map_err(Clone::clone)
-            .map(|(inventory, version, permissions, cluster)| Findings {
-                inventory,
-                version: *version,
-                is_quorate: cluster.as_ref().map(|cluster| cluster.is_quorate),
-                permissions,
-            });
-    let status = capve_plan::site::status(&site, findings, &users, context.backend.clock.now());
-    context
-        .writer()
-        .report(&*site, site.status.as_ref(), &status)
-        .await?;
-    Ok(if is_deleting || seen.is_err() {
+    let observed: Result<_, Cause> = observe.await;
+    let findings = match &observed {
+        Err(cause) if cause.reason == Reason::WaitingForProxmox => return Ok(AFTER_FAILURE),
+        Err(cause) => Err(cause.clone()),
+        Ok((inventory, version, is_quorate, permissions)) => Ok(Findings {
+            inventory,
+            version: *version,
+            is_quorate: *is_quorate,
+            permissions,
+        }),
+    };
+    let status = capve_plan::site::status(&site, findings, &users, backend.clock.now());
+    let old = site.status.as_ref();
+    writer.write_status(&*site, old, &status).await?;
+    Ok(if is_deleting || observed.is_err() {
         AFTER_FAILURE
     } else {
         INTERVAL
@@ -131,23 +108,12 @@ fn users(context: &Context, site: &Key) -> Vec<Key> {
     infras.retain(|infra| cluster::id_of(infra).is_some());
     let of_machine = |key: Key| {
         let cluster = labelled_cluster(&caches.machines.get(&key)?.metadata);
-        Some(
-            cluster
-                .and_then(|cluster| caches.infra_of(&cluster))
-                .map_or(key, |infra| Key::of(&infra.metadata)),
-        )
+        let infra = cluster.and_then(|cluster| caches.infra_of(&cluster));
+        Some(infra.map_or(key, |infra| Key::of(&infra.metadata)))
     };
-    let remembered = context
-        .backend
-        .scheduler
-        .machines_of_site(&site.name)
-        .into_iter()
-        .filter_map(of_machine);
-    let users: BTreeSet<_> = infras
-        .iter()
-        .map(|infra| Key::of(&infra.metadata))
-        .chain(remembered)
-        .collect();
+    let machines = context.backend.scheduler.machines_of_site(&site.name);
+    let mut users: BTreeSet<_> = infras.iter().map(|it| Key::of(&it.metadata)).collect();
+    users.extend(machines.into_iter().filter_map(of_machine));
     users.into_iter().collect()
 }
 
@@ -162,18 +128,9 @@ async fn release_secret(
     };
     let us = owner_reference(site);
     let mut owners = secret.metadata.owner_references.iter().flatten();
-    let edit = Edit::of(&secret.metadata).disown(&us);
-    let is_shared = owners.any(|owner| owner.kind == us.kind && owner.name != us.name);
-    context
-        .backend
-        .kubernetes
-        .apply(
-            &secret,
-            if is_shared {
-                edit
-            } else {
-                edit.remove_finalizer(SITE_HOLD)
-            },
-        )
-        .await
+    let mut edit = Edit::of(&secret.metadata).disown(&us);
+    if !owners.any(|owner| owner.kind == us.kind && owner.name != us.name) {
+        edit = edit.remove_finalizer(SITE_HOLD);
+    }
+    context.backend.kubernetes.apply(&secret, edit).await
 }

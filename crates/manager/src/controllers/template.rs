@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxMachineSpec, ProxmoxMachineTemplate};
+use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxMachineSpec};
 use capve_backend::{Backend, is_paused, owning_cluster};
 use capve_plan::{Cause, Key, Reason, capacity, tenancy};
 use capve_proxmox::VmConfig;
@@ -24,24 +24,20 @@ pub(super) async fn reconcile(context: &Context, key: Key) -> Option<Duration> {
     let spec = &template.spec.template.spec;
     let base = match context.backend.caches.infra_of(&cluster_key) {
         Some(infra) => {
-            base(
-                &context.backend,
-                &infra,
-                tenancy::site_of_machine(&infra.spec, None, None),
-                spec,
-            )
-            .await
+            let site = tenancy::site_of_machine(&infra.spec, None, None);
+            base(&context.backend, &infra, site, spec).await
         }
         None => Err(Cause::no_cluster()),
     };
-    if base
-        .as_ref()
-        .is_err_and(|cause| cause.reason == Reason::WaitingForProxmox)
-    {
+    if matches!(&base, Err(cause) if cause.reason == Reason::WaitingForProxmox) {
         return Some(AFTER_FAILURE);
     }
-    let is_settled = report(context, &template, base.as_ref()).await && base.is_ok();
-    let delay = if is_settled {
+
+    let status = capacity::status(&template, base.as_ref(), context.backend.clock.now());
+    let (writer, old) = (context.writer(), template.status.as_ref());
+    let has_failed = writer.write_status(&*template, old, &status).await.is_err();
+    context.metrics.reconciles.template.reconciled(has_failed);
+    let delay = if base.is_ok() && !has_failed {
         context.settings.sync_period
     } else {
         AFTER_FAILURE
@@ -63,27 +59,7 @@ pub(super) async fn base(
     let connection = site.connection?;
     let inventory = connection.inventory()?;
     let (host, vmid) = capacity::template_of(spec, &inventory, &site.tenancy)?;
-    let read = connection
-        .template(&host, vmid, spec.snap_name.is_some())
-        .await;
+    let has_snapshot = spec.snap_name.is_some();
+    let read = connection.template(&host, vmid, has_snapshot).await;
     capacity::base(spec, &inventory, (host, vmid), &read)
-}
-
-/// Writes the status, and returns whether that succeeded.
-async fn report(
-    context: &Context,
-    template: &ProxmoxMachineTemplate,
-    base: Result<&VmConfig, &Cause>,
-) -> bool {
-    let status = capacity::status(template, base, context.backend.clock.now());
-    let written = context
-        .writer()
-        .report(template, template.status.as_ref(), &status)
-        .await;
-    context
-        .metrics
-        .reconciles
-        .template
-        .reconciled(written.is_err());
-    written.is_ok()
 }

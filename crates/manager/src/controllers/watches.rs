@@ -11,7 +11,7 @@ use capve_backend::{
     proxmox::{Signal, Waiter},
 };
 use capve_plan::{
-    Key, annotation,
+    Key, annotation, cluster,
     ipam::{endpoint, machine_of_claim},
     tenancy,
 };
@@ -45,48 +45,33 @@ pub(super) async fn watch<K: Watched>(context: &Context) {
             ..ObjectReference::default()
         };
         let note = format!("capve cannot read this object, and passes over it: {error}");
-        context
-            .events
-            .publish(object, Severity::Warning, "Unreadable", &note);
+        let events = &context.events;
+        events.publish(object, Severity::Warning, "Unreadable", &note);
     };
-    K::cache(&context.backend.caches)
-        .watch(api, on_change, on_unreadable)
-        .await;
+    let cache = K::cache(&context.backend.caches);
+    cache.watch(api, on_change, on_unreadable).await;
 }
 
 /// Enqueues the objects that each signal from a connection concerns.
 pub(super) async fn relay(context: &Context, mut signals: mpsc::UnboundedReceiver<Signal>) {
+    let (connections, scheduler) = (&context.backend.connections, &context.backend.scheduler);
+    let (machines, clusters) = (&context.queues.machines, &context.queues.clusters);
     while let Some(signal) = signals.recv().await {
         match signal {
-            Signal::TaskEnded(Waiter::Machine(machine)) => context.queues.machines.enqueue(machine),
+            Signal::TaskEnded(Waiter::Machine(machine)) => machines.enqueue(machine),
             Signal::TaskEnded(Waiter::Cluster(infra)) | Signal::Workload(infra) => {
-                context.queues.clusters.enqueue(infra);
+                clusters.enqueue(infra);
             }
-            Signal::Secret(secret) => {
-                enqueue_users(
-                    context,
-                    context.backend.connections.users_of_secret(&secret),
-                );
-            }
-            Signal::Health(connection) => {
-                enqueue_users(context, context.backend.connections.users_of(connection));
-            }
+            Signal::Secret(secret) => enqueue_users(context, connections.users_of_secret(&secret)),
+            Signal::Health(connection) => enqueue_users(context, connections.users_of(connection)),
             Signal::Rows {
                 installation,
                 changed,
                 has_more_room,
             } => {
-                context.queues.machines.enqueue_all(
-                    context
-                        .backend
-                        .scheduler
-                        .machines_at(&installation, &changed),
-                );
+                machines.enqueue_all(scheduler.machines_at(&installation, &changed));
                 if has_more_room {
-                    context
-                        .queues
-                        .machines
-                        .enqueue_all(context.backend.scheduler.take_waiting());
+                    machines.enqueue_all(scheduler.take_waiting());
                 }
             }
         }
@@ -99,23 +84,16 @@ fn enqueue_users(context: &Context, keys: Vec<Key>) {
         keys.into_iter().partition(|key| key.namespace.is_empty());
     enqueue_infras(context, infras);
     for site in sites {
-        enqueue_infras(
-            context,
-            keys_of(&context.backend.caches.infras_at(&site.name)),
-        );
-        context
-            .queues
-            .machines
-            .enqueue_all(context.backend.scheduler.machines_of_site(&site.name));
+        let infras = context.backend.caches.infras_at(&site.name);
+        enqueue_infras(context, keys_of(&infras));
+        let machines = context.backend.scheduler.machines_of_site(&site.name);
+        context.queues.machines.enqueue_all(machines);
         context.queues.sites.enqueue(site);
     }
 }
 
-fn keys_of(infras: &[Arc<ProxmoxCluster>]) -> Vec<Key> {
-    infras
-        .iter()
-        .map(|infra| Key::of(&infra.metadata))
-        .collect()
+fn keys_of<K: Object>(objects: &[Arc<K>]) -> Vec<Key> {
+    objects.iter().map(|it| Key::of(it.meta())).collect()
 }
 
 fn enqueue_infras(context: &Context, keys: Vec<Key>) {
@@ -129,41 +107,23 @@ fn enqueue_infras(context: &Context, keys: Vec<Key>) {
 
 /// Enqueues the cluster's machines and their templates.
 fn enqueue_machines(context: &Context, cluster: Option<Key>) {
-    let templates = cluster
-        .iter()
-        .flat_map(|cluster| context.backend.caches.templates_of(cluster));
-    context
-        .queues
-        .templates
-        .enqueue_all(templates.map(|template| Key::of(&template.metadata)));
-    let machines = cluster
-        .into_iter()
-        .flat_map(|cluster| context.backend.caches.machines_of(&cluster));
-    context
-        .queues
-        .machines
-        .enqueue_all(machines.map(|machine| Key::of(&machine.metadata)));
+    let Some(cluster) = cluster else { return };
+    let templates = context.backend.caches.templates_of(&cluster);
+    context.queues.templates.enqueue_all(keys_of(&templates));
+    let machines = context.backend.caches.machines_of(&cluster);
+    context.queues.machines.enqueue_all(keys_of(&machines));
 }
 
-/// Enqueues an object's ProxmoxCluster: at once if it is being deleted, since it waits for its
-/// machines and addresses, and else after the delay `otherwise`, if there is one.
-fn enqueue_infra_of(context: &Context, metadata: &ObjectMeta, otherwise: Option<Duration>) {
-    let Some(infra) =
-        owning_cluster(metadata).and_then(|cluster| context.backend.caches.infra_of(&cluster))
-    else {
+/// Enqueues an object's ProxmoxCluster after `delay`, if there is one. A cluster that is being
+/// deleted is always enqueued at once, because it waits for its machines and addresses to go.
+fn enqueue_infra_of(context: &Context, metadata: &ObjectMeta, delay: Option<Duration>) {
+    let (caches, clusters) = (&context.backend.caches, &context.queues.clusters);
+    let Some(infra) = owning_cluster(metadata).and_then(|key| caches.infra_of(&key)) else {
         return;
     };
-    if let Some(delay) = infra
-        .metadata
-        .deletion_timestamp
-        .as_ref()
-        .map(|_| Duration::ZERO)
-        .or(otherwise)
-    {
-        context
-            .queues
-            .clusters
-            .enqueue_after(Key::of(&infra.metadata), delay);
+    let is_deleting = infra.metadata.deletion_timestamp.is_some();
+    if let Some(delay) = is_deleting.then_some(Duration::ZERO).or(delay) {
+        clusters.enqueue_after(Key::of(&infra.metadata), delay);
     }
 }
 
@@ -187,35 +147,24 @@ impl Watched for ProxmoxCluster {
     }
 
     fn changed(context: &Context, change: &Change<Self>) {
-        context
-            .metrics
-            .objects
-            .cluster_changed(counted(context, change));
-        if change.alters(|infra| {
-            (
-                annotation::get(&infra.metadata, annotation::ADMITTED),
-                &infra.metadata.deletion_timestamp,
-            )
-        }) {
-            context
-                .backend
-                .scheduler
-                .follow_order(&change.key, change.new.as_deref());
-            quota::offer_room(context);
+        let (backend, objects) = (&context.backend, &context.metrics.objects);
+        objects.cluster_changed(counted(context, change));
+        let alters_admission = change.alters(|infra| {
+            let order = annotation::get(&infra.metadata, annotation::ADMITTED);
+            (order, &infra.metadata.deletion_timestamp)
+        });
+        if alters_admission {
+            let new = change.new.as_deref();
+            backend.scheduler.follow_order(&change.key, new);
+            quota::enqueue_waiting(context);
         }
+
         let alters_machines = change.alters(|infra| {
             let metadata = &infra.metadata;
-            (
-                &infra.spec,
-                capve_plan::cluster::id_of(infra),
-                annotation::get(metadata, annotation::IMAGES),
-                infra
-                    .status
-                    .as_ref()
-                    .map(|status| &status.images)
-                    .filter(|images| !images.is_empty()),
-                &metadata.deletion_timestamp,
-            )
+            let builds = annotation::get(metadata, annotation::IMAGES);
+            let images = infra.status.as_ref().map_or(&[][..], |it| &it.images);
+            let (id, deleted) = (cluster::id_of(infra), &metadata.deletion_timestamp);
+            (&infra.spec, id, builds, images, deleted)
         });
         if let Some(infra) = change.versions().last().filter(|_| alters_machines) {
             enqueue_machines(context, context.backend.caches.cluster_key(infra));
@@ -233,49 +182,31 @@ impl Watched for ProxmoxMachine {
     }
 
     fn changed(context: &Context, change: &Change<Self>) {
-        context
-            .metrics
-            .objects
-            .machine_changed(counted(context, change));
+        let (backend, objects) = (&context.backend, &context.metrics.objects);
+        objects.machine_changed(counted(context, change));
         let alters_reservation = change.alters(|machine| {
             let metadata = &machine.metadata;
-            (
-                annotation::get(metadata, annotation::RECORD),
-                &metadata.deletion_timestamp,
-                &metadata.labels,
-            )
+            let record = annotation::get(metadata, annotation::RECORD);
+            (record, &metadata.deletion_timestamp, &metadata.labels)
         });
         if alters_reservation {
             quota::recount(context);
-            let waiting = context
-                .backend
-                .address_book
-                .follow(&change.key, change.new.as_deref());
-            context.queues.machines.enqueue_all(waiting);
-            context.queues.machines.enqueue_all(
-                context
-                    .backend
-                    .scheduler
-                    .follow(&change.key, change.new.as_deref()),
-            );
+            let (machines, new) = (&context.queues.machines, change.new.as_deref());
+            machines.enqueue_all(backend.address_book.follow(&change.key, new));
+            machines.enqueue_all(backend.scheduler.follow(&change.key, new));
         }
-        let mut with_image = change
-            .versions()
-            .filter(|machine| machine.spec.image.is_some());
+
+        let with_image = change.versions().find(|it| it.spec.image.is_some());
         let alters_images = alters_reservation || change.alters(|machine| &machine.spec);
-        if let Some(machine) = with_image.next().filter(|_| alters_images) {
+        if let Some(machine) = with_image.filter(|_| alters_images) {
             enqueue_infra_of(context, &machine.metadata, Some(Duration::ZERO));
         }
+
         let alters_cluster = change.alters(|machine| {
-            let host = machine
-                .status
-                .as_ref()
-                .and_then(|status| status.proxmox_node.as_ref());
-            (
-                host,
-                machine.is_provisioned(),
-                capve_plan::cluster::is_over_quota(machine),
-            )
+            let status = machine.status.as_ref();
+            let host = status.and_then(|status| status.proxmox_node.as_ref());
+            let is_over_quota = cluster::is_over_quota(machine);
+            (host, machine.is_provisioned(), is_over_quota)
         });
         if let Some(machine) = change.versions().last().filter(|_| alters_cluster) {
             enqueue_infra_of(context, &machine.metadata, Some(LOCATIONS_DELAY));
@@ -294,10 +225,8 @@ impl Watched for ProxmoxMachineTemplate {
 
     fn changed_by_another(context: &Context, change: &Change<Self>) {
         context.queues.templates.enqueue(change.key.clone());
-        for template in change
-            .versions()
-            .filter(|template| template.spec.template.spec.image.is_some())
-        {
+        let has_image = |template: &&Self| template.spec.template.spec.image.is_some();
+        for template in change.versions().filter(has_image) {
             enqueue_infra_of(context, &template.metadata, Some(Duration::ZERO));
         }
     }
@@ -309,17 +238,9 @@ impl Watched for Cluster {
     }
 
     fn changed(context: &Context, change: &Change<Self>) {
-        if change.alters(|cluster| {
-            (
-                &cluster.spec,
-                &cluster.status,
-                &cluster.metadata.deletion_timestamp,
-            )
-        }) {
-            context
-                .queues
-                .clusters
-                .enqueue_all(change.versions().filter_map(infra_key));
+        if change.alters(|it| (&it.spec, &it.status, &it.metadata.deletion_timestamp)) {
+            let infras = change.versions().filter_map(infra_key);
+            context.queues.clusters.enqueue_all(infras);
             enqueue_machines(context, Some(change.key.clone()));
         }
     }
@@ -332,17 +253,13 @@ impl Watched for Machine {
 
     fn changed(context: &Context, change: &Change<Self>) {
         if change.old.is_some() && change.new.is_some() && change.alters(Machine::is_outgoing) {
-            quota::offer_room(context);
+            quota::enqueue_waiting(context);
         }
         if change.alters(|machine| (&machine.spec, machine.node_name())) {
-            let references = change
-                .versions()
-                .map(|machine| &machine.spec.infrastructure_ref);
+            let references = change.versions().map(|it| &it.spec.infrastructure_ref);
             let ours = references.filter(|reference| reference.kind == "ProxmoxMachine");
-            context
-                .queues
-                .machines
-                .enqueue_all(ours.map(|reference| change.key.sibling(&reference.name)));
+            let keys = ours.map(|reference| change.key.sibling(&reference.name));
+            context.queues.machines.enqueue_all(keys);
         }
     }
 }
@@ -380,10 +297,11 @@ impl Watched for InClusterIPPool {
 
     fn changed_by_another(context: &Context, change: &Change<Self>) {
         let is_edited = change.alters(|pool| {
+            let metadata = &pool.metadata;
             (
                 &pool.spec,
-                &pool.metadata.annotations,
-                &pool.metadata.owner_references,
+                &metadata.annotations,
+                &metadata.owner_references,
             )
         });
         let is_full = |pool: &Self| Some(pool.status.as_ref()?.ip_addresses.as_ref()?.free == 0);
@@ -391,11 +309,8 @@ impl Watched for InClusterIPPool {
             return;
         }
         // Pools are matched by name, because the owner reference may be what has to be restored.
-        let mut infras = context
-            .backend
-            .caches
-            .infras
-            .in_namespace(&change.key.namespace);
+        let caches = &context.backend.caches;
+        let mut infras = caches.infras.in_namespace(&change.key.namespace);
         infras.retain(|infra| change.key.name.starts_with(&Key::of(&infra.metadata).name));
         enqueue_infras(context, keys_of(&infras));
     }
@@ -417,7 +332,7 @@ impl Watched for ProxmoxQuota {
     }
 
     fn changed_by_another(context: &Context, _: &Change<Self>) {
-        quota::offer_room(context);
+        quota::enqueue_waiting(context);
     }
 }
 
@@ -428,11 +343,9 @@ impl Watched for Namespace {
 
     fn changed(context: &Context, change: &Change<Self>) {
         if change.alters(|namespace| tenancy::tenant_of(&namespace.metadata)) {
-            enqueue_infras(
-                context,
-                keys_of(&context.backend.caches.infras.in_namespace(&change.key.name)),
-            );
-            quota::offer_room(context);
+            let infras = context.backend.caches.infras.in_namespace(&change.key.name);
+            enqueue_infras(context, keys_of(&infras));
+            quota::enqueue_waiting(context);
         }
     }
 }

@@ -13,15 +13,15 @@ use axum::{
     routing::{get, put},
 };
 use http::{StatusCode, header};
-use k8s_openapi::api::{
-    authentication::v1::{TokenReview, TokenReviewSpec, UserInfo},
-    authorization::v1::{NonResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
-};
-use kube::{Api, Client, api::PostParams};
+use k8s_openapi::api::authorization::v1::{NonResourceAttributes, SubjectAccessReviewSpec};
+use kube::Client;
 use prometheus_client::{encoding::text, registry::Registry};
 use tracing::{info, warn};
 
-use crate::logging::Verbosity;
+use crate::{
+    auth::{authenticate, authorize},
+    logging::Verbosity,
+};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
@@ -51,10 +51,8 @@ async fn metrics(State(registry): State<Arc<Registry>>) -> Response {
 
 async fn set_verbosity(State(verbosity): State<Verbosity>, body: String) -> (StatusCode, String) {
     let Ok(level) = body.trim().parse() else {
-        return (
-            StatusCode::BAD_REQUEST,
-            format!("{body:?} is not a verbosity: send a number from 0 up\n"),
-        );
+        let message = format!("{body:?} is not a verbosity: send a number from 0 up\n");
+        return (StatusCode::BAD_REQUEST, message);
     };
     verbosity(level);
     info!(verbosity = level, "log verbosity changed");
@@ -72,9 +70,12 @@ async fn guard(State(client): State<Client>, request: Request, next: Next) -> Re
     let Some((_, token)) = token else {
         return (StatusCode::UNAUTHORIZED, "a bearer token is required\n").into_response();
     };
-    let access = NonResourceAttributes {
-        path: Some(request.uri().path().to_owned()),
-        verb: Some(request.method().as_str().to_lowercase()),
+    let access = SubjectAccessReviewSpec {
+        non_resource_attributes: Some(NonResourceAttributes {
+            path: Some(request.uri().path().to_owned()),
+            verb: Some(request.method().as_str().to_lowercase()),
+        }),
+        ..SubjectAccessReviewSpec::default()
     };
     let token = token.trim().to_owned();
 
@@ -83,65 +84,17 @@ async fn guard(State(client): State<Client>, request: Request, next: Next) -> Re
             return Ok(Some((StatusCode::UNAUTHORIZED, "the token is not valid\n")));
         };
         let is_allowed = authorize(&client, user, access).await?;
-        anyhow::Ok((!is_allowed).then_some((
-            StatusCode::FORBIDDEN,
-            "the token's user may not use this path\n",
-        )))
+        let message = "the token's user may not use this path\n";
+        anyhow::Ok((!is_allowed).then_some((StatusCode::FORBIDDEN, message)))
     };
-    match tokio::time::timeout(REVIEW_TIMEOUT, review)
-        .await
-        .unwrap_or_else(|late| Err(late.into()))
-    {
+    let outcome = tokio::time::timeout(REVIEW_TIMEOUT, review).await;
+    match outcome.unwrap_or_else(|late| Err(late.into())) {
         Ok(None) => next.run(request).await,
         Ok(Some(refusal)) => refusal.into_response(),
         Err(error) => {
             warn!("cannot check who asks for diagnostics: {error:#}");
-            (
-                StatusCode::SERVICE_UNAVAILABLE,
-                "the API server did not review the token\n",
-            )
-                .into_response()
+            let message = "the API server did not review the token\n";
+            (StatusCode::SERVICE_UNAVAILABLE, message).into_response()
         }
     }
-}
-
-async fn authenticate(client: &Client, token: String) -> kube::Result<Option<UserInfo>> {
-    let spec = TokenReviewSpec {
-        token: Some(token),
-        audiences: None,
-    };
-    let review = TokenReview {
-        spec,
-        ..TokenReview::default()
-    };
-    let review = Api::all(client.clone())
-        .create(&PostParams::default(), &review)
-        .await?;
-    Ok(review
-        .status
-        .filter(|status| status.authenticated == Some(true))
-        .and_then(|status| status.user))
-}
-
-async fn authorize(
-    client: &Client,
-    user: UserInfo,
-    access: NonResourceAttributes,
-) -> kube::Result<bool> {
-    let spec = SubjectAccessReviewSpec {
-        user: user.username,
-        uid: user.uid,
-        groups: user.groups,
-        extra: user.extra,
-        non_resource_attributes: Some(access),
-        resource_attributes: None,
-    };
-    let review = SubjectAccessReview {
-        spec,
-        ..SubjectAccessReview::default()
-    };
-    let review = Api::all(client.clone())
-        .create(&PostParams::default(), &review)
-        .await?;
-    Ok(review.status.is_some_and(|status| status.allowed))
 }

@@ -6,7 +6,7 @@ use capve_backend::ManagerCredentials;
 use clap::Args;
 use tracing::error;
 
-use super::{Flags, go};
+use super::go;
 use crate::controllers::{OrphanPolicy, Settings};
 
 #[derive(Debug, Args)]
@@ -68,28 +68,30 @@ fn limit(text: &str) -> Result<NonZeroUsize, &'static str> {
         .map_err(|_| "expected a number from 1 to 65535")
 }
 
-impl Flags {
-    /// The controllers' settings. `variable` looks up the environment.
-    pub fn settings(&self, variable: impl Fn(&str) -> Option<String>) -> Settings {
-        let (controllers, proxmox) = (&self.controllers, &self.proxmox);
+impl ControllerFlags {
+    pub fn settings(
+        &self,
+        proxmox: &ProxmoxFlags,
+        variable: impl Fn(&str) -> Option<String>,
+    ) -> Settings {
         let given = |value: &Option<String>| value.clone().filter(|value| !value.is_empty());
         Settings {
-            namespace: given(&controllers.namespace),
-            watch_filter: given(&controllers.watch_filter),
-            sync_period: controllers.sync_period,
-            cluster_concurrency: controllers.proxmoxcluster_concurrency,
-            machine_concurrency: controllers.proxmoxmachine_concurrency,
+            namespace: given(&self.namespace),
+            watch_filter: given(&self.watch_filter),
+            sync_period: self.sync_period,
+            cluster_concurrency: self.proxmoxcluster_concurrency,
+            machine_concurrency: self.proxmoxmachine_concurrency,
             proxmox_concurrency: proxmox.proxmox_concurrency,
             clones_per_node: proxmox.clones_per_node,
             clones_per_storage: proxmox.clones_per_storage,
             inventory_interval: proxmox.inventory_interval,
-            orphan_policy: controllers.orphan_policy,
-            orphan_grace_period: controllers.orphan_grace_period,
+            orphan_policy: self.orphan_policy,
+            orphan_grace_period: self.orphan_grace_period,
             credentials: ManagerCredentials {
-                is_strict: controllers.strict_tenancy,
+                is_strict: self.strict_tenancy,
                 ..proxmox.credentials(variable)
             },
-            has_webhooks: self.serving.enable_webhooks,
+
             ..Settings::default()
         }
     }
@@ -98,11 +100,8 @@ impl Flags {
 impl ProxmoxFlags {
     /// Nothing is checked here: an error must not stop the clusters with their own credentials.
     fn credentials(&self, variable: impl Fn(&str) -> Option<String>) -> ManagerCredentials {
-        let file = self
-            .proxmox_root_cert_file
-            .as_ref()
-            .filter(|file| !file.is_empty());
-        let pem = file.and_then(|file| {
+        let file = self.proxmox_root_cert_file.as_ref();
+        let pem = file.filter(|file| !file.is_empty()).and_then(|file| {
             let report = |error: &std::io::Error| {
                 error!(%error, file = %file.display(), "cannot read --proxmox-root-cert-file");
             };

@@ -5,7 +5,7 @@ use std::{ffi::OsString, time::Duration};
 use clap::{Arg, ArgAction, Command};
 
 /// A year. A longer duration is an error, and could overflow a deadline.
-const LONGEST: Duration = Duration::from_hours(365 * 24);
+const MAX_DURATION: Duration = Duration::from_hours(365 * 24);
 
 /// Rewrites `-name` and `--some_name` to the spelling that `command` knows.
 pub fn respell(argument: OsString, command: &Command) -> OsString {
@@ -17,10 +17,8 @@ pub fn respell(argument: OsString, command: &Command) -> OsString {
     let name = name.replace('_', "-");
     let is_known = ["help", "version"].contains(&name.as_str())
         || command.get_arguments().any(|known| {
-            known.get_long() == Some(&name)
-                || known
-                    .get_all_aliases()
-                    .is_some_and(|all| all.contains(&name.as_str()))
+            let aliases = known.get_all_aliases().unwrap_or_default();
+            known.get_long() == Some(&name) || aliases.contains(&name.as_str())
         });
     if is_known {
         format!("--{name}{value}").into()
@@ -73,7 +71,7 @@ pub fn duration(text: &str) -> Result<Duration, &'static str> {
         total = total.saturating_add(part.unwrap_or(Duration::MAX));
         rest = tail;
         if rest.is_empty() {
-            return if total > LONGEST {
+            return if total > MAX_DURATION {
                 Err("must be at most a year (8760h)")
             } else {
                 Ok(total)
@@ -91,10 +89,8 @@ pub fn period(text: &str) -> Result<Duration, &'static str> {
 
 /// Checks `Name=true`. An empty value is what an unset template variable leaves.
 pub fn feature_gate(text: &str) -> Result<String, &'static str> {
-    match text
-        .split_once('=')
-        .map(|(name, value)| (name.trim(), value.trim()))
-    {
+    let pair = text.split_once('=');
+    match pair.map(|(name, value)| (name.trim(), value.trim())) {
         None if text.trim().is_empty() => Ok(String::new()),
         Some((name, value)) if !name.is_empty() && (value.is_empty() || boolean(value).is_ok()) => {
             Ok(name.to_owned())

@@ -123,11 +123,8 @@ impl ServingFlags {
 }
 
 fn cipher_suites(names: &str) -> Result<Vec<CipherSuite>, String> {
-    names
-        .split(',')
-        .filter(|name| !name.trim().is_empty())
-        .map(str::parse)
-        .collect()
+    let names = names.split(',').filter(|name| !name.trim().is_empty());
+    names.map(str::parse).collect()
 }
 
 #[derive(Debug, Args)]

@@ -14,7 +14,7 @@ use self::{
     controllers::{ControllerFlags, ProxmoxFlags},
     groups::{ElectionFlags, KubernetesFlags, LoggingFlags, ServingFlags},
 };
-use crate::serve::CipherSuite;
+use crate::{controllers::Settings, serve::CipherSuite};
 
 const SWITCHES: [&str; 5] = [
     "strict_tenancy",
@@ -68,6 +68,14 @@ impl Flags {
         Ok(flags)
     }
 
+    /// The controllers' settings. `variable` looks up the environment.
+    pub fn settings(&self, variable: impl Fn(&str) -> Option<String>) -> Settings {
+        Settings {
+            has_webhooks: self.serving.enable_webhooks,
+            ..self.controllers.settings(&self.proxmox, variable)
+        }
+    }
+
     fn go_style_command() -> clap::Command {
         SWITCHES.into_iter().fold(Self::command(), |command, name| {
             command.mut_arg(name, go::switch)
@@ -76,24 +84,21 @@ impl Flags {
 
     /// Says which of the given flags cannot have the effect that they have in a Go program.
     pub fn notices(&self) -> Vec<String> {
-        let gates = self
-            .controllers
-            .feature_gates
-            .iter()
-            .filter(|name| !["", "ClusterTopology"].contains(&name.as_str()))
-            .map(|name| {
-                format!("the feature gate {name} has no effect: every feature is always on")
-            });
-        let suites = self
-            .serving
-            .tls_cipher_suites
-            .iter()
-            .filter_map(|suite| match suite {
-                CipherSuite::Obsolete(name) => Some(format!(
+        let mut notices = Vec::new();
+        for name in &self.controllers.feature_gates {
+            if !["", "ClusterTopology"].contains(&name.as_str()) {
+                notices.push(format!(
+                    "the feature gate {name} has no effect: every feature is always on"
+                ));
+            }
+        }
+        for suite in &self.serving.tls_cipher_suites {
+            if let CipherSuite::Obsolete(name) = suite {
+                notices.push(format!(
                     "the cipher suite {name} is weak, and is not offered"
-                )),
-                CipherSuite::Supported(_) => None,
-            });
-        gates.chain(suites).collect()
+                ));
+            }
+        }
+        notices
     }
 }

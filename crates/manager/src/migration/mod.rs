@@ -19,7 +19,7 @@ use tracing::{info, warn};
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
 const PAGE_SIZE: u32 = 100;
 const FIRST_RETRY: Duration = Duration::from_secs(2);
-const SLOWEST_RETRY: Duration = Duration::from_mins(10);
+const MAX_RETRY: Duration = Duration::from_mins(10);
 
 /// Returns once every kind is stored at one version. Just after an upgrade the API server cannot
 /// reach the conversion webhook yet, so failures are expected, and retried.
@@ -37,15 +37,13 @@ pub async fn run(client: Client) {
             return;
         }
         sleep(pause).await;
-        pause = (pause * 2).min(SLOWEST_RETRY);
+        pause = (pause * 2).min(MAX_RETRY);
     }
 }
 
 async fn migrate_kind(client: &Client, resource: &ApiResource) -> anyhow::Result<()> {
-    let crds = Api::<DynamicObject>::all_with(
-        client.clone(),
-        &ApiResource::erase::<CustomResourceDefinition>(&()),
-    );
+    let crd_kind = ApiResource::erase::<CustomResourceDefinition>(&());
+    let crds = Api::<DynamicObject>::all_with(client.clone(), &crd_kind);
     let name = format!("{}.{}", resource.plural, resource.group);
     let crd = timeout(CALL_TIMEOUT, crds.get(&name)).await??;
     let stored = json!([resource.version]);
@@ -66,11 +64,8 @@ async fn migrate_kind(client: &Client, resource: &ApiResource) -> anyhow::Result
         "metadata": { "resourceVersion": crd.metadata.resource_version },
         "status": { "storedVersions": stored },
     });
-    timeout(
-        CALL_TIMEOUT,
-        crds.patch_status(&name, &PatchParams::default(), &Patch::Merge(patch)),
-    )
-    .await??;
+    let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+    timeout(CALL_TIMEOUT, crds.patch_status(&name, &params, &patch)).await??;
     info!(
         kind = resource.kind,
         version = resource.version,
@@ -116,17 +111,11 @@ async fn rewrite(
     metadata: ObjectMeta,
 ) -> anyhow::Result<()> {
     let patch = Patch::Merge(forget_unserved_versions(&metadata, resource, served));
-    let (namespace, name) = (
-        metadata.namespace.unwrap_or_default(),
-        metadata.name.unwrap_or_default(),
-    );
+    let namespace = metadata.namespace.unwrap_or_default();
+    let name = metadata.name.unwrap_or_default();
     let api = Api::<DynamicObject>::namespaced_with(client.clone(), &namespace, resource);
-    match timeout(
-        CALL_TIMEOUT,
-        api.patch_metadata(&name, &PatchParams::default(), &patch),
-    )
-    .await?
-    {
+    let params = PatchParams::default();
+    match timeout(CALL_TIMEOUT, api.patch_metadata(&name, &params, &patch)).await? {
         Err(kube::Error::Api(status)) if status.is_not_found() => Ok(()),
         result => result
             .map(drop)
@@ -142,10 +131,8 @@ fn forget_unserved_versions(
 ) -> Value {
     let entries = metadata.managed_fields.as_deref().unwrap_or_default();
     let is_served = |api_version: &str| {
-        api_version
-            .rsplit('/')
-            .next()
-            .is_some_and(|version| served.contains(&version))
+        let version = api_version.rsplit('/').next();
+        version.is_some_and(|version| served.contains(&version))
     };
     let kept: Vec<_> = entries
         .iter()

@@ -5,7 +5,7 @@ use parking_lot::Mutex;
 use super::*;
 use crate::{mock_api, mock_api::failure};
 
-/// Migrates the machines `a`, `gone` and, on a second page, `b`. Returns what was patched, in order.
+/// Migrates the machines `a`, `gone` and, on a second page, `b`. Returns the patches, in order.
 async fn patches(stored: Value, refusals_of_a: usize) -> Vec<String> {
     let patched = Arc::new(Mutex::new(Vec::<String>::new()));
     let log = Arc::clone(&patched);
@@ -52,7 +52,7 @@ async fn nothing_is_written_when_nothing_old_is_stored() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn the_old_version_is_struck_only_after_every_object_was_rewritten() {
+async fn the_old_version_is_dropped_only_after_every_object_was_rewritten() {
     let both = || json!(["v1alpha1", "v1alpha2"]);
     assert_eq!(patches(both(), 0).await, ["a", "gone", "b", "status"]);
     assert_eq!(

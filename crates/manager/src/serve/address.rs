@@ -58,18 +58,13 @@ impl FromStr for OptionalAddress {
             return Ok(Self(None));
         }
         let (host, port) = text.rsplit_once(':').ok_or(EXPECTED)?;
-        let host = match host
-            .strip_prefix('[')
-            .and_then(|host| host.strip_suffix(']'))
-        {
+        let host = match host.strip_prefix('[').and_then(|it| it.strip_suffix(']')) {
             Some(ipv6) => ipv6,
             None if host.contains(':') => return Err(EXPECTED),
             None => host,
         };
         let host = (!host.is_empty()).then(|| host.to_owned());
-        Ok(Self(Some(BindAddress {
-            host,
-            port: port.parse().map_err(|_| EXPECTED)?,
-        })))
+        let port = port.parse().map_err(|_| EXPECTED)?;
+        Ok(Self(Some(BindAddress { host, port })))
     }
 }

@@ -15,6 +15,8 @@ use rustls::{
 };
 use tracing::{info, warn};
 
+use super::tls_policy::crypto_provider;
+
 /// The kubelet swaps a Secret's files through symbolic links, which polling cannot miss.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -86,9 +88,6 @@ fn pair(
     chain: Vec<CertificateDer<'static>>,
     key: PrivateKeyDer<'static>,
 ) -> anyhow::Result<Arc<CertifiedKey>> {
-    Ok(Arc::new(CertifiedKey::from_der(
-        chain,
-        key,
-        &super::crypto_provider(),
-    )?))
+    let pair = CertifiedKey::from_der(chain, key, &crypto_provider())?;
+    Ok(Arc::new(pair))
 }

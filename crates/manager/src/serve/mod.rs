@@ -52,10 +52,8 @@ impl Server {
         address: &BindAddress,
         router: Router,
     ) -> anyhow::Result<Self> {
-        let listener = address
-            .bind()
-            .await
-            .with_context(|| format!("cannot listen on {address} for {name}"))?;
+        let bound = address.bind().await;
+        let listener = bound.with_context(|| format!("cannot listen on {address} for {name}"))?;
         info!(address = %listener.local_addr()?, "listening for {name}");
         Ok(Self {
             name,
@@ -95,12 +93,8 @@ impl Server {
                     Ok((stream, _)) => {
                         while connections.try_join_next().is_some() {}
                         let tls = self.tls.as_ref().map(|(acceptor, _)| acceptor.clone());
-                        connections.spawn(connection(
-                            stream,
-                            tls,
-                            self.router.clone(),
-                            close.clone(),
-                        ));
+                        let (router, close) = (self.router.clone(), close.clone());
+                        connections.spawn(connection(stream, tls, router, close));
                     }
                     Err(error) => {
                         warn!(%error, "cannot accept a connection for {}", self.name);
@@ -109,16 +103,12 @@ impl Server {
                 }
             }
         };
-        close
-            .run_until_cancelled(futures::future::join(accept, follow_certificate))
-            .await;
+        let serve = futures::future::join(accept, follow_certificate);
+        close.run_until_cancelled(serve).await;
+
         drop(self.listener);
-        if timeout(DRAIN_TIMEOUT, async {
-            while connections.join_next().await.is_some() {}
-        })
-        .await
-        .is_err()
-        {
+        let drain = async { while connections.join_next().await.is_some() {} };
+        if timeout(DRAIN_TIMEOUT, drain).await.is_err() {
             debug!("dropping the last connections for {}", self.name);
         }
     }
@@ -134,12 +124,8 @@ async fn connection(
         stream.set_nodelay(true)?;
         match tls {
             Some(tls) => {
-                http(
-                    timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??,
-                    router,
-                    close,
-                )
-                .await
+                let stream = timeout(HANDSHAKE_TIMEOUT, tls.accept(stream)).await??;
+                http(stream, router, close).await
             }
             None => http(stream, router, close).await,
         }

@@ -44,33 +44,22 @@ impl FromStr for CipherSuite {
     fn from_str(name: &str) -> Result<Self, String> {
         let name = name.trim();
         let name_of = |suite: &SupportedCipherSuite| {
-            suite
-                .suite()
-                .as_str()
-                .unwrap_or_default()
-                .replace("TLS13_", "TLS_")
+            let name = suite.suite().as_str().unwrap_or_default();
+            name.replace("TLS13_", "TLS_")
         };
         // Go also knows the ChaCha20 suites without their hash.
-        let names = [
-            name.to_owned(),
-            name.replace("_POLY1305", "_POLY1305_SHA256"),
-        ];
-        if let Some(suite) = ALL_CIPHER_SUITES
-            .iter()
-            .find(|suite| names.contains(&name_of(suite)))
-        {
+        let with_hash = name.replace("_POLY1305", "_POLY1305_SHA256");
+        let is_named =
+            |suite: &&SupportedCipherSuite| [name, &with_hash].contains(&name_of(suite).as_str());
+        let weak = ["TLS_RSA_WITH_", "_CBC_SHA", "_RC4_128_SHA"];
+        if let Some(suite) = ALL_CIPHER_SUITES.iter().find(is_named) {
             Ok(Self::Supported(*suite))
-        } else if ["TLS_RSA_WITH_", "_CBC_SHA", "_RC4_128_SHA"]
-            .iter()
-            .any(|weak| name.contains(weak))
-        {
+        } else if weak.iter().any(|part| name.contains(part)) {
             Ok(Self::Obsolete(name.to_owned()))
         } else {
             let known: Vec<_> = ALL_CIPHER_SUITES.iter().map(name_of).collect();
-            Err(format!(
-                "unknown cipher suite; choose from {}",
-                known.join(", ")
-            ))
+            let known = known.join(", ");
+            Err(format!("unknown cipher suite; choose from {known}"))
         }
     }
 }

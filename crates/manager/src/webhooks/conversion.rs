@@ -7,10 +7,10 @@ use kube::core::{Status, TypeMeta};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::{Refusal, bad_request};
+use super::request::{Refusal, bad_request};
 
 #[derive(Deserialize)]
-pub struct Question {
+pub struct ConversionReview {
     request: Option<Request>,
 }
 
@@ -23,7 +23,7 @@ struct Request {
 }
 
 #[derive(Serialize)]
-pub struct Answer {
+pub struct ConversionReply {
     #[serde(flatten)]
     types: TypeMeta,
     response: Response,
@@ -37,8 +37,8 @@ struct Response {
     converted_objects: Vec<Box<RawValue>>,
 }
 
-pub fn review(question: Question) -> Result<Answer, Refusal> {
-    let request = question
+pub fn review(review: ConversionReview) -> Result<ConversionReply, Refusal> {
+    let request = review
         .request
         .ok_or_else(|| bad_request("the ConversionReview has no request"))?;
     let convert = |object: Box<RawValue>| {
@@ -57,12 +57,10 @@ pub fn review(question: Question) -> Result<Answer, Refusal> {
         api_version: "apiextensions.k8s.io/v1".to_owned(),
         kind: "ConversionReview".to_owned(),
     };
-    Ok(Answer {
-        types,
-        response: Response {
-            uid: request.uid,
-            result,
-            converted_objects,
-        },
-    })
+    let response = Response {
+        uid: request.uid,
+        result,
+        converted_objects,
+    };
+    Ok(ConversionReply { types, response })
 }

@@ -6,7 +6,7 @@ use kube::core::{DynamicObject, admission::AdmissionResponse};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Request, holding};
+use super::{finalizers, request::Request};
 use crate::controllers::Settings;
 
 /// Only machines have defaults. One in a template would look like a change, and start a rollout.
@@ -16,15 +16,13 @@ pub fn review(settings: &Settings, kind: Kind, request: &Request) -> AdmissionRe
     let changed = new.filter(|_| new != network(request.old_object.as_ref()));
     // A malformed network is left for the schema, which says best what is wrong with it.
     let mut operations = changed.and_then(default_devices).unwrap_or_default();
-    operations.extend(holding::operation(settings, kind, request));
+    operations.extend(finalizers::operation(settings, kind, request));
     let patch = serde_json::from_value(operations.into()).ok();
     let Some(patch) = patch.filter(|patch: &Patch| !patch.is_empty()) else {
         return allowed;
     };
-    allowed
-        .clone()
-        .with_patch(patch)
-        .unwrap_or_else(|error| allowed.deny(error))
+    let patched = allowed.clone().with_patch(patch);
+    patched.unwrap_or_else(|error| allowed.deny(error))
 }
 
 fn network(object: Option<&DynamicObject>) -> Option<&Value> {
@@ -36,10 +34,8 @@ fn default_devices(network: &Value) -> Option<Vec<Value>> {
     let given = NetworkSpec::deserialize(network).ok()?;
     let mut defaulted = given.clone();
     defaulted.apply_defaults();
-    let (before, after) = (
-        given.network_devices.first()?,
-        defaulted.network_devices.first()?,
-    );
+    let before = given.network_devices.first()?;
+    let after = defaulted.network_devices.first()?;
     let operations = [
         ("defaultIPv4", before.default_ipv4, after.default_ipv4),
         ("defaultIPv6", before.default_ipv6, after.default_ipv6),

@@ -11,13 +11,14 @@ use capve_api::{
 };
 use k8s_openapi::api::{
     authentication::v1::UserInfo,
-    authorization::v1::{ResourceAttributes, SubjectAccessReview, SubjectAccessReviewSpec},
+    authorization::v1::{ResourceAttributes, SubjectAccessReviewSpec},
 };
-use kube::{Api, Client, ResourceExt, api::PostParams, core::DynamicObject};
+use kube::{Client, ResourceExt, core::DynamicObject};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Request, queues::Queues};
+use super::{queues::Queues, request::Request};
+use crate::auth::authorize;
 
 /// A custom verb, because Cluster API may update all our kinds, and copies tenants' annotations.
 const VERB: &str = "administer";
@@ -63,27 +64,16 @@ impl Guard {
         }
         let namespace = request.namespace.as_deref().unwrap_or_default();
         let _turn = self.queues.wait(namespace).await;
-        let spec = SubjectAccessReviewSpec {
-            user: user.username.clone(),
-            uid: user.uid.clone(),
-            groups: user.groups.clone(),
-            extra: user.extra.clone(),
-            non_resource_attributes: None,
+        let access = SubjectAccessReviewSpec {
             resource_attributes: Some(ResourceAttributes {
                 group: Some(GROUP.into()),
                 resource: Some("proxmoxsites".into()),
                 verb: Some(VERB.into()),
                 ..ResourceAttributes::default()
             }),
+            ..SubjectAccessReviewSpec::default()
         };
-        let review = SubjectAccessReview {
-            spec,
-            ..SubjectAccessReview::default()
-        };
-        let review = Api::all(self.client.clone())
-            .create(&PostParams::default(), &review)
-            .await?;
-        let is_allowed = review.status.is_some_and(|status| status.allowed);
+        let is_allowed = authorize(&self.client, user.clone(), access).await?;
         self.trusted
             .lock()
             .extend(is_allowed.then(|| (user.clone(), Instant::now())));
@@ -94,10 +84,8 @@ impl Guard {
 /// Describes the first change that a tenant may not make.
 fn guarded_change(old: Option<&DynamicObject>, new: &DynamicObject) -> Option<String> {
     let none = BTreeMap::new();
-    let (before, after) = (
-        old.map_or(&none, ResourceExt::annotations),
-        new.annotations(),
-    );
+    let before = old.map_or(&none, ResourceExt::annotations);
+    let after = new.annotations();
     let is_guarded = |key: &&String| {
         (key.starts_with(capve_plan::annotation::PREFIX) && *key != annotation::V1ALPHA1_DATA)
             || [annotation::DELETE_FOR_MOVE, annotation::MANAGED_BY].contains(&key.as_str())
@@ -106,6 +94,7 @@ fn guarded_change(old: Option<&DynamicObject>, new: &DynamicObject) -> Option<St
     if let Some(key) = keys.find(|key| before.get(*key) != after.get(*key)) {
         return Some(format!("the annotation {key}"));
     }
+
     let mut names_of_vm = ["providerID", "virtualMachineID"].into_iter();
     let is_new_name = |field: &&str| {
         let value = &new.data["spec"][*field];
@@ -117,12 +106,12 @@ fn guarded_change(old: Option<&DynamicObject>, new: &DynamicObject) -> Option<St
     if let Some(field) = names_of_vm.find(is_new_name) {
         return Some(format!("spec.{field}"));
     }
-    let mut held = old?
-        .finalizers()
-        .iter()
-        .filter(|name| [finalizer::CLUSTER, finalizer::MACHINE].contains(&name.as_str()));
-    held.find(|name| !new.finalizers().contains(name))
-        .map(|name| format!("the finalizer {name}"))
+
+    let is_ours =
+        |name: &&String| [finalizer::CLUSTER, finalizer::MACHINE].contains(&name.as_str());
+    let mut ours = old?.finalizers().iter().filter(is_ours);
+    let removed = ours.find(|name| !new.finalizers().contains(name))?;
+    Some(format!("the finalizer {removed}"))
 }
 
 #[cfg(test)]

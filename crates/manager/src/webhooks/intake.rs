@@ -15,7 +15,10 @@ use http::StatusCode;
 use tokio::{runtime::Handle, sync::Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::{Refusal, bad_request, queues::Queues};
+use super::{
+    queues::Queues,
+    request::{Refusal, bad_request},
+};
 
 pub(super) const MIB: usize = 1024 * 1024;
 /// An ordinary update, with its old and its new object, is a fraction of this.
@@ -71,11 +74,11 @@ impl Intake {
     }
 
     /// Reads the body, and has `answer` reply to it.
-    pub(super) async fn receive<Answer: Future<Output: IntoResponse>>(
+    pub(super) async fn receive<Reply: Future<Output: IntoResponse>>(
         &self,
         review: Review,
         body: Body,
-        answer: impl FnOnce(Vec<u8>) -> Answer + Send + 'static,
+        answer: impl FnOnce(Vec<u8>) -> Reply + Send + 'static,
     ) -> Result<Response, Refusal> {
         let limit = review.max_bytes();
         if body.size_hint().lower() > limit as u64 {

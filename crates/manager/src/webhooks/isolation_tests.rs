@@ -51,7 +51,7 @@ async fn validate(router: &Router, body: impl Into<Body>) -> Value {
 }
 
 #[tokio::test]
-async fn an_object_with_very_many_mistakes_is_judged_beside_other_requests() {
+async fn an_object_with_very_many_errors_does_not_block_other_requests() {
     let router = router(Settings::default(), mock_api::client(|_| None));
     let (old, mut new) = (cluster(20), cluster(20));
     new["spec"]["zoneConfig"][19]["ipv4Config"]["addresses"][4095] = json!("new");

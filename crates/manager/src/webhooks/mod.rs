@@ -2,12 +2,13 @@
 
 mod conversion;
 mod defaulting;
+mod finalizers;
 mod guard;
-mod holding;
 mod intake;
 #[cfg(test)]
 mod isolation_tests;
 mod queues;
+mod request;
 #[cfg(test)]
 mod tests;
 mod validation;
@@ -16,22 +17,19 @@ use std::sync::Arc;
 
 use axum::{Json, Router, body::Body, extract::State, routing::post};
 use capve_api::Kind;
-use http::StatusCode;
 use kube::core::{
     DynamicObject,
-    admission::{AdmissionRequest, AdmissionResponse, AdmissionReview},
+    admission::{AdmissionResponse, AdmissionReview},
 };
-use serde::de::DeserializeOwned;
 
 use self::{
     guard::Guard,
     intake::{Intake, Review},
+    request::{Refusal, Request, bad_request, parse},
 };
 use crate::controllers::Settings;
 
-type Request = AdmissionRequest<DynamicObject>;
 type Hook = fn(&Settings, Kind, &Request) -> AdmissionResponse;
-type Refusal = (StatusCode, String);
 
 /// Routes every webhook. `client` makes the access reviews.
 pub fn router(settings: Settings, client: kube::Client) -> Router {
@@ -40,14 +38,14 @@ pub fn router(settings: Settings, client: kube::Client) -> Router {
         let answer = async |bytes: Vec<u8>| conversion::review(parse(&bytes)?).map(Json);
         intake.receive(Review::Conversion, body, answer).await
     };
+    let validate: Hook = |_, kind, request| validation::review(kind, request);
+
     let mut router = Router::new().route("/convert", post(convert));
     for kind in Kind::ALL {
         let name = kind.resource().kind.to_lowercase();
         for (verb, hook) in [
             ("mutate", defaulting::review as Hook),
-            ("validate", |_, kind, request| {
-                validation::review(kind, request)
-            }),
+            ("validate", validate),
         ] {
             let path = format!("/{verb}-infrastructure-cluster-x-k8s-io-v1alpha2-{name}");
             let is_guarded = verb == "validate" && matches!(kind, Kind::Cluster | Kind::Machine);
@@ -76,20 +74,8 @@ async fn admit(
     if let Some(guard) = guard
         && let Some(objection) = guard.objection(&request).await
     {
-        return Ok(Json(
-            AdmissionResponse::from(&request)
-                .deny(objection)
-                .into_review(),
-        ));
+        let denial = AdmissionResponse::from(&request).deny(objection);
+        return Ok(Json(denial.into_review()));
     }
     Ok(Json(hook(&settings, kind, &request).into_review()))
-}
-
-fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, Refusal> {
-    serde_json::from_slice(bytes)
-        .map_err(|error| bad_request(format!("the request is not a review: {error}")))
-}
-
-fn bad_request(message: impl Into<String>) -> Refusal {
-    (StatusCode::BAD_REQUEST, message.into())
 }

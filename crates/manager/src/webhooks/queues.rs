@@ -12,7 +12,7 @@ use tokio::sync::{Mutex, OwnedMutexGuard};
 pub(super) struct Queues(parking_lot::Mutex<BTreeMap<String, Weak<Mutex<()>>>>);
 
 impl Queues {
-    /// Waits for the earlier requests in this queue. The next one waits until the result is dropped.
+    /// Waits for the earlier requests in this queue. The next waits until the result is dropped.
     pub(super) async fn wait(&self, name: &str) -> OwnedMutexGuard<()> {
         let queue = {
             let mut queues = self.0.lock();

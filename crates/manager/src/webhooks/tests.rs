@@ -109,7 +109,7 @@ fn template(mtu: u32) -> Value {
 }
 
 #[tokio::test]
-async fn a_mistake_is_refused_with_its_path_in_objects_and_templates() {
+async fn an_error_is_refused_with_its_path_in_objects_and_templates() {
     assert_eq!(refused(None, &machine(1500), false).await, [""; 0]);
     assert_eq!(
         refused(None, &machine(600), false).await,
@@ -136,7 +136,7 @@ async fn a_mistake_is_refused_with_its_path_in_objects_and_templates() {
 }
 
 #[tokio::test]
-async fn an_update_is_refused_only_for_the_mistakes_that_it_adds() {
+async fn an_update_is_refused_only_for_the_errors_that_it_adds() {
     let mut unreadable = machine(1500);
     unreadable["spec"]["memoryMiB"] = json!(-8);
     for old in [machine(600), unreadable] {
@@ -198,7 +198,7 @@ async fn only_a_new_or_changed_machine_network_is_defaulted() {
 }
 
 #[tokio::test]
-async fn only_a_valid_new_machine_that_this_manager_will_make_is_held() {
+async fn only_a_valid_new_machine_that_this_manager_will_make_gets_a_finalizer() {
     let ours = |mut object: Value, patch: Value| {
         let metadata = json!({ "namespace": "team", "labels": { label::WATCH_FILTER: "blue" } });
         json_patch::merge(&mut object["metadata"], &metadata);

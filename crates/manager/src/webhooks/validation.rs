@@ -22,7 +22,7 @@ use kube::{
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::Request;
+use super::request::Request;
 
 /// Nobody would read more errors, and the API server truncates long replies.
 const MAX_REPORTED: usize = 20;
@@ -41,7 +41,7 @@ pub fn review(kind: Kind, request: &Request) -> AdmissionResponse {
         return response;
     }
 
-    if request.old_object.is_none() && has_lived_before(new) {
+    if request.old_object.is_none() && is_recreated(new) {
         response.warnings = Some(errors.iter().map(ToString::to_string).collect());
     } else {
         response.allowed = false;
@@ -51,11 +51,9 @@ pub fn review(kind: Kind, request: &Request) -> AdmissionResponse {
 }
 
 /// A move or a restore creates objects anew, with their finalizers. A refusal would strand a VM.
-fn has_lived_before(object: &DynamicObject) -> bool {
-    object
-        .finalizers()
-        .iter()
-        .any(|name| name == finalizer::MACHINE || name == finalizer::CLUSTER)
+fn is_recreated(object: &DynamicObject) -> bool {
+    let mut names = object.finalizers().iter();
+    names.any(|name| name == finalizer::MACHINE || name == finalizer::CLUSTER)
 }
 
 fn update_errors(
@@ -78,10 +76,9 @@ fn update_errors(
         return vec![FieldError::new("spec", advice)];
     }
     let known: HashSet<_> = problems(kind, old).into_iter().collect();
-    problems(kind, new)
-        .into_iter()
-        .filter(|error| !known.contains(error))
-        .collect()
+    let mut errors = problems(kind, new);
+    errors.retain(|error| !known.contains(error));
+    errors
 }
 
 /// An empty list is the same as none, whichever a client happens to send.
@@ -100,11 +97,9 @@ pub(super) fn problems(kind: Kind, object: &DynamicObject) -> Vec<FieldError> {
         object: &Value,
         check: fn(&Spec) -> Vec<FieldError>,
     ) -> Vec<FieldError> {
-        let path = kind
-            .spec_pointer()
-            .trim_start_matches('/')
-            .replace('/', ".");
-        match object.pointer(kind.spec_pointer()).map(Spec::deserialize) {
+        let pointer = kind.spec_pointer();
+        let path = pointer.trim_start_matches('/').replace('/', ".");
+        match object.pointer(pointer).map(Spec::deserialize) {
             Some(Ok(spec)) => check(&spec),
             Some(Err(error)) => vec![FieldError::new(path, error)],
             None => vec![FieldError::new(path, "is required")],

@@ -66,7 +66,7 @@ async fn serves_probes_and_exits_on(signal: Signal) {
 }
 
 #[tokio::test]
-async fn it_runs_without_a_cluster_or_good_credentials_and_exits_cleanly() {
+async fn the_manager_runs_without_a_cluster_or_good_credentials_and_exits_cleanly() {
     for signal in [Signal::TERM, Signal::INT] {
         timeout(TIMEOUT, serves_probes_and_exits_on(signal))
             .await
@@ -75,7 +75,7 @@ async fn it_runs_without_a_cluster_or_good_credentials_and_exits_cleanly() {
 }
 
 #[tokio::test]
-async fn it_says_why_it_cannot_start() {
+async fn the_manager_says_why_it_cannot_start() {
     let folder = tempfile::tempdir().unwrap();
     for (argument, code, cause) in [
         ("--webhook-cert-dir=missing", 1, "missing/tls.crt"),

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use capve_api::capi::{Cluster, MachineDeployment, TEMPLATE_POINTERS, TypedRef};
+use capve_api::{
+    capi::{Cluster, MachineDeployment, TEMPLATE_POINTERS, TypedRef},
+    v1alpha2::ProxmoxMachineTemplate,
+};
 use capve_backend::ReconcileError;
 use capve_plan::{
     Cause, Reason, annotation, domain,
@@ -30,7 +33,8 @@ pub(super) async fn reconcile(
     cluster: &Cluster,
     id: ClusterId,
 ) -> Result<Option<Duration>, ReconcileError> {
-    let mut machines = scope.backend.caches.machines_of(&scope.cluster_key);
+    let backend = scope.backend;
+    let mut machines = scope.machines();
     machines.retain(|machine| Record::of(&machine.metadata).is_ok_and(|record| record.is_some()));
     let order = if let Some(stored) = Order::of(&scope.infra.metadata) {
         let order = match current_order(scope, cluster).await {
@@ -44,25 +48,19 @@ pub(super) async fn reconcile(
         let is_new = !scope.infra.is_provisioned()
             && !cluster.is_infrastructure_provisioned()
             && machines.is_empty();
-        let tenant = || scope.backend.caches.tenant(&scope.site.tenancy.tenant);
+        let tenant = || backend.caches.tenant(&scope.site.tenancy.tenant);
         if !is_new || tenant().quotas.is_empty() {
             return Ok(None);
         }
         let order = current_order(scope, cluster).await?;
-        scope
-            .backend
-            .scheduler
-            .admit(scope.key, id, &order, &tenant())?;
+        backend.scheduler.admit(scope.key, id, &order, &tenant())?;
         Some(order)
     };
+
     let text = order.as_ref().map(Order::to_annotation);
-    let written = scope
-        .edit(|edit| edit.annotation(annotation::ADMITTED, text.as_deref()))
-        .await;
-    scope
-        .backend
-        .scheduler
-        .follow_order(scope.key, Some(&scope.infra));
+    let written = scope.annotate(annotation::ADMITTED, text.as_deref()).await;
+    let scheduler = &backend.scheduler;
+    scheduler.follow_order(scope.key, Some(&scope.infra));
     written?;
     Ok(order.map(|_| WHILE_RESERVED))
 }
@@ -73,18 +71,10 @@ async fn current_order(
     cluster: &Cluster,
 ) -> Result<Order, ReconcileError> {
     let now = scope.backend.clock.now().as_second();
-    let mut pools = scope
-        .backend
-        .kubernetes
-        .list::<MachineDeployment>(&scope.key.namespace)
-        .await?;
+    let mut pools: Vec<MachineDeployment> = scope.kubernetes().list(&scope.key.namespace).await?;
     pools.retain(|pool| pool.spec.cluster_name == scope.cluster_key.name);
-    let age = now
-        - cluster
-            .metadata
-            .creation_timestamp
-            .as_ref()
-            .map_or(0, |time| time.0.as_second());
+    let created = cluster.metadata.creation_timestamp.as_ref();
+    let age = now - created.map_or(0, |time| time.0.as_second());
     let is_incomplete = match &cluster.spec.topology {
         Some(topology) => {
             pools.len() < topology.workers.machine_deployments.len() && age < TOPOLOGY_TIME
@@ -94,33 +84,21 @@ async fn current_order(
     if is_incomplete {
         return Err(waiting_for("its MachineDeployments").into());
     }
-    let of_pool = |pool: MachineDeployment| {
+
+    let mut parts = Vec::from_iter(control_plane(scope, cluster).await?);
+    for pool in pools {
         let (replicas, machine) = (pool.spec.replicas.unwrap_or(1), pool.spec.template.spec);
-        (
-            Part {
-                replicas,
-                domains: vec![machine.failure_domain],
-            },
-            machine.infrastructure_ref,
-        )
-    };
-    let parts = control_plane(scope, cluster)
-        .await?
-        .into_iter()
-        .chain(pools.into_iter().map(of_pool));
+        let domains = vec![machine.failure_domain];
+        parts.push((Part { replicas, domains }, machine.infrastructure_ref));
+    }
+    parts.retain(|(part, to)| part.replicas > 0 && to.kind == "ProxmoxMachineTemplate");
+
     let mut order = Order {
         at: now,
         ..Order::default()
     };
-    for (part, reference) in parts
-        .filter(|(part, to)| part.replicas > 0 && to.kind == "ProxmoxMachineTemplate")
-        .collect::<Vec<_>>()
-    {
-        let template = scope
-            .backend
-            .caches
-            .templates
-            .get(&scope.key.sibling(&reference.name));
+    for (part, reference) in parts {
+        let template = scope.cached::<ProxmoxMachineTemplate>(&reference.name);
         let template = template
             .ok_or_else(|| waiting_for(&format!("ProxmoxMachineTemplate {}", reference.name)))?;
         let mut domains = Vec::new();
@@ -139,25 +117,17 @@ async fn control_plane(
     scope: &ClusterScope<'_>,
     cluster: &Cluster,
 ) -> Result<Option<(Part, TypedRef)>, ReconcileError> {
-    let Some(TypedRef {
-        api_group,
-        kind,
-        name,
-    }) = &cluster.spec.control_plane_ref
-    else {
+    let Some(reference) = &cluster.spec.control_plane_ref else {
         return Ok(None);
     };
-    let (kubernetes, what) = (&scope.backend.kubernetes, format!("{kind} {name}"));
-    let (resource, _) = kubernetes
-        .discover(api_group, kind)
-        .await?
-        .ok_or_else(|| waiting_for(&what))?;
+    let (kind, name) = (&reference.kind, &reference.name);
+    let (kubernetes, what) = (scope.kubernetes(), format!("{kind} {name}"));
+    let discovered = kubernetes.discover(&reference.api_group, kind).await?;
+    let (resource, _) = discovered.ok_or_else(|| waiting_for(&what))?;
     let api =
         Api::<DynamicObject>::namespaced_with(kubernetes.client(), &scope.key.namespace, &resource);
-    let found = call("read", &what, api.get_opt(name))
-        .await?
-        .ok_or_else(|| waiting_for(&what))?
-        .data;
+    let found = call("read", &what, api.get_opt(name)).await?;
+    let found = found.ok_or_else(|| waiting_for(&what))?.data;
     let template = TEMPLATE_POINTERS
         .iter()
         .find_map(|pointer| TypedRef::deserialize(found.pointer(pointer)?).ok());
@@ -166,8 +136,6 @@ async fn control_plane(
 }
 
 fn waiting_for(what: &str) -> Cause {
-    Cause::new(
-        Reason::WaitingForAdmission,
-        format!("waiting for {what}, to hold the whole cluster against its quotas"),
-    )
+    let message = format!("waiting for {what}, to hold the whole cluster against its quotas");
+    Cause::new(Reason::WaitingForAdmission, message)
 }

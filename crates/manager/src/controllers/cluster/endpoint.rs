@@ -1,18 +1,18 @@
 //! Claims the control plane's endpoint from a pool, and keeps it for the cluster's life.
 
+use std::sync::Arc;
+
 use capve_api::{
-    capi::{Cluster, IPAddressClaim, IPAddressClaimSpec},
-    keys,
+    capi::{Cluster, IPAddress, IPAddressClaim},
     v1alpha2::PoolRef,
 };
-use capve_backend::{ReconcileError, pool_info};
+use capve_backend::ReconcileError;
 use capve_plan::{
-    Cause, Reason, annotation,
+    Cause, Reason,
     annotation::ADDRESS_HOLD,
     ipam::{endpoint, unclaimed::is_given_back},
 };
 use capve_runtime::{Edit, controller_reference};
-use kube::api::ObjectMeta;
 
 use crate::controllers::{claims, scope::ClusterScope};
 
@@ -25,57 +25,40 @@ pub(super) async fn reconcile(
         return Ok(());
     };
     let name = endpoint::claim_name(&scope.infra);
-    let mut addresses = scope
-        .backend
-        .caches
-        .addresses
-        .in_namespace(&scope.key.namespace)
-        .into_iter();
+    let mut addresses = scope.all_cached::<IPAddress>().into_iter();
     let address = addresses.find(|it| it.spec.claim_ref.name == name && !is_given_back(it));
-    match scope.backend.caches.claims.get(&scope.key.sibling(&name)) {
-        Some(claim) => hold_claim(scope, &claim, &pool).await?,
+    match scope.cached(&name) {
+        Some(claim) => adopt_claim(scope, &claim, &pool).await?,
         // A new claim would get a different address, unless the old IPAddress still exists.
         None if address.is_none() && endpoint::given(&scope.infra, Some(cluster)).is_some() => {}
         None => {
             let source = pool.typed();
             // A pool whose kind is not installed yet shows up later, as a claim without an address.
-            match pool_info(
-                &scope.backend.kubernetes,
-                &scope.backend.caches,
-                scope.key,
-                &source,
-            )
-            .await
-            {
+            match scope.pool_info(&source).await {
                 Err(ReconcileError::Failed(cause)) if cause.reason == Reason::IPPoolNotFound => {}
                 info => info?.check_open(&source, &scope.key.namespace)?,
             }
-            scope
-                .backend
-                .kubernetes
-                .create(&new_claim(scope, &name, &pool))
-                .await?;
+            let claim = claims::new(&*scope.infra, &name, Some(&scope.cluster_key.name), source);
+            scope.kubernetes().create(&claim).await?;
         }
     }
-    if let Some(address) = address
-        .as_ref()
-        .filter(|address| address.metadata.deletion_timestamp.is_none())
+
+    if let Some(address) = &address
+        && address.metadata.deletion_timestamp.is_none()
     {
-        claims::hold_address(scope.writer, address).await?;
+        claims::protect_address(scope.writer, address).await?;
     }
-    let (old, new) = (
-        scope.infra.spec.clone(),
-        endpoint::claimed(&scope.infra, cluster, &pool, address.as_deref())?,
-    );
+    let old = scope.infra.spec.clone();
+    let new = endpoint::claimed(&scope.infra, cluster, &pool, address.as_deref())?;
     if old != new {
         scope.edit(|edit| edit.spec(&old, &new)).await?;
     }
     Ok(())
 }
 
-async fn hold_claim(
+async fn adopt_claim(
     scope: &ClusterScope<'_>,
-    claim: &std::sync::Arc<IPAddressClaim>,
+    claim: &Arc<IPAddressClaim>,
     pool: &PoolRef,
 ) -> Result<(), ReconcileError> {
     let mut owners = claim.metadata.owner_references.iter().flatten();
@@ -84,10 +67,9 @@ async fn hold_claim(
     if let Some(other) =
         controller.filter(|owner| owner.kind != "ProxmoxCluster" || owner.name != scope.key.name)
     {
-        let message = format!(
-            "IPAddressClaim {name} belongs to {} {}; delete it if that is wrong",
-            other.kind, other.name
-        );
+        let (kind, owner) = (&other.kind, &other.name);
+        let message =
+            format!("IPAddressClaim {name} belongs to {kind} {owner}; delete it if that is wrong");
         return Err(Cause::new(Reason::AddressClaimConflict, message).into());
     }
     // Until the cluster has an endpoint, a change of pool replaces the claim.
@@ -105,30 +87,4 @@ async fn hold_claim(
         scope.writer.edit(claim, edit).await?;
     }
     Ok(())
-}
-
-fn new_claim(scope: &ClusterScope<'_>, name: &str, pool: &PoolRef) -> IPAddressClaim {
-    let filter = annotation::label(&scope.infra.metadata, keys::label::WATCH_FILTER);
-    let labels = [(keys::label::CLUSTER_NAME, scope.cluster_key.name.as_str())]
-        .into_iter()
-        .chain(filter.map(|value| (keys::label::WATCH_FILTER, value)));
-    IPAddressClaim {
-        metadata: ObjectMeta {
-            namespace: Some(scope.key.namespace.clone()),
-            name: Some(name.into()),
-            labels: Some(
-                labels
-                    .map(|(key, value)| (key.into(), value.into()))
-                    .collect(),
-            ),
-            owner_references: Some(vec![controller_reference(&*scope.infra)]),
-            finalizers: Some(vec![ADDRESS_HOLD.into()]),
-            ..ObjectMeta::default()
-        },
-        spec: IPAddressClaimSpec {
-            cluster_name: Some(scope.cluster_key.name.clone()),
-            pool_ref: pool.typed(),
-        },
-        status: None,
-    }
 }

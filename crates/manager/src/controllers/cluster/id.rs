@@ -1,6 +1,6 @@
 //! Gives a cluster the id that goes into its marks and seeds.
 
-use capve_api::v1alpha2::ProxmoxCluster;
+use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxMachine};
 use capve_backend::{ReconcileError, proxmox::Connection};
 use capve_plan::{
     Key, annotation, cluster,
@@ -29,7 +29,7 @@ const STORED: [&str; 7] = [
 
 /// Removes the state that a copied ProxmoxCluster has from its original, before any of it is used.
 pub(super) async fn forget_copied(scope: &mut ClusterScope<'_>) -> Result<(), ReconcileError> {
-    if cluster::id_of(&scope.infra).is_some_and(|id| is_anothers(scope, id)) {
+    if cluster::id_of(&scope.infra).is_some_and(|id| is_taken(scope, id)) {
         scope
             .edit(|edit| {
                 STORED
@@ -44,30 +44,23 @@ pub(super) async fn forget_copied(scope: &mut ClusterScope<'_>) -> Result<(), Re
 }
 
 /// Whether another ProxmoxCluster had this id first.
-fn is_anothers(scope: &ClusterScope<'_>, id: ClusterId) -> bool {
+fn is_taken(scope: &ClusterScope<'_>, id: ClusterId) -> bool {
     let caches = &scope.backend.caches;
     // A restore resets creation timestamps, but a record still names the machine that made it.
     let has_made_vms = |infra: &ProxmoxCluster| {
-        let mut machines =
-            (caches.cluster_key(infra).into_iter()).flat_map(|key| caches.machines_of(&key));
-        machines.any(|machine| {
-            let record = Record::of(&machine.metadata).ok().flatten();
-            record.is_some_and(|it| {
-                it.cluster == id && it.machine == Some(Key::of(&machine.metadata))
-            })
+        let machines = caches
+            .cluster_key(infra)
+            .map(|key| caches.machines_of(&key));
+        machines.iter().flatten().any(|machine| {
+            let key = Some(Key::of(&machine.metadata));
+            record_of(machine).is_some_and(|it| it.cluster == id && it.machine == key)
         })
     };
     // Timestamps have whole seconds, so a tie goes to the cluster that is already provisioned.
     let seniority = |infra: &ProxmoxCluster| {
-        let is_holder = cluster::id_of(infra) == Some(id);
         let created = infra.metadata.creation_timestamp.clone();
-        (
-            !is_holder,
-            !has_made_vms(infra),
-            created,
-            !infra.is_provisioned(),
-            Key::of(&infra.metadata),
-        )
+        let age = (created, !infra.is_provisioned(), Key::of(&infra.metadata));
+        (cluster::id_of(infra) != Some(id), !has_made_vms(infra), age)
     };
     let mut all = caches.infras.all().into_iter();
     all.any(|other| {
@@ -80,35 +73,28 @@ fn is_anothers(scope: &ClusterScope<'_>, id: ClusterId) -> bool {
 /// Fails while Proxmox cannot be used. So a cluster without an id has never made anything there,
 /// and can be deleted with credentials that never worked.
 pub(super) async fn reconcile(scope: &mut ClusterScope<'_>) -> Result<(), ReconcileError> {
-    let connection = scope.site.connection.clone()?;
+    let connection = scope.site.connection()?;
     connection.inventory()?;
     if cluster::id_of(&scope.infra).is_none() {
         let fresh = || {
             let (high, low) = scope.backend.entropy.uuid().as_u64_pair();
             ClusterId(high ^ low)
         };
-        let id = lost_id(scope, &connection)
-            .await
-            .filter(|&id| !is_anothers(scope, id))
-            .unwrap_or_else(fresh)
-            .to_string();
-        scope
-            .edit(|edit| edit.annotation(annotation::CLUSTER_ID, Some(&id)))
-            .await?;
+        let recovered = recover_id(scope, &connection).await;
+        let recovered = recovered.filter(|&id| !is_taken(scope, id));
+        let id = recovered.unwrap_or_else(fresh).to_string();
+        scope.annotate(annotation::CLUSTER_ID, Some(&id)).await?;
     }
     Ok(())
 }
 
 /// Recovers the cluster's id from its machines' records, or else from their VMs' marks.
-async fn lost_id(scope: &ClusterScope<'_>, connection: &Connection) -> Option<ClusterId> {
-    let machines = scope.backend.caches.machines_of(&scope.cluster_key);
-    let records = machines
+async fn recover_id(scope: &ClusterScope<'_>, connection: &Connection) -> Option<ClusterId> {
+    let machines = scope.machines();
+    let mut ids = machines
         .iter()
-        .filter_map(|machine| Record::of(&machine.metadata).ok().flatten());
-    if let Some(id) = records
-        .map(|record| record.cluster)
-        .find(|&id| id != ClusterId::UNMANAGED)
-    {
+        .filter_map(|it| Some(record_of(it)?.cluster));
+    if let Some(id) = ids.find(|&id| id != ClusterId::UNMANAGED) {
         return Some(id);
     }
     let inventory = connection.inventory().ok()?;
@@ -126,4 +112,8 @@ async fn lost_id(scope: &ClusterScope<'_>, connection: &Connection) -> Option<Cl
         }
     }
     None
+}
+
+fn record_of(machine: &ProxmoxMachine) -> Option<Record> {
+    Record::of(&machine.metadata).ok().flatten()
 }

@@ -38,18 +38,14 @@ impl<'a> Controller<'a> {
 
     /// Reconciles a cluster, and returns when the next reconcile is due.
     pub(super) async fn reconcile(&self, key: Key) -> Option<Duration> {
-        let Context {
-            backend,
-            settings,
-            metrics,
-            ..
-        } = self.context;
-        let in_line = metrics.reconciles.cluster.in_line();
+        let context = self.context;
+        let (backend, settings, metrics) = (&context.backend, &context.settings, &context.metrics);
+        let queued = metrics.reconciles.cluster.queued();
         let _turn = self.turns.acquire().await;
-        let _at_work = in_line.begin();
+        let _active = queued.begin();
 
         let reconciler = self.reconcilers.lock().remove(&key);
-        let must_search = self.context.to_search.lock().remove(&key);
+        let must_search = context.to_search.lock().remove(&key);
         let Some(infra) = backend.caches.infras.get(&key) else {
             backend.connections.forget(&key);
             metrics.objects.forget_orphans(&key);
@@ -65,9 +61,8 @@ impl<'a> Controller<'a> {
             return None;
         }
 
-        let mut reconciler = reconciler
-            .filter(|it| it.uid == metadata.uid)
-            .unwrap_or_default();
+        let reconciler = reconciler.filter(|it| it.uid == metadata.uid);
+        let mut reconciler = reconciler.unwrap_or_default();
         reconciler.uid.clone_from(&metadata.uid);
         if must_search {
             reconciler.collector.request_search();
@@ -76,7 +71,7 @@ impl<'a> Controller<'a> {
         let mut scope = ClusterScope {
             backend,
             settings,
-            writer: self.context.writer(),
+            writer: context.writer(),
             key: &key,
             cluster: backend.caches.clusters.get(&cluster_key),
             cluster_key,
@@ -84,13 +79,14 @@ impl<'a> Controller<'a> {
             infra,
         };
         let result = Box::pin(reconciler.reconcile(&mut scope)).await;
-        (metrics.reconciles.cluster).reconciled(matches!(result, Err(ReconcileError::Failed(_))));
+        let has_failed = matches!(result, Err(ReconcileError::Failed(_)));
+        metrics.reconciles.cluster.reconciled(has_failed);
         let delay = reconciler.next_delay(&scope, result);
 
         if let Ok(leftovers) = Leftovers::of(&scope.infra.metadata) {
             metrics.objects.found_orphans(&key, &leftovers);
         }
         self.reconcilers.lock().insert(key, reconciler);
-        Some(self.context.next_reconcile(delay))
+        Some(context.next_reconcile(delay))
     }
 }

@@ -1,7 +1,7 @@
 //! Checks that the Cluster's pod and service networks do not overlap its nodes' networks.
 
 use capve_api::capi::Cluster;
-use capve_backend::{ReconcileError, pool_info};
+use capve_backend::ReconcileError;
 use capve_plan::{Cause, ipam::NodeNetworks};
 
 use crate::controllers::scope::ClusterScope;
@@ -18,7 +18,7 @@ pub(super) async fn check(
         return Ok(());
     }
     let infra = scope.infra.clone();
-    let machines = scope.backend.caches.machines_of(&scope.cluster_key);
+    let machines = scope.machines();
     let templates = scope.backend.caches.templates_of(&scope.cluster_key);
     let specs = machines.iter().map(|machine| &machine.spec);
     let specs = specs.chain(templates.iter().map(|it| &it.spec.template.spec));
@@ -28,16 +28,11 @@ pub(super) async fn check(
         specs: specs.map(|spec| &spec.network).collect(),
         machines: machines.iter().map(AsRef::as_ref).collect(),
     };
+
     let mut pools = Vec::new();
     for pool in nodes.other_pools() {
         // The machines that use a pool report what is wrong with it.
-        let info = pool_info(
-            &scope.backend.kubernetes,
-            &scope.backend.caches,
-            scope.key,
-            &pool,
-        )
-        .await;
+        let info = scope.pool_info(&pool).await;
         pools.extend(info.ok().map(|info| (pool, info)));
     }
     let outcome = nodes.check(&pools);

@@ -1,6 +1,10 @@
 //! Keeps the cluster's address pools as its spec describes them.
 
-use capve_api::{capi::InClusterIPPoolSpec, keys, net::parse_address};
+use capve_api::{
+    capi::{IPAddress, InClusterIPPool, InClusterIPPoolSpec},
+    keys,
+    net::parse_address,
+};
 use capve_backend::ReconcileError;
 use capve_plan::{
     Cause, Reason, ipam,
@@ -9,7 +13,7 @@ use capve_plan::{
 };
 use capve_runtime::{Edit, KubernetesError, controller_reference};
 
-use crate::controllers::scope::ClusterScope;
+use crate::controllers::{claims, scope::ClusterScope};
 
 /// A pool that the spec no longer names stays until the cluster goes, since machines may use it.
 pub(super) async fn reconcile(
@@ -17,12 +21,7 @@ pub(super) async fn reconcile(
     is_ending: bool,
 ) -> Result<(), ReconcileError> {
     for pool in ipam::pools(&scope.infra) {
-        let Some(stored) = scope
-            .backend
-            .caches
-            .pools
-            .get(&scope.key.sibling(&pool.name))
-        else {
+        let Some(stored) = scope.cached::<InClusterIPPool>(&pool.name) else {
             if !is_ending {
                 create_pool(scope, &pool).await?;
             }
@@ -58,11 +57,7 @@ fn exclusions(scope: &ClusterScope<'_>, pool: &Pool<'_>, excluded: &[String]) ->
     let given = endpoint::given(&scope.infra, scope.cluster.as_deref()).filter(|_| !is_claimed);
     // The IPAM provider refuses to exclude an address that it has handed out.
     let is_free = |address| {
-        let all = scope
-            .backend
-            .caches
-            .addresses
-            .in_namespace(&scope.key.namespace);
+        let all = scope.all_cached::<IPAddress>();
         all.iter().all(|it| {
             it.spec.pool_ref.name != pool.name
                 || parse_address(&it.spec.address).ok() != Some(address)
@@ -71,29 +66,24 @@ fn exclusions(scope: &ClusterScope<'_>, pool: &Pool<'_>, excluded: &[String]) ->
     let address = given.and_then(|endpoint| endpoint.host.parse().ok());
     let new = address.filter(|&address| pool.contains(address) && is_free(address));
     let new = new
-        .map(|address| address.to_string())
+        .map(|it| it.to_string())
         .filter(|it| !excluded.contains(it));
     excluded.iter().cloned().chain(new).collect()
 }
 
 async fn create_pool(scope: &ClusterScope<'_>, pool: &Pool<'_>) -> Result<(), ReconcileError> {
-    let filter = scope.settings.watch_filter.clone();
-    let labels = [
-        (keys::label::ZONE, Some(pool.zone.to_owned())),
-        (
-            keys::label::CLUSTER_NAME,
-            Some(scope.cluster_key.name.clone()),
-        ),
+    let filter = scope.settings.watch_filter.as_deref();
+    let labels = claims::present([
+        (keys::label::ZONE, Some(pool.zone)),
+        (keys::label::CLUSTER_NAME, Some(&scope.cluster_key.name)),
         (keys::label::WATCH_FILTER, filter),
-    ];
-    let labels = labels.into_iter();
-    let labels = labels.filter_map(|(key, value)| Some((key.into(), value?)));
+    ]);
     let mut object = pool.object();
     object.spec.excluded_addresses = exclusions(scope, pool, &[]);
     object.metadata.namespace = Some(scope.key.namespace.clone());
-    object.metadata.labels = Some(labels.collect());
+    object.metadata.labels = Some(labels);
     object.metadata.owner_references = Some(vec![controller_reference(&*scope.infra)]);
-    let written = scope.backend.kubernetes.create(&object).await;
+    let written = scope.kubernetes().create(&object).await;
     written.map(drop).map_err(|error| explain(pool, error))
 }
 

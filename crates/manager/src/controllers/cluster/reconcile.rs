@@ -37,7 +37,7 @@ pub(super) struct Reconciler {
     /// The result of checking the networks, once this reconcile has done that.
     networks: Option<Result<(), Cause>>,
     /// When the cluster was first seen with its finalizer.
-    held_since: Option<Instant>,
+    finalizer_since: Option<Instant>,
     backoff: Backoff,
     warned: Option<Cause>,
 }
@@ -54,10 +54,8 @@ impl Reconciler {
             || stays_paused(&infra.metadata, conditions, has_cluster)
         {
             let status = cluster::paused_status(infra, has_cluster, scope.backend.clock.now());
-            scope
-                .writer
-                .report(infra, infra.status.as_ref(), &status)
-                .await?;
+            let old = infra.status.as_ref();
+            scope.writer.write_status(infra, old, &status).await?;
             return Ok(None);
         }
 
@@ -70,7 +68,7 @@ impl Reconciler {
                 Err(error) => Err(error),
             }
         } else {
-            self.provide(scope).await
+            self.provision(scope).await
         };
         if let Err(ReconcileError::Failed(cause)) = &result {
             self.report(scope, Some(cause)).await?;
@@ -82,7 +80,7 @@ impl Reconciler {
         // A disk that cannot be removed stays a leftover, and does not fail the reconcile.
         Box::pin(self.disks.reconcile(scope)).await.ok();
         self.report(scope, None).await?;
-        let delays = [delay, next_search, self.disks.next_try()];
+        let delays = [delay, next_search, self.disks.next_attempt()];
         Ok(delays.into_iter().flatten().min())
     }
 
@@ -98,14 +96,14 @@ impl Reconciler {
                 return delay;
             }
             Err(ReconcileError::Failed(cause)) if !is_routine(cause.reason) => {
-                scope.writer.warn(&*scope.infra, &cause, &mut self.warned)
+                scope.writer.warn(&*scope.infra, &cause, &mut self.warned);
             }
             Err(_) => {}
         }
         Some(self.backoff.next(FIRST_RETRY, &scope.backend.entropy))
     }
 
-    async fn provide(
+    async fn provision(
         &mut self,
         scope: &mut ClusterScope<'_>,
     ) -> Result<Option<Duration>, ReconcileError> {
@@ -115,11 +113,10 @@ impl Reconciler {
             let message = "no Cluster owns this ProxmoxCluster yet";
             return Err(Cause::new(Reason::WaitingForOwner, message).into());
         };
-        scope
-            .edit(|edit| edit.add_finalizer(keys::finalizer::CLUSTER))
-            .await?;
+        let finalizer = keys::finalizer::CLUSTER;
+        scope.edit(|edit| edit.add_finalizer(finalizer)).await?;
         if cluster::id_of(&scope.infra).is_none()
-            && let Some((cause, _)) = scope.settings.finalizer_wait(&mut self.held_since)
+            && let Some((cause, _)) = scope.settings.finalizer_wait(&mut self.finalizer_since)
         {
             return Err(cause.into());
         }
@@ -163,9 +160,7 @@ impl Reconciler {
                 return Err(Cause::new(Reason::WaitingForMachines, message).into());
             }
             Box::pin(self.clean_up(scope)).await?;
-            scope
-                .edit(|edit| edit.annotation(annotation::CLEANED, Some("true")))
-                .await?;
+            scope.annotate(annotation::CLEANED, Some("true")).await?;
         }
         secret::release(scope).await?;
         let finalizer = keys::finalizer::CLUSTER;
@@ -175,19 +170,17 @@ impl Reconciler {
     /// Removes what is left once the machines are gone. Each step can be repeated, and fails with
     /// what it waits for. Addresses come last, because a VM may use one until it is gone.
     async fn clean_up(&mut self, scope: &mut ClusterScope<'_>) -> Result<(), ReconcileError> {
-        let way_out = teardown::way_out(scope);
+        let hint = teardown::give_up_hint(scope);
         if !scope.is_given_up() {
-            self.collector.sweep(scope).await.map_err(&way_out)?;
-            self.images.remove(scope).await.map_err(&way_out)?;
-            self.disks.reconcile(scope).await.map_err(&way_out)?;
-            self.volumes
-                .remove(scope)
-                .await
-                .map_err(with_volumes_way_out)?;
+            self.collector.sweep(scope).await.map_err(&hint)?;
+            self.images.remove(scope).await.map_err(&hint)?;
+            self.disks.reconcile(scope).await.map_err(&hint)?;
+            let volumes = self.volumes.remove(scope).await;
+            volumes.map_err(with_volumes_hint)?;
         }
-        identity::remove(scope).await.map_err(&way_out)?;
-        teardown::address_claims(scope).await?;
-        teardown::address_pools(scope).await?;
+        identity::remove(scope).await.map_err(&hint)?;
+        teardown::release_claims(scope).await?;
+        teardown::delete_pools(scope).await?;
 
         // The leftovers are deleted with the cluster, so this is the last chance to report them.
         for entry in &Leftovers::of(&scope.infra.metadata).unwrap_or_default().0 {
@@ -216,7 +209,7 @@ impl Reconciler {
             volumes: self.volumes.status.clone(),
             networks: self.networks.clone(),
             was_provisioned: owner.is_some_and(Cluster::is_infrastructure_provisioned),
-            machines: &scope.backend.caches.machines_of(&scope.cluster_key),
+            machines: &scope.machines(),
             inventory: inventory.as_deref().ok(),
             at_home: &at_home.spec,
             is_ending: owner.is_some_and(|it| it.metadata.deletion_timestamp.is_some()),
@@ -224,11 +217,8 @@ impl Reconciler {
         };
         let (infra, now) = (&*scope.infra, scope.backend.clock.now());
         let status = cluster::status(infra, &report, now);
-        if let Some(written) = scope
-            .writer
-            .report(infra, infra.status.as_ref(), &status)
-            .await?
-        {
+        let old = infra.status.as_ref();
+        if let Some(written) = scope.writer.write_status(infra, old, &status).await? {
             scope.infra = written;
         }
         Ok(())
@@ -238,10 +228,8 @@ impl Reconciler {
 /// Fails if a site does not exist or does not admit the namespace, but not if it is unreachable.
 fn check_sites(scope: &ClusterScope<'_>) -> Result<(), Cause> {
     for site in scope.sites() {
-        if let Some(cause) = site
-            .connection
-            .err()
-            .filter(|cause| cause.reason == Reason::SiteNotFound)
+        if let Err(cause) = site.connection
+            && cause.reason == Reason::SiteNotFound
         {
             return Err(cause);
         }
@@ -250,7 +238,7 @@ fn check_sites(scope: &ClusterScope<'_>) -> Result<(), Cause> {
     Ok(())
 }
 
-fn with_volumes_way_out(error: ReconcileError) -> ReconcileError {
+fn with_volumes_hint(error: ReconcileError) -> ReconcileError {
     const HINT: &str = "; to finish and leave the CSI volumes, set spec.cleanup.csiVolumes to Keep";
     match error {
         ReconcileError::Failed(cause) if !is_routine(cause.reason) => {

@@ -29,45 +29,37 @@ pub(super) async fn reconcile(scope: &mut ClusterScope<'_>) -> Result<(), Kubern
         }
         let text = wanted.as_ref().map(Key::to_string);
         scope
-            .edit(|edit| edit.annotation(annotation::HELD_SECRET, text.as_deref()))
+            .annotate(annotation::HELD_SECRET, text.as_deref())
             .await?;
     }
-    let (lending, secret) = (
-        scope.settings.credentials.lending(),
-        scope.backend.connections.secret_of(scope.key),
-    );
+
+    let lending = scope.settings.credentials.lending();
+    let secret = scope.backend.connections.secret_of(scope.key);
     let Some(secret) = secret.filter(|secret| lending.check(secret, scope.key).is_ok()) else {
         return Ok(());
     };
     let mut holders = holders(&secret);
     holders.insert(scope.key.clone());
-    let mut edit = listing(&secret, &holders).add_finalizer(keys::finalizer::SECRET);
+    let mut edit = with_holders(&secret, &holders).add_finalizer(keys::finalizer::SECRET);
     // CAPMOX and the first release made each cluster an owner.
     edit = edit.disown(&owner_reference(&*scope.infra));
     let has_label = annotation::label(&secret.metadata, keys::label::MOVE).is_some();
     if !has_label && secret.metadata.namespace == scope.infra.metadata.namespace {
         edit = edit.label(keys::label::MOVE, Some(LABELLED_BY_US));
     }
-    scope
-        .backend
-        .kubernetes
-        .apply::<Secret>(&secret, edit)
-        .await
+    scope.kubernetes().apply::<Secret>(&secret, edit).await
 }
 
 pub(super) async fn release(scope: &ClusterScope<'_>) -> Result<(), KubernetesError> {
-    let keys: BTreeSet<_> = held_secret(scope)
-        .into_iter()
-        .chain(secret_key(&scope.infra))
-        .collect();
-    for key in keys {
+    let keys = [held_secret(scope), secret_key(&scope.infra)];
+    for key in keys.into_iter().flatten().collect::<BTreeSet<_>>() {
         stop_using(scope, &key).await?;
     }
     Ok(())
 }
 
 async fn stop_using(scope: &ClusterScope<'_>, key: &Key) -> Result<(), KubernetesError> {
-    let Some(secret) = scope.backend.kubernetes.get::<Secret>(key).await? else {
+    let Some(secret) = scope.kubernetes().get::<Secret>(key).await? else {
         return Ok(());
     };
     let mut others = holders(&secret);
@@ -76,42 +68,30 @@ async fn stop_using(scope: &ClusterScope<'_>, key: &Key) -> Result<(), Kubernete
     }
     let watched = scope.settings.namespace.as_ref();
     others.retain(|holder| {
-        let is_out_of_sight = watched.is_some_and(|namespace| *namespace != holder.namespace);
-        holder != scope.key
-            && (is_out_of_sight || scope.backend.caches.infras.get(holder).is_some())
+        let is_unwatched = watched.is_some_and(|namespace| *namespace != holder.namespace);
+        holder != scope.key && (is_unwatched || scope.backend.caches.infras.get(holder).is_some())
     });
     let us = owner_reference(&*scope.infra);
     let mut owners = secret.metadata.owner_references.iter().flatten();
     let is_shared =
         !others.is_empty() || owners.any(|owner| owner.kind == us.kind && owner.name != us.name);
-    let mut edit = listing(&secret, &others).disown(&us);
+    let mut edit = with_holders(&secret, &others).disown(&us);
     if !is_shared {
         edit = edit.remove_finalizer(keys::finalizer::SECRET);
         if annotation::label(&secret.metadata, keys::label::MOVE) == Some(LABELLED_BY_US) {
             edit = edit.label(keys::label::MOVE, None);
         }
     }
-    scope
-        .backend
-        .kubernetes
-        .apply::<Secret>(&secret, edit)
-        .await
+    scope.kubernetes().apply::<Secret>(&secret, edit).await
 }
 
 fn held_secret(scope: &ClusterScope<'_>) -> Option<Key> {
-    annotation::get(&scope.infra.metadata, annotation::HELD_SECRET)?
-        .parse()
-        .ok()
+    let text = annotation::get(&scope.infra.metadata, annotation::HELD_SECRET)?;
+    text.parse().ok()
 }
 
-fn listing<'a>(secret: &'a Secret, holders: &BTreeSet<Key>) -> Edit<'a> {
-    let list = holders
-        .iter()
-        .map(Key::to_string)
-        .collect::<Vec<_>>()
-        .join(",");
-    Edit::of(&secret.metadata).annotation(
-        annotation::HELD_BY,
-        Some(list.as_str()).filter(|list| !list.is_empty()),
-    )
+fn with_holders<'a>(secret: &'a Secret, holders: &BTreeSet<Key>) -> Edit<'a> {
+    let keys: Vec<_> = holders.iter().map(Key::to_string).collect();
+    let list = (!keys.is_empty()).then(|| keys.join(","));
+    Edit::of(&secret.metadata).annotation(annotation::HELD_BY, list.as_deref())
 }

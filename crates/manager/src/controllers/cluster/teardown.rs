@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use capve_api::{capi::InClusterIPPool, v1alpha2::ProxmoxMachine};
+use capve_api::{
+    capi::{IPAddress, IPAddressClaim, InClusterIPPool},
+    v1alpha2::ProxmoxMachine,
+};
 use capve_backend::{ReconcileError, is_of_cluster};
 use capve_plan::{
     Cause, Key, Reason, annotation,
@@ -13,7 +16,6 @@ use capve_plan::{
     record::Record,
 };
 use capve_runtime::Edit;
-use futures::FutureExt;
 use kube::api::ObjectMeta;
 
 use crate::controllers::{claims, scope::ClusterScope};
@@ -25,39 +27,25 @@ pub(super) async fn remaining_machines(
 ) -> Result<Vec<String>, ReconcileError> {
     let id = cluster::id_of(&scope.infra);
     let name = |metadata: &ObjectMeta| {
-        let has_our_id = || {
-            Record::of(metadata)
-                .ok()
-                .flatten()
-                .is_some_and(|record| Some(record.cluster) == id)
-        };
-        metadata
-            .name
-            .clone()
-            .filter(|_| is_of_cluster(metadata, &scope.cluster_key) || has_our_id())
+        let record = || Record::of(metadata).ok().flatten();
+        let is_ours = is_of_cluster(metadata, &scope.cluster_key)
+            || record().is_some_and(|record| Some(record.cluster) == id);
+        metadata.name.clone().filter(|_| is_ours)
     };
-    let cached = scope
-        .backend
-        .caches
-        .machines
-        .in_namespace(&scope.key.namespace);
-    let names: Vec<_> = cached
-        .iter()
-        .filter_map(|machine| name(&machine.metadata))
-        .collect();
+    let cached = scope.all_cached::<ProxmoxMachine>();
+    let names: Vec<_> = cached.iter().filter_map(|it| name(&it.metadata)).collect();
     if !names.is_empty() {
         return Ok(names);
     }
     let live = scope
-        .backend
-        .kubernetes
+        .kubernetes()
         .list_metadata::<ProxmoxMachine>(&scope.key.namespace)
         .await?;
     Ok(live.iter().filter_map(name).collect())
 }
 
 /// Returns a function that adds to an error how the operator can finish the deletion anyway.
-pub(super) fn way_out(
+pub(super) fn give_up_hint(
     scope: &ClusterScope<'_>,
 ) -> impl Fn(ReconcileError) -> ReconcileError + use<> {
     let left = match scope.infra.spec.identity {
@@ -79,38 +67,25 @@ pub(super) fn way_out(
 }
 
 /// Releases the endpoint's claim, and those of machines whose finalizer was removed by hand.
-pub(super) async fn address_claims(scope: &ClusterScope<'_>) -> Result<(), ReconcileError> {
-    let (caches, namespace) = (&scope.backend.caches, &scope.key.namespace);
+pub(super) async fn release_claims(scope: &ClusterScope<'_>) -> Result<(), ReconcileError> {
     let is_ours = |metadata: &ObjectMeta| {
         is_of_cluster(metadata, &scope.cluster_key) && annotation::is_held(metadata, ADDRESS_HOLD)
     };
-    let claims = caches
-        .claims
-        .in_namespace(namespace)
-        .into_iter()
-        .filter(|claim| is_ours(&claim.metadata));
-    let addresses = caches
-        .addresses
-        .in_namespace(namespace)
-        .into_iter()
-        .filter(|address| is_ours(&address.metadata));
-    let names = claims.map(|claim| Key::of(&claim.metadata).name);
+    let mut names = BTreeSet::new();
+    for claim in scope.all_cached::<IPAddressClaim>() {
+        names.extend(is_ours(&claim.metadata).then(|| Key::of(&claim.metadata).name));
+    }
+    for address in scope.all_cached::<IPAddress>() {
+        names.extend(is_ours(&address.metadata).then(|| address.spec.claim_ref.name.clone()));
+    }
 
-    let mut names: BTreeSet<_> = names
-        .chain(addresses.map(|address| address.spec.claim_ref.name.clone()))
-        .collect();
     // The cache may not show a claim that was just created, and an interrupted release may have
     // removed a claim's finalizer.
     let endpoint = scope.key.sibling(&endpoint::claim_name(&scope.infra));
-    let live = scope
-        .backend
-        .kubernetes
-        .get::<capve_api::capi::IPAddressClaim>(&endpoint)
-        .await?;
-    names.extend(
-        live.filter(|claim| is_of_cluster(&claim.metadata, &scope.cluster_key))
-            .map(|_| endpoint.name),
-    );
+    let live = scope.kubernetes().get::<IPAddressClaim>(&endpoint).await?;
+    if live.is_some_and(|claim| is_of_cluster(&claim.metadata, &scope.cluster_key)) {
+        names.insert(endpoint.name);
+    }
     for name in names {
         claims::release(scope.writer, &scope.key.sibling(&name)).await?;
     }
@@ -118,37 +93,31 @@ pub(super) async fn address_claims(scope: &ClusterScope<'_>) -> Result<(), Recon
 }
 
 /// Deletes the cluster's pools. One that others use is left to Kubernetes' garbage collection.
-pub(super) async fn address_pools(scope: &ClusterScope<'_>) -> Result<(), ReconcileError> {
-    let (caches, namespace) = (&scope.backend.caches, &scope.key.namespace);
-    let named: Vec<_> = ipam::pools(&scope.infra)
-        .into_iter()
-        .map(|pool| pool.name)
-        .collect();
-    let mut pools = caches.pools.in_namespace(namespace);
+pub(super) async fn delete_pools(scope: &ClusterScope<'_>) -> Result<(), ReconcileError> {
+    let mut pools = scope.all_cached::<InClusterIPPool>();
     // The controllers start without the list of pools, since its CRD may not be installed.
-    for key in named.iter().map(|name| scope.key.sibling(name)) {
-        if caches.pools.get(&key).is_none() {
-            let live = scope.backend.kubernetes.get(&key).await?;
-            pools.extend(live.map(std::sync::Arc::new));
+    for pool in ipam::pools(&scope.infra) {
+        if scope.cached::<InClusterIPPool>(&pool.name).is_none() {
+            let key = scope.key.sibling(&pool.name);
+            pools.extend(scope.kubernetes().get(&key).await?.map(Arc::new));
         }
     }
+
     for pool in pools {
         let Some(owned) = Owned::pool(&pool, &scope.infra, &scope.cluster_key) else {
             continue;
         };
         let name = Key::of(&pool.metadata).name;
-        let mut in_use = caches.addresses.in_namespace(namespace);
+        let mut in_use = scope.all_cached::<IPAddress>();
         in_use.retain(|address| {
             address.spec.pool_ref.kind == POOL_KIND && address.spec.pool_ref.name == name
         });
-        let is_ours_to_return = |claim: &str, metadata| {
-            (machine_of_claim(claim).is_some() || claim == endpoint::claim_name(&scope.infra))
-                && is_of_cluster(metadata, &scope.cluster_key)
+        let is_ours_to_return = |address: &Arc<IPAddress>| {
+            let claim = &address.spec.claim_ref.name;
+            (machine_of_claim(claim).is_some() || *claim == endpoint::claim_name(&scope.infra))
+                && is_of_cluster(&address.metadata, &scope.cluster_key)
         };
-        if in_use
-            .iter()
-            .any(|address| is_ours_to_return(&address.spec.claim_ref.name, &address.metadata))
-        {
+        if in_use.iter().any(is_ours_to_return) {
             end_reuse_grace(scope, &pool).await?;
             let message = format!(
                 "waiting for the IPAM provider to take back the addresses of InClusterIPPool {name}"
@@ -156,7 +125,7 @@ pub(super) async fn address_pools(scope: &ClusterScope<'_>) -> Result<(), Reconc
             return Err(Cause::new(Reason::Deleting, message).into());
         }
         if in_use.is_empty() && pool.metadata.deletion_timestamp.is_none() {
-            capve_backend::delete(&scope.backend.kubernetes, owned).await?;
+            capve_backend::delete(scope.kubernetes(), owned).await?;
         }
     }
     Ok(())
@@ -173,12 +142,7 @@ async fn end_reuse_grace(
     let edit = Edit::of(&pool.metadata).spec(&pool.spec, &lifted);
     scope.writer.edit(pool, edit).await?;
     let name = Key::of(&pool.metadata).name;
-    for claim in scope
-        .backend
-        .caches
-        .claims
-        .in_namespace(&scope.key.namespace)
-    {
+    for claim in scope.all_cached::<IPAddressClaim>() {
         let source = &claim.spec.pool_ref;
         if claim.metadata.deletion_timestamp.is_some()
             && is_of_cluster(&claim.metadata, &scope.cluster_key)

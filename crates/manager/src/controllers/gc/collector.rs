@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use capve_api::v1alpha2::ProxmoxMachine;
 use capve_backend::{
     ReconcileError, SiteContext,
     proxmox::{Destroy, Found, SearchScope},
@@ -9,7 +10,7 @@ use capve_backend::{
 use capve_plan::{
     Cause, Reason, cluster, list,
     mark::ClusterId,
-    teardown::{KnownMachines, Leftovers, Orphan, Search, Thing},
+    teardown::{KnownMachines, Leftover, Leftovers, Orphan, Search, Thing},
 };
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -52,49 +53,45 @@ impl GarbageCollector {
             return Ok(());
         };
         let began = *self.sweep_began.get_or_insert_with(Instant::now);
-        let mut going = Vec::new();
+        let mut removing = Vec::new();
         for site in scope.sites().iter().filter(|site| !site.is_missing()) {
-            await_clones(scope, site, began).await?;
+            check_no_clones(scope, site, began).await?;
             let found = search(scope, site, id, Search::Thorough).await?;
             for orphan in found.vms.iter().filter(|orphan| orphan.is_half_made) {
                 if destroy_if_stopped(scope, &found, orphan).await? {
-                    going.push(format!("VM {}", orphan.vm.vmid()));
+                    removing.push(format!("VM {}", orphan.vm.vmid()));
                 }
             }
             for (_, seed) in found.loose_seeds() {
                 found.delete_seed(seed).await?;
-                going.push(seed.volume.to_string());
+                removing.push(seed.volume.to_string());
             }
         }
-        self.is_swept = going.is_empty();
+        self.is_swept = removing.is_empty();
         if self.is_swept {
             return Ok(());
         }
-        let message = format!("waiting for Proxmox to remove {}", list(going));
+        let message = format!("waiting for Proxmox to remove {}", list(removing));
         Err(Cause::new(Reason::Deleting, message).into())
     }
 
     /// Collects garbage if that is due, and returns the time until the next collection.
     pub(crate) async fn reconcile(&mut self, scope: &mut ClusterScope<'_>) -> Duration {
         let is_requested = std::mem::take(&mut self.is_requested);
-        let is_outdated = self
-            .last
-            .is_some_and(|last| last.elapsed() >= SHORT_INTERVAL)
-            && misses_a_listed_vm(scope);
+        let may_repeat = self.last.is_some_and(|it| it.elapsed() >= SHORT_INTERVAL);
+        let is_outdated = may_repeat && misses_a_listed_vm(scope);
         if is_requested || is_outdated || self.next.is_none_or(|next| next <= Instant::now()) {
             self.last = Some(Instant::now());
-            let pause = Box::pin(self.round(scope)).await.unwrap_or_else(|error| {
+            let pause = Box::pin(self.collect(scope)).await.unwrap_or_else(|error| {
                 tracing::warn!(cluster = %scope.key, ?error, "the search for orphans failed");
                 SHORT_INTERVAL
             });
             self.next = Some(Instant::now() + pause);
         }
-        self.next.map_or(INTERVAL, |next| {
-            next.saturating_duration_since(Instant::now())
-        })
+        self.next.map_or(INTERVAL, |next| next - Instant::now())
     }
 
-    async fn round(&mut self, scope: &mut ClusterScope<'_>) -> Result<Duration, ReconcileError> {
+    async fn collect(&mut self, scope: &mut ClusterScope<'_>) -> Result<Duration, ReconcileError> {
         let Some(id) = cluster::id_of(&scope.infra) else {
             return Ok(INTERVAL);
         };
@@ -107,7 +104,7 @@ impl GarbageCollector {
         let (mut all, mut failure, mut is_cloning) = (Vec::new(), None, false);
         for site in scope.sites() {
             is_cloning |=
-                self.is_alerted && await_clones(scope, &site, Instant::now()).await.is_err();
+                self.is_alerted && check_no_clones(scope, &site, Instant::now()).await.is_err();
             match search(scope, &site, id, depth).await {
                 Ok(found) => all.push(found),
                 Err(error) => failure = Some(error),
@@ -126,7 +123,7 @@ impl GarbageCollector {
         is_complete: bool,
     ) -> Result<Duration, ReconcileError> {
         let settings = &scope.settings;
-        let may_go = |orphan: &&Orphan| {
+        let may_remove = |orphan: &&Orphan| {
             (orphan.is_half_made && !orphan.is_renamed)
                 || settings.orphan_policy == OrphanPolicy::Delete
         };
@@ -141,13 +138,14 @@ impl GarbageCollector {
             pause = pause.min(left.max(SHORT_INTERVAL));
             left.is_zero()
         };
+
         let (mut vms, mut seeds) = (Vec::new(), Vec::new());
         for found in all {
             let due = found
                 .vms
                 .iter()
-                .filter(may_go)
-                .filter(|orphan| is_due(orphan.uuid));
+                .filter(may_remove)
+                .filter(|it| is_due(it.uuid));
             vms.extend(due.map(|orphan| (found, orphan)));
             let due = found.loose_seeds().filter(|(uuid, _)| is_due(*uuid));
             seeds.extend(due.map(|(_, seed)| (found, seed)));
@@ -172,10 +170,7 @@ fn misses_a_listed_vm(scope: &ClusterScope<'_>) -> bool {
             return false;
         };
         let site = scope.backend.at_site(&scope.infra, entry.site.as_deref());
-        let inventory = site
-            .connection
-            .and_then(|connection| connection.inventory());
-        inventory.is_ok_and(|inventory| inventory.vm(vmid).is_none())
+        site.inventory().is_ok_and(|it| it.vm(vmid).is_none())
     })
 }
 
@@ -184,43 +179,32 @@ async fn search(
     scope: &mut ClusterScope<'_>,
     site: &SiteContext,
     id: ClusterId,
-    search: Search,
+    depth: Search,
 ) -> Result<Found, ReconcileError> {
-    let cached = scope
-        .backend
-        .caches
-        .machines
-        .in_namespace(&scope.key.namespace);
+    let cached = scope.all_cached::<ProxmoxMachine>();
     let query = SearchScope {
         cluster: &scope.cluster_key,
         site: site.name.clone(),
         known_machines: KnownMachines::new(id, cached.iter().map(|machine| &machine.metadata)),
         listed: Leftovers::of(&scope.infra.metadata)?.at(site.name.as_deref()),
     };
-    let found = Found::search(
-        site.connection.clone()?,
-        &scope.backend.kubernetes,
-        query,
-        search,
-    )
-    .await?;
+    let found = Found::search(site.connection()?, scope.kubernetes(), query, depth).await?;
     let entries = found.entries().collect();
-    scope
-        .edit_leftovers(|it| it.site == site.name, entries)
-        .await?;
+    let is_here = |entry: &Leftover| entry.site == site.name;
+    scope.edit_leftovers(is_here, entries).await?;
     Ok(found)
 }
 
 /// Fails while a clone runs that began by `began_by`, and whose machine may be gone. A VM shows no
 /// mark until its clone has ended.
-async fn await_clones(
+async fn check_no_clones(
     scope: &ClusterScope<'_>,
     site: &SiteContext,
     began_by: Instant,
 ) -> Result<(), Cause> {
     /// The seconds by which our estimate of Proxmox's clock may be behind.
     const CLOCK_LAG: i64 = 3;
-    let connection = site.connection.clone()?;
+    let connection = site.connection()?;
     let exists = |machine: &_| scope.backend.caches.machines.get(machine).is_some();
     let age = i64::try_from(began_by.elapsed().as_secs()).unwrap_or(0);
     let latest = connection.now(&scope.backend.clock) - age + CLOCK_LAG;

@@ -23,10 +23,10 @@ const RETRY: Duration = Duration::from_mins(2);
 
 /// The latest attempt to remove each disk.
 #[derive(Default)]
-pub(crate) struct Disks(BTreeMap<Leftover, (Try, Instant)>);
+pub(crate) struct Disks(BTreeMap<Leftover, (Attempt, Instant)>);
 
 #[derive(Clone)]
-enum Try {
+enum Attempt {
     Running(Upid),
     Failed(Cause),
     /// Only the operator can remove the disk.
@@ -43,44 +43,37 @@ impl Disks {
     ) -> Result<(), ReconcileError> {
         let (mut earlier, mut outcome) = (std::mem::take(&mut self.0), Ok(()));
         for entry in Leftovers::of(&scope.infra.metadata)?.0 {
-            let Thing::Disk {
-                volume,
-                installation,
-                ..
-            } = &entry.thing
-            else {
+            if !matches!(entry.thing, Thing::Disk { .. }) {
                 continue;
-            };
+            }
             let (latest, at) = match earlier.remove(&entry) {
-                Some((latest @ (Try::Failed(_) | Try::Stays), at)) if at.elapsed() < RETRY => {
+                Some((latest @ (Attempt::Failed(_) | Attempt::Stays), at))
+                    if at.elapsed() < RETRY =>
+                {
                     (latest, at)
                 }
                 last => {
-                    let next = try_again(scope, &entry, last.map(|(latest, _)| latest)).await;
-                    (next.unwrap_or_else(Try::Failed), Instant::now())
+                    let next = attempt(scope, &entry, last.map(|(latest, _)| latest)).await;
+                    (next.unwrap_or_else(Attempt::Failed), Instant::now())
                 }
             };
             self.0.insert(entry.clone(), (latest.clone(), at));
+
             let replacement = match latest {
-                Try::Gone => None,
-                Try::Contested => {
-                    let (volume, installation) = (volume.clone(), installation.clone());
-                    let thing = Thing::Disk {
-                        volume,
-                        installation,
-                        is_contested: true,
-                    };
-                    Some(Leftover {
-                        thing,
-                        ..entry.clone()
-                    })
+                Attempt::Gone => None,
+                Attempt::Contested => {
+                    let mut contested = entry.clone();
+                    if let Thing::Disk { is_contested, .. } = &mut contested.thing {
+                        *is_contested = true;
+                    }
+                    Some(contested)
                 }
-                Try::Stays => continue,
-                Try::Failed(cause) => {
+                Attempt::Stays => continue,
+                Attempt::Failed(cause) => {
                     outcome = Err(cause);
                     continue;
                 }
-                Try::Running(_) => {
+                Attempt::Running(_) => {
                     let message = format!("waiting for Proxmox to remove {entry}");
                     outcome = outcome.and(Err(Cause::new(Reason::Deleting, message)));
                     continue;
@@ -93,80 +86,64 @@ impl Disks {
     }
 
     /// When the next disk is due for another attempt.
-    pub(crate) fn next_try(&self) -> Option<Duration> {
-        let tries = self.0.values();
-        tries
-            .map(|(_, at)| RETRY.saturating_sub(at.elapsed()))
-            .min()
+    pub(crate) fn next_attempt(&self) -> Option<Duration> {
+        let oldest = self.0.values().map(|(_, at)| at).min()?;
+        Some(RETRY.saturating_sub(oldest.elapsed()))
     }
 }
 
-async fn try_again(
+async fn attempt(
     scope: &ClusterScope<'_>,
     entry: &Leftover,
-    last: Option<Try>,
-) -> Result<Try, Cause> {
+    last: Option<Attempt>,
+) -> Result<Attempt, Cause> {
     let Thing::Disk {
         volume,
         installation,
         is_contested,
     } = &entry.thing
     else {
-        return Ok(Try::Stays);
+        return Ok(Attempt::Stays);
     };
-    let connection = scope
-        .backend
-        .at_site(&scope.infra, entry.site.as_deref())
-        .connection?;
-    if let Some(Try::Running(task)) = last {
-        match connection
-            .tasks
-            .outcome(&task, Waiter::Cluster(scope.key.clone()))
-        {
-            None => return Ok(Try::Running(task)),
+    let site = scope.backend.at_site(&scope.infra, entry.site.as_deref());
+    let connection = site.connection?;
+    let waiter = || Waiter::Cluster(scope.key.clone());
+    let what = format!("delete {volume}");
+    if let Some(Attempt::Running(task)) = last {
+        match connection.tasks.outcome(&task, waiter()) {
+            None => return Ok(Attempt::Running(task)),
             Some(CallOutcome::Done) => {}
             Some(
                 CallOutcome::Refused(error) | CallOutcome::Failed(error) | CallOutcome::Lost(error),
-            ) => {
-                return Err(Cause::failed(
-                    Reason::TaskFailed,
-                    format_args!("delete {volume}"),
-                    &error,
-                ));
-            }
+            ) => return Err(Cause::failed(Reason::TaskFailed, what, &error)),
         }
     }
+
     if connection.inventory()?.installation != *installation
         || !may_remove(&connection, volume).await?
     {
-        return Ok(Try::Stays);
+        return Ok(Attempt::Stays);
     }
     let (Some(file), Some(vmid)) = (find(&connection, entry, volume).await?, volume.owner()) else {
-        return Ok(Try::Gone);
+        return Ok(Attempt::Gone);
     };
     if *is_contested {
-        return Ok(Try::Stays);
+        return Ok(Attempt::Stays);
     }
     let occupant = connection.occupant(vmid, None).await?;
     let Some(disk) = Owned::unfreed_disk(file, &occupant) else {
-        return Ok(Try::Contested);
+        return Ok(Attempt::Contested);
     };
     let task = connection.changes.delete(&disk).await;
-    let task = task.map_err(|error| Cause::call_failed(format_args!("delete {volume}"), &error))?;
-    connection
-        .tasks
-        .outcome(&task, Waiter::Cluster(scope.key.clone()));
-    Ok(Try::Running(task))
+    let task = task.map_err(|error| Cause::call_failed(what, &error))?;
+    connection.tasks.outcome(&task, waiter());
+    Ok(Attempt::Running(task))
 }
 
 /// Without `Datastore.Allocate`, Proxmox also omits the disk from the storage's content.
 async fn may_remove(connection: &Connection, volume: &VolumeId) -> Result<bool, Cause> {
-    connection
-        .may(
-            &format!("/storage/{}", volume.storage()),
-            "Datastore.Allocate",
-        )
-        .await
+    let path = format!("/storage/{}", volume.storage());
+    connection.may(&path, "Datastore.Allocate").await
 }
 
 /// The disk, if it is still there.
@@ -180,15 +157,14 @@ async fn find(
     let shared = rows.find(|row| row.id == storage && row.is_shared && row.is_available);
     let host = shared.map_or(&entry.host, |row| &row.node);
     inventory.reachable(host)?;
-    let volumes = match connection
-        .client
-        .storage_content(host, &storage, "images", volume.owner())
+    let (client, owner) = (&connection.client, volume.owner());
+    let volumes = match client
+        .storage_content(host, &storage, "images", owner)
         .await
     {
         Err(error) if error.kind() == ErrorKind::NotFound => Vec::new(),
-        other => {
-            other.map_err(|error| Cause::call_failed(format_args!("look for {volume}"), &error))?
-        }
+        Err(error) => return Err(Cause::call_failed(format!("look for {volume}"), &error)),
+        Ok(volumes) => volumes,
     };
     Ok(volumes.iter().any(|it| it.id == *volume).then(|| File {
         host: host.clone(),

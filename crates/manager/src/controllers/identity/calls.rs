@@ -24,10 +24,8 @@ impl<'a> Calls<'a> {
         let failed = |what: &str, error| Cause::failed(Reason::IdentityFailed, what, &error);
         let user = client.find_user(&owner.user()).await;
         let user = user.map_err(|error| owner.call_failed("read", &error))?;
-        let pools = client
-            .pool_comments()
-            .await
-            .map_err(|error| failed("list the pools", error))?;
+        let pools = client.pool_comments().await;
+        let pools = pools.map_err(|error| failed("list the pools", error))?;
         // The list leaves out what the caller may not audit.
         if let Some(pool) = pool.filter(|pool| !pools.contains_key(pool)) {
             let path = format!("/pool/{pool}");
@@ -39,28 +37,21 @@ impl<'a> Calls<'a> {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(error) => return Err(failed(&format!("read pool {pool}"), error)),
                 Ok(_) => {
-                    return Err(Cause::new(
-                        Reason::IdentityFailed,
-                        format!("pool {pool} exists, but is not listed yet"),
-                    ));
+                    let message = format!("pool {pool} exists, but is not listed yet");
+                    return Err(Cause::new(Reason::IdentityFailed, message));
                 }
             }
         }
-        let roles = client
-            .roles()
-            .await
-            .map_err(|error| failed("list the roles", error))?;
-        let acl = client
-            .acl()
-            .await
-            .map_err(|error| failed("read the ACL", error))?;
+
+        let roles = client.roles().await;
+        let roles = roles.map_err(|error| failed("list the roles", error))?;
+        let acl = client.acl().await;
+        let acl = acl.map_err(|error| failed("read the ACL", error))?;
         // Tokens expire by Proxmox's clock.
-        let now = client.server_time().ok_or_else(|| {
-            Cause::new(
-                Reason::IdentityFailed,
-                "Proxmox's replies have no Date header",
-            )
-        })?;
+        let Some(now) = client.server_time() else {
+            let message = "Proxmox's replies have no Date header";
+            return Err(Cause::new(Reason::IdentityFailed, message));
+        };
         Ok(ObservedIdentity {
             user,
             pools,
@@ -71,7 +62,7 @@ impl<'a> Calls<'a> {
     }
 
     /// Applies the plan, and returns the new token if the plan makes one.
-    pub(super) async fn carry_out(
+    pub(super) async fn apply(
         self,
         plan: &IdentityPlan,
         region: &str,
@@ -87,15 +78,9 @@ impl<'a> Calls<'a> {
 
     /// Returns a note for each pool that stays because it still has members, which are not ours.
     pub(super) async fn remove(self, pool: Option<&PoolId>) -> Result<Vec<String>, Cause> {
-        let mut kept = Vec::new();
+        let (changes, mut kept) = (&self.connection.changes, Vec::new());
         for step in self.observe(pool).await?.removal(self.owner) {
-            match (
-                self.connection
-                    .changes
-                    .change_identity(self.owner, &step)
-                    .await,
-                &*step,
-            ) {
+            match (changes.change_identity(self.owner, &step).await, &*step) {
                 (Ok(()), _) => {}
                 (Err(error), Change::DeletePool(pool)) if error.is_pool_in_use() => {
                     kept.push(format!("pool {pool} is left as it is: {error}"));

@@ -23,7 +23,7 @@ use super::scope::ClusterScope;
 
 /// How soon a lost Secret, or a change by hand in Proxmox, is noticed.
 const BETWEEN_CHECKS: Duration = Duration::from_mins(5);
-const WHILE_AWAY: Duration = Duration::from_secs(30);
+const WHILE_UNREACHABLE: Duration = Duration::from_secs(30);
 /// The reconcile after a new token is stored retires the old token.
 const AFTER_MINTING: Duration = Duration::from_secs(1);
 
@@ -35,13 +35,13 @@ pub(super) struct Identity {
 }
 
 /// A reachable site, and the identity that it should have.
-struct Visit<'a> {
+struct Target<'a> {
     site: Option<&'a str>,
     connection: &'a Connection,
     desired: DesiredIdentity,
 }
 
-impl Visit<'_> {
+impl Target<'_> {
     fn region(&self) -> &str {
         identity::region(self.site)
     }
@@ -52,7 +52,7 @@ struct Round {
     owner: Owner,
     delivery: Delivery,
     generations: Generations,
-    troubles: Vec<Cause>,
+    errors: Vec<Cause>,
     delay: Duration,
 }
 
@@ -62,7 +62,7 @@ impl Identity {
         &mut self,
         scope: &mut ClusterScope<'_>,
     ) -> Result<Option<Duration>, ReconcileError> {
-        let (Some(owner), Some(asked)) = (identity_owner(scope), scope.infra.spec.identity.clone())
+        let (Some(owner), Some(spec)) = (identity_owner(scope), scope.infra.spec.identity.clone())
         else {
             return Ok(None);
         };
@@ -71,39 +71,50 @@ impl Identity {
             delivery: Delivery::read(secret.as_ref(), &owner)?,
             generations: Generations::of(&scope.infra.metadata),
             owner,
-            troubles: Vec::new(),
+            errors: Vec::new(),
             delay: BETWEEN_CHECKS,
         };
         let sites = scope.sites();
-        let mut visits = round.visits(&sites, &asked)?;
-        visits.retain(|visit| !self.is_fresh(visit, &mut round));
+        let mut targets = round.targets(&sites, &spec)?;
+        targets.retain(|target| !self.is_fresh(target, &mut round));
 
-        let plans = round
-            .plan(visits, || scope.backend.entropy.uuid().as_fields().0)
-            .await;
+        let random = || scope.backend.entropy.uuid().as_fields().0;
+        let plans = round.plan(targets, random).await;
         // Generations are stored first, so that a deletion finds the site and a lost token shows.
         store_generations(scope, &round.generations).await?;
-        round.carry_out(plans, self).await;
+        round.apply(plans, self).await;
 
         for site in &sites {
-            round.describe(site);
+            round.update_address(site);
         }
-        let authorities = sites
-            .iter()
-            .filter_map(|site| site.tenancy.site.as_ref()?.spec.root_ca.as_deref());
-        let data = round.delivery.data(
-            &round.owner,
-            asked.csi == Some(true),
-            &authorities.collect::<Vec<_>>(),
-        );
+        let defined = sites.iter().filter_map(|site| site.tenancy.site.as_ref());
+        let authorities: Vec<_> = defined
+            .filter_map(|it| it.spec.root_ca.as_deref())
+            .collect();
+        let has_csi = spec.csi == Some(true);
+        let data = round.delivery.data(&round.owner, has_csi, &authorities);
         if secret.is_some() || !round.delivery.0.is_empty() {
             secret::deliver(scope, secret.as_ref(), &round.owner, data).await?;
             store_generations(scope, &round.generations).await?;
         }
-        match round.troubles.into_iter().next() {
+        match round.errors.into_iter().next() {
             Some(cause) => Err(cause.into()),
             None => Ok(Some(round.delay)),
         }
+    }
+
+    fn is_fresh(&self, target: &Target<'_>, round: &mut Round) -> bool {
+        let Some((desired, token, until)) = self.checked.get(target.region()) else {
+            return false;
+        };
+        let left = until.saturating_duration_since(Instant::now());
+        let is_fresh = !left.is_zero()
+            && *desired == target.desired
+            && Some(token) == round.stored(target.site);
+        if is_fresh {
+            round.delay = round.delay.min(left);
+        }
+        is_fresh
     }
 }
 
@@ -122,29 +133,34 @@ pub(super) async fn remove(scope: &ClusterScope<'_>) -> Result<(), ReconcileErro
         }
         clear(site, &owner).await
     };
+
     let outcomes = join_all(sites.iter().map(clear_site)).await;
     for (site, outcome) in sites.iter().zip(outcomes) {
         let name = site.name.as_deref();
         match outcome {
-                Ok(kept) => kept.iter().for_each(|note| scope.publish_warning("Orphan", note)),
-                // Credentials that could never make an identity must not hold up the deletion.
-                Err(cause) if cause.reason == Reason::MissingPrivilege && generations.get(name).is_none() => {}
-                Err(cause) if is_given_up => scope.publish_warning("Orphan", &format!(
-                    "the token of user {user} stays valid until you run `pveum user delete {user}`: {}",
-                    at(name, cause).message,
-                    user = owner.user()
-                )),
-                Err(cause) => return Err(at(name, cause).into()),
+            Ok(kept) => kept
+                .iter()
+                .for_each(|note| scope.publish_warning("Orphan", note)),
+            // Credentials that could never make an identity must not hold up the deletion.
+            Err(cause)
+                if cause.reason == Reason::MissingPrivilege && generations.get(name).is_none() => {}
+            Err(cause) if is_given_up => {
+                let (user, detail) = (owner.user(), with_site(name, cause).message);
+                let note = format!(
+                    "the token of user {user} stays valid until you run \
+                     `pveum user delete {user}`: {detail}"
+                );
+                scope.publish_warning("Orphan", &note);
             }
+            Err(cause) => return Err(with_site(name, cause).into()),
+        }
     }
-    // A ClusterResourceSet also becomes an owner of the Secret, and would keep it from being
-    // deleted.
+    // Delete the Secret explicitly: a ClusterResourceSet becomes an owner too, and would keep it.
     let secret = secret::read(scope).await?;
-    if let Some(owned) = secret
-        .as_ref()
-        .and_then(|it| Owned::identity_secret(it, &owner))
+    if let Some(secret) = &secret
+        && let Some(owned) = Owned::identity_secret(secret, &owner)
     {
-        capve_backend::delete(&scope.backend.kubernetes, owned).await?;
+        capve_backend::delete(scope.kubernetes(), owned).await?;
     }
     Ok(())
 }
@@ -152,7 +168,7 @@ pub(super) async fn remove(scope: &ClusterScope<'_>) -> Result<(), ReconcileErro
 /// Fails if the identity may still be in use. Operators also give up a copy of a cluster, whose
 /// identity is the original's, and a cluster whose VMs they want to keep.
 fn check_unused(scope: &ClusterScope<'_>, site: &SiteContext, owner: &Owner) -> Result<(), Cause> {
-    let inventory = site.connection.clone()?.inventory()?;
+    let inventory = site.inventory()?;
     let pool = DesiredIdentity::pool(owner.id, &site.tenancy)?;
     let mut rows = inventory.resources.vms.iter();
     let running =
@@ -179,26 +195,9 @@ async fn store_generations(
 ) -> Result<(), ReconcileError> {
     if *generations != Generations::of(&scope.infra.metadata) {
         let text = generations.to_string();
-        scope
-            .edit(|edit| edit.annotation(annotation::IDENTITY, Some(&text)))
-            .await?;
+        scope.annotate(annotation::IDENTITY, Some(&text)).await?;
     }
     Ok(())
-}
-
-impl Identity {
-    fn is_fresh(&self, visit: &Visit<'_>, round: &mut Round) -> bool {
-        let Some((desired, token, until)) = self.checked.get(visit.region()) else {
-            return false;
-        };
-        let left = until.saturating_duration_since(Instant::now());
-        let is_fresh =
-            !left.is_zero() && *desired == visit.desired && Some(token) == round.stored(visit.site);
-        if is_fresh {
-            round.delay = round.delay.min(left);
-        }
-        is_fresh
-    }
 }
 
 impl Round {
@@ -207,130 +206,117 @@ impl Round {
     }
 
     /// Returns the reachable sites. An unreachable site is an error only if it needs a new token.
-    fn visits<'a>(
+    fn targets<'a>(
         &mut self,
         sites: &'a [SiteContext],
-        asked: &capve_api::v1alpha2::Identity,
-    ) -> Result<Vec<Visit<'a>>, Cause> {
+        spec: &capve_api::v1alpha2::Identity,
+    ) -> Result<Vec<Target<'a>>, Cause> {
         let clash = |detail| {
-            Cause::new(
-                Reason::InvalidSpec,
-                format!("spec.identity: {detail}; name one site in both places"),
-            )
+            let message = format!("spec.identity: {detail}; name one site in both places");
+            Cause::new(Reason::InvalidSpec, message)
         };
-        let regions: BTreeSet<_> = sites
-            .iter()
-            .map(|site| identity::region(site.name.as_deref()))
-            .collect();
+        let regions: BTreeSet<_> = sites.iter().map(region_of).collect();
         if regions.len() < sites.len() {
             return Err(clash(
                 "the cluster's own Proxmox and a site would both be the region \"default\"",
             ));
         }
-        self.delivery
-            .0
-            .retain(|region, _| regions.contains(region.as_str()));
+        let delivered = &mut self.delivery.0;
+        delivered.retain(|region, _| regions.contains(region.as_str()));
 
-        let (mut visits, mut installations) = (Vec::new(), BTreeSet::new());
+        let (mut targets, mut installations) = (Vec::new(), BTreeSet::new());
         for at_site in sites {
             let site = at_site.name.as_deref();
+            let is_current = |token: &Minted| token.observations(spec.rotation.as_deref());
             let connection = at_site.connection.as_deref().map_err(Cause::clone);
             match connection.and_then(|connection| Ok((connection, connection.inventory()?))) {
                 // Both sites would have the same user, and each would undo the other's grants.
                 Ok((_, inventory)) if !installations.insert(inventory.installation.clone()) => {
-                    self.troubles.push(at(
-                        site,
-                        clash("the cluster reaches this Proxmox under two names"),
-                    ));
+                    let cause = clash("the cluster reaches this Proxmox under two names");
+                    self.errors.push(with_site(site, cause));
                 }
                 Ok((connection, inventory)) => {
                     let desired =
-                        DesiredIdentity::of(self.owner.id, asked, &at_site.tenancy, &inventory);
-                    self.troubles.extend(desired.refusal().cloned());
-                    visits.push(Visit {
+                        DesiredIdentity::of(self.owner.id, spec, &at_site.tenancy, &inventory);
+                    self.errors.extend(desired.refusal().cloned());
+                    targets.push(Target {
                         site,
                         connection,
                         desired,
                     });
                 }
-                Err(_)
-                    if self
-                        .stored(site)
-                        .is_some_and(|it| it.observations(asked.rotation.as_deref())) =>
-                {
-                    self.delay = WHILE_AWAY;
+                Err(_) if self.stored(site).is_some_and(is_current) => {
+                    self.delay = WHILE_UNREACHABLE;
                 }
-                Err(cause) => self.troubles.push(at(site, cause)),
+                Err(cause) => self.errors.push(with_site(site, cause)),
             }
         }
-        Ok(visits)
+        Ok(targets)
     }
 
     async fn plan<'a>(
         &mut self,
-        visits: Vec<Visit<'a>>,
-        chance: impl Fn() -> u32,
-    ) -> Vec<(Visit<'a>, IdentityPlan)> {
-        let reads = visits.iter().map(|visit| {
-            Calls::new(visit.connection, &self.owner).observe(visit.desired.pool.as_ref().ok())
+        targets: Vec<Target<'a>>,
+        random: impl Fn() -> u32,
+    ) -> Vec<(Target<'a>, IdentityPlan)> {
+        let reads = targets.iter().map(|target| {
+            Calls::new(target.connection, &self.owner).observe(target.desired.pool.as_ref().ok())
         });
         let (reads, mut plans) = (join_all(reads).await, Vec::new());
-        for (visit, seen) in visits.into_iter().zip(reads) {
-            let known = (self.stored(visit.site), self.generations.get(visit.site));
-            match seen.and_then(|seen| {
-                seen.plan(&self.owner, visit.region(), &visit.desired, known, chance())
-            }) {
+        for (target, observed) in targets.into_iter().zip(reads) {
+            let known = (self.stored(target.site), self.generations.get(target.site));
+            let (region, desired) = (target.region(), &target.desired);
+            match observed.and_then(|it| it.plan(&self.owner, region, desired, known, random())) {
                 Ok(plan) => {
-                    self.generations.raise(visit.site, plan.delivered);
-                    plans.push((visit, plan));
+                    self.generations.raise(target.site, plan.delivered);
+                    plans.push((target, plan));
                 }
-                Err(cause) => self.troubles.push(at(visit.site, cause)),
+                Err(cause) => self.errors.push(with_site(target.site, cause)),
             }
         }
         plans
     }
 
-    async fn carry_out(&mut self, plans: Vec<(Visit<'_>, IdentityPlan)>, memory: &mut Identity) {
-        let work = plans.iter().map(|(visit, plan)| {
-            Calls::new(visit.connection, &self.owner).carry_out(plan, visit.region())
+    async fn apply(&mut self, plans: Vec<(Target<'_>, IdentityPlan)>, state: &mut Identity) {
+        let work = plans.iter().map(|(target, plan)| {
+            Calls::new(target.connection, &self.owner).apply(plan, target.region())
         });
         let outcomes = join_all(work).await;
-        for ((visit, _), outcome) in plans.into_iter().zip(outcomes) {
-            let region = visit.region().to_owned();
-            memory.checked.remove(&region);
+        for ((target, _), outcome) in plans.into_iter().zip(outcomes) {
+            let region = target.region().to_owned();
+            state.checked.remove(&region);
             match outcome {
                 Ok(Some(token)) => {
-                    self.generations.raise(visit.site, token.generation());
-                    self.delivery
-                        .0
-                        .insert(region, reach(visit.connection, token));
+                    self.generations.raise(target.site, token.generation());
+                    let entry = region_entry(target.connection, token);
+                    self.delivery.0.insert(region, entry);
                     self.delay = AFTER_MINTING;
                 }
                 Ok(None) => {
                     let until = Instant::now() + BETWEEN_CHECKS;
-                    let token = self.stored(visit.site).cloned();
-                    memory
-                        .checked
-                        .extend(token.map(|token| (region, (visit.desired, token, until))));
+                    let token = self.stored(target.site).cloned();
+                    let entry = token.map(|token| (region, (target.desired, token, until)));
+                    state.checked.extend(entry);
                 }
-                Err(cause) => self.troubles.push(at(visit.site, cause)),
+                Err(cause) => self.errors.push(with_site(target.site, cause)),
             }
         }
     }
 
     /// Updates the site's URL and trust in the Secret's data, in case they have changed.
-    fn describe(&mut self, site: &SiteContext) {
-        let region = self
-            .delivery
-            .0
-            .get_mut(identity::region(site.name.as_deref()));
+    fn update_address(&mut self, site: &SiteContext) {
+        let region = self.delivery.0.get_mut(region_of(site));
         if let (Some(region), Ok(connection)) = (region, &site.connection) {
-            *region = reach(connection, region.token.clone());
+            *region = region_entry(connection, region.token.clone());
         }
     }
 }
 
-fn reach(connection: &Connection, token: Minted) -> Region {
+fn region_of(site: &SiteContext) -> &str {
+    identity::region(site.name.as_deref())
+}
+
+fn region_entry(connection: &Connection, token: Minted) -> Region {
     Region {
         url: format!("{}/api2/json", connection.access.endpoint),
         is_insecure: connection.access.trust == Trust::Insecure,
@@ -340,18 +326,14 @@ fn reach(connection: &Connection, token: Minted) -> Region {
 
 /// Removes the identity at one site, and returns a note for each pool that had to stay.
 async fn clear(site: &SiteContext, owner: &Owner) -> Result<Vec<String>, Cause> {
-    let connection = site.connection.clone()?;
+    let connection = site.connection()?;
     connection.inventory()?;
     let pool = DesiredIdentity::pool(owner.id, &site.tenancy).ok();
     Calls::new(&connection, owner).remove(pool.as_ref()).await
 }
 
-fn at(site: Option<&str>, cause: Cause) -> Cause {
-    match site {
-        Some(site) => Cause::new(
-            cause.reason,
-            format!("identity at ProxmoxSite {site}: {}", cause.message),
-        ),
-        None => cause,
-    }
+fn with_site(site: Option<&str>, cause: Cause) -> Cause {
+    let Some(site) = site else { return cause };
+    let message = format!("identity at ProxmoxSite {site}: {}", cause.message);
+    Cause::new(cause.reason, message)
 }

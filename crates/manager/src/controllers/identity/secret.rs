@@ -10,7 +10,7 @@ use capve_plan::{
 use capve_runtime::{KubernetesError, call, owner_reference};
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{
-    Api, ResourceExt,
+    ResourceExt,
     api::{Patch, PatchParams},
 };
 use serde_json::{Value, json};
@@ -18,11 +18,7 @@ use serde_json::{Value, json};
 use crate::controllers::scope::ClusterScope;
 
 pub(super) async fn read(scope: &ClusterScope<'_>) -> Result<Option<Secret>, KubernetesError> {
-    scope
-        .backend
-        .kubernetes
-        .get(&identity_secret_key(scope))
-        .await
+    scope.kubernetes().get(&key(scope)).await
 }
 
 /// Writes only what differs, and only onto the version that was read.
@@ -32,14 +28,12 @@ pub(super) async fn deliver(
     owner: &Owner,
     data: BTreeMap<String, ByteString>,
 ) -> Result<(), KubernetesError> {
-    let (kubernetes, key) = (&scope.backend.kubernetes, identity_secret_key(scope));
+    let (kubernetes, key) = (scope.kubernetes(), key(scope));
     let mut new = old.cloned().unwrap_or_default();
-    (new.metadata.namespace, new.metadata.name) =
-        (Some(key.namespace.clone()), Some(key.name.clone()));
-    new.labels_mut().insert(
-        keys::label::CLUSTER_NAME.into(),
-        scope.cluster_key.name.clone(),
-    );
+    new.metadata.namespace = Some(key.namespace.clone());
+    new.metadata.name = Some(key.name.clone());
+    let (label, cluster) = (keys::label::CLUSTER_NAME, scope.cluster_key.name.clone());
+    new.labels_mut().insert(label.into(), cluster);
     new.annotations_mut()
         .insert(annotation::IDENTITY.into(), owner.mark());
     let (us, owners) = (owner_reference(&*scope.infra), new.owner_references_mut());
@@ -49,6 +43,7 @@ pub(super) async fn deliver(
         owners.push(us);
     }
     new.data = Some(data);
+
     let Some(old) = old else {
         new.type_ = Some(SECRET_TYPE.into());
         return kubernetes.create(&new).await.map(drop);
@@ -66,18 +61,14 @@ pub(super) async fn deliver(
         for (name, value) in new.data.iter().flatten() {
             patch["data"][name] = json!(value);
         }
-        let api = Api::<Secret>::namespaced(kubernetes.client(), &key.namespace);
+        let api = kubernetes.api::<Secret>(&key.namespace);
         let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
-        call(
-            "update",
-            &format!("Secret {key}"),
-            api.patch(&key.name, &params, &patch),
-        )
-        .await?;
+        let what = format!("Secret {key}");
+        call("update", &what, api.patch(&key.name, &params, &patch)).await?;
     }
     Ok(())
 }
 
-fn identity_secret_key(scope: &ClusterScope<'_>) -> Key {
+fn key(scope: &ClusterScope<'_>) -> Key {
     scope.key.sibling(&secret_name(&scope.key.name))
 }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
+use capve_api::v1alpha2::ProxmoxCluster;
 use capve_backend::{
     Executor, Observer, ReconcileError, SiteContext,
     proxmox::{Connection, Waiter},
@@ -27,7 +28,7 @@ pub(super) struct Builder<'a, 'p> {
     pub(super) connection: Arc<Connection>,
     pub(super) site: &'a SiteContext,
     /// The ProxmoxCluster, as seen from the site.
-    pub(super) view: Arc<capve_api::v1alpha2::ProxmoxCluster>,
+    pub(super) view: Arc<ProxmoxCluster>,
     pub(super) id: ClusterId,
     pub(super) desired: &'a DesiredImages,
     /// The builds at the site.
@@ -39,11 +40,7 @@ impl Builder<'_, '_> {
     /// Advances every build of an image. Until one is ready, the image waits for whatever the
     /// latest build waits for. After that, it reports only the failure of another build.
     pub(super) async fn advance(&mut self, image: &str) -> Result<Progress, ReconcileError> {
-        let mut uuids: Vec<_> = self
-            .builds
-            .of_image(image)
-            .map(|build| build.uuid)
-            .collect();
+        let mut uuids: Vec<_> = self.builds.of_image(image).map(|it| it.uuid).collect();
         let inventory = self.connection.inventory()?;
         if self.desired.asked.contains_key(image) && !self.builds.serve(image, &inventory) {
             uuids.push(self.scope.backend.entropy.uuid());
@@ -88,41 +85,31 @@ impl Builder<'_, '_> {
     }
 
     /// Recovers the templates that have the cluster's mark, in case the annotation was lost.
-    pub(super) async fn find_lost(&mut self) -> Result<(), ReconcileError> {
+    pub(super) async fn recover_lost(&mut self) -> Result<(), ReconcileError> {
         let inventory = self.connection.inventory()?;
-        for row in inventory
-            .resources
-            .vms
-            .iter()
-            .filter(|row| Build::may_be(row, self.id))
-            .collect::<Vec<_>>()
-        {
-            let is_known = self
-                .builds
-                .0
-                .iter()
-                .any(|build| build.vmid == Some(row.vmid));
-            if !is_known
+        for row in &inventory.resources.vms {
+            if Build::may_be(row, self.id)
+                && self.builds.0.iter().all(|it| it.vmid != Some(row.vmid))
                 && inventory.reachable(&row.node).is_ok()
                 && let Occupant::Vm(host, config) =
                     self.connection.occupant(row.vmid, Some(&row.node)).await?
-                && let Some(build) =
+                && let Some(mut build) =
                     Build::found(self.id, &inventory.installation, (&host, row.vmid), &config)
-                && Builds::of(&self.scope.infra.metadata)?
-                    .0
-                    .iter()
-                    .all(|known| known.uuid != build.uuid)
+                && !self.is_stored(build.uuid)?
             {
-                let is_ready = config.is_template();
-                self.builds.put(Build {
-                    is_ready,
-                    site: self.site.name.clone(),
-                    ..build
-                });
+                build.is_ready = config.is_template();
+                build.site.clone_from(&self.site.name);
+                self.builds.put(build);
                 self.store().await?;
             }
         }
         Ok(())
+    }
+
+    /// Whether the annotation has this build, at any site.
+    fn is_stored(&self, uuid: Uuid) -> Result<bool, Cause> {
+        let all = Builds::of(&self.scope.infra.metadata)?;
+        Ok(all.0.iter().any(|build| build.uuid == uuid))
     }
 
     fn find(&self, uuid: Uuid) -> Option<&Build> {
@@ -136,12 +123,11 @@ impl Builder<'_, '_> {
     fn catch_up(&mut self, uuid: Uuid) -> Result<(), Cause> {
         let now = self.now();
         for build in &self.builds.0 {
-            self.states
-                .entry(build.uuid)
-                .or_insert_with(|| InFlightState::inherited(build, now));
+            let inherited = || InFlightState::inherited(build, now);
+            self.states.entry(build.uuid).or_insert_with(inherited);
         }
         match self.states.get(&uuid).and_then(|state| state.task.clone()) {
-            Some((job, task)) => self.called(uuid, job, Ok(Some(task))),
+            Some((job, task)) => self.handle_reply(uuid, job, Ok(Some(task))),
             None => Ok(()),
         }
     }
@@ -162,23 +148,18 @@ impl Builder<'_, '_> {
         };
         if let Some((build, state)) = self.find(uuid).zip(self.states.get(&uuid)) {
             let is_in_use = self.builds.0.iter().any(|other| {
+                let state = self.states.get(&other.uuid);
                 build.shares_download(other, &inventory)
-                    && self
-                        .states
-                        .get(&other.uuid)
-                        .is_some_and(InFlightState::may_change_download)
+                    && state.is_some_and(InFlightState::may_change_download)
             });
             return image::decide(&input, build, state, is_in_use);
         }
         let spec = self.desired.asked.get(image);
-        Ok(Act(
-            match spec.zip(spec.and_then(ImageSpec::of).transpose()?) {
-                Some((spec, image_spec)) => {
-                    Action::Persist(image::new_build(&input, spec, &image_spec, uuid)?)
-                }
-                None => Action::Forget,
-            },
-        ))
+        let Some((spec, image_spec)) = spec.zip(spec.and_then(ImageSpec::of).transpose()?) else {
+            return Ok(Act(Action::Forget));
+        };
+        let build = image::new_build(&input, spec, &image_spec, uuid)?;
+        Ok(Act(Action::Persist(build)))
     }
 
     async fn persist(&mut self, build: Build) -> Result<(), ReconcileError> {
@@ -192,10 +173,8 @@ impl Builder<'_, '_> {
     }
 
     async fn act(&mut self, uuid: Uuid, action: Action) -> Result<(), ReconcileError> {
-        let (connection, host) = (
-            self.connection.clone(),
-            self.find(uuid).map(|build| build.host.clone()),
-        );
+        let connection = self.connection.clone();
+        let host = self.find(uuid).map(|build| build.host.clone());
         let changes = &connection.changes;
         let (job, reply) = match (action, &host) {
             (Action::Persist(build), _) => return self.persist(build).await,
@@ -214,37 +193,31 @@ impl Builder<'_, '_> {
                 return Ok(());
             }
             (Action::Download(request), Some(host)) => {
-                self.scope.publish(
-                    "Downloading",
-                    &format!("downloading {} on {host}", request.volume),
-                );
+                let note = format!("downloading {} on {host}", request.volume);
+                self.scope.publish("Downloading", &note);
                 let reply = changes.download(host, &request).await;
                 (Job::Download(request.url), reply.map(Some))
             }
             (Action::Import(vmid, pool, config), Some(host)) => {
-                self.scope
-                    .publish("Importing", &format!("building template {vmid} on {host}"));
-                let reply = changes
-                    .create_vm((host, vmid), pool.as_ref(), &config)
-                    .await;
-                (Job::Import, reply.map(Some))
+                let note = format!("building template {vmid} on {host}");
+                self.scope.publish("Importing", &note);
+                let create = changes.create_vm((host, vmid), pool.as_ref(), &config);
+                (Job::Import, create.await.map(Some))
             }
             (Action::Convert(vm), _) => (Job::Convert, changes.make_template(&vm).await),
             (Action::Destroy(disposable), _) => {
                 let (vmid, host) = (disposable.vm().vmid(), disposable.vm().host());
-                self.scope.publish(
-                    "Destroying",
-                    &format!("destroying template {vmid} on {host}"),
-                );
+                let note = format!("destroying template {vmid} on {host}");
+                self.scope.publish("Destroying", &note);
                 (Job::Destroy, changes.destroy(&disposable).await.map(Some))
             }
             (Action::Delete(file), _) => (Job::Delete, changes.delete(&file).await.map(Some)),
         };
-        Ok(self.called(uuid, job, reply)?)
+        Ok(self.handle_reply(uuid, job, reply)?)
     }
 
     /// Handles the reply to a call: a task to follow, a success or a failure.
-    fn called(
+    fn handle_reply(
         &mut self,
         uuid: Uuid,
         job: Job,
@@ -272,10 +245,8 @@ impl Builder<'_, '_> {
         all.0.retain(|build| !self.is_here(build));
         all.0.extend(self.builds.0.iter().cloned());
         let text = all.to_annotation();
-        let written = self
-            .scope
-            .edit(|edit| edit.annotation(annotation::IMAGES, text.as_deref()))
-            .await;
+        let scope = &mut self.scope;
+        let written = scope.annotate(annotation::IMAGES, text.as_deref()).await;
         self.load()?;
         Ok(written?)
     }

@@ -1,5 +1,7 @@
 //! Builds the templates of a cluster's images, and removes those that nothing needs.
 
+use std::collections::BTreeSet;
+
 mod builder;
 
 use std::{collections::BTreeMap, time::Duration};
@@ -22,7 +24,7 @@ const FIRST_RETRY: Duration = Duration::from_secs(5);
 /// Each try downloads the whole image, and the same file will have the same checksum and format.
 const AFTER_BAD_FILE: Duration = Duration::from_hours(1);
 /// How soon a template that someone has removed is noticed, while a machine may need it.
-const WHILE_ASKED: Duration = Duration::from_secs(30);
+const WHILE_DESIRED: Duration = Duration::from_secs(30);
 
 /// The state of a cluster's images between reconciles.
 #[derive(Default)]
@@ -61,25 +63,10 @@ impl Images {
                 // This site's builds stay as they were, and the other sites carry on.
                 Err(ReconcileError::Failed(cause)) => {
                     let builds = Builds::of(&scope.infra.metadata)?.0;
-                    let mut there: Vec<_> = builds
-                        .iter()
-                        .filter(|build| build.is_at(site.name.as_deref(), &scope.infra.spec))
-                        .collect();
-                    there.sort_by_key(|build| (&build.image, !build.is_ready));
-                    there.dedup_by_key(|build| &build.image);
-                    let is_wanted = scope.infra.metadata.deletion_timestamp.is_none();
-                    status.extend(there.into_iter().map(|build| {
-                        let cause = (!build.is_ready || !is_wanted).then(|| cause.clone());
-                        describe(
-                            Build::status_name(&build.image, site.name.as_deref()),
-                            Some(build),
-                            cause,
-                        )
-                    }));
-                    delays.extend(
-                        (!builds.is_empty() || cause.reason == Reason::KubernetesCallFailed)
-                            .then_some(WHILE_ASKED),
-                    );
+                    if !builds.is_empty() || cause.reason == Reason::KubernetesCallFailed {
+                        delays.push(WHILE_DESIRED);
+                    }
+                    status.extend(describe_stored(scope, &site, builds, &cause));
                 }
                 Err(ReconcileError::Conflict) => return Err(ReconcileError::Conflict),
             }
@@ -98,38 +85,31 @@ impl Images {
     ) -> Result<(Vec<ImageStatus>, Option<Duration>), ReconcileError> {
         let desired = desired_images(scope, site);
         let mut builder = Builder {
-            connection: site.connection.clone()?,
+            connection: site.connection()?,
             view: site.view(&scope.infra),
             site,
             builds: Builds::default(),
             id,
             desired: &desired,
             states: &mut self.states,
-            scope: scope,
+            scope,
         };
         builder.load()?;
-        builder.find_lost().await?;
+        builder.recover_lost().await?;
+
         let stored = builder.builds.0.iter().map(|build| build.image.clone());
+        let images: BTreeSet<_> = stored.chain(desired.asked.keys().cloned()).collect();
         let (mut status, mut delays) = (Vec::new(), Vec::new());
-        for image in stored
-            .chain(desired.asked.keys().cloned())
-            .collect::<std::collections::BTreeSet<_>>()
-        {
+        for image in images {
             let name = Build::status_name(&image, site.name.as_deref());
-            let (cause, delay) = self
-                .retries
-                .entry(name.clone())
-                .or_default()
-                .advance(&mut builder, &image)
-                .await?;
-            let is_asked = desired.asked.contains_key(&image);
-            delays.extend(delay.into_iter().chain(is_asked.then_some(WHILE_ASKED)));
+            let retries = self.retries.entry(name.clone()).or_default();
+            let (cause, delay) = retries.advance(&mut builder, &image).await?;
+            let is_desired = desired.asked.contains_key(&image);
+            delays.extend(delay.into_iter().chain(is_desired.then_some(WHILE_DESIRED)));
             // Prefer a ready build, as for an unreachable site, or the status would flap.
-            let build = builder
-                .builds
-                .of_image(&image)
-                .min_by_key(|build| !build.is_ready);
-            if is_asked || build.is_some() {
+            let builds = builder.builds.of_image(&image);
+            let build = builds.min_by_key(|build| !build.is_ready);
+            if is_desired || build.is_some() {
                 status.push(describe(name, build, cause));
             }
         }
@@ -152,17 +132,35 @@ impl Images {
 
 fn desired_images(scope: &ClusterScope<'_>, site: &SiteContext) -> DesiredImages {
     let (caches, mut desired) = (&scope.backend.caches, DesiredImages::default());
-    for machine in caches.machines_of(&scope.cluster_key) {
+    for machine in scope.machines() {
         let owner = annotation::capi_owner(&machine.metadata, "Machine");
         let owner = owner.and_then(|name| caches.owners.get(&scope.key.sibling(name)));
         desired.add(&machine, owner.as_deref(), &scope.infra.spec, &site.tenancy);
     }
-    if scope.infra.metadata.deletion_timestamp.is_none() {
+    if !scope.is_deleting() {
         for template in caches.templates_of(&scope.cluster_key) {
             desired.keep(&template.spec.template.spec);
         }
     }
     desired
+}
+
+/// The status of the images at a site that cannot be reconciled, from their stored builds.
+fn describe_stored(
+    scope: &ClusterScope<'_>,
+    site: &SiteContext,
+    mut builds: Vec<Build>,
+    cause: &Cause,
+) -> Vec<ImageStatus> {
+    let site = site.name.as_deref();
+    builds.retain(|build| build.is_at(site, &scope.infra.spec));
+    builds.sort_by_key(|build| (build.image.clone(), !build.is_ready));
+    builds.dedup_by(|a, b| a.image == b.image);
+    let status = |build: &Build| {
+        let cause = (!build.is_ready || scope.is_deleting()).then(|| cause.clone());
+        describe(Build::status_name(&build.image, site), Some(build), cause)
+    };
+    builds.iter().map(status).collect()
 }
 
 fn describe(name: String, build: Option<&Build>, cause: Option<Cause>) -> ImageStatus {
@@ -187,11 +185,9 @@ impl Retries {
         let is_abandoned = |cause: &Cause| {
             !builder.desired.asked.contains_key(name) && cause.reason != Reason::DeletionFailed
         };
-        let retry = self
-            .retry
-            .take()
-            .filter(|(cause, due)| Instant::now() < *due && !is_abandoned(cause));
-        let (cause, due) = match retry {
+        let is_pending =
+            |(cause, due): &(Cause, Instant)| Instant::now() < *due && !is_abandoned(cause);
+        let (cause, due) = match self.retry.take().filter(is_pending) {
             Some(retry) => retry,
             None => match builder.advance(name).await {
                 Ok((None, delay)) => {
@@ -199,15 +195,11 @@ impl Retries {
                     return Ok((None, delay));
                 }
                 Err(ReconcileError::Failed(cause)) => {
-                    builder
-                        .scope
-                        .writer
-                        .warn(&*builder.scope.infra, &cause, &mut self.warned);
+                    let scope = &builder.scope;
+                    scope.writer.warn(&*scope.infra, &cause, &mut self.warned);
                     let delay = match cause.reason {
                         Reason::ImageChecksumMismatch | Reason::ImageUnsupported => AFTER_BAD_FILE,
-                        _ => self
-                            .backoff
-                            .next(FIRST_RETRY, &builder.scope.backend.entropy),
+                        _ => self.backoff.next(FIRST_RETRY, &scope.backend.entropy),
                     };
                     (cause, Instant::now() + delay)
                 }
@@ -215,9 +207,6 @@ impl Retries {
             },
         };
         self.retry = Some((cause.clone(), due));
-        Ok((
-            Some(cause),
-            Some(due.saturating_duration_since(Instant::now())),
-        ))
+        Ok((Some(cause), Some(due - Instant::now())))
     }
 }

@@ -41,8 +41,8 @@ impl Executor for MachineExecutor<'_, '_> {
 
     fn decide(&mut self, observations: &Observations) -> Plan<Action, Self::Output> {
         // The in-flight state is dated by Proxmox's clock, so it begins once Proxmox has answered.
-        if !self.state.has_met_proxmox && self.scope.site.inventory().is_ok() {
-            self.state.has_met_proxmox = true;
+        if !self.state.has_reached_proxmox && self.scope.site.inventory().is_ok() {
+            self.state.has_reached_proxmox = true;
             self.state.in_flight = InFlightState::new(self.scope.record.as_ref(), self.scope.now());
         }
         self.scope
@@ -74,14 +74,11 @@ impl Executor for MachineExecutor<'_, '_> {
         match action {
             Action::Persist(record) => self.persist(record).await?,
             Action::Note(observed_vm) => self.state.in_flight.note(observed_vm),
-            Action::Follow(upid) => self.called(Job::Inherited, Ok(Some(upid)))?,
+            Action::Follow(upid) => self.handle_reply(Job::Inherited, Ok(Some(upid)))?,
             Action::Claim(slots) => {
                 self.touch_claims(slots.iter().map(|slot| slot.claim.clone()));
-                let cluster = self
-                    .scope
-                    .cluster
-                    .as_ref()
-                    .and_then(|cluster| cluster.metadata.name.as_deref());
+                let cluster = self.scope.cluster.as_ref();
+                let cluster = cluster.and_then(|cluster| cluster.metadata.name.as_deref());
                 for slot in &slots {
                     claims::create(context.writer(), &self.scope.machine, cluster, slot).await?;
                 }
@@ -94,7 +91,7 @@ impl Executor for MachineExecutor<'_, '_> {
                 context.writer().edit(&claim, edit).await?;
             }
             Action::HoldAddress(address) => {
-                claims::hold_address(context.writer(), &Arc::new(address)).await?;
+                claims::protect_address(context.writer(), &Arc::new(address)).await?;
             }
             Action::ReleaseClaims(names) => {
                 self.confirm_current().await?;
@@ -116,45 +113,32 @@ impl Executor for MachineExecutor<'_, '_> {
                 observations.vm_changed();
                 self.clone_vm(*order).await?;
             }
-            Action::UploadSeed(seed_spec) => return self.upload(seed_spec).await,
+            Action::UploadSeed(seed) => return self.upload(seed).await,
             Action::Change(vm, change) => self.change_vm(&vm, change, observations).await?,
             Action::Destroy(disposable) => {
-                let reply = self
-                    .scope
-                    .site
-                    .connection()?
-                    .changes
-                    .destroy(&disposable)
-                    .await;
+                let connection = self.scope.site.connection()?;
+                let reply = connection.changes.destroy(&disposable).await;
                 if reply.is_ok() {
                     self.publish_removal(Removal::Destroying, disposable.vm());
                 }
                 observations.vm_changed();
-                self.called(Job::Destroy, reply.map(Some))?;
+                self.handle_reply(Job::Destroy, reply.map(Some))?;
             }
             Action::RemoveConfinement(style, name) => {
-                let reply = self
-                    .scope
-                    .site
-                    .connection()?
-                    .changes
-                    .remove_confinement(style, &name)
-                    .await;
+                let connection = self.scope.site.connection()?;
+                let reply = connection.changes.remove_confinement(style, &name).await;
                 observations.vm_changed();
-                self.called(Job::Ha, reply.map(|()| None))?;
+                self.handle_reply(Job::Ha, reply.map(|()| None))?;
             }
             Action::DeleteFile(file) => {
-                let reply = self.scope.site.connection()?.changes.delete(&file).await;
-                self.called(Job::Delete(File::clone(&file)), reply.map(Some))?;
+                let connection = self.scope.site.connection()?;
+                let reply = connection.changes.delete(&file).await;
+                self.handle_reply(Job::Delete(File::clone(&file)), reply.map(Some))?;
             }
             Action::ListLeftovers(entries) => {
                 let infra = self.scope.infra_key().ok_or_else(Cause::no_cluster)?;
-                let latest = context
-                    .backend
-                    .caches
-                    .infras
-                    .get(&infra)
-                    .ok_or_else(Cause::no_cluster)?;
+                let latest = context.backend.caches.infras.get(&infra);
+                let latest = latest.ok_or_else(Cause::no_cluster)?;
                 leftovers::edit(context.writer(), &latest, |_| false, entries.clone()).await?;
                 context.queues.clusters.enqueue(infra);
                 self.state.in_flight.has_listed(entries);
@@ -171,13 +155,8 @@ impl MachineExecutor<'_, '_> {
         change: VmChange,
         observations: &mut Observations,
     ) -> Result<(), Cause> {
-        let reply = self
-            .scope
-            .site
-            .connection()?
-            .changes
-            .change_vm(vm, &change)
-            .await;
+        let connection = self.scope.site.connection()?;
+        let reply = connection.changes.change_vm(vm, &change).await;
         let job = Job::of(&change);
         observations.vm_changed();
         match change {
@@ -187,20 +166,19 @@ impl MachineExecutor<'_, '_> {
             VmChange::Stop { .. } => self.publish_removal(Removal::Stopping, vm),
             _ => {}
         }
-        self.called(job, reply)
+        self.handle_reply(job, reply)
     }
 
     /// Handles the reply to a call: a task to follow, a success or a failure.
-    fn called(&mut self, job: Job, reply: Result<Option<Upid>, Error>) -> Result<(), Cause> {
+    fn handle_reply(&mut self, job: Job, reply: Result<Option<Upid>, Error>) -> Result<(), Cause> {
         tracing::debug!(machine = %self.scope.key, job = %job, ?reply, "called Proxmox");
         let outcome = match reply {
             Ok(Some(upid)) => {
                 if let Some(timeline) = &mut self.state.timeline {
                     timeline.task_began(&job, &upid);
                 }
-                self.state
-                    .in_flight
-                    .began(job, upid.clone(), self.scope.now());
+                let now = self.scope.now();
+                self.state.in_flight.began(job, upid.clone(), now);
                 return self.state.follow_task(self.context, self.scope, &upid);
             }
             Ok(None) => CallOutcome::Done,
@@ -214,65 +192,44 @@ impl MachineExecutor<'_, '_> {
         failure.map_or(Ok(()), Err)
     }
 
-    /// The record is stored first, guarded by the machine's version. So a reconcile on a stale cache
-    /// fails there, and a crash after it leaves a trace of the call.
+    /// The record is stored first, guarded by the machine's version. So a reconcile on a stale
+    /// cache fails there, and a crash after it leaves a trace of the call.
     async fn clone_vm(&mut self, order: CloneOrder) -> Result<(), ReconcileError> {
-        let CloneOrder {
-            record,
-            call,
-            request,
-        } = order;
+        let (record, call, request) = (order.record, order.call, order.request);
         let connection = self.scope.site.connection()?;
-        let replaces = self
-            .scope
-            .record
-            .as_ref()
-            .and_then(|it| it.clone_call.as_ref());
+        let previous = self.scope.record.as_ref();
+        let replaces = previous.and_then(|it| it.clone_call.as_ref());
         (self.state.in_flight).announcing_clone(call.at, &record, replaces);
         let (template, Record { vmid, host, .. }) = (call.template, &record);
         let note = format!("cloning template {template} to VM {vmid} on {host}");
         self.persist(record).await?;
 
         let reply = connection.changes.clone_vm(&call, &request).await;
-        let is_missing = |pool: &PoolId| {
-            reply
-                .as_ref()
-                .is_err_and(|it| it.is_about_missing_pool(pool))
-        };
+        let error = reply.as_ref().err();
+        let is_missing = |pool: &PoolId| error.is_some_and(|it| it.is_about_missing_pool(pool));
         let missing_pool = request.pool.filter(is_missing);
-        let called = self.called(Job::Clone(call.at), reply.map(Some));
+        let handled = self.handle_reply(Job::Clone(call.at), reply.map(Some));
         // The pool cannot be checked first: credentials may use a pool that they cannot list.
         if let Some(pool) = missing_pool {
             let visible = list(connection.client.pools().await.unwrap_or_default());
             let problem = format!("pool {pool} does not exist; the credentials see {visible}");
             return Err(Cause::about(Reason::PoolNotFound, "spec.pool", problem).into());
         }
-        called?;
-        self.context
-            .writer()
-            .publish(&*self.scope.machine, "Cloning", &note);
+        handled?;
+        self.publish("Cloning", &note);
         Ok(())
     }
 
     async fn persist(&mut self, record: Record) -> Result<(), ReconcileError> {
         let edit = persist::edit(self.scope, &self.state.in_flight, Some(&record), false);
-        self.scope.machine = self
-            .context
-            .writer()
-            .edit(&self.scope.machine, edit)
-            .await?;
-        if let Some((reason, note)) =
-            events::of_record(self.scope, self.state.timeline.as_deref(), &record)
-        {
-            self.context
-                .writer()
-                .publish(&*self.scope.machine, reason, &note);
+        let writer = self.context.writer();
+        self.scope.machine = writer.edit(&self.scope.machine, edit).await?;
+        let timeline = self.state.timeline.as_deref();
+        if let Some((reason, note)) = events::of_record(self.scope, timeline, &record) {
+            self.publish(reason, &note);
         }
-        if self
-            .scope
-            .record
-            .as_ref()
-            .is_some_and(|it| it.stage != record.stage)
+        if let Some(previous) = &self.scope.record
+            && previous.stage != record.stage
         {
             self.state.backoff.reset();
         }
@@ -280,53 +237,40 @@ impl MachineExecutor<'_, '_> {
         Ok(())
     }
 
+    fn publish(&self, reason: &str, note: &str) {
+        let writer = self.context.writer();
+        writer.publish(&*self.scope.machine, reason, note);
+    }
+
     /// Publishes an event for a removal step that Proxmox has accepted, unless it is a repeat.
     fn publish_removal(&mut self, removal: Removal, vm: &OwnedVm) {
         if self.state.removal.replace(removal) != Some(removal) {
             let (reason, note) = removal.event(vm);
-            self.context
-                .writer()
-                .publish(&*self.scope.machine, reason, &note);
+            self.publish(reason, &note);
         }
     }
 
-    async fn upload(
-        &mut self,
-        seed_spec: SeedSpec,
-    ) -> Result<Option<MachineOutcome>, ReconcileError> {
-        let bootstrap = self
-            .context
-            .backend
-            .bootstrap(self.scope.key, &seed_spec.payload)
-            .await??;
-        let image = Seed::render(&seed_spec.instance, &seed_spec.network, &bootstrap)
-            .and_then(|seed| seed.iso());
-        let image = image.map_err(|error| invalid_bootstrap(&seed_spec.payload, &error))?;
-        let Some(reply) = self
-            .scope
-            .site
-            .connection()?
-            .upload(&seed_spec.file, image.into())
-            .await
-        else {
+    async fn upload(&mut self, seed: SeedSpec) -> Result<Option<MachineOutcome>, ReconcileError> {
+        let (backend, payload) = (&self.context.backend, &seed.payload);
+        let bootstrap = backend.bootstrap(self.scope.key, payload).await??;
+        let image = Seed::render(&seed.instance, &seed.network, &bootstrap).and_then(|it| it.iso());
+        let image = image.map_err(|error| invalid_bootstrap(payload, &error))?;
+        let connection = self.scope.site.connection()?;
+        let Some(reply) = connection.upload(&seed.file, image.into()).await else {
             let message =
                 "waiting for its turn: seeds for local storage are uploaded one at a time";
             let cause = Cause::new(Reason::UploadingSeed, message);
             return Ok(Some(Outcome::Wait(cause, Some(Duration::ZERO))));
         };
-        self.called(Job::Upload(Box::new(seed_spec)), reply.map(Some))?;
+        self.handle_reply(Job::Upload(Box::new(seed)), reply.map(Some))?;
         Ok(None)
     }
 
-    /// Fails if the cached machine is stale, since no write guards the release of a claim. Its
-    /// claims may show a machine's deletion first, and their addresses must stay until the VM is
-    /// gone.
+    /// Fails if the cached machine is stale, since no write guards the release of a claim. A claim
+    /// may show a deletion before its machine does, and its address must stay until the VM is gone.
     async fn confirm_current(&self) -> Result<(), ReconcileError> {
-        let live = self
-            .context
-            .backend
-            .kubernetes
-            .get::<ProxmoxMachine>(self.scope.key);
+        let kubernetes = &self.context.backend.kubernetes;
+        let live = kubernetes.get::<ProxmoxMachine>(self.scope.key);
         let version = live.await?.and_then(|live| live.metadata.resource_version);
         if version == self.scope.machine.metadata.resource_version {
             Ok(())

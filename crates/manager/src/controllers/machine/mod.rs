@@ -37,13 +37,14 @@ impl<'a> Controller<'a> {
         let mut state = self.states.lock().remove(&key);
         let machine = context.backend.caches.machines.get(&key);
         if let Some(state) = &mut state {
-            let lives = machine.as_ref().is_some_and(|machine| {
+            let is_alive = machine.as_ref().is_some_and(|machine| {
                 machine.metadata.uid == state.uid && machine.metadata.deletion_timestamp.is_none()
             });
-            if let Some(timeline) = state.timeline.take_if(|_| !lives) {
+            if let Some(timeline) = state.timeline.take_if(|_| !is_alive) {
                 timeline.abandoned(context);
             }
         }
+
         let machine = machine.filter(|machine| {
             let metadata = &machine.metadata;
             let is_finished = metadata.deletion_timestamp.is_some()
@@ -51,27 +52,18 @@ impl<'a> Controller<'a> {
             context.settings.selects(metadata) && !is_finished
         });
         let Some(machine) = machine else {
-            context
-                .queues
-                .machines
-                .enqueue_all(context.backend.clone_slots.release(&key));
-            if let Some(infra) = state
-                .filter(|it| !it.has_cleaned_up)
-                .and_then(|it| it.infra)
-            {
+            reconcile::release_clone_slot(context, &key);
+            let unclean = state.filter(|it| !it.has_cleaned_up);
+            if let Some(infra) = unclean.and_then(|it| it.infra) {
                 context.to_search.lock().insert(infra.clone());
                 context.queues.clusters.enqueue(infra);
             }
             return None;
         };
-        let uid = machine.metadata.uid.clone();
-        let state = state.filter(|state| state.uid == uid);
-        let mut state = state.unwrap_or_else(|| {
-            Box::new(State {
-                uid,
-                ..State::default()
-            })
-        });
+
+        let uid = &machine.metadata.uid;
+        let mut state = state.filter(|it| it.uid == *uid).unwrap_or_default();
+        state.uid.clone_from(uid);
 
         let scope = MachineScope::new(&context.backend, &key, machine);
         let delay = reconcile::run(context, scope, &mut state).await;

@@ -43,12 +43,10 @@ pub(super) fn edit<'a>(
         if blocks_move && annotation::get(metadata, keys::annotation::BLOCK_MOVE).is_none() {
             edit = edit.annotation(keys::annotation::BLOCK_MOVE, Some(BLOCKED_BY_US));
         }
-        edit = edit.label(
-            keys::label::ZONE,
-            Some(scope.spec_in_domain(Some(record)).network.zone()),
-        );
-        if let Some(identified) = identified(spec, record) {
-            edit = edit.spec(spec, &identified);
+        let in_domain = scope.spec_in_domain(Some(record));
+        edit = edit.label(keys::label::ZONE, Some(in_domain.network.zone()));
+        if let Some(with_ids) = with_ids(spec, record) {
+            edit = edit.spec(spec, &with_ids);
         }
     }
     edit
@@ -56,19 +54,12 @@ pub(super) fn edit<'a>(
 
 /// The spec with the record's provider ID and VMID, if it lacks either. A provider ID that is set
 /// stays as it is written, since the Node has the same bytes.
-fn identified(spec: &ProxmoxMachineSpec, record: &Record) -> Option<ProxmoxMachineSpec> {
-    let has_provider_id = spec
-        .provider_id
-        .as_deref()
-        .and_then(record::uuid_of)
-        .is_some();
+fn with_ids(spec: &ProxmoxMachineSpec, record: &Record) -> Option<ProxmoxMachineSpec> {
+    let provider_id = spec.provider_id.clone();
+    let provider_id = provider_id.filter(|id| record::uuid_of(id).is_some());
     let vmid = Some(record.vmid.into());
-    (!has_provider_id || spec.virtual_machine_id != vmid).then(|| ProxmoxMachineSpec {
-        provider_id: spec
-            .provider_id
-            .clone()
-            .filter(|_| has_provider_id)
-            .or_else(|| Some(record.provider_id())),
+    (provider_id.is_none() || spec.virtual_machine_id != vmid).then(|| ProxmoxMachineSpec {
+        provider_id: provider_id.or_else(|| Some(record.provider_id())),
         virtual_machine_id: vmid,
         ..spec.clone()
     })

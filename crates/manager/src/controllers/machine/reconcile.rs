@@ -28,7 +28,7 @@ pub(super) async fn run(
     scope: MachineScope<'_>,
     state: &mut State,
 ) -> Option<Duration> {
-    let in_line = context.metrics.reconciles.machine.in_line();
+    let queued = context.metrics.reconciles.machine.queued();
     let mut scope = Box::new(scope);
     catch_up(context, &scope, state);
     let connection = scope.site.connection().ok();
@@ -36,7 +36,7 @@ pub(super) async fn run(
         Some(connection) => connection.reconciles.acquire().await.ok(),
         None => None,
     };
-    let _at_work = in_line.begin();
+    let _active = queued.begin();
 
     // The rest is boxed only now, so that the machines that wait for a turn take little memory.
     Box::pin(async {
@@ -112,7 +112,7 @@ async fn work(
     }
     if scope.record.is_none()
         && scope.machine.metadata.deletion_timestamp.is_none()
-        && let Some((cause, left)) = context.settings.finalizer_wait(&mut state.held_since)
+        && let Some((cause, left)) = context.settings.finalizer_wait(&mut state.finalizer_since)
     {
         return Ok(End::At(Outcome::Wait(cause, Some(left))));
     }
@@ -128,11 +128,10 @@ async fn work(
         is_finished: false,
     };
     let outcome = capve_backend::run(&mut executor, observations).await?;
-    Ok(if executor.is_finished {
-        End::Finished
-    } else {
-        End::At(outcome)
-    })
+    if executor.is_finished {
+        return Ok(End::Finished);
+    }
+    Ok(End::At(outcome))
 }
 
 /// Releases a clone slot that is not in use, and a reservation that did not reach the record.
@@ -147,16 +146,14 @@ fn release_unused(context: &Context, scope: &MachineScope<'_>, state: &mut State
         release_clone_slot(context, scope.key);
     }
     if std::mem::take(&mut state.has_reservation) {
-        let latest = context.backend.caches.machines.get(scope.key);
-        let waiting = context
-            .backend
-            .scheduler
-            .follow(scope.key, latest.as_deref());
+        let backend = &context.backend;
+        let latest = backend.caches.machines.get(scope.key);
+        let waiting = backend.scheduler.follow(scope.key, latest.as_deref());
         context.queues.machines.enqueue_all(waiting);
     }
 }
 
-fn release_clone_slot(context: &Context, machine: &Key) {
+pub(super) fn release_clone_slot(context: &Context, machine: &Key) {
     let next = context.backend.clone_slots.release(machine);
     context.queues.machines.enqueue_all(next);
 }

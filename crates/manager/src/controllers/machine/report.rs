@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use capve_api::v1alpha2::{Initialization, ProxmoxMachineStatus};
+use capve_api::v1alpha2::{Condition, Initialization, ProxmoxMachineStatus};
 use capve_backend::ReconcileError;
 use capve_plan::{
     Cause, Reason,
     engine::{Observations, Outcome},
-    machine,
+    list, machine,
 };
 use capve_runtime::KubernetesError;
 use tokio::time::Instant;
@@ -45,32 +45,21 @@ impl Reporter<'_> {
         observations: &Observations,
     ) -> Option<Duration> {
         let (context, now) = (self.context, self.context.backend.clock.now());
-        context
-            .metrics
-            .reconciles
-            .machine
-            .reconciled(matches!(end, End::BackingOff));
+        let has_failed = matches!(end, End::BackingOff);
+        context.metrics.reconciles.machine.reconciled(has_failed);
+
         let (cause, delay) = match end {
             End::Finished => return None,
             End::Conflict => return Some(AFTER_CONFLICT),
             End::Paused => {
-                return self
-                    .write(&machine::paused_status(
-                        &self.scope.machine,
-                        self.scope.cluster.is_some(),
-                        now,
-                    ))
-                    .await;
+                let has_cluster = self.scope.cluster.is_some();
+                let status = machine::paused_status(&self.scope.machine, has_cluster, now);
+                return self.write(&status).await;
             }
             End::BackingOff => {
                 let retry = self.state.retry.as_ref();
                 retry
-                    .map(|retry| {
-                        (
-                            retry.cause.clone(),
-                            retry.due.saturating_duration_since(Instant::now()),
-                        )
-                    })
+                    .map(|it| (it.cause.clone(), it.due - Instant::now()))
                     .unzip()
             }
             // Every machine waits like this when the manager starts, so its status stays as it is.
@@ -82,17 +71,10 @@ impl Reporter<'_> {
             }
             End::At(Outcome::Wait(cause, delay)) => (Some(cause), delay),
             End::At(Outcome::Block(cause)) => {
-                context
-                    .writer()
-                    .warn(&*self.scope.machine, &cause, &mut self.state.warned);
-                (
-                    Some(cause),
-                    Some(
-                        self.state
-                            .backoff
-                            .next(FIRST_RECHECK, &context.backend.entropy),
-                    ),
-                )
+                self.warn(&cause);
+                let backoff = &mut self.state.backoff;
+                let delay = backoff.next(FIRST_RECHECK, &context.backend.entropy);
+                (Some(cause), Some(delay))
             }
             End::At(Outcome::Done(delay)) => {
                 self.state.backoff.reset();
@@ -100,16 +82,22 @@ impl Reporter<'_> {
                 (None, delay)
             }
         };
+
         let retry_at = self.state.retry.as_ref().map(|retry| retry.shown);
         let status = self
             .scope
             .with_input(&self.state.in_flight, observations, |input| {
                 machine::status(input, cause.as_ref(), retry_at, now)
             });
-        self.warn_of_new_trouble(&status);
+        self.warn_of_new_problems(&status);
         self.warn_of_refused_tags(&status);
         self.end_timing(&status, cause.as_ref());
         self.write(&status).await.into_iter().chain(delay).min()
+    }
+
+    fn warn(&mut self, cause: &Cause) {
+        let writer = self.context.writer();
+        writer.warn(&*self.scope.machine, cause, &mut self.state.warned);
     }
 
     fn end_timing(&mut self, status: &ProxmoxMachineStatus, cause: Option<&Cause>) {
@@ -122,34 +110,22 @@ impl Reporter<'_> {
     }
 
     /// A problem with a started VM fails no step, so it can be found only in the conditions.
-    fn warn_of_new_trouble(&mut self, status: &ProxmoxMachineStatus) {
-        const TROUBLE: [Reason; 5] = [
+    fn warn_of_new_problems(&mut self, status: &ProxmoxMachineStatus) {
+        const PROBLEMS: [Reason; 5] = [
             Reason::VMNotFound,
             Reason::VMStopped,
             Reason::AddressClaimLost,
             Reason::BootstrapFailed,
             Reason::BootstrapDegraded,
         ];
-        let before = self
-            .scope
-            .machine
-            .status
-            .iter()
-            .flat_map(|status| &status.conditions);
-        let before: Vec<_> = before.map(|condition| condition.reason.as_str()).collect();
-        for reason in TROUBLE
-            .into_iter()
-            .filter(|reason| !before.contains(&reason.as_str()))
-        {
-            if let Some(condition) = status
-                .conditions
-                .iter()
-                .find(|condition| condition.reason == reason.as_str())
+        let old = self.scope.machine.status.as_ref();
+        let before = old.map_or(&[][..], |status| &status.conditions);
+        for reason in PROBLEMS {
+            let has_reason = |condition: &&Condition| condition.reason == reason.as_str();
+            if !before.iter().any(|it| has_reason(&it))
+                && let Some(condition) = status.conditions.iter().find(has_reason)
             {
-                let cause = Cause::new(reason, &condition.message);
-                self.context
-                    .writer()
-                    .warn(&*self.scope.machine, &cause, &mut self.state.warned);
+                self.warn(&Cause::new(reason, &condition.message));
             }
         }
     }
@@ -164,36 +140,25 @@ impl Reporter<'_> {
         let message = format!(
             "the VM goes without the tags {}, which the datacenter's user-tag-access or \
              registered-tags keep from these credentials",
-            capve_plan::list(tags)
+            list(tags)
         );
         self.state.has_warned_of_tags = true;
-        self.context.writer().warn(
-            &*self.scope.machine,
-            &Cause::new(Reason::TagsRefused, message),
-            &mut None,
+        let (writer, cause) = (
+            self.context.writer(),
+            Cause::new(Reason::TagsRefused, message),
         );
+        writer.warn(&*self.scope.machine, &cause, &mut None);
     }
 
     /// Writes the status. A failure blocks no step, and returns when to try again.
     async fn write(&mut self, status: &ProxmoxMachineStatus) -> Option<Duration> {
-        match self
-            .context
-            .writer()
-            .report(
-                &*self.scope.machine,
-                self.scope.machine.status.as_ref(),
-                status,
-            )
-            .await
-        {
+        let (writer, machine) = (self.context.writer(), &*self.scope.machine);
+        let old = machine.status.as_ref();
+        match writer.write_status(machine, old, status).await {
             Ok(_) => None,
             Err(KubernetesError::Conflict(_)) => Some(AFTER_CONFLICT),
             Err(error) => {
-                self.context.writer().warn(
-                    &*self.scope.machine,
-                    &ReconcileError::from(error).into_cause(),
-                    &mut self.state.warned,
-                );
+                self.warn(&ReconcileError::from(error).into_cause());
                 Some(self.context.backend.entropy.jitter(FIRST_RECHECK))
             }
         }

@@ -43,10 +43,10 @@ impl<'a> MachineScope<'a> {
             .as_ref()
             .and_then(|it| it.spec.failure_domain.as_deref());
         let site = match &infra {
-            Some(infra) => backend.at_site(
-                infra,
-                tenancy::site_of_machine(&infra.spec, record.as_ref(), pinned),
-            ),
+            Some(infra) => {
+                let name = tenancy::site_of_machine(&infra.spec, record.as_ref(), pinned);
+                backend.at_site(infra, name)
+            }
             None => SiteContext {
                 name: None,
                 tenancy: Tenancy::default(),
@@ -69,11 +69,8 @@ impl<'a> MachineScope<'a> {
     pub(super) fn refresh(&mut self) {
         let latest = self.backend.caches.machines.get(self.key);
         let same = latest.filter(|latest| latest.metadata.uid == self.machine.metadata.uid);
-        *self = Self::new(
-            self.backend,
-            self.key,
-            same.unwrap_or_else(|| self.machine.clone()),
-        );
+        let machine = same.unwrap_or_else(|| self.machine.clone());
+        *self = Self::new(self.backend, self.key, machine);
     }
 
     pub(super) fn with_input<T>(
@@ -133,10 +130,8 @@ impl<'a> MachineScope<'a> {
         let claims = caches.claims.named(&self.key.namespace, &prefix);
         let mut addresses = caches.addresses.named(&self.key.namespace, &prefix);
         // An IPAM provider need not name an address for its claim.
-        let names = claims
-            .iter()
-            .filter_map(|claim| claim.address_name())
-            .filter(|name| !name.starts_with(&prefix));
+        let names = claims.iter().filter_map(|claim| claim.address_name());
+        let names = names.filter(|name| !name.starts_with(&prefix));
         addresses.extend(names.filter_map(|name| caches.addresses.get(&self.key.sibling(name))));
         (claims, addresses)
     }

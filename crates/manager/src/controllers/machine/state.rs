@@ -22,7 +22,7 @@ pub(super) struct State {
     pub(super) uid: Option<String>,
     pub(super) in_flight: InFlightState,
     /// Whether `in_flight` was begun on Proxmox's clock.
-    pub(super) has_met_proxmox: bool,
+    pub(super) has_reached_proxmox: bool,
     pub(super) inputs: Inputs,
     pub(super) retry: Option<Retry>,
     pub(super) backoff: Backoff,
@@ -34,7 +34,7 @@ pub(super) struct State {
     pub(super) removal: Option<Removal>,
     pub(super) has_warned_of_tags: bool,
     /// When the machine was first seen with its finalizer.
-    pub(super) held_since: Option<Instant>,
+    pub(super) finalizer_since: Option<Instant>,
     /// The machine's ProxmoxCluster, once something may have been made in Proxmox.
     pub(super) infra: Option<Key>,
     /// Whether the machine's deletion has removed everything that was made for it.
@@ -47,7 +47,7 @@ pub(super) struct Inputs {
     pub(super) generation: Option<i64>,
     pub(super) is_deleting: bool,
     pub(super) connection: Option<ConnectionId>,
-    pub(super) verdicts: [Option<String>; 3],
+    pub(super) overrides: [Option<String>; 3],
 }
 
 /// A failure, and when to try again.
@@ -60,7 +60,7 @@ pub(super) struct Retry {
 impl Inputs {
     pub(super) fn of(scope: &MachineScope<'_>) -> Self {
         let metadata = &scope.machine.metadata;
-        let verdicts = [
+        let overrides = [
             annotation::VM_IS_OURS,
             annotation::GIVE_UP_VM,
             annotation::DELETE_FOREIGN_DISKS,
@@ -69,7 +69,7 @@ impl Inputs {
             generation: metadata.generation,
             is_deleting: metadata.deletion_timestamp.is_some(),
             connection: scope.site.connection().ok().map(|it| it.id),
-            verdicts: verdicts.map(|key| annotation::get(metadata, key).map(Into::into)),
+            overrides: overrides.map(|key| annotation::get(metadata, key).map(Into::into)),
         }
     }
 }

@@ -99,11 +99,8 @@ impl Timeline {
         activity: Activity,
         failure: Option<&Cause>,
     ) {
-        self.add(
-            context,
-            activity,
-            until_now(context, self.action_began, failure),
-        );
+        let span = until_now(context, self.action_began, failure);
+        self.add(context, activity, span);
     }
 
     /// Records what the machine now waits for. An earlier wait lasted until this reconcile began.
@@ -124,7 +121,7 @@ impl Timeline {
     /// The steps so far, such as `clone 31.2s, start 1.5s`.
     pub(super) fn summary(&self) -> String {
         let step = |(activity, took): &(Activity, Duration)| {
-            format!("{} {:.1}s", activity.as_str(), took.as_secs_f64())
+            format!("{} {:.1}s", activity.into_str(), took.as_secs_f64())
         };
         self.totals.iter().map(step).collect::<Vec<_>>().join(", ")
     }
@@ -144,10 +141,8 @@ impl Timeline {
 
     /// Ends the trace of a machine that is deleted before it was provisioned.
     pub(super) fn abandoned(mut self, context: &Context) {
-        let cause = Cause::new(
-            Reason::Deleting,
-            "the machine went before it was provisioned",
-        );
+        let message = "the machine went before it was provisioned";
+        let cause = Cause::new(Reason::Deleting, message);
         let whole = until_now(context, self.created, Some(&cause));
         self.end_wait(context, whole.ended);
         self.finish(whole);
@@ -173,7 +168,7 @@ impl Timeline {
             None => self.totals.push((activity, took)),
         }
         if let Some(trace) = &self.trace {
-            trace.add_step(activity.as_str(), self.named(span));
+            trace.add_step(activity.into_str(), self.named(span));
         }
     }
 

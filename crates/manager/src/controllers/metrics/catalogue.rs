@@ -26,7 +26,15 @@ impl<'a> Catalogue<'a> {
         }
     }
 
-    pub(super) fn add<M: Metric + Clone>(
+    pub(super) fn add<M: Metric + Clone + Default>(
+        &mut self,
+        name: &'static str,
+        help: &'static str,
+    ) -> M {
+        self.add_with(name, help, M::default())
+    }
+
+    pub(super) fn add_with<M: Metric + Clone>(
         &mut self,
         name: &'static str,
         help: &'static str,

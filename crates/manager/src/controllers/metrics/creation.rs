@@ -4,43 +4,27 @@ use std::time::Duration;
 
 use capve_plan::{Reason, machine::Job};
 use prometheus_client::metrics::{family::Family, histogram::Histogram};
+use strum::{IntoStaticStr, VariantArray};
 
 use super::catalogue::{Catalogue, Fixed, histograms, long_durations};
 
-macro_rules! activities {
-    ($($name:ident = $label:literal,)+) => {
-        /// A step of a machine's creation: something that it waits for, or that Proxmox does for it.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-        pub(crate) enum Activity {
-            $($name,)+
-        }
-
-        impl Activity {
-            pub(super) const ALL: [Self; [$($label),+].len()] = [$(Self::$name),+];
-
-            pub(crate) fn as_str(self) -> &'static str {
-                match self {
-                    $(Self::$name => $label,)+
-                }
-            }
-        }
-    };
-}
-
-activities! {
-    Cluster = "cluster",
-    BootstrapData = "bootstrap_data",
-    Image = "image",
-    CloneSlot = "clone_slot",
-    Clone = "clone",
-    Migrate = "migrate",
-    Addresses = "addresses",
-    Seed = "seed",
-    Configure = "configure",
-    Resize = "resize",
-    Start = "start",
-    GuestAddress = "guest_address",
-    Blocked = "blocked",
+/// A step of a machine's creation: something that it waits for, or that Proxmox does for it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case", const_into_str)]
+pub(crate) enum Activity {
+    Cluster,
+    BootstrapData,
+    Image,
+    CloneSlot,
+    Clone,
+    Migrate,
+    Addresses,
+    Seed,
+    Configure,
+    Resize,
+    Start,
+    GuestAddress,
+    Blocked,
 }
 
 impl Activity {
@@ -91,26 +75,26 @@ pub(crate) struct Creation {
 
 impl Creation {
     pub(super) fn new(catalogue: &mut Catalogue<'_>) -> Self {
-        let whole = catalogue.add(
+        let whole = catalogue.add_with(
             "capve_machine_provisioning_duration_seconds",
             "The time from a machine's creation until it is provisioned",
             long_durations(),
         );
-        let steps = catalogue.add(
+        let steps = catalogue.add_with(
             "capve_machine_step_duration_seconds",
             "How long each step of a machine's creation takes",
             histograms(long_durations),
         );
         // `rate` misses the first increase of a series that does not begin at 0.
-        for activity in Activity::ALL {
-            steps.get_or_create_owned(&[("step", activity.as_str())]);
+        for activity in Activity::VARIANTS {
+            steps.get_or_create_owned(&[("step", activity.into_str())]);
         }
         Self { whole, steps }
     }
 
     pub(crate) fn step_ended(&self, activity: Activity, took: Duration) {
         self.steps
-            .get_or_create(&[("step", activity.as_str())])
+            .get_or_create(&[("step", activity.into_str())])
             .observe(took.as_secs_f64());
     }
 

@@ -41,11 +41,7 @@ impl Metrics {
     fn new(catalogue: &mut Catalogue<'_>) -> Self {
         process::register(catalogue);
         Self {
-            leader: catalogue.add(
-                "capve_leader",
-                "1 if this replica runs the controllers",
-                Gauge::default(),
-            ),
+            leader: catalogue.add("capve_leader", "1 if this replica runs the controllers"),
             reconciles: reconciles::Reconciles::new(catalogue).into(),
             proxmox: proxmox::Proxmox::new(catalogue).into(),
             creation: creation::Creation::new(catalogue).into(),
@@ -64,6 +60,8 @@ impl Metrics {
 #[cfg(test)]
 mod tests {
     use std::collections::BTreeSet;
+
+    use strum::VariantArray;
 
     use super::*;
 
@@ -99,9 +97,10 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_step_and_state_and_no_other() {
-        let steps = Activity::ALL.map(|activity| [activity.as_str().to_owned()]);
-        assert_eq!(rows(section("Steps")), BTreeSet::from(steps));
-        let states = objects::State::ALL.map(|state| [state.as_str().to_owned()]);
-        assert_eq!(rows(section("States")), BTreeSet::from(states));
+        let row = |name: &str| [name.to_owned()];
+        let steps = Activity::VARIANTS.iter().map(|it| row(it.into_str()));
+        assert_eq!(rows(section("Steps")), steps.collect::<BTreeSet<_>>());
+        let states = objects::State::VARIANTS.iter().map(|it| row(it.into_str()));
+        assert_eq!(rows(section("States")), states.collect::<BTreeSet<_>>());
     }
 }

@@ -6,9 +6,10 @@ use capve_api::{
 };
 use capve_plan::{
     Key, Reason, annotation, conditions,
-    teardown::{Leftovers, Thing},
+    teardown::{Leftover, Leftovers, Thing},
 };
 use prometheus_client::metrics::{family::Family, gauge::Gauge};
+use strum::{IntoStaticStr, VariantArray};
 
 use super::{
     Activity,
@@ -28,20 +29,11 @@ pub(crate) struct Objects {
 impl Objects {
     pub(super) fn new(catalogue: &mut Catalogue<'_>) -> Self {
         Self {
-            machines: catalogue.add(
-                "capve_machines",
-                "ProxmoxMachines by state and reason",
-                Family::default(),
-            ),
-            clusters: catalogue.add(
-                "capve_clusters",
-                "ProxmoxClusters by phase and reason",
-                Family::default(),
-            ),
+            machines: catalogue.add("capve_machines", "ProxmoxMachines by state and reason"),
+            clusters: catalogue.add("capve_clusters", "ProxmoxClusters by phase and reason"),
             orphans: catalogue.add(
                 "capve_orphans",
                 "What is left of a cluster in Proxmox that no machine looks after",
-                Family::default(),
             ),
         }
     }
@@ -58,14 +50,10 @@ impl Objects {
 
     pub(crate) fn found_orphans(&self, cluster: &Key, leftovers: &Leftovers) {
         for kind in Thing::KINDS {
-            let count = leftovers
-                .0
-                .iter()
-                .filter(|it| it.thing.kind() == kind)
-                .count();
-            self.orphans
-                .get_or_create(&orphan_labels(cluster, kind))
-                .set(gauge_value(count));
+            let is_of_kind = |entry: &&Leftover| entry.thing.kind() == kind;
+            let count = gauge_value(leftovers.0.iter().filter(is_of_kind).count());
+            let labels = orphan_labels(cluster, kind);
+            self.orphans.get_or_create(&labels).set(count);
         }
     }
 
@@ -93,7 +81,8 @@ fn shift(counts: &Family<Labels<4>, Gauge>, [from, to]: [Option<Labels<4>>; 2]) 
 }
 
 /// A machine's state in one word.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case", const_into_str)]
 pub(super) enum State {
     Waiting,
     Provisioning,
@@ -105,17 +94,6 @@ pub(super) enum State {
 }
 
 impl State {
-    #[cfg(test)]
-    pub(super) const ALL: [Self; 7] = [
-        Self::Waiting,
-        Self::Provisioning,
-        Self::Blocked,
-        Self::Ready,
-        Self::Unready,
-        Self::Deleting,
-        Self::Paused,
-    ];
-
     fn of(machine: &ProxmoxMachine, stored: &[Condition]) -> Self {
         let is_true = |kind| conditions::find(stored, kind).is_some_and(|it| it.status == "True");
         match ready_reason(stored).map(Activity::of_wait) {
@@ -126,18 +104,6 @@ impl State {
             None | Some(Some(Activity::Cluster | Activity::BootstrapData)) => Self::Waiting,
             Some(Some(Activity::Blocked)) => Self::Blocked,
             Some(_) => Self::Provisioning,
-        }
-    }
-
-    pub(super) fn as_str(self) -> &'static str {
-        match self {
-            Self::Waiting => "waiting",
-            Self::Provisioning => "provisioning",
-            Self::Blocked => "blocked",
-            Self::Ready => "ready",
-            Self::Unready => "unready",
-            Self::Deleting => "deleting",
-            Self::Paused => "paused",
         }
     }
 }
@@ -157,7 +123,7 @@ fn machine_labels(machine: &ProxmoxMachine) -> Labels<4> {
     [
         ("namespace", Key::of(&machine.metadata).namespace),
         ("cluster", cluster.unwrap_or_default().into()),
-        ("state", State::of(machine, stored).as_str().into()),
+        ("state", State::of(machine, stored).into_str().into()),
         reason_label(stored),
     ]
 }
@@ -208,7 +174,7 @@ mod tests {
     }
 
     #[test]
-    fn the_state_tells_a_wait_from_a_mistake_and_a_strange_reason_is_no_label() {
+    fn the_state_separates_waits_from_errors_and_an_unknown_reason_is_no_label() {
         for (reason, is_provisioned, expected) in [
             ("WaitingForBootstrapData", false, "waiting"),
             ("WaitingForCloneSlot", false, "provisioning"),

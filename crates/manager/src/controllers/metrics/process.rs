@@ -13,12 +13,12 @@ use super::catalogue::{Catalogue, Reading};
 const TICKS_PER_SECOND: f64 = 100.0;
 
 pub(super) fn register(catalogue: &mut Catalogue<'_>) {
-    catalogue.add(
+    catalogue.add_with(
         "process_resident_memory_bytes",
         "Resident memory",
         Reading::of(|| read("status", resident_bytes)),
     );
-    catalogue.add("process_cpu_seconds", "User and system time", CpuTime);
+    catalogue.add_with("process_cpu_seconds", "User and system time", CpuTime);
 }
 
 #[derive(Clone, Debug)]

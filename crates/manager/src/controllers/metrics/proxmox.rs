@@ -44,12 +44,8 @@ pub(crate) struct Proxmox {
 impl Proxmox {
     pub(super) fn new(catalogue: &mut Catalogue<'_>) -> Self {
         let metrics = Self {
-            calls: catalogue.add(
-                "capve_proxmox_calls",
-                "Requests sent to Proxmox",
-                Family::default(),
-            ),
-            call_time: catalogue.add(
+            calls: catalogue.add("capve_proxmox_calls", "Requests sent to Proxmox"),
+            call_time: catalogue.add_with(
                 "capve_proxmox_call_duration_seconds",
                 "The time from sending a request to its outcome",
                 Family::<_, _>::new_with_constructor(short_durations),
@@ -57,9 +53,8 @@ impl Proxmox {
             tasks: catalogue.add(
                 "capve_proxmox_tasks",
                 "Tasks that were followed to their end",
-                Family::default(),
             ),
-            task_time: catalogue.add(
+            task_time: catalogue.add_with(
                 "capve_proxmox_task_duration_seconds",
                 "How long tasks were followed",
                 histograms(long_durations),
@@ -67,7 +62,6 @@ impl Proxmox {
             running: catalogue.add(
                 "capve_proxmox_running_tasks",
                 "Tasks that are being followed",
-                Family::default(),
             ),
         };
         // `rate` misses the first increase of a series that does not begin at 0.
@@ -128,11 +122,8 @@ impl TaskInstrument for RunningTask {
             CallOutcome::Failed(_) | CallOutcome::Refused(_) => "failed",
             CallOutcome::Lost(_) => "lost",
         };
-        let kind = ("type", self.kind);
-        self.metrics
-            .tasks
-            .get_or_create(&[kind, ("result", result)])
-            .inc();
+        let (kind, result) = (("type", self.kind), ("result", result));
+        self.metrics.tasks.get_or_create(&[kind, result]).inc();
         let took = self.since.elapsed().as_secs_f64();
         self.metrics.task_time.get_or_create(&[kind]).observe(took);
     }

@@ -43,8 +43,8 @@ struct Families {
     adds: Family<Fixed<2>, Counter>,
     retries: Family<Fixed<2>, Counter>,
     depth: Family<Fixed<2>, Gauge>,
-    time_in_line: Family<Fixed<2>, Histogram>,
-    time_at_work: Family<Fixed<2>, Histogram>,
+    queue_time: Family<Fixed<2>, Histogram>,
+    work_time: Family<Fixed<2>, Histogram>,
     unfinished: Readings,
     longest: Readings,
 }
@@ -54,63 +54,45 @@ impl Families {
         Self {
             results: catalogue.add(
                 "controller_runtime_reconcile",
-                "Passes of each controller",
-                Family::default(),
+                "Reconciles of each controller",
             ),
             errors: catalogue.add(
                 "controller_runtime_reconcile_errors",
-                "Passes that failed",
-                Family::default(),
+                "Reconciles that failed",
             ),
-            time: catalogue.add(
+            time: catalogue.add_with(
                 "controller_runtime_reconcile_time_seconds",
-                "How long passes take",
+                "How long reconciles take",
                 histograms(short_durations),
             ),
-            active: catalogue.add(
-                "controller_runtime_active_workers",
-                "Passes under way",
-                Family::default(),
-            ),
+            active: catalogue.add("controller_runtime_active_workers", "Reconciles under way"),
             limit: catalogue.add(
                 "controller_runtime_max_concurrent_reconciles",
-                "The most passes at once, where there is a limit",
-                Family::default(),
+                "The most reconciles at once, where there is a limit",
             ),
-            adds: catalogue.add(
-                "workqueue_adds",
-                "Passes that have come due",
-                Family::default(),
-            ),
+            adds: catalogue.add("workqueue_adds", "Reconciles that have come due"),
             retries: catalogue.add(
                 "workqueue_retries",
-                "Passes that were put back after a failure",
-                Family::default(),
+                "Reconciles that were put back after a failure",
             ),
-            depth: catalogue.add(
-                "workqueue_depth",
-                "Passes that wait for their turn",
-                Family::default(),
-            ),
-            time_in_line: catalogue.add(
+            depth: catalogue.add("workqueue_depth", "Reconciles that wait for their turn"),
+            queue_time: catalogue.add_with(
                 "workqueue_queue_duration_seconds",
-                "How long passes wait for their turn",
+                "How long reconciles wait for their turn",
                 histograms(short_durations),
             ),
-            time_at_work: catalogue.add(
+            work_time: catalogue.add_with(
                 "workqueue_work_duration_seconds",
-                "How long passes take",
+                "How long reconciles take",
                 histograms(short_durations),
             ),
             unfinished: catalogue.add(
                 "workqueue_unfinished_work_seconds",
-                "The ages of the passes under way, summed",
-                Readings::default(),
+                "The ages of the reconciles under way, summed",
             ),
             longest: catalogue.add(
                 "workqueue_longest_running_processor_seconds",
-                "The age of the oldest pass under way",
-                Readings::default(),
+                "The age of the oldest reconcile under way",
             ),
         }
     }
@@ -118,7 +100,7 @@ impl Families {
     fn meter(&self, name: &'static str) -> Meter {
         let controller = ("controller", name);
         let (own, queue) = ([controller], [controller, ("name", name)]);
-        let running = Arc::<Running>::default();
+        let running = Arc::<Starts>::default();
         let (all, oldest) = (running.clone(), running.clone());
         let unfinished = move || all.lock().iter().map(age).fold(0.0, |sum, age| sum + age);
         self.unfinished.push(queue, Reading::of(unfinished));
@@ -137,10 +119,10 @@ impl Families {
             adds: self.adds.get_or_create_owned(&queue),
             depth: self.depth.get_or_create_owned(&queue),
             active: self.active.get_or_create_owned(&own),
-            time_in_line: self.time_in_line.get_or_create_owned(&queue),
-            time_at_work: [
+            queue_time: self.queue_time.get_or_create_owned(&queue),
+            work_time: [
                 self.time.get_or_create_owned(&own),
-                self.time_at_work.get_or_create_owned(&queue),
+                self.work_time.get_or_create_owned(&queue),
             ],
             running,
         }
@@ -149,7 +131,7 @@ impl Families {
 
 /// When a reconcile began, and its serial number.
 type Start = (Instant, u64);
-type Running = Mutex<BTreeSet<Start>>;
+type Starts = Mutex<BTreeSet<Start>>;
 
 fn age((began, _): &Start) -> f64 {
     began.elapsed().as_secs_f64()
@@ -165,9 +147,9 @@ pub(crate) struct Meter {
     adds: Counter,
     depth: Gauge,
     active: Gauge,
-    time_in_line: Histogram,
-    time_at_work: [Histogram; 2],
-    running: Arc<Running>,
+    queue_time: Histogram,
+    work_time: [Histogram; 2],
+    running: Arc<Starts>,
 }
 
 impl Meter {
@@ -177,9 +159,9 @@ impl Meter {
     }
 
     /// Counts a reconcile that is due and waits for its turn.
-    pub(crate) fn in_line(&self) -> InLine<'_> {
+    pub(crate) fn queued(&self) -> Queued<'_> {
         self.depth.inc();
-        InLine {
+        Queued {
             meter: self,
             since: Instant::now(),
             number: self.adds.inc(),
@@ -187,9 +169,9 @@ impl Meter {
     }
 
     /// Measures a reconcile that need not wait for a turn.
-    pub(crate) async fn time<T>(&self, pass: impl Future<Output = T>) -> T {
-        let _at_work = self.in_line().begin();
-        pass.await
+    pub(crate) async fn time<T>(&self, reconcile: impl Future<Output = T>) -> T {
+        let _active = self.queued().begin();
+        reconcile.await
     }
 
     pub(crate) fn reconciled(&self, has_failed: bool) {
@@ -204,24 +186,24 @@ impl Meter {
 }
 
 /// A reconcile that waits for its turn.
-pub(crate) struct InLine<'a> {
+pub(crate) struct Queued<'a> {
     meter: &'a Meter,
     since: Instant,
     number: u64,
 }
 
-impl<'a> InLine<'a> {
-    pub(crate) fn begin(self) -> AtWork<'a> {
+impl<'a> Queued<'a> {
+    pub(crate) fn begin(self) -> Active<'a> {
         let (meter, start) = (self.meter, (Instant::now(), self.number));
         let waited = self.since.elapsed();
-        meter.time_in_line.observe(waited.as_secs_f64());
+        meter.queue_time.observe(waited.as_secs_f64());
         meter.active.inc();
         meter.running.lock().insert(start);
-        AtWork { meter, start }
+        Active { meter, start }
     }
 }
 
-impl Drop for InLine<'_> {
+impl Drop for Queued<'_> {
     fn drop(&mut self) {
         self.meter.depth.dec();
     }
@@ -229,16 +211,16 @@ impl Drop for InLine<'_> {
 
 /// A reconcile that counts as running until this value is dropped.
 #[must_use]
-pub(crate) struct AtWork<'a> {
+pub(crate) struct Active<'a> {
     meter: &'a Meter,
     start: Start,
 }
 
-impl Drop for AtWork<'_> {
+impl Drop for Active<'_> {
     fn drop(&mut self) {
         self.meter.running.lock().remove(&self.start);
         self.meter.active.dec();
-        for histogram in &self.meter.time_at_work {
+        for histogram in &self.meter.work_time {
             histogram.observe(age(&self.start));
         }
     }
@@ -254,7 +236,7 @@ mod tests {
     use super::*;
 
     #[tokio::test(start_paused = true)]
-    async fn a_pass_is_counted_in_line_then_at_work_then_as_done() {
+    async fn a_reconcile_is_counted_as_queued_then_active_then_done() {
         let mut registry = Registry::default();
         let meter = Reconciles::new(&mut Catalogue::new(&mut registry)).machine;
         let value = |name: &str| {
@@ -264,13 +246,13 @@ mod tests {
             let line = text.lines().find(|line| line.starts_with(&series));
             line.unwrap().rsplit(' ').next().unwrap().to_owned()
         };
-        let in_line_and_at_work =
+        let queued_and_active =
             || ["workqueue_depth", "controller_runtime_active_workers"].map(value);
 
-        let (first, second) = (meter.in_line(), meter.in_line());
+        let (first, second) = (meter.queued(), meter.queued());
         advance(Duration::from_secs(1)).await;
         let first = first.begin();
-        assert_eq!(in_line_and_at_work(), ["1", "1"]);
+        assert_eq!(queued_and_active(), ["1", "1"]);
 
         advance(Duration::from_secs(2)).await;
         let second = second.begin();
@@ -280,7 +262,7 @@ mod tests {
         assert_eq!(value("workqueue_longest_running_processor_seconds"), "6.0");
 
         drop((first, second));
-        assert_eq!(in_line_and_at_work(), ["0", "0"]);
+        assert_eq!(queued_and_active(), ["0", "0"]);
         assert_eq!(value("workqueue_unfinished_work_seconds"), "0.0");
         assert_eq!(
             value("controller_runtime_reconcile_time_seconds_sum"),

@@ -21,18 +21,9 @@ impl Tenants {
             machines: catalogue.add(
                 "capve_tenant_machines",
                 "Machines that have a VM, or are getting one",
-                Family::default(),
             ),
-            quota_used: catalogue.add(
-                "capve_quota_used",
-                "What a quota's machines have",
-                Family::default(),
-            ),
-            quota_limits: catalogue.add(
-                "capve_quota_limit",
-                "What a quota allows",
-                Family::default(),
-            ),
+            quota_used: catalogue.add("capve_quota_used", "What a quota's machines have"),
+            quota_limits: catalogue.add("capve_quota_limit", "What a quota allows"),
         }
     }
 
@@ -48,27 +39,23 @@ impl Tenants {
                 ("tenant", escaped(tenant)),
                 ("site", site.clone().unwrap_or_default()),
             ];
-            self.machines.get_or_create(&labels).set(gauge_value(count));
+            set(&self.machines, &labels, count);
         }
+
         self.quota_used.clear();
         self.quota_limits.clear();
         for (quota, status) in quotas {
-            let figures = status
-                .used
-                .with(quota.spec.limits, |used, limit| (used, limit));
+            let limits = quota.spec.limits;
+            let figures = status.used.with(limits, |used, limit| (used, limit));
             for (resource, (used, limit)) in Usage::NAMES.into_iter().zip(figures.into_array()) {
                 let labels = [
                     ("quota", Key::of(&quota.metadata).name),
                     ("tenant", escaped(quota.spec.tenant.trim())),
                     ("resource", resource.into()),
                 ];
-                self.quota_used
-                    .get_or_create(&labels)
-                    .set(gauge_value(used));
+                set(&self.quota_used, &labels, used);
                 if let Some(limit) = limit {
-                    self.quota_limits
-                        .get_or_create(&labels)
-                        .set(gauge_value(limit));
+                    set(&self.quota_limits, &labels, limit);
                 }
             }
         }
@@ -81,4 +68,12 @@ fn escaped(value: &str) -> String {
         .replace('\\', r"\\")
         .replace('"', "\\\"")
         .replace('\n', r"\n")
+}
+
+fn set<const N: usize>(
+    family: &Family<Labels<N>, Gauge>,
+    labels: &Labels<N>,
+    value: impl TryInto<i64>,
+) {
+    family.get_or_create(labels).set(gauge_value(value));
 }

@@ -42,11 +42,9 @@ fn refused_key(file: &Kubeconfig) -> Option<&'static str> {
     });
     let clusters = file.clusters.iter().flat_map(|named| &named.cluster);
     let clusters = clusters.flat_map(|cluster| {
+        let has_file = cluster.certificate_authority.is_some();
         [
-            (
-                "certificate-authority",
-                cluster.certificate_authority.is_some(),
-            ),
+            ("certificate-authority", has_file),
             ("proxy-url", cluster.proxy_url.is_some()),
         ]
     });

@@ -1,5 +1,7 @@
 //! Records which CSI volumes are a cluster's, and removes them with the cluster.
 
+use capve_api::capi::Machine;
+
 mod kubeconfig;
 mod removal;
 mod watch;
@@ -36,33 +38,31 @@ impl Volumes {
         if !is_opted_in(&scope.infra) {
             // The record would go stale, and must not be used if the cluster opts in again later.
             *self = Self::default();
-            return scope
-                .edit(|edit| edit.annotation(annotation::CSI_VOLUMES, None))
-                .await;
+            return scope.annotate(annotation::CSI_VOLUMES, None).await;
         }
-        let sight = self.watch(scope).sight();
-        let mut proof = match VolumeRecord::of(&scope.infra.metadata) {
-            Ok(proof) => proof,
+        let snapshot = self.watch(scope).snapshot();
+        let mut record = match VolumeRecord::of(&scope.infra.metadata) {
+            Ok(record) => record,
             Err(cause) => {
                 self.status = Some(Err(cause));
                 return Ok(());
             }
         };
-        let Some(workload) = sight.workload else {
-            self.status = sight.problem.map(Err);
+        let Some(workload) = snapshot.workload else {
+            self.status = snapshot.problem.map(Err);
             return Ok(());
         };
-        proof.withdraw(&workload);
+        record.withdraw(&workload);
         // During deletion nothing is added, so that a volume that was spared stays spared.
         let admitted = match scope.infra.metadata.deletion_timestamp {
-            None => proof.admit(&workload, &nodes(scope)),
+            None => record.admit(&workload, &nodes(scope)),
             Some(_) => Ok(()),
         };
-        let status = sight.problem.map_or(admitted, Err);
-        self.status = Some(status.map(|()| proof.volumes.len()));
-        let text = proof.to_annotation();
+        let status = snapshot.problem.map_or(admitted, Err);
+        self.status = Some(status.map(|()| record.volumes.len()));
+        let text = record.to_annotation();
         scope
-            .edit(|edit| edit.annotation(annotation::CSI_VOLUMES, text.as_deref()))
+            .annotate(annotation::CSI_VOLUMES, text.as_deref())
             .await
     }
 
@@ -71,10 +71,8 @@ impl Volumes {
         let secret = scope.key.sibling(&name);
         self.watch.take_if(|watch| watch.secret != secret);
         self.watch.get_or_insert_with(|| {
-            let (client, signals) = (
-                scope.backend.kubernetes.client(),
-                scope.backend.connections.signals.clone(),
-            );
+            let client = scope.kubernetes().client();
+            let signals = scope.backend.connections.signals.clone();
             Watch::start(client, secret, scope.key.clone(), signals)
         })
     }
@@ -90,16 +88,15 @@ impl Volumes {
 
 /// The installation of each of the cluster's machines, by the name of its Node.
 fn nodes(scope: &ClusterScope<'_>) -> BTreeMap<String, String> {
-    let caches = &scope.backend.caches;
-    let machines = caches.machines_of(&scope.cluster_key).into_iter();
+    let machines = scope.machines().into_iter();
     let nodes = machines.filter_map(|machine| {
-        let record = Record::of(&machine.metadata).ok()??;
+        let installation = Record::of(&machine.metadata).ok()??.installation;
         let owner = annotation::capi_owner(&machine.metadata, "Machine")
-            .and_then(|name| caches.owners.get(&scope.key.sibling(name)));
+            .and_then(|name| scope.cached::<Machine>(name));
         // A Node has its machine's name unless its bootstrap data gives another.
         let node = owner.as_ref().and_then(|owner| owner.node_name());
         let node = node.map_or_else(|| Key::of(&machine.metadata).name, Into::into);
-        Some((node, record.installation))
+        Some((node, installation))
     });
     nodes.collect()
 }

@@ -32,13 +32,13 @@ pub(super) async fn remove(
     scope: &ClusterScope<'_>,
     tasks: &mut Tasks,
 ) -> Result<(), ReconcileError> {
-    let proof = VolumeRecord::of(&scope.infra.metadata)?;
-    let installations = proof.volumes.iter().map(|it| proof.installation_of(it));
+    let record = VolumeRecord::of(&scope.infra.metadata)?;
+    let installations = record.volumes.iter().map(|it| record.installation_of(it));
     for installation in installations.collect::<BTreeSet<_>>() {
-        let mut there = proof.clone();
+        let mut there = record.clone();
         there
             .volumes
-            .retain(|it| proof.installation_of(it) == installation);
+            .retain(|it| record.installation_of(it) == installation);
         remove_from(scope, tasks, &site_of(scope, installation)?, &there).await?;
     }
     Ok(())
@@ -49,7 +49,7 @@ fn site_of(scope: &ClusterScope<'_>, installation: &str) -> Result<SiteContext, 
     let message = "the credentials lead to another Proxmox than the CSI volumes are in";
     let mut problem = Cause::new(Reason::WrongInstallation, message);
     for site in scope.sites() {
-        match site.connection.clone().and_then(|it| it.inventory()) {
+        match site.inventory() {
             Ok(inventory) if inventory.installation == installation => return Ok(site),
             Ok(_) => {}
             Err(cause) => problem = cause,
@@ -62,23 +62,24 @@ async fn remove_from(
     scope: &ClusterScope<'_>,
     tasks: &mut Tasks,
     site: &SiteContext,
-    proof: &VolumeRecord,
+    record: &VolumeRecord,
 ) -> Result<(), ReconcileError> {
-    let connection = site.connection.clone()?;
+    let connection = site.connection()?;
     let inventory = connection.fresh_inventory().await?;
-    for handle in &proof.volumes {
+    for handle in &record.volumes {
         site.tenancy.check_csi_storage(&handle.volume().storage())?;
     }
-    await_removals(tasks, &connection, proof).await?;
-    require_privileges(&connection, proof).await?;
+    check_removals(tasks, &connection, record).await?;
+    require_privileges(&connection, record).await?;
 
-    let (present, mut spared) = find(&connection, &inventory, proof).await?;
+    let (present, mut spared) = find(&connection, &inventory, record).await?;
     spared.extend(in_use(&connection, &inventory, &present).await?);
     if !spared.is_empty() {
-        return strike_off(scope, &spared).await;
+        return spare(scope, &spared).await;
     }
     for (handle, file) in present.iter().take(MAX_AT_ONCE) {
-        let (volume, Some(file)) = (handle.volume(), Owned::csi_volume(proof, file.clone())) else {
+        let (volume, Some(file)) = (handle.volume(), Owned::csi_volume(record, file.clone()))
+        else {
             continue;
         };
         let task = connection.changes.delete(&file).await;
@@ -88,11 +89,11 @@ async fn remove_from(
         let note = format!("deleting the CSI volume {volume}");
         scope.publish("DeletingVolume", &note);
     }
-    Ok(going(present.keys())?)
+    Ok(wait_for(present.keys())?)
 }
 
 /// Fails with a wait for these volumes, unless there are none.
-fn going<'a>(handles: impl ExactSizeIterator<Item = &'a Handle>) -> Result<(), Cause> {
+fn wait_for<'a>(handles: impl ExactSizeIterator<Item = &'a Handle>) -> Result<(), Cause> {
     if handles.len() == 0 {
         return Ok(());
     }
@@ -102,12 +103,12 @@ fn going<'a>(handles: impl ExactSizeIterator<Item = &'a Handle>) -> Result<(), C
 }
 
 /// Fails while removals run. An unknown task is forgotten, since the storage's content decides.
-async fn await_removals(
+async fn check_removals(
     all: &mut Tasks,
     connection: &Connection,
-    proof: &VolumeRecord,
+    record: &VolumeRecord,
 ) -> Result<(), Cause> {
-    let is_here = |handle: &Handle, _: &mut _| proof.volumes.contains(handle);
+    let is_here = |handle: &Handle, _: &mut _| record.volumes.contains(handle);
     let tasks: Vec<_> = all.extract_if(.., is_here).collect();
     let (mut running, mut outcome) = (BTreeMap::new(), Ok(()));
     for (handle, task) in tasks {
@@ -120,20 +121,18 @@ async fn await_removals(
             Ok(TaskState::Ok { .. }) | Err(_) => {}
         }
     }
-    let outcome = outcome.and(going(running.keys()));
+    let outcome = outcome.and(wait_for(running.keys()));
     all.extend(running);
     outcome
 }
 
 /// Without these privileges, Proxmox silently omits VMs and volumes from its lists.
-async fn require_privileges(connection: &Connection, proof: &VolumeRecord) -> Result<(), Cause> {
-    let storages = proof.volumes.iter().map(|it| it.volume().storage());
+async fn require_privileges(connection: &Connection, record: &VolumeRecord) -> Result<(), Cause> {
+    let storages = record.volumes.iter().map(|it| it.volume().storage());
     let mut needed = BTreeSet::from([("/vms".to_owned(), "VM.Audit")]);
     for path in storages.map(|storage| format!("/storage/{storage}")) {
-        needed.extend([
-            (path.clone(), "Datastore.Audit"),
-            (path, "Datastore.Allocate"),
-        ]);
+        needed.insert((path.clone(), "Datastore.Audit"));
+        needed.insert((path, "Datastore.Allocate"));
     }
     for (path, privilege) in needed {
         if !connection.may(&path, privilege).await? {
@@ -148,10 +147,10 @@ async fn require_privileges(connection: &Connection, proof: &VolumeRecord) -> Re
 async fn find(
     connection: &Connection,
     inventory: &Inventory,
-    proof: &VolumeRecord,
+    record: &VolumeRecord,
 ) -> Result<(BTreeMap<Handle, File>, Spared), Cause> {
     let (mut present, mut spared, mut contents) = (BTreeMap::new(), Spared::new(), BTreeMap::new());
-    for handle in &proof.volumes {
+    for handle in &record.volumes {
         let file = match volumes::place(handle, inventory)? {
             Place::At(file) => file,
             Place::Nowhere(detail) => {
@@ -191,30 +190,20 @@ async fn in_use(
             spared.extend(owned.map(|handle| (handle.clone(), format!("guest {owner} owns it"))));
         }
     }
+
     let mut guests = inventory.resources.vms.clone();
-    guests.retain(|guest| {
-        present
-            .values()
-            .any(|file| volumes::may_attach(guest, file))
-    });
+    guests.retain(|guest| present.values().any(|it| volumes::may_attach(guest, it)));
     let read = |VmRow { vmid, node, .. }| async move {
-        inventory.reachable(&node).map_err(|cause| {
-            let message = format!(
-                "{}, so VM {vmid} cannot be checked for CSI volumes",
-                cause.message
-            );
-            Cause::new(cause.reason, message)
-        })?;
+        let consequence = format!(", so VM {vmid} cannot be checked for CSI volumes");
+        let explain = |cause: Cause| Cause::new(cause.reason, cause.message + &consequence);
+        inventory.reachable(&node).map_err(explain)?;
         Ok::<_, Cause>((vmid, connection.occupant(vmid, Some(&node)).await?))
     };
     let mut occupants = stream::iter(guests).map(read).buffered(READS_AT_ONCE);
     while let Some((vmid, occupant)) = occupants.try_next().await? {
         match occupant {
             Occupant::Vm(_, config) => {
-                for (handle, _) in present
-                    .iter()
-                    .filter(|(_, file)| volumes::uses(&config, file))
-                {
+                for (handle, _) in present.iter().filter(|(_, it)| volumes::uses(&config, it)) {
                     spared.insert(handle.clone(), format!("VM {vmid} has it attached"));
                 }
             }
@@ -230,10 +219,10 @@ async fn in_use(
 }
 
 /// Drops volumes from the record for good, since their user may later detach them for a moment.
-async fn strike_off(scope: &ClusterScope<'_>, spared: &Spared) -> Result<(), ReconcileError> {
-    let mut proof = VolumeRecord::of(&scope.infra.metadata)?;
-    proof.volumes.retain(|handle| !spared.contains_key(handle));
-    let text = proof.to_annotation();
+async fn spare(scope: &ClusterScope<'_>, spared: &Spared) -> Result<(), ReconcileError> {
+    let mut record = VolumeRecord::of(&scope.infra.metadata)?;
+    record.volumes.retain(|handle| !spared.contains_key(handle));
+    let text = record.to_annotation();
     let edit = Edit::of(&scope.infra.metadata).annotation(annotation::CSI_VOLUMES, text.as_deref());
     scope.writer.edit(&scope.infra, edit).await?;
     for (handle, detail) in spared {

@@ -32,11 +32,11 @@ const PAGE_SIZE: u32 = 100;
 /// This limit for each kind bounds the memory that a workload cluster can make the manager use.
 const MAX_OBJECTS: usize = 50_000;
 const FIRST_RETRY: Duration = Duration::from_secs(1);
-const LAST_RETRY: Duration = Duration::from_secs(30);
+const MAX_RETRY: Duration = Duration::from_secs(30);
 
 /// What is known of a workload cluster.
 #[derive(Clone, Default)]
-pub(super) struct Sight {
+pub(super) struct Snapshot {
     /// The last complete view of the workload cluster.
     pub(super) workload: Option<Arc<Workload>>,
     /// Why `workload` may be stale.
@@ -46,7 +46,7 @@ pub(super) struct Sight {
 /// A running watch, which ends when it is dropped.
 pub(super) struct Watch {
     pub(super) secret: Key,
-    sight: Arc<Mutex<Sight>>,
+    snapshot: Arc<Mutex<Snapshot>>,
     _task: JoinSet<()>,
 }
 
@@ -57,19 +57,19 @@ impl Watch {
             secret: secret.clone(),
             infra,
             signals,
-            sight: Arc::default(),
+            snapshot: Arc::default(),
         };
-        let (sight, mut task) = (follower.sight.clone(), JoinSet::new());
+        let (snapshot, mut task) = (follower.snapshot.clone(), JoinSet::new());
         task.spawn(follower.run(management));
         Self {
             secret,
-            sight,
+            snapshot,
             _task: task,
         }
     }
 
-    pub(super) fn sight(&self) -> Sight {
-        self.sight.lock().clone()
+    pub(super) fn snapshot(&self) -> Snapshot {
+        self.snapshot.lock().clone()
     }
 }
 
@@ -77,7 +77,7 @@ struct Follower {
     secret: Key,
     infra: Key,
     signals: Signals,
-    sight: Arc<Mutex<Sight>>,
+    snapshot: Arc<Mutex<Snapshot>>,
 }
 
 /// The lists that one connection has read so far.
@@ -89,7 +89,7 @@ struct Lists {
 }
 
 impl Lists {
-    fn whole(&self) -> Option<Workload> {
+    fn complete(&self) -> Option<Workload> {
         Some(Workload {
             volumes: self.volumes.clone()?,
             claims: self.claims.clone()?,
@@ -146,13 +146,13 @@ impl Follower {
             let lists = Mutex::default();
             let Err(cause) = self.read(&client, &lists).await;
             // A watch that ends is normal. Only a list that fails is a problem.
-            if lists.lock().whole().is_some() && cause.reason != Reason::TooManyVolumes {
+            if lists.lock().complete().is_some() && cause.reason != Reason::TooManyVolumes {
                 pause = FIRST_RETRY;
             } else {
                 self.fail(cause);
             }
             tokio::time::sleep(pause).await;
-            pause = (pause * 2).min(LAST_RETRY);
+            pause = (pause * 2).min(MAX_RETRY);
         }
     }
 
@@ -160,20 +160,17 @@ impl Follower {
         let volumes = mirror::<PersistentVolume, _>(client, Mention::of, |all| {
             self.update(lists, |lists| lists.volumes = Some(all));
         });
-        let claims = mirror::<PartialObjectMeta<PersistentVolumeClaim>, _>(
-            client,
-            |claim| claim.metadata.uid.clone(),
-            |all| {
-                self.update(lists, |lists| {
-                    lists.claims = Some(all.into_values().collect());
-                });
-            },
-        );
-        let nodes = mirror::<PartialObjectMeta<Node>, _>(
-            client,
-            |node| node.metadata.name.clone().zip(region_of(&node.metadata)),
-            |all| self.update(lists, |lists| lists.nodes = Some(all)),
-        );
+        let uid = |claim: &PartialObjectMeta<PersistentVolumeClaim>| claim.metadata.uid.clone();
+        let claims = mirror(client, uid, |all| {
+            let uids = all.into_values().collect();
+            self.update(lists, |lists| lists.claims = Some(uids));
+        });
+        let region = |node: &PartialObjectMeta<Node>| {
+            node.metadata.name.clone().zip(region_of(&node.metadata))
+        };
+        let nodes = mirror(client, region, |all| {
+            self.update(lists, |lists| lists.nodes = Some(all));
+        });
         tokio::select! {
             biased;
             end = volumes.boxed() => end,
@@ -185,8 +182,8 @@ impl Follower {
     fn update(&self, lists: &Mutex<Lists>, change: impl FnOnce(&mut Lists)) {
         let mut lists = lists.lock();
         change(&mut lists);
-        if let Some(workload) = lists.whole() {
-            *self.sight.lock() = Sight {
+        if let Some(workload) = lists.complete() {
+            *self.snapshot.lock() = Snapshot {
                 workload: Some(Arc::new(workload)),
                 problem: None,
             };
@@ -195,12 +192,12 @@ impl Follower {
     }
 
     fn fail(&self, cause: Cause) {
-        let mut sight = self.sight.lock();
+        let mut snapshot = self.snapshot.lock();
         if cause.reason != Reason::WorkloadClusterUnreachable {
             // The cluster runs on unobserved, and any of its volumes may be set to be retained.
-            sight.workload = Some(Arc::default());
+            snapshot.workload = Some(Arc::default());
         }
-        if sight.problem.replace(cause.clone()) != Some(cause) {
+        if snapshot.problem.replace(cause.clone()) != Some(cause) {
             self.enqueue();
         }
     }
@@ -214,7 +211,7 @@ impl Follower {
 /// failure.
 async fn mirror<K, T: Clone + PartialEq>(
     client: &Client,
-    gist: fn(&K) -> Option<T>,
+    summarize: fn(&K) -> Option<T>,
     publish: impl Fn(BTreeMap<String, T>),
 ) -> Result<Infallible, Cause>
 where
@@ -224,10 +221,8 @@ where
     let mut events = pin!(watcher::watcher(Api::<K>::all(client.clone()), config));
     let (mut all, mut is_listed) = (BTreeMap::new(), false);
     loop {
-        let event = events
-            .next()
-            .await
-            .unwrap_or(Err(watcher::Error::NoResourceVersion));
+        let event = events.next().await;
+        let event = event.unwrap_or(Err(watcher::Error::NoResourceVersion));
         let (object, now) = match event.map_err(|error| unreachable(&K::plural(&()), &error))? {
             Event::Init => {
                 (all, is_listed) = (BTreeMap::new(), false);
@@ -239,7 +234,7 @@ where
                 continue;
             }
             Event::InitApply(object) | Event::Apply(object) => {
-                let now = gist(&object);
+                let now = summarize(&object);
                 (object, now)
             }
             Event::Delete(object) => (object, None),
@@ -250,10 +245,8 @@ where
             None => all.remove(&uid),
         };
         if all.len() > MAX_OBJECTS {
-            let message = format!(
-                "the workload cluster has more than {MAX_OBJECTS} {}",
-                K::plural(&())
-            );
+            let plural = K::plural(&());
+            let message = format!("the workload cluster has more than {MAX_OBJECTS} {plural}");
             return Err(Cause::new(Reason::TooManyVolumes, message));
         }
         if is_listed && before != now {

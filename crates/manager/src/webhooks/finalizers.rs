@@ -8,11 +8,10 @@ use capve_plan::annotation;
 use kube::{ResourceExt, core::DynamicObject};
 use serde_json::{Value, json};
 
-use super::{Request, validation};
+use super::{request::Request, validation};
 use crate::controllers::Settings;
 
-/// The JSON patch operation that adds the finalizer, if the request creates an object that needs
-/// it.
+/// The JSON patch operation that adds the finalizer, if the request is a creation that needs it.
 pub(super) fn operation(settings: &Settings, kind: Kind, request: &Request) -> Option<Value> {
     let object = request.object.as_ref()?;
     let finalizer = needed(kind, object)?;
