@@ -28,14 +28,14 @@ spec:
           for: 15m
           labels: { severity: warning }
           annotations:
-            summary: "Most passes of the {{ $labels.controller }} controller fail."
+            summary: "Most reconciles of the {{ $labels.controller }} controller fail."
             description: "The warning events of its objects say why."
         - alert: CapvePassStuck
           expr: max by (controller) (workqueue_longest_running_processor_seconds{job="capve"}) > 600
           for: 5m
           labels: { severity: warning }
           annotations:
-            summary: "A pass of the {{ $labels.controller }} controller has run for over ten minutes."
+            summary: "A reconcile of the {{ $labels.controller }} controller has run for over ten minutes."
             description: "Keep the log, and restart the manager."
         - alert: CapveProxmoxUnavailable
           expr: sum by (namespace, cluster, reason) (capve_clusters{job="capve",phase="WaitingForSite"}) > 0

@@ -7,8 +7,8 @@
 pub mod capi;
 mod convert;
 mod crd;
-mod key;
 mod field_error;
+mod key;
 pub mod keys;
 mod kind;
 pub mod net;

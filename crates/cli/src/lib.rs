@@ -88,7 +88,7 @@ pub fn main(invoked_as: &'static str) -> ExitCode {
             runtime.shutdown_timeout(Duration::ZERO);
             outcome
         });
-    let outcome = outcome.inspect_err(|failure| output.failure(failure));
+    let outcome = outcome.inspect_err(output::print_failure);
     outcome.unwrap_or_else(|failure| failure.exit).into()
 }
 

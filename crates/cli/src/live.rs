@@ -3,10 +3,7 @@
 use capve_backend::{ClusterObjects, Objects};
 use capve_plan::list;
 
-use crate::{
-    exit::{Exit, Failure},
-    management::Management,
-};
+use crate::{exit::Failure, management::Management};
 
 /// Lists the clusters and machines in the chosen namespace, or in all.
 pub async fn objects(management: &Management) -> Result<Objects, Failure> {

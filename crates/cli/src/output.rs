@@ -44,6 +44,34 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// Shows what is being done until the guard is dropped, if standard error is a terminal.
+pub fn progress(doing: impl Display) -> Progress {
+    let dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
+    let progress = Progress {
+        shown: io::stderr().is_terminal() && !dumb,
+    };
+    progress.set(doing);
+    progress
+}
+
+/// Prints a message that is not part of the result to standard error.
+pub fn notice(message: impl Display) {
+    // There is nowhere left to report that standard error is closed.
+    let _ = writeln!(anstream::stderr(), "{message}");
+}
+
+/// Prints the error that stopped the command, with its causes.
+pub fn print_failure(failure: &Failure) {
+    // Some libraries repeat a cause in the error that wraps it.
+    let mut message = String::new();
+    for cause in failure.error.chain().map(ToString::to_string) {
+        if !message.contains(&cause) {
+            message = format!("{message}: {cause}");
+        }
+    }
+    notice(format_args!("{}{message}", paint(BAD, "error")));
+}
+
 /// The form of a result.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -60,7 +88,7 @@ pub trait Render: Serialize {
     fn text(&self) -> String;
 }
 
-/// Prints a command's result, progress and errors.
+/// Prints a command's result.
 #[derive(Clone, Copy, Debug)]
 pub struct Output {
     /// The form of the result.
@@ -77,34 +105,6 @@ impl Output {
                 print(&(json.or_exit(Exit::Problems, "cannot write JSON")? + "\n"))
             }
         }
-    }
-
-    /// Shows what is being done until the guard is dropped, if standard error is a terminal.
-    pub fn progress(self, doing: impl Display) -> Progress {
-        let dumb = std::env::var_os("TERM").is_some_and(|term| term == "dumb");
-        let progress = Progress {
-            shown: io::stderr().is_terminal() && !dumb,
-        };
-        progress.set(doing);
-        progress
-    }
-
-    /// Prints a message that is not part of the result to standard error.
-    pub fn notice(self, message: impl Display) {
-        // There is nowhere left to report that standard error is closed.
-        let _ = writeln!(anstream::stderr(), "{message}");
-    }
-
-    /// Prints the error that stopped the command, with its causes.
-    pub fn failure(self, failure: &Failure) {
-        // Some libraries repeat a cause in the error that wraps it.
-        let mut message = String::new();
-        for cause in failure.error.chain().map(ToString::to_string) {
-            if !message.contains(&cause) {
-                message = format!("{message}: {cause}");
-            }
-        }
-        self.notice(format_args!("{}{message}", paint(BAD, "error")));
     }
 }
 

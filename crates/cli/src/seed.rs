@@ -24,7 +24,7 @@ use crate::{
     exit::{Exit, Failure, OrExit, Outcome},
     live,
     management::Management,
-    output::{BOLD, Output, Render, WARN, paint, plain},
+    output::{BOLD, Output, Render, WARN, paint, plain, progress},
 };
 
 /// The arguments of `capve seed`.
@@ -65,7 +65,7 @@ impl Render for Report {
 
 /// Runs the command.
 pub async fn run(args: &Args, management: &Management, output: Output) -> Outcome {
-    let progress = output.progress("Reading the machine");
+    let progress = progress("Reading the machine");
     let objects = live::objects(management).await?;
     let machine = find(management, &objects, &args.machine)?;
     let key = Key::of(&machine.metadata);

@@ -178,8 +178,8 @@ impl HttpClient for Sender {
         request: http::Request<Bytes>,
     ) -> Result<http::Response<Bytes>, HttpError> {
         let (http, request) = (self.http.clone(), reqwest::Request::try_from(request)?);
-        let send = async move { http.execute(request).await };
-        let sent = self.runtime.spawn(send);
+        let call = async move { http.execute(request).await };
+        let sent = self.runtime.spawn(call);
         let reply = sent.await?.map_err(reqwest::Error::without_url);
         self.log_change(match &reply {
             Ok(reply) if reply.status().is_success() => None,

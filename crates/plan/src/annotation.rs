@@ -30,7 +30,7 @@ pub const LEFTOVERS: &str = "capve.cluster.x-k8s.io/leftovers";
 pub const CLEANED: &str = "capve.cluster.x-k8s.io/cleaned";
 /// On an IPAddressClaim that is being deleted: its pool no longer holds addresses back for reuse.
 pub const GRACE_LIFTED: &str = "capve.cluster.x-k8s.io/grace-lifted";
-/// On an IPAddress: capve has released it, so [`ADDRESS_HOLD`] on it protects nothing.
+/// On an IPAddress: capve has released it, so [`ADDRESS_FINALIZER`] on it protects nothing.
 pub const RELEASED: &str = "capve.cluster.x-k8s.io/released";
 
 /// Set by the operator on a ProxmoxMachine, to the VMID: the VM there is this machine's, though its
@@ -55,13 +55,13 @@ pub const ALLOWED_NAMESPACES: &str = "capve.cluster.x-k8s.io/allowed-namespaces"
 pub const TENANT: &str = "capve.cluster.x-k8s.io/tenant";
 
 /// The finalizer that keeps a ProxmoxSite while clusters use it, and its Secret while it exists.
-pub const SITE_HOLD: &str = "capve.cluster.x-k8s.io/site-in-use";
+pub const SITE_FINALIZER: &str = "capve.cluster.x-k8s.io/site-in-use";
 
 /// The finalizer that keeps an IPAddressClaim and its IPAddress for as long as the VM may run.
 ///
 /// Both need the finalizer: the in-cluster IPAM provider deletes the address as soon as the claim
 /// is being deleted, whatever finalizers the claim still has.
-pub const ADDRESS_HOLD: &str = "capve.cluster.x-k8s.io/address-in-use";
+pub const ADDRESS_FINALIZER: &str = "capve.cluster.x-k8s.io/address-in-use";
 
 /// The value of an annotation, trimmed.
 pub fn get<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
@@ -95,7 +95,7 @@ pub fn label<'a>(metadata: &'a ObjectMeta, key: &str) -> Option<&'a str> {
 }
 
 /// Whether the object has this finalizer.
-pub fn is_held(metadata: &ObjectMeta, finalizer: &str) -> bool {
+pub fn has_finalizer(metadata: &ObjectMeta, finalizer: &str) -> bool {
     let mut finalizers = metadata.finalizers.iter().flatten();
     finalizers.any(|name| name == finalizer)
 }

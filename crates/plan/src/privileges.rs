@@ -168,7 +168,7 @@ impl Feature {
 
     /// The features that a machine requires, each with the field that asks for it. Moves and guest
     /// checks are optional, and the scheduler itself finds an unusable PCI mapping.
-    pub fn asked_for(
+    pub fn required_by(
         cluster: &ProxmoxClusterSpec,
         machine: &ProxmoxMachineSpec,
     ) -> Vec<(Self, &'static str)> {

@@ -154,7 +154,7 @@ impl<K: Object> Cache<K> {
 
     /// Takes in the reply to a write, so that the next reconcile sees it however far the watch
     /// lags. This never adds an object, because the watch may have seen its deletion already.
-    pub fn remember(&self, object: K) -> Option<Change<K>> {
+    pub fn insert_written(&self, object: K) -> Option<Change<K>> {
         let known = self.get(&Key::of(object.meta()))?;
         (known.meta().uid == object.meta().uid).then(|| self.insert(object))?
     }

@@ -116,7 +116,7 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    /// The second at which each pass began, where a pass takes ten.
+    /// The second at which each reconcile began, where one takes ten.
     async fn running(wake_ups: impl AsyncFnOnce(&Queue)) -> Vec<(String, u64)> {
         let (queue, seen, start) = (Queue::default(), Mutex::new(Vec::new()), Instant::now());
         let work = queue.work(|key| {

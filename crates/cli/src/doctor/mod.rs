@@ -1,5 +1,7 @@
 //! `capve doctor`: finds all that would stop a cluster, and changes nothing.
 
+use crate::output::progress;
+
 mod addresses;
 mod category;
 mod credentials;
@@ -53,7 +55,7 @@ impl Args {
         for file in &self.files {
             given.extend(objects::read(file)?);
         }
-        let progress = output.progress("Reading the objects");
+        let progress = progress("Reading the objects");
         let mut namespace = target.namespace.clone().unwrap_or("default".into());
         if self.files.is_empty() {
             let management = target.connect().await?;

@@ -17,7 +17,7 @@ pub async fn check(
     (preflight, built): (&Preflight, Option<&ExpectedTemplate>),
     proxmox: &mut Proxmox,
 ) -> Result<Vec<Finding>, Cause> {
-    let features = Feature::asked_for(&sample.infra.spec, &sample.machine.spec).into_iter();
+    let features = Feature::required_by(&sample.infra.spec, &sample.machine.spec).into_iter();
     let version = proxmox.version;
     let optional = features.map(|(feature, field)| (feature.needs(version), Some(field)));
     let mut findings = Vec::new();

@@ -1,5 +1,7 @@
 //! `capve orphans`: runs the garbage collector's search for leftovers on demand.
 
+use crate::output::notice;
+
 mod removal;
 mod report;
 mod search;
@@ -43,14 +45,13 @@ pub async fn run(args: &Args, management: &Management, output: Output) -> Outcom
         management,
         connector: Connector::new(&management.client).await,
         cluster: args.cluster.as_deref(),
-        output,
     };
     let mut report = search.run().await?.1;
     if args.delete && !report.orphans.is_empty() {
-        if args.yes || confirm(&report, output).await? {
+        if args.yes || confirm(&report).await? {
             removal::remove(&mut search, &mut report.orphans).await;
         } else {
-            output.notice("Nothing was deleted.");
+            notice("Nothing was deleted.");
             return Ok(Exit::Problems);
         }
     }
@@ -65,8 +66,8 @@ pub async fn run(args: &Args, management: &Management, output: Output) -> Outcom
     })
 }
 
-async fn confirm(report: &Report, output: Output) -> Result<bool, Failure> {
-    output.notice(report.text());
+async fn confirm(report: &Report) -> Result<bool, Failure> {
+    notice(report.text());
     let ask = || {
         write!(
             io::stderr(),

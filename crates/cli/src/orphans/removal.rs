@@ -11,6 +11,7 @@ use super::{
     report::{Item, ItemKey, State, Thing},
     search::{Search, SiteLeftovers},
 };
+use crate::output::progress;
 
 const NEEDED: &str = "its VM needs it in order to start";
 const NO_LONGER: &str = "it is no longer found to be an orphan";
@@ -41,7 +42,7 @@ async fn remove_each(search: &mut Search<'_>, items: Vec<&mut Item>) {
         return;
     }
     let sites = search.run().await;
-    let progress = search.output.progress("Removing orphans");
+    let progress = progress("Removing orphans");
     let mut tasks = Vec::new();
     for item in &items {
         tasks.push(match (&sites, &item.key.thing) {

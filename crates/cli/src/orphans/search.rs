@@ -22,7 +22,7 @@ use crate::{
     exit::Failure,
     live,
     management::Management,
-    output::Output,
+    output::progress,
 };
 
 /// The leftovers of one cluster at one Proxmox.
@@ -38,7 +38,6 @@ pub(super) struct Search<'a> {
     pub(super) management: &'a Management,
     pub(super) connector: Connector,
     pub(super) cluster: Option<&'a str>,
-    pub(super) output: Output,
 }
 
 impl SiteLeftovers {
@@ -109,7 +108,7 @@ impl SiteLeftovers {
 impl Search<'_> {
     /// Reads the management cluster and Proxmox afresh.
     pub(super) async fn run(&mut self) -> Result<(Vec<SiteLeftovers>, Report), Failure> {
-        let progress = self.output.progress("Reading the clusters");
+        let progress = progress("Reading the clusters");
         let objects = live::objects(self.management).await?;
         let (mut sites, mut report) = (Vec::new(), Report::default());
         for cluster in live::clusters(self.management, &objects, self.cluster)? {

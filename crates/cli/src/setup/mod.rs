@@ -2,6 +2,8 @@
 
 use itertools::Itertools;
 use serde_json::json;
+
+use crate::output::progress;
 mod grants;
 mod login;
 mod survey;
@@ -145,7 +147,7 @@ impl Args {
     /// Surveys Proxmox, and prints the commands and the configuration.
     pub async fn run(self, output: Output) -> Outcome {
         let (access, root_ca) = self.login.access()?;
-        let progress = output.progress(format_args!("Looking at {}", access.endpoint));
+        let progress = progress(format_args!("Looking at {}", access.endpoint));
         let (endpoint, caller) = (&access.endpoint, access.credentials.clone());
         let unusable =
             |error| Failure::new(Exit::Unreachable, probe::unusable(endpoint, &error).message);

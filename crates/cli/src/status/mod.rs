@@ -1,5 +1,7 @@
 //! `capve status`: where each machine is, and what it waits for.
 
+use crate::output::progress;
+
 mod gather;
 mod machine;
 mod model;
@@ -39,7 +41,7 @@ pub struct Args {
 /// Runs the command.
 pub async fn run(args: &Args, management: &Management, output: Output) -> Outcome {
     let name = args.cluster.as_deref();
-    let progress = output.progress("Asking the management cluster and Proxmox");
+    let progress = progress("Asking the management cluster and Proxmox");
     let objects = live::objects(management).await?;
     live::clusters(management, &objects, name)?;
     let mut gatherer = Gatherer::new(management).await;
@@ -75,7 +77,7 @@ async fn watch(
         let objects = live::objects(management).await;
         match &objects {
             Ok(objects) => report = gatherer.report(objects, name).await,
-            Err(failure) if !is_failing => output.failure(failure),
+            Err(failure) if !is_failing => output::print_failure(failure),
             Err(_) => {}
         }
         is_failing = objects.is_err();

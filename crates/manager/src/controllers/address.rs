@@ -9,7 +9,7 @@ use capve_api::{
 use capve_backend::{is_paused, labelled_cluster};
 use capve_plan::{
     Key,
-    annotation::ADDRESS_HOLD,
+    annotation::ADDRESS_FINALIZER,
     ipam::{
         unclaimed,
         unclaimed::{Claimant, PROTECT_ADDRESS},
@@ -50,7 +50,7 @@ async fn remove(
         return Ok(());
     }
     if unclaimed::is_held_again(address) {
-        let edit = Edit::of(&address.metadata).remove_finalizer(ADDRESS_HOLD);
+        let edit = Edit::of(&address.metadata).remove_finalizer(ADDRESS_FINALIZER);
         return context.writer().edit(address, edit).await.map(drop);
     }
     let infra = cluster_key.and_then(|key| caches.infra_of(&key));

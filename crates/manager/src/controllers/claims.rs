@@ -9,7 +9,7 @@ use capve_api::{
 };
 use capve_plan::{
     Key, annotation,
-    annotation::{ADDRESS_HOLD, RELEASED},
+    annotation::{ADDRESS_FINALIZER, RELEASED},
     ipam::AddressSlot,
     ownership::Owned,
 };
@@ -36,7 +36,7 @@ pub(super) fn new<K: Object>(
             name: Some(name.into()),
             labels: Some(present(labels)),
             owner_references: Some(vec![controller_reference(owner)]),
-            finalizers: Some(vec![ADDRESS_HOLD.into()]),
+            finalizers: Some(vec![ADDRESS_FINALIZER.into()]),
             ..ObjectMeta::default()
         },
         spec: IPAddressClaimSpec {
@@ -81,7 +81,7 @@ pub(super) async fn protect_address(
     address: &Arc<IPAddress>,
 ) -> Result<(), KubernetesError> {
     let edit = Edit::of(&address.metadata)
-        .add_finalizer(ADDRESS_HOLD)
+        .add_finalizer(ADDRESS_FINALIZER)
         .annotation(RELEASED, None);
     writer.edit(address, edit).await.map(drop)
 }
@@ -95,9 +95,11 @@ pub(super) async fn release(writer: Writer<'_>, key: &Key) -> Result<(), Kuberne
     }
     let name = found.and_then(|it| it.address_name()).unwrap_or(&key.name);
     let address = latest::<IPAddress>(writer, &key.sibling(name)).await?;
-    if let Some(address) = address.filter(|it| annotation::is_held(&it.metadata, ADDRESS_HOLD)) {
+    if let Some(address) =
+        address.filter(|it| annotation::has_finalizer(&it.metadata, ADDRESS_FINALIZER))
+    {
         let edit = Edit::of(&address.metadata)
-            .remove_finalizer(ADDRESS_HOLD)
+            .remove_finalizer(ADDRESS_FINALIZER)
             .annotation(RELEASED, Some("true"));
         writer.edit(&address, edit).await?;
     }
@@ -106,7 +108,7 @@ pub(super) async fn release(writer: Writer<'_>, key: &Key) -> Result<(), Kuberne
             // The API server removes a claim without finalizers even if the IPAM provider adds its
             // own meanwhile, and the provider then makes an address that nothing releases. So the
             // claim is deleted while it has our finalizer.
-            let edit = Edit::of(&claim.metadata).add_finalizer(ADDRESS_HOLD);
+            let edit = Edit::of(&claim.metadata).add_finalizer(ADDRESS_FINALIZER);
             let held = writer.edit(&claim, edit).await?;
             if let Some(owned) = Owned::claim(&held) {
                 capve_backend::delete(&writer.backend().kubernetes, owned).await?;
@@ -116,7 +118,7 @@ pub(super) async fn release(writer: Writer<'_>, key: &Key) -> Result<(), Kuberne
         claim => claim,
     };
     if let Some(claim) = claim {
-        let edit = Edit::of(&claim.metadata).remove_finalizer(ADDRESS_HOLD);
+        let edit = Edit::of(&claim.metadata).remove_finalizer(ADDRESS_FINALIZER);
         writer.edit(&claim, edit).await?;
     }
     Ok(())
@@ -129,7 +131,9 @@ async fn latest<K: Watched>(
     key: &Key,
 ) -> Result<Option<Arc<K>>, KubernetesError> {
     match K::cache(&writer.backend().caches).get(key) {
-        Some(cached) if annotation::is_held(cached.meta(), ADDRESS_HOLD) => Ok(Some(cached)),
+        Some(cached) if annotation::has_finalizer(cached.meta(), ADDRESS_FINALIZER) => {
+            Ok(Some(cached))
+        }
         _ => Ok(writer.backend().kubernetes.get(key).await?.map(Arc::new)),
     }
 }

@@ -10,7 +10,6 @@ use capve_plan::{Cause, Key};
 use capve_runtime::{
     Cache, Change, Edit, Entropy, Events, Kubernetes, KubernetesError, Object, Queue, Severity,
 };
-use kube::Resource;
 use parking_lot::Mutex;
 use serde::Serialize;
 
@@ -162,7 +161,7 @@ impl<'a> Writer<'a> {
     }
 
     fn update_cache<K: Watched>(self, written: K) -> Arc<K> {
-        if let Some(change) = K::cache(&self.backend().caches).remember(written.clone()) {
+        if let Some(change) = K::cache(&self.backend().caches).insert_written(written.clone()) {
             K::changed(self.0, &change);
         }
         Arc::new(written)

@@ -4,7 +4,9 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use capve_api::v1alpha2::ProxmoxSite;
 use capve_backend::labelled_cluster;
-use capve_plan::{Cause, Key, Reason, annotation, annotation::SITE_HOLD, cluster, site::Findings};
+use capve_plan::{
+    Cause, Key, Reason, annotation, annotation::SITE_FINALIZER, cluster, site::Findings,
+};
 use capve_runtime::{Edit, KubernetesError, owner_reference};
 use k8s_openapi::api::core::v1::Secret;
 
@@ -26,7 +28,7 @@ pub(super) async fn reconcile(context: &Context, key: Key) -> Option<Duration> {
     let outcome = Box::pin(reconcile_site(context, &key, site)).await;
     context.metrics.reconciles.site.reconciled(outcome.is_err());
     if let Err(error @ KubernetesError::Failed { .. }) = &outcome {
-        tracing::warn!(site = %key, %error, "a pass over a site failed");
+        tracing::warn!(site = %key, %error, "reconciling a site failed");
     }
     let delay = outcome.unwrap_or(AFTER_FAILURE);
     Some(context.backend.entropy.jitter(delay))
@@ -47,7 +49,7 @@ async fn reconcile_site(
         for secret in held.into_iter().chain([wanted]).collect::<BTreeSet<_>>() {
             release_secret(context, &site, &secret).await?;
         }
-        let edit = Edit::of(&site.metadata).remove_finalizer(SITE_HOLD);
+        let edit = Edit::of(&site.metadata).remove_finalizer(SITE_FINALIZER);
         writer.edit(&site, edit).await?;
         return Ok(INTERVAL);
     }
@@ -56,13 +58,13 @@ async fn reconcile_site(
         release_secret(context, &site, &former).await?;
     }
     let edit = Edit::of(&site.metadata)
-        .add_finalizer(SITE_HOLD)
+        .add_finalizer(SITE_FINALIZER)
         .annotation(annotation::HELD_SECRET, Some(&wanted.to_string()));
     let site = writer.edit(&site, edit).await?;
     let connection = context.backend.connections.of_site(&site);
     if let Some(secret) = context.backend.connections.secret_of(key) {
         // The owner is what makes `clusterctl move` take the Secret along.
-        let edit = Edit::of(&secret.metadata).add_finalizer(SITE_HOLD);
+        let edit = Edit::of(&secret.metadata).add_finalizer(SITE_FINALIZER);
         let edit = edit.owner(owner_reference(&*site));
         backend.kubernetes.apply(&*secret, edit).await?;
     }
@@ -130,7 +132,7 @@ async fn release_secret(
     let mut owners = secret.metadata.owner_references.iter().flatten();
     let mut edit = Edit::of(&secret.metadata).disown(&us);
     if !owners.any(|owner| owner.kind == us.kind && owner.name != us.name) {
-        edit = edit.remove_finalizer(SITE_HOLD);
+        edit = edit.remove_finalizer(SITE_FINALIZER);
     }
     context.backend.kubernetes.apply(&secret, edit).await
 }

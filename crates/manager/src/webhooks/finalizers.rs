@@ -39,6 +39,6 @@ fn needed(kind: Kind, object: &DynamicObject) -> Option<&'static str> {
         Kind::Cluster if !has(keys::annotation::MANAGED_BY) => keys::finalizer::CLUSTER,
         _ => return None,
     };
-    (!has(keys::annotation::PAUSED) && !annotation::is_held(&object.metadata, finalizer))
+    (!has(keys::annotation::PAUSED) && !annotation::has_finalizer(&object.metadata, finalizer))
         .then_some(finalizer)
 }

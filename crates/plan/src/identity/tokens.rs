@@ -31,7 +31,7 @@ impl Minted {
     }
 
     /// Whether the token was created for this rotation. Removing the field requests no new token.
-    pub fn observations(&self, rotation: Option<&str>) -> bool {
+    pub fn matches_rotation(&self, rotation: Option<&str>) -> bool {
         rotation.is_none() || self.name.split('-').nth(1) == Some(&digest(rotation))
     }
 }
@@ -67,7 +67,7 @@ impl Tokens<'_> {
     pub fn successor(&self, rotation: Option<&str>, nonce: u32) -> Option<String> {
         let is_good = self.stored.is_some_and(|stored| {
             let token = self.existing.get(&*stored.name);
-            token.is_some_and(|token| token.expires.is_none()) && stored.observations(rotation)
+            token.is_some_and(|token| token.expires.is_none()) && stored.matches_rotation(rotation)
         });
         let generation = self.delivered().saturating_add(1);
         (!is_good).then(|| format!("t{generation}-{}-{nonce:08x}", digest(rotation)))

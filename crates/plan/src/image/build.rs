@@ -57,7 +57,7 @@ impl Build {
     }
 
     /// The host that has the template, which the operator may have moved.
-    pub fn place<'a>(&'a self, inventory: &'a Inventory) -> &'a NodeName {
+    pub fn current_host<'a>(&'a self, inventory: &'a Inventory) -> &'a NodeName {
         let row = self.vmid.and_then(|vmid| inventory.vm(vmid));
         row.filter(|_| self.is_ready)
             .map_or(&self.host, |row| &row.node)
@@ -81,7 +81,7 @@ impl Build {
     }
 
     /// Recovers a build from its template. A copy has another UUID, and its mark names another id.
-    pub fn found(
+    pub fn from_template(
         cluster: ClusterId,
         installation: &str,
         (host, vmid): (&NodeName, Vmid),
@@ -113,8 +113,9 @@ impl Build {
 
     /// Whether this is the configuration of the build's template.
     pub(crate) fn is(&self, cluster: ClusterId, config: &VmConfig) -> bool {
-        let found = (self.vmid)
-            .and_then(|vmid| Self::found(cluster, &self.installation, (&self.host, vmid), config));
+        let found = (self.vmid).and_then(|vmid| {
+            Self::from_template(cluster, &self.installation, (&self.host, vmid), config)
+        });
         found.is_some_and(|found| found.uuid == self.uuid)
     }
 
@@ -180,7 +181,8 @@ impl Builds {
 
     /// Whether an image has a build on a host that is up. If not, the image gets another build,
     /// since machines are most needed when a host has failed.
-    pub fn serve(&self, image: &str, inventory: &Inventory) -> bool {
-        (self.of_image(image)).any(|build| inventory.reachable(build.place(inventory)).is_ok())
+    pub fn has_reachable(&self, image: &str, inventory: &Inventory) -> bool {
+        (self.of_image(image))
+            .any(|build| inventory.reachable(build.current_host(inventory)).is_ok())
     }
 }

@@ -19,7 +19,7 @@ use crate::{
 #[derive(Default)]
 pub struct DesiredImages {
     /// The images that a machine may still clone, each with one such machine's spec.
-    pub asked: BTreeMap<String, ProxmoxMachineSpec>,
+    pub needed: BTreeMap<String, ProxmoxMachineSpec>,
     /// The images whose templates are kept once they are built.
     pub kept: BTreeSet<String>,
 }
@@ -52,11 +52,11 @@ impl DesiredImages {
         let is_deleting = machine.metadata.deletion_timestamp.is_some();
         let may_clone = is_creating && !is_deleting && spec.image.is_some();
         if may_clone
-            && !self.asked.contains_key(&name)
+            && !self.needed.contains_key(&name)
             && validate::machine_spec(&machine.spec).is_empty()
             && tenancy.check_spec(&machine.spec).is_ok()
         {
-            self.asked.insert(name.clone(), machine.spec.clone());
+            self.needed.insert(name.clone(), machine.spec.clone());
         }
         self.kept.insert(name);
     }

@@ -61,12 +61,14 @@ pub fn decide(
     if let Some((job, _)) = &state.task {
         return Err(Pending::Wait(job.waiting(), None));
     }
-    let requested = input.desired.asked.get(&build.image);
+    let requested = input.desired.needed.get(&build.image);
     let is_kept = build.is_ready && input.desired.kept.contains(&build.image);
     if is_kept && requested.is_none() && !seems_gone(input, build) {
         return Ok(Done(()));
     }
-    input.inventory.reachable(build.place(input.inventory))?;
+    input
+        .inventory
+        .reachable(build.current_host(input.inventory))?;
     done!(wait_for_lost_call(input, build, state)?);
     let vm = done!(own_vm(input, build, state)?);
     let is_template = vm.as_ref().is_some_and(|vm| vm.config().is_template());
@@ -101,7 +103,8 @@ pub fn decide(
 fn seems_gone(input: &PlanningInput<'_>, build: &Build) -> bool {
     let inventory = input.inventory;
     let row = build.vmid.and_then(|vmid| inventory.vm(vmid));
-    row.is_none_or(|row| !row.is_template) && inventory.reachable(build.place(inventory)).is_ok()
+    row.is_none_or(|row| !row.is_template)
+        && inventory.reachable(build.current_host(inventory)).is_ok()
 }
 
 /// Waits out a call whose outcome is unknown.
@@ -138,7 +141,7 @@ fn own_vm(
         Some(_) if build.vmid == input.given_up => Verdict::Foreign,
         Some(_) if state.is_vacated && build.doomed_disks.is_empty() => Verdict::Foreign,
         Some(vmid) => {
-            let likely_host = Some(build.place(input.inventory).clone());
+            let likely_host = Some(build.current_host(input.inventory).clone());
             let occupant = input.get(query::Occupant { vmid, likely_host })?;
             ownership::judge_template(vmid, |config| build.is(input.id, config), occupant)
         }

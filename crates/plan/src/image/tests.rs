@@ -82,7 +82,8 @@ fn a_template_is_ours_only_with_its_mark_at_its_id_and_its_uuid() {
         ]
         .into_iter()
         .collect();
-        Build::found(cluster, "site", (&build.host, vmid(500)), &config) == Some(build.clone())
+        Build::from_template(cluster, "site", (&build.host, vmid(500)), &config)
+            == Some(build.clone())
     };
     assert!(is_ours(
         format!("Notes\n{}\n", build.mark(cluster, vmid(500))),

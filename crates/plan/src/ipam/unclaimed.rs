@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{GLOBAL_POOL_KIND, POOL_KIND, endpoint, machine_of_claim};
 use crate::{
     annotation,
-    annotation::{ADDRESS_HOLD, RELEASED},
+    annotation::{ADDRESS_FINALIZER, RELEASED},
     ownership::{Owned, controller, proven},
 };
 
@@ -19,7 +19,7 @@ pub const PROTECT_ADDRESS: &str = "ipam.cluster.x-k8s.io/ProtectAddress";
 const RESTORE_TIME: SignedDuration = SignedDuration::from_mins(10);
 
 /// Whether capve has released the address, and the IPAM provider has deleted it.
-pub fn is_given_back(address: &IPAddress) -> bool {
+pub fn is_released(address: &IPAddress) -> bool {
     address.metadata.deletion_timestamp.is_some()
         && annotation::get(&address.metadata, RELEASED).is_some()
 }
@@ -27,7 +27,7 @@ pub fn is_given_back(address: &IPAddress) -> bool {
 /// Whether a released address has our finalizer again. The IPAM provider removes its own finalizer
 /// by writing the whole list from its cache, which may still show ours.
 pub fn is_held_again(address: &IPAddress) -> bool {
-    is_given_back(address) && annotation::is_held(&address.metadata, ADDRESS_HOLD)
+    is_released(address) && annotation::has_finalizer(&address.metadata, ADDRESS_FINALIZER)
 }
 
 /// Whether the address could be an orphan of ours, if its claim is gone.
@@ -37,7 +37,7 @@ pub fn is_held_again(address: &IPAddress) -> bool {
 pub fn may_be_orphan(address: &IPAddress) -> bool {
     let (claim, pool) = (&address.spec.claim_ref.name, &address.spec.pool_ref);
     (machine_of_claim(claim).or(endpoint::cluster_of_claim(claim))).is_some()
-        && !annotation::is_held(&address.metadata, ADDRESS_HOLD)
+        && !annotation::has_finalizer(&address.metadata, ADDRESS_FINALIZER)
         && pool.api_group == IPAM_GROUP
         && [POOL_KIND, GLOBAL_POOL_KIND].contains(&pool.kind.as_str())
 }

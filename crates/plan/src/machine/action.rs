@@ -28,9 +28,9 @@ pub enum Action {
     /// Create these address claims.
     Claim(Vec<AddressSlot>),
     /// Become this claim's owner, and add capve's finalizer to it.
-    HoldClaim(IPAddressClaim),
+    ProtectClaim(IPAddressClaim),
     /// Add capve's finalizer to this address.
-    HoldAddress(IPAddress),
+    ProtectAddress(IPAddress),
     /// Remove the finalizers from these claims and their addresses, and delete the claims.
     ReleaseClaims(Vec<String>),
 

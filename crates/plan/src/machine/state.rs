@@ -227,7 +227,7 @@ impl InFlightState {
 
     /// Notes that these leftovers are on the ProxmoxCluster's list. The next clone avoids a VMID
     /// that still has a disk.
-    pub fn has_listed(&mut self, leftovers: Vec<Leftover>) {
+    pub fn mark_listed(&mut self, leftovers: Vec<Leftover>) {
         for leftover in &leftovers {
             if let Thing::Disk { volume, .. } = &leftover.thing {
                 self.rejected.vmids.extend(volume.owner());

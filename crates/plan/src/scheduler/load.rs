@@ -64,7 +64,10 @@ impl Load<'_> {
     pub(super) fn devices_taken(&self, mapping: &str, supply: Supply) -> usize {
         let is_in_supply = |reservation: &&&Reservation| {
             matches!(supply, Supply::Total(_))
-                || matches!(reservation.progress, Progress::Tentative | Progress::Making)
+                || matches!(
+                    reservation.progress,
+                    Progress::Tentative | Progress::Creating
+                )
         };
         let reservations = self.reservations.iter().filter(is_in_supply);
         let devices = reservations.flat_map(|reservation| &reservation.devices);

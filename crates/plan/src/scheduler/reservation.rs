@@ -14,7 +14,7 @@ pub enum Progress {
     /// The machine has not persisted this assignment in its record yet.
     Tentative,
     /// The VM is being created, and its row may show the template's host and sizes.
-    Making,
+    Creating,
     /// The VM is complete, and its row is more accurate than the reservation.
     Started,
     /// The VM's next start may give it more than its row shows.
@@ -61,7 +61,7 @@ impl Reservation {
             group: Group::of(machine, record.cluster),
             is_leaving: machine.metadata.deletion_timestamp.is_some(),
             progress: match record.stage {
-                Stage::Creating | Stage::Starting => Progress::Making,
+                Stage::Creating | Stage::Starting => Progress::Creating,
                 Stage::Started if record.may_need_restart || is_edited() => Progress::Growing,
                 Stage::Started => Progress::Started,
             },

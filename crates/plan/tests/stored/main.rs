@@ -162,7 +162,8 @@ fn a_template_is_found_by_its_annotation_its_mark_and_its_image() {
     );
 
     let (id, template) = (fixture.cluster_id(), fixture.vm(vmid));
-    let mut found = Build::found(id, &build.installation, (&build.host, vmid), &template).unwrap();
+    let mut found =
+        Build::from_template(id, &build.installation, (&build.host, vmid), &template).unwrap();
     // The mark does not say whether the template is finished.
     found.is_ready = true;
     assert_eq!(found, *build);

@@ -12,12 +12,12 @@ use crate::{
 
 pub const MACHINES: u32 = 100;
 pub const HOSTS: usize = 5;
-pub const MOST_CLONES: u32 = 20;
+pub const MAX_CLONES: u32 = 20;
 
 pub async fn run(contender: &Contender, seed: u64, out: &mut Figures) -> Result<()> {
     let layout = Layout { hosts: HOSTS, seed };
-    let stage = Stage::start(contender, MOST_CLONES).await?;
-    let run = ScaleUp::prepare(&stage, layout, MOST_CLONES).await?;
+    let stage = Stage::start(contender, MAX_CLONES).await?;
+    let run = ScaleUp::prepare(&stage, layout, MAX_CLONES).await?;
     run.add_unrelated_secrets().await?;
     let (site, machines) = (&run.site, f64::from(MACHINES));
 

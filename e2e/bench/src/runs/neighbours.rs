@@ -7,7 +7,7 @@ use capve_bed::Site;
 use capve_sim::faults::{Fault, Rule};
 
 use super::{
-    hundred::{HOSTS, MACHINES, MOST_CLONES},
+    hundred::{HOSTS, MACHINES, MAX_CLONES},
     scale_up::ScaleUp,
 };
 use crate::{
@@ -22,8 +22,8 @@ const NO_SUCH_TEMPLATE: u32 = 9001;
 
 pub async fn run(contender: &Contender, seed: u64, out: &mut Figures) -> Result<()> {
     let layout = Layout { hosts: HOSTS, seed };
-    let stage = Stage::start(contender, MOST_CLONES).await?;
-    let healthy = ScaleUp::prepare(&stage, layout, MOST_CLONES).await?;
+    let stage = Stage::start(contender, MAX_CLONES).await?;
+    let healthy = ScaleUp::prepare(&stage, layout, MAX_CLONES).await?;
     let mut blocked = Cluster::create(&stage, "blocked", &healthy.site, layout).await?;
     blocked.template = NO_SUCH_TEMPLATE;
     // A different random seed makes this a different installation.

@@ -14,7 +14,7 @@ use std::{cell::Cell, collections::BTreeMap};
 use self::limits::Limit;
 pub use self::{live::list, schema::Schemas, yaml::read};
 use super::{findings::Findings, object::Object};
-use crate::exit::{Exit, Failure};
+use crate::exit::Failure;
 
 /// An index of all objects. capve's own kinds are at the stored version, with their defaults.
 #[derive(Debug, Default)]

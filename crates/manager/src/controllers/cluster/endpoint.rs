@@ -9,8 +9,8 @@ use capve_api::{
 use capve_backend::ReconcileError;
 use capve_plan::{
     Cause, Reason,
-    annotation::ADDRESS_HOLD,
-    ipam::{endpoint, unclaimed::is_given_back},
+    annotation::ADDRESS_FINALIZER,
+    ipam::{endpoint, unclaimed::is_released},
 };
 use capve_runtime::{Edit, controller_reference};
 
@@ -26,7 +26,7 @@ pub(super) async fn reconcile(
     };
     let name = endpoint::claim_name(&scope.infra);
     let mut addresses = scope.all_cached::<IPAddress>().into_iter();
-    let address = addresses.find(|it| it.spec.claim_ref.name == name && !is_given_back(it));
+    let address = addresses.find(|it| it.spec.claim_ref.name == name && !is_released(it));
     match scope.cached(&name) {
         Some(claim) => adopt_claim(scope, &claim, &pool).await?,
         // A new claim would get a different address, unless the old IPAddress still exists.
@@ -82,7 +82,7 @@ async fn adopt_claim(
     }
     if !is_deleting {
         let edit = Edit::of(&claim.metadata)
-            .add_finalizer(ADDRESS_HOLD)
+            .add_finalizer(ADDRESS_FINALIZER)
             .owner(controller_reference(&*scope.infra));
         scope.writer.edit(claim, edit).await?;
     }

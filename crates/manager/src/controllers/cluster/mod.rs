@@ -54,7 +54,7 @@ impl<'a> Controller<'a> {
         let metadata = &infra.metadata;
         let is_left_alone = match metadata.deletion_timestamp {
             // Even an externally managed cluster is cleaned up, if it has capve's finalizer.
-            Some(_) => !annotation::is_held(metadata, keys::finalizer::CLUSTER),
+            Some(_) => !annotation::has_finalizer(metadata, keys::finalizer::CLUSTER),
             None => annotation::get(metadata, keys::annotation::MANAGED_BY).is_some(),
         };
         if is_left_alone || !settings.selects(metadata) {

@@ -9,7 +9,7 @@ use capve_api::{
 use capve_backend::{ReconcileError, is_of_cluster};
 use capve_plan::{
     Cause, Key, Reason, annotation,
-    annotation::ADDRESS_HOLD,
+    annotation::ADDRESS_FINALIZER,
     cluster, ipam,
     ipam::{POOL_KIND, endpoint, machine_of_claim},
     ownership::Owned,
@@ -69,7 +69,8 @@ pub(super) fn give_up_hint(
 /// Releases the endpoint's claim, and those of machines whose finalizer was removed by hand.
 pub(super) async fn release_claims(scope: &ClusterScope<'_>) -> Result<(), ReconcileError> {
     let is_ours = |metadata: &ObjectMeta| {
-        is_of_cluster(metadata, &scope.cluster_key) && annotation::is_held(metadata, ADDRESS_HOLD)
+        is_of_cluster(metadata, &scope.cluster_key)
+            && annotation::has_finalizer(metadata, ADDRESS_FINALIZER)
     };
     let mut names = BTreeSet::new();
     for claim in scope.all_cached::<IPAddressClaim>() {

@@ -227,7 +227,7 @@ impl Round {
         let (mut targets, mut installations) = (Vec::new(), BTreeSet::new());
         for at_site in sites {
             let site = at_site.name.as_deref();
-            let is_current = |token: &Minted| token.observations(spec.rotation.as_deref());
+            let is_current = |token: &Minted| token.matches_rotation(spec.rotation.as_deref());
             let connection = at_site.connection.as_deref().map_err(Cause::clone);
             match connection.and_then(|connection| Ok((connection, connection.inventory()?))) {
                 // Both sites would have the same user, and each would undo the other's grants.

@@ -42,7 +42,8 @@ impl Builder<'_, '_> {
     pub(super) async fn advance(&mut self, image: &str) -> Result<Progress, ReconcileError> {
         let mut uuids: Vec<_> = self.builds.of_image(image).map(|it| it.uuid).collect();
         let inventory = self.connection.inventory()?;
-        if self.desired.asked.contains_key(image) && !self.builds.serve(image, &inventory) {
+        if self.desired.needed.contains_key(image) && !self.builds.has_reachable(image, &inventory)
+        {
             uuids.push(self.scope.backend.entropy.uuid());
         }
         let mut results = Vec::new();
@@ -93,8 +94,12 @@ impl Builder<'_, '_> {
                 && inventory.reachable(&row.node).is_ok()
                 && let Occupant::Vm(host, config) =
                     self.connection.occupant(row.vmid, Some(&row.node)).await?
-                && let Some(mut build) =
-                    Build::found(self.id, &inventory.installation, (&host, row.vmid), &config)
+                && let Some(mut build) = Build::from_template(
+                    self.id,
+                    &inventory.installation,
+                    (&host, row.vmid),
+                    &config,
+                )
                 && !self.is_stored(build.uuid)?
             {
                 build.is_ready = config.is_template();
@@ -154,7 +159,7 @@ impl Builder<'_, '_> {
             });
             return image::decide(&input, build, state, is_in_use);
         }
-        let spec = self.desired.asked.get(image);
+        let spec = self.desired.needed.get(image);
         let Some((spec, image_spec)) = spec.zip(spec.and_then(ImageSpec::of).transpose()?) else {
             return Ok(Act(Action::Forget));
         };
@@ -245,8 +250,10 @@ impl Builder<'_, '_> {
         all.0.retain(|build| !self.is_here(build));
         all.0.extend(self.builds.0.iter().cloned());
         let text = all.to_annotation();
-        let scope = &mut self.scope;
-        let written = scope.annotate(annotation::IMAGES, text.as_deref()).await;
+        let written = self
+            .scope
+            .annotate(annotation::IMAGES, text.as_deref())
+            .await;
         self.load()?;
         Ok(written?)
     }

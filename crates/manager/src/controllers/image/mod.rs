@@ -98,13 +98,13 @@ impl Images {
         builder.recover_lost().await?;
 
         let stored = builder.builds.0.iter().map(|build| build.image.clone());
-        let images: BTreeSet<_> = stored.chain(desired.asked.keys().cloned()).collect();
+        let images: BTreeSet<_> = stored.chain(desired.needed.keys().cloned()).collect();
         let (mut status, mut delays) = (Vec::new(), Vec::new());
         for image in images {
             let name = Build::status_name(&image, site.name.as_deref());
             let retries = self.retries.entry(name.clone()).or_default();
             let (cause, delay) = retries.advance(&mut builder, &image).await?;
-            let is_desired = desired.asked.contains_key(&image);
+            let is_desired = desired.needed.contains_key(&image);
             delays.extend(delay.into_iter().chain(is_desired.then_some(WHILE_DESIRED)));
             // Prefer a ready build, as for an unreachable site, or the status would flap.
             let builds = builder.builds.of_image(&image);
@@ -183,7 +183,7 @@ impl Retries {
     ) -> Result<Progress, ReconcileError> {
         // The removal of an unwanted image need not wait for the next attempt to build it.
         let is_abandoned = |cause: &Cause| {
-            !builder.desired.asked.contains_key(name) && cause.reason != Reason::DeletionFailed
+            !builder.desired.needed.contains_key(name) && cause.reason != Reason::DeletionFailed
         };
         let is_pending =
             |(cause, due): &(Cause, Instant)| Instant::now() < *due && !is_abandoned(cause);

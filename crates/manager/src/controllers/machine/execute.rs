@@ -6,7 +6,7 @@ use capve_api::{keys, v1alpha2::ProxmoxMachine};
 use capve_backend::{Executor, ReconcileError, invalid_bootstrap};
 use capve_plan::{
     Cause, Reason, annotation,
-    annotation::ADDRESS_HOLD,
+    annotation::ADDRESS_FINALIZER,
     engine::{
         CallOutcome,
         ManagementQuery::{Assignment, Growth},
@@ -83,14 +83,14 @@ impl Executor for MachineExecutor<'_, '_> {
                     claims::create(context.writer(), &self.scope.machine, cluster, slot).await?;
                 }
             }
-            Action::HoldClaim(claim) => {
+            Action::ProtectClaim(claim) => {
                 let claim = Arc::new(claim);
                 let edit = Edit::of(&claim.metadata)
-                    .add_finalizer(ADDRESS_HOLD)
+                    .add_finalizer(ADDRESS_FINALIZER)
                     .owner(controller_reference(&*self.scope.machine));
                 context.writer().edit(&claim, edit).await?;
             }
-            Action::HoldAddress(address) => {
+            Action::ProtectAddress(address) => {
                 claims::protect_address(context.writer(), &Arc::new(address)).await?;
             }
             Action::ReleaseClaims(names) => {
@@ -141,7 +141,7 @@ impl Executor for MachineExecutor<'_, '_> {
                 let latest = latest.ok_or_else(Cause::no_cluster)?;
                 leftovers::edit(context.writer(), &latest, |_| false, entries.clone()).await?;
                 context.queues.clusters.enqueue(infra);
-                self.state.in_flight.has_listed(entries);
+                self.state.in_flight.mark_listed(entries);
             }
         }
         Ok(None)

@@ -48,7 +48,7 @@ impl<'a> Controller<'a> {
         let machine = machine.filter(|machine| {
             let metadata = &machine.metadata;
             let is_finished = metadata.deletion_timestamp.is_some()
-                && !annotation::is_held(metadata, keys::finalizer::MACHINE);
+                && !annotation::has_finalizer(metadata, keys::finalizer::MACHINE);
             context.settings.selects(metadata) && !is_finished
         });
         let Some(machine) = machine else {

@@ -12,14 +12,14 @@ use kube::Resource;
 use super::slots;
 use crate::{
     Cause, Reason,
-    annotation::{ADDRESS_HOLD, is_held},
+    annotation::{ADDRESS_FINALIZER, has_finalizer},
     conditions,
     engine::{
         Outcome, Pending, Plan, Step,
         Step::{Act, Done},
         defer, done,
     },
-    ipam::{AddressSlot, PoolInfo, parse_claim_name, unclaimed::is_given_back},
+    ipam::{AddressSlot, PoolInfo, parse_claim_name, unclaimed::is_released},
     machine::{Action, PlanningInput},
     record::{AssignedAddress, Record, Stage},
 };
@@ -111,12 +111,12 @@ pub(crate) fn reconcile(input: &PlanningInput<'_>, record: &Record) -> Plan<Acti
 /// Whether a claim of ours is for an address that the spec no longer asks for, or is being deleted
 /// and waits for our finalizer.
 fn is_unwanted(input: &PlanningInput<'_>, name: &str, slots: &[AddressSlot]) -> bool {
-    let is_address_held =
-        slots::address(input, name).is_some_and(|address| is_held(&address.metadata, ADDRESS_HOLD));
+    let is_address_held = slots::address(input, name)
+        .is_some_and(|address| has_finalizer(&address.metadata, ADDRESS_FINALIZER));
     let slot = slots.iter().find(|slot| slot.claim == name);
     match slots::claim(input, name) {
         Some(claim) if claim.metadata.deletion_timestamp.is_some() => {
-            is_address_held || is_held(&claim.metadata, ADDRESS_HOLD)
+            is_address_held || has_finalizer(&claim.metadata, ADDRESS_FINALIZER)
         }
         Some(claim) => slot.is_none_or(|slot| !slots::same_pool(&slot.pool, &claim.spec.pool_ref)),
         None => is_address_held && slot.is_none(),
@@ -158,12 +158,12 @@ fn served(input: &PlanningInput<'_>, slot: &AddressSlot, pool: &PoolInfo) -> Pla
     }
     done!(protect_claim(input, claim));
     let is_current = |address: &&IPAddress| {
-        is_held(&address.metadata, ADDRESS_HOLD)
+        has_finalizer(&address.metadata, ADDRESS_FINALIZER)
             || (claim.metadata.deletion_timestamp.is_none()
                 && claim.address_name() == address.metadata.name.as_deref())
     };
     let address = slots::address(input, name).filter(is_current);
-    let address = address.filter(|address| !is_given_back(address));
+    let address = address.filter(|address| !is_released(address));
     let address = address.ok_or_else(|| unserved(slot, pool, Some(claim)))?;
     done!(protect_address(address));
     parse(slot, pool, address).map(Done)
@@ -222,18 +222,20 @@ fn protect_claim(input: &PlanningInput<'_>, claim: &IPAddressClaim) -> Step<Acti
             && owner.api_version == ProxmoxMachine::api_version(&())
     });
     if claim.metadata.deletion_timestamp.is_some()
-        || (is_owned && is_held(&claim.metadata, ADDRESS_HOLD))
+        || (is_owned && has_finalizer(&claim.metadata, ADDRESS_FINALIZER))
     {
         return Done(());
     }
-    Act(Action::HoldClaim(claim.clone()))
+    Act(Action::ProtectClaim(claim.clone()))
 }
 
 fn protect_address(address: &IPAddress) -> Step<Action> {
-    if address.metadata.deletion_timestamp.is_some() || is_held(&address.metadata, ADDRESS_HOLD) {
+    if address.metadata.deletion_timestamp.is_some()
+        || has_finalizer(&address.metadata, ADDRESS_FINALIZER)
+    {
         return Done(());
     }
-    Act(Action::HoldAddress(address.clone()))
+    Act(Action::ProtectAddress(address.clone()))
 }
 
 /// The slot whose claim would reserve this address again.

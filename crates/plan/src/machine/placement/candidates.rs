@@ -149,7 +149,7 @@ pub(crate) fn sources<'a>(input: &PlanningInput<'a>) -> Result<Vec<Source<'a>>, 
     let builds = image.map(|name| built(input, &name)).transpose()?;
     let places = match &builds {
         Some(builds) => (builds.iter())
-            .filter_map(|build| Some((build.place(inventory).clone(), build.vmid?)))
+            .filter_map(|build| Some((build.current_host(inventory).clone(), build.vmid?)))
             .collect(),
         None => scheduler::select(spec, inventory)?,
     };
@@ -216,7 +216,7 @@ fn built(input: &PlanningInput<'_>, image: &str) -> Result<Vec<Build>, Pending> 
         build.image == image
             && build.is_at(input.tenancy.site_name(), &infra.spec)
             && build.is_ready
-            && inventory.reachable(build.place(inventory)).is_ok()
+            && inventory.reachable(build.current_host(inventory)).is_ok()
     });
     if !builds.is_empty() {
         return Ok(builds);

@@ -231,7 +231,7 @@ impl Case {
             "apiVersion": "infrastructure.cluster.x-k8s.io/v1alpha2",
             "kind": "ProxmoxMachine", "name": "web-1", "uid": "uid-1", "controller": true,
         });
-        let metadata = json!({"name": name, "finalizers": [annotation::ADDRESS_HOLD], "ownerReferences": [owner]});
+        let metadata = json!({"name": name, "finalizers": [annotation::ADDRESS_FINALIZER], "ownerReferences": [owner]});
         self.claims.push(json!({"metadata": metadata, "spec": {"poolRef": pool}, "status": {"addressRef": {"name": name}}}));
         self.addresses.push(json!({
             "metadata": metadata,

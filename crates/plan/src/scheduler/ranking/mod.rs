@@ -6,7 +6,7 @@ use capve_api::v1alpha2::{AntiAffinity, Balance, SchedulerHints};
 use capve_proxmox::{NodeName, NodeRow, Vmid};
 
 use super::{
-    Candidate, Group, Requirements, Reservation, Role, Supply,
+    Candidate, Requirements, Reservation, Role, Supply,
     load::{Load, Loads, loads},
 };
 use crate::{Cause, Field, Inventory, Reason, partition, record::Sizes};

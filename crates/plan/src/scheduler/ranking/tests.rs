@@ -3,7 +3,10 @@ use std::collections::BTreeSet;
 use capve_proxmox::VmRow;
 
 use super::*;
-use crate::fixtures::{HOST_MIB, candidate, inventory, mark, row, storage, vmid};
+use crate::{
+    fixtures::{HOST_MIB, candidate, inventory, mark, row, storage, vmid},
+    scheduler::Group,
+};
 
 fn requirements(memory_mib: u64, hosts: &[&str]) -> Requirements {
     Requirements {
@@ -159,7 +162,7 @@ fn balancing_cpus_keeps_vcpus_for_each_core_close() {
 #[test]
 fn cpus_limit_a_host_by_the_adjustment_and_a_vm_by_their_number() {
     let mut limited = each_candidate(requirements(256, &["pve1"]), |candidate| {
-        candidate.sizes.cores = 4
+        candidate.sizes.cores = 4;
     });
     limited.hints.cpu_adjustment = Some(150);
     let (hosts, refusal) = fill(&limited, &inventory([]), 5);
@@ -168,7 +171,7 @@ fn cpus_limit_a_host_by_the_adjustment_and_a_vm_by_their_number() {
         (3, Reason::InsufficientCPU)
     );
     let huge = each_candidate(requirements(256, &["pve1"]), |candidate| {
-        candidate.sizes.cores = 9
+        candidate.sizes.cores = 9;
     });
     assert_eq!(
         fill(&huge, &inventory([]), 1).1.unwrap().reason,

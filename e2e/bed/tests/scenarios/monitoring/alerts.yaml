@@ -51,7 +51,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, controller: proxmoxmachine }
             exp_annotations:
-              summary: "Most passes of the proxmoxmachine controller fail."
+              summary: "Most reconciles of the proxmoxmachine controller fail."
               description: "The warning events of its objects say why."
   - name: a pass that does not end, but not one of another program
     interval: 1m
@@ -67,7 +67,7 @@ tests:
         exp_alerts:
           - exp_labels: { severity: warning, controller: proxmoxmachine }
             exp_annotations:
-              summary: "A pass of the proxmoxmachine controller has run for over ten minutes."
+              summary: "A reconcile of the proxmoxmachine controller has run for over ten minutes."
               description: "Keep the log, and restart the manager."
   - name: refused credentials
     interval: 1m
