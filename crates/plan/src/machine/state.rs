@@ -304,7 +304,7 @@ impl InFlightState {
             Job::Destroy => self.vm.is_destroyed = true,
             Job::Delete(file) => drop(self.vm.deleted_files.insert(file)),
             Job::Inherited => self.has_inherited_task_ended = true,
-            Job::Configure | Job::Ha | Job::PowerOff => {}
+            _ => {}
         }
     }
 }

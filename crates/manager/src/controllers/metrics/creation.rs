@@ -37,7 +37,7 @@ impl Activity {
             Job::Resize(..) => Some(Self::Resize),
             Job::Migrate => Some(Self::Migrate),
             Job::Start => Some(Self::Start),
-            Job::Ha | Job::PowerOff | Job::Destroy | Job::Delete(_) | Job::Inherited => None,
+            _ => None,
         }
     }
 
