@@ -3,7 +3,7 @@
 use capve_api::v1alpha2::{ProxmoxCluster, ProxmoxMachine};
 use capve_plan::{
     Reason,
-    image::{self, Builds},
+    image::{self, Build, Builds},
     record::Record,
 };
 use capve_proxmox::{Reader, TaskFilter, TaskSource, TaskState, Upid};
@@ -56,8 +56,7 @@ pub(super) async fn failure_of(
     })
 }
 
-/// The last task of the unfinished build of a machine's image. No status names that task, but its
-/// id is the download's file name or the template's VMID.
+/// The last task of the unfinished build of a machine's image.
 async fn last_image_task(
     client: &Reader,
     infra: &ProxmoxCluster,
@@ -72,12 +71,16 @@ async fn last_image_task(
         limit: Some(TASKS_READ),
         ..TaskFilter::default()
     };
+    let tasks = client.tasks(&build.host, &filter).await.ok()?;
+    last_task_of(build, tasks.into_iter().map(|task| task.upid))
+}
+
+/// No status names a build's task, but its id is the download's file name or the template's VMID.
+pub(super) fn last_task_of(build: &Build, tasks: impl Iterator<Item = Upid>) -> Option<Upid> {
     let is_of_build = |upid: &Upid| match upid.vmid() {
         Some(vmid) => build.vmid == Some(vmid),
         None => (build.download.as_ref())
             .is_some_and(|file| file.name().strip_prefix("import/") == Some(upid.id())),
     };
-    let tasks = client.tasks(&build.host, &filter).await.ok()?.into_iter();
-    let upids = tasks.map(|task| task.upid).filter(is_of_build);
-    upids.max_by_key(Upid::start_time)
+    tasks.filter(is_of_build).max_by_key(Upid::start_time)
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     machine,
     model::{Gauge, Machine},
-    text,
+    tasks, text,
 };
 
 fn condition(kind: &str, status: &str, reason: &str, message: &str) -> Value {
@@ -78,4 +78,28 @@ fn a_duration_has_its_two_largest_units() {
         [59, 61, 3_660, 90_000].map(text::duration),
         ["59s", "1m01s", "1h01m", "1d1h"]
     );
+}
+
+#[test]
+fn a_builds_last_task_is_its_own_and_not_a_neighbours() {
+    let build = serde_json::from_value(json!({
+        "uuid": uuid::Uuid::nil(), "image": "a", "installation": "a", "host": "pve1",
+        "download": "local:import/ours.qcow2", "vmid": 500, "ready": false,
+    }))
+    .unwrap();
+    let all = [
+        (40, "download", "ours.qcow2"),
+        (41, "download", "theirs.qcow2"),
+        (50, "qmcreate", "500"),
+        (51, "qmcreate", "501"),
+    ];
+    let upid = |&(start, kind, id): &(u32, &str, &str)| {
+        let text = format!("UPID:pve1:00000001:00000001:{start:08X}:{kind}:{id}:u@pve:");
+        text.parse().unwrap()
+    };
+    let start_of_last =
+        |listed: &[_]| Some(tasks::last_task_of(&build, listed.iter().map(upid))?.start_time());
+    assert_eq!(start_of_last(&all), Some(50));
+    assert_eq!(start_of_last(&all[..2]), Some(40));
+    assert_eq!(start_of_last(&all[3..]), None);
 }
