@@ -71,10 +71,18 @@ fn answer(
         }
         "ForeignDisks" => take_disks_away(world, &named_vm()?),
         "AddressInUse" => {
-            let is_copy = |vm: &Vm| vm.created.caller == OPERATOR && vm.running;
-            let vmid = named_vm().filter(is_copy)?.vmid;
+            let has_no_machine = |vm: &Vm| {
+                vm.created.caller == OPERATOR
+                    || management
+                        .checker
+                        .lock()
+                        .is_written_off(vm.created_with.get("name").map_or("", String::as_str))
+            };
+            let vmid = named_vm()
+                .filter(|vm| vm.running && has_no_machine(vm))?
+                .vmid;
             world.act(Action::Stop { vmid }).ok()?;
-            Some("stops a restored copy")
+            Some("stops a restored copy or an orphan")
         }
         "OwnershipUnsure" => {
             let is_hidden = |vm: &Vm| {

@@ -53,6 +53,8 @@ pub(crate) struct Checker {
     machine_of_claim: BTreeMap<String, String>,
     /// The endpoint of each living cluster.
     endpoints: BTreeMap<String, String>,
+    /// The identities' pools that held another's VM when the provider came to remove them.
+    occupied_pools: BTreeSet<String>,
     pub people: People,
     violation: Option<Violation>,
 }
@@ -67,6 +69,7 @@ impl Checker {
             machine_of_vm: BTreeMap::new(),
             machine_of_claim: BTreeMap::new(),
             endpoints: BTreeMap::new(),
+            occupied_pools: BTreeSet::new(),
             people: People::default(),
             violation: None,
         }
@@ -94,6 +97,16 @@ impl Checker {
         self.machines
             .get(machine)
             .is_some_and(|life| life.is_written_off)
+    }
+
+    /// Whether someone else made a VM, or the operator has taken it over.
+    pub fn is_anothers(&self, vm: &state::Vm) -> bool {
+        let machine = vm.created_with.get("name");
+        vm.created.caller != self.token || machine.is_some_and(|name| self.is_written_off(name))
+    }
+
+    pub fn was_occupied(&self, pool: &str) -> bool {
+        self.occupied_pools.contains(pool)
     }
 
     pub fn has_written_off(&self) -> bool {
@@ -190,6 +203,17 @@ impl Checker {
         match change.target {
             Target::Vm { vmid, serial, .. } if creator == self.token => {
                 self.follow_vm(change, vmid, serial, site)
+            }
+            // An identity's user is removed right before its pool.
+            Target::Access { ref name, .. }
+                if change.effect == Effect::Removed && name.starts_with("user ") =>
+            {
+                let is_users =
+                    |pool: &String| pool.rsplit('/').next().is_some_and(|it| name.contains(it));
+                let others = site.vms().into_iter().filter(|vm| self.is_anothers(vm));
+                let pools: Vec<_> = others.filter_map(|vm| vm.pool).filter(is_users).collect();
+                self.occupied_pools.extend(pools);
+                Ok(())
             }
             _ => Ok(()),
         }

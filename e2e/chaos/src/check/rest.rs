@@ -261,12 +261,9 @@ fn check_entries(management: &Management, objects: &[Object]) -> Result<(), Viol
     };
     // Proxmox deletes only an empty pool, and what others have put there is not ours to take out.
     let is_used_by_others = |pool: &str| {
-        let mut all = state.vms.iter().chain(&state.ended);
-        all.any(|vm| {
-            let is_written_off = management.checker.lock().is_written_off(machine_name(vm));
-            vm.pool.as_deref() == Some(pool)
-                && (vm.created.caller != management.token || is_written_off)
-        })
+        let checker = management.checker.lock();
+        let is_in_the_way = |vm: &Vm| vm.pool.as_deref() == Some(pool) && checker.is_anothers(vm);
+        checker.was_occupied(pool) || state.vms.iter().any(is_in_the_way)
     };
     let mut parts = [
         &state.users,
