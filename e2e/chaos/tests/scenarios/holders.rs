@@ -173,20 +173,25 @@ fn a_global_pool_serves_a_second_namespace_only_once_its_owner_says_so() {
     }
 }
 
+/// Replaces the VM with a running backup at VMID 5000, then deletes its machine.
+async fn restore_elsewhere_and_delete_machine(world: &World, vmid: u32) -> Result<()> {
+    world.act(Action::Copy {
+        vmid,
+        new_vmid: 5000,
+        keep_uuid: true,
+    })?;
+    world.act(Action::Delete { vmid })?;
+    world.act(Action::Start { vmid: 5000 })?;
+    world.pass(Duration::from_mins(1)).await?;
+    world.home.delete(Kind::Machine, "alpha-0");
+    world.pass(A_WHILE).await
+}
+
 #[test]
 fn a_backup_that_runs_at_another_vmid_is_named_before_its_address_is_free() {
     play(async |world| {
         let vmid = one_machine(world).await?.vmid;
-        world.act(Action::Copy {
-            vmid,
-            new_vmid: 5000,
-            keep_uuid: true,
-        })?;
-        world.act(Action::Delete { vmid })?;
-        world.act(Action::Start { vmid: 5000 })?;
-        world.pass(Duration::from_mins(1)).await?;
-        world.home.delete(Kind::Machine, "alpha-0");
-        world.pass(A_WHILE).await?;
+        restore_elsewhere_and_delete_machine(world, vmid).await?;
         assert_eq!(world.home.list(Kind::IpAddress).len(), 1);
         assert_mentions(
             machine(world, "alpha-0")?.message(),
@@ -211,16 +216,7 @@ fn a_running_backup_of_a_renamed_untagged_vm_is_reported_as_a_copy() {
             let (key, value) = (key.into(), Some(value.into()));
             world.act(Action::SetConfig { vmid, key, value })?;
         }
-        world.act(Action::Copy {
-            vmid,
-            new_vmid: 5000,
-            keep_uuid: true,
-        })?;
-        world.act(Action::Delete { vmid })?;
-        world.act(Action::Start { vmid: 5000 })?;
-        world.pass(Duration::from_mins(1)).await?;
-        world.home.delete(Kind::Machine, "alpha-0");
-        world.pass(A_WHILE).await?;
+        restore_elsewhere_and_delete_machine(world, vmid).await?;
         assert_mentions(
             machine(world, "alpha-0")?.message(),
             &["VM 5000", "is a copy"],
